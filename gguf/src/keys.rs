@@ -1,0 +1,32 @@
+//! Names of the metadata keys that more than one module uses.
+
+#![allow(missing_docs, reason = "each constant is its own description")]
+
+pub const ARCHITECTURE: &str = "general.architecture";
+pub const NAME: &str = "general.name";
+pub const ALIGNMENT: &str = "general.alignment";
+pub const FILE_TYPE: &str = "general.file_type";
+pub const QUANTIZATION_VERSION: &str = "general.quantization_version";
+
+pub const SPLIT_INDEX: &str = "split.no";
+pub const SPLIT_COUNT: &str = "split.count";
+pub const SPLIT_TENSORS: &str = "split.tensors.count";
+/// Ours: the same string in every shard of a set. Other loaders ignore it.
+pub const SET_ID: &str = "ggufkit.split.set_id";
+/// The keys that describe a shard rather than the model.
+pub const SPLIT_KEYS: [&str; 4] = [SPLIT_INDEX, SPLIT_COUNT, SPLIT_TENSORS, SET_ID];
+
+pub const TOKENIZER_MODEL: &str = "tokenizer.ggml.model";
+pub const TOKENIZER_PRE: &str = "tokenizer.ggml.pre";
+pub const TOKENS: &str = "tokenizer.ggml.tokens";
+pub const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
+pub const SCORES: &str = "tokenizer.ggml.scores";
+pub const MERGES: &str = "tokenizer.ggml.merges";
+pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
+pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
+
+/// The key that holds the id of a special token, such as `bos` or `padding`.
+pub fn token_id(role: &str) -> String {
+    format!("tokenizer.ggml.{role}_token_id")
+}

@@ -1,0 +1,20 @@
+//! Bounds on what a header may declare. Each lies far above real files; docs/limits.md lists them.
+
+/// Metadata keys in one file.
+pub const KEYS: u64 = 1 << 16;
+/// Tensors in one file.
+pub const TENSORS: u64 = 1 << 20;
+/// Bytes in a key or a tensor name.
+pub const NAME_BYTES: u64 = 65_535;
+/// Bytes in a header.
+pub const HEADER_BYTES: u64 = 256 << 20;
+/// Levels of arrays inside arrays.
+pub const ARRAY_DEPTH: u64 = 8;
+/// Dimensions of a tensor. llama.cpp stops at four.
+pub const RANK: u64 = 8;
+/// The value of `general.alignment`.
+pub const ALIGNMENT: u64 = 1 << 24;
+/// Shards in a set; the count is stored in 16 bits.
+pub const SHARDS: u64 = 65_535;
+/// Layers in a model.
+pub const LAYERS: u64 = 4096;

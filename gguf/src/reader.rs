@@ -1,0 +1,94 @@
+//! GGUF files and shard sets on disk.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use crate::error::{Defect, Error, Result};
+use crate::file::InputFile;
+use crate::header::{Header, MAGIC};
+use crate::metadata::Metadata;
+use crate::shards::{Shard, ShardSet};
+use crate::sniff;
+use crate::source::TensorSource;
+use crate::tensor::TensorInfo;
+
+/// A memory-mapped GGUF model whose tensor data is all present.
+#[derive(Debug)]
+pub struct Gguf {
+    set: ShardSet,
+    files: Vec<InputFile>,
+}
+
+impl Gguf {
+    /// Opens a file, or the whole set of which it is any shard.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let mut opened = HashMap::new();
+        let set = ShardSet::gather(path.as_ref(), |path| {
+            let file = InputFile::open(path)?;
+            let shard = read_shard(&file)?;
+            opened.insert(path.to_owned(), file);
+            Ok(shard)
+        })?;
+        if let Some(shard) = set.shards().iter().find(|shard| shard.header.big_endian) {
+            return Err(Error::format(&shard.path, Defect::BigEndian));
+        }
+        set.check_complete()?;
+        let files = set.shards().iter().filter_map(|shard| opened.remove(&shard.path)).collect();
+        Ok(Self { set, files })
+    }
+
+    /// The headers of the model's files.
+    pub fn set(&self) -> &ShardSet {
+        &self.set
+    }
+}
+
+impl ShardSet {
+    /// Reads only the headers of a local set. Big-endian files and missing data are accepted.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::gather(path.as_ref(), |path| read_shard(&InputFile::open(path)?))
+    }
+}
+
+fn read_shard(file: &InputFile) -> Result<Shard> {
+    let (path, bytes) = (&file.path, file.bytes());
+    if let Some(count) = sniff::raw_piece_count(&path.to_string_lossy()).filter(|&count| count > 1) {
+        return Err(Error::format(path, Defect::RawPiece(count)));
+    }
+    let len = bytes.len() as u64;
+    let header = Header::read(bytes, path, len)?;
+    let end = header.padded_len();
+    if end < len && bytes[end as usize..].starts_with(MAGIC) {
+        return Err(Error::format(path, Defect::Concatenated(end)));
+    }
+    Ok(Shard { path: path.clone(), len, header })
+}
+
+impl TensorSource for Gguf {
+    fn path(&self) -> &Path {
+        &self.files[0].path
+    }
+
+    fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(|file| file.path.as_path()).collect()
+    }
+
+    fn metadata(&self) -> &Metadata {
+        self.set.metadata()
+    }
+
+    fn tensors(&self) -> &[TensorInfo] {
+        self.set.tensors()
+    }
+
+    fn read(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
+        let (shard, position) = self.set.locate(tensor);
+        self.files[shard].read_at(position + offset, out)
+    }
+
+    fn mapped(&self, tensor: usize) -> Option<&[u8]> {
+        let (shard, position) = self.set.locate(tensor);
+        let len = self.tensors()[tensor].byte_len();
+        self.files[shard].bytes().get(position as usize..(position + len) as usize)
+    }
+}

@@ -1,0 +1,211 @@
+//! The plan of an output: every file, offset and byte count, before anything is written.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Defect, Error, Result};
+use crate::header::{self, VERSION, descriptor_len};
+use crate::metadata::Metadata;
+use crate::shards::shard_path;
+use crate::source::TensorSource;
+use crate::tensor::TensorInfo;
+use crate::{keys, limits};
+
+/// How to cut an output into shards. The default writes one file.
+#[derive(Clone, Debug, Default)]
+pub struct Sharding {
+    /// The largest size of a file, header included. A larger tensor gets a shard of its own.
+    pub max_bytes: Option<u64>,
+    /// The most tensors in a file.
+    pub max_tensors: Option<usize>,
+    /// Leave the first shard without tensors, so that its metadata is cheap to change.
+    pub metadata_first: bool,
+    /// Write a set of one shard, rather than a plain file, when everything fits in one.
+    pub always: bool,
+}
+
+/// One file of a [`Layout`].
+#[derive(Clone, Debug)]
+pub struct PlannedFile {
+    /// Its final path.
+    pub path: PathBuf,
+    /// Its length in bytes.
+    pub len: u64,
+    /// The tensors that it holds.
+    pub tensors: Range<usize>,
+    pub(super) header: Vec<u8>,
+    /// The position of each of its tensors.
+    pub(super) positions: Vec<u64>,
+}
+
+/// Where every byte of an output will go.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub(super) files: Vec<PlannedFile>,
+    pub(super) tensors: Vec<TensorInfo>,
+    pub(super) inputs: Vec<PathBuf>,
+    warnings: Vec<String>,
+}
+
+impl Layout {
+    /// Plans a model at `path`, made from `source`. Shards are named after `path` without `.gguf`.
+    pub fn plan(
+        path: &Path,
+        metadata: &Metadata,
+        tensors: Vec<TensorInfo>,
+        sharding: &Sharding,
+        source: &dyn TensorSource,
+    ) -> Result<Self> {
+        let refuse = |problem: String| Error::output(path, problem);
+        let alignment = header::alignment(metadata).map_err(|error| refuse(error.to_string()))?;
+        header::check_distinct("tensor", tensors.iter().map(TensorInfo::name))
+            .map_err(|defect: Defect| refuse(defect.to_string()))?;
+        let planner = Planner { metadata, tensors: &tensors, alignment };
+
+        let whole = planner.file(path.into(), metadata, 0..tensors.len());
+        let fits = sharding.max_bytes.is_none_or(|max| whole.len <= max)
+            && sharding.max_tensors.is_none_or(|max| tensors.len() <= max);
+        let files = if fits && !sharding.always && !sharding.metadata_first {
+            vec![whole]
+        } else {
+            let ranges = planner.cut(sharding);
+            if ranges.len() as u64 > limits::SHARDS {
+                return Err(refuse(format!("it needs {} shards, and a set holds {}", ranges.len(), limits::SHARDS)));
+            }
+            planner.shards(path, ranges, &set_id(&whole.header, source)?)
+        };
+        if let Some(file) = files.iter().find(|file| file.header.len() as u64 > limits::HEADER_BYTES) {
+            let (len, limit) = (file.header.len(), limits::HEADER_BYTES);
+            return Err(refuse(format!("its header takes {len} bytes, above the limit of {limit}")));
+        }
+
+        let oversized = files.iter().filter(|file| sharding.max_bytes.is_some_and(|max| file.len > max));
+        let warnings = oversized.map(|file| oversize_warning(file, &tensors)).collect();
+        let inputs = source.files().into_iter().map(Into::into).collect();
+        Ok(Self { files, tensors, inputs, warnings })
+    }
+
+    /// The files, in order.
+    pub fn files(&self) -> &[PlannedFile] {
+        &self.files
+    }
+
+    /// The tensors, in order.
+    pub fn tensors(&self) -> &[TensorInfo] {
+        &self.tensors
+    }
+
+    /// The size of all files together.
+    pub fn total_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.len).sum()
+    }
+
+    /// Shards that cannot be kept under the size limit.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+struct Planner<'a> {
+    metadata: &'a Metadata,
+    tensors: &'a [TensorInfo],
+    alignment: u64,
+}
+
+/// Hexadecimal digits in a set id.
+const SET_ID_LEN: usize = 32;
+
+impl Planner<'_> {
+    fn padded(&self, len: u64) -> u64 {
+        len.next_multiple_of(self.alignment)
+    }
+
+    fn file(&self, path: PathBuf, metadata: &Metadata, range: Range<usize>) -> PlannedFile {
+        let tensors = &self.tensors[range.clone()];
+        let (mut offsets, mut end) = (Vec::new(), 0);
+        for tensor in tensors {
+            offsets.push(end);
+            end += self.padded(tensor.byte_len());
+        }
+        let header = header::encode(VERSION, metadata, tensors, &offsets);
+        let data_start = self.padded(header.len() as u64);
+        let positions = offsets.iter().map(|offset| data_start + offset).collect();
+        PlannedFile { path, len: data_start + end, tensors: range, header, positions }
+    }
+
+    /// Only the first shard carries the model's metadata, but each must declare its own alignment.
+    fn shard_metadata(&self, index: usize, count: usize, set_id: &str) -> Metadata {
+        let mut metadata = if index == 0 { self.metadata.clone() } else { Metadata::default() };
+        if let Some(alignment) = self.metadata.get(keys::ALIGNMENT) {
+            metadata.set(keys::ALIGNMENT, alignment.clone());
+        }
+        metadata.set(keys::SPLIT_INDEX, index as u16);
+        metadata.set(keys::SPLIT_COUNT, count as u16);
+        metadata.set(keys::SPLIT_TENSORS, self.tensors.len() as i32);
+        metadata.set(keys::SET_ID, set_id);
+        metadata
+    }
+
+    /// Fills shards greedily, in tensor order.
+    fn cut(&self, sharding: &Sharding) -> Vec<Range<usize>> {
+        let bare_header = |index| {
+            let metadata = self.shard_metadata(index, 0, &"0".repeat(SET_ID_LEN));
+            header::encode(VERSION, &metadata, &[], &[]).len() as u64
+        };
+        let later_header = bare_header(1);
+        let (mut ranges, mut start) = (Vec::new(), 0);
+        let (mut header_len, mut data_len) = (bare_header(0), 0);
+        for (index, tensor) in self.tensors.iter().enumerate() {
+            let (descriptor, data) = (descriptor_len(tensor), self.padded(tensor.byte_len()));
+            let grown = self.padded(header_len + descriptor) + data_len + data;
+            let full = sharding.max_bytes.is_some_and(|max| grown > max)
+                || sharding.max_tensors.is_some_and(|max| index - start >= max);
+            if full || (index == 0 && sharding.metadata_first) {
+                ranges.push(start..index);
+                (start, header_len, data_len) = (index, later_header, 0);
+            }
+            header_len += descriptor;
+            data_len += data;
+        }
+        ranges.push(start..self.tensors.len());
+        ranges
+    }
+
+    fn shards(&self, path: &Path, ranges: Vec<Range<usize>>, set_id: &str) -> Vec<PlannedFile> {
+        let is_gguf = path.extension().is_some_and(|extension| extension == "gguf");
+        let prefix = if is_gguf { path.with_extension("") } else { path.into() };
+        let count = ranges.len();
+        let plan = |(index, range)| {
+            let path = shard_path(&prefix, index as u64, count as u64);
+            self.file(path, &self.shard_metadata(index, count, set_id), range)
+        };
+        ranges.into_iter().enumerate().map(plan).collect()
+    }
+}
+
+/// An id that tells apart models of the same shape, and is the same on every run.
+///
+/// It covers the header and samples of every source tensor, so it is known before any data flows.
+fn set_id(header: &[u8], source: &dyn TensorSource) -> Result<String> {
+    const SAMPLE_BYTES: u64 = 4096;
+    let mut digest = Sha256::new_with_prefix(header);
+    for (index, tensor) in source.tensors().iter().enumerate() {
+        let mut sample = vec![0; tensor.byte_len().min(SAMPLE_BYTES) as usize];
+        let last = tensor.byte_len() - sample.len() as u64;
+        for offset in [0, last / 2, last] {
+            source.read(index, offset, &mut sample)?;
+            digest.update(&sample);
+        }
+    }
+    Ok(digest.finalize()[..SET_ID_LEN / 2].iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+fn oversize_warning(file: &PlannedFile, tensors: &[TensorInfo]) -> String {
+    let content = match &tensors[file.tensors.clone()] {
+        [] => "the metadata".into(),
+        [tensor, ..] => format!("tensor {}", tensor.name()),
+    };
+    format!("{content} alone is above the size limit, so {} takes {} bytes", file.path.display(), file.len)
+}
