@@ -23,6 +23,7 @@
 compile_error!("tensor data is used as stored, so ggufkit needs a little-endian machine");
 
 pub mod arch;
+mod checkpoint;
 mod error;
 mod file;
 mod file_type;
@@ -40,6 +41,7 @@ mod value;
 mod wire;
 mod write;
 
+pub use checkpoint::{Checkpoint, CheckpointOptions, open_model};
 pub use error::{Defect, Error, Result};
 pub use file_type::FileType;
 pub use header::Header;

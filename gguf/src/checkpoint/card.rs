@@ -1,0 +1,141 @@
+//! The `general.*` keys: a model's name and size, and the front matter of its model card.
+
+use std::path::Path;
+
+use yaml_rust2::parser::{Event, Parser};
+use yaml_rust2::{Yaml, YamlLoader};
+
+use super::folder::Folder;
+use crate::error::Result;
+use crate::keys;
+use crate::metadata::Metadata;
+use crate::value::Array;
+
+/// Card fields and the keys that they become.
+const TEXTS: &[(&str, &str)] = &[
+    ("license", "general.license"),
+    ("license_name", "general.license.name"),
+    ("license_link", "general.license.link"),
+];
+const SOURCES: &[(&str, &str)] = &[("base_model", "general.base_model"), ("datasets", "general.dataset")];
+const LISTS: &[(&[&str], &str)] = &[(&["tags", "pipeline_tag"], "general.tags"), (&["language"], "general.languages")];
+
+/// Bounds on front matter, far above real cards.
+const MAX_DEPTH: usize = 32;
+const MAX_SOURCES: usize = 1000;
+
+pub(super) fn describe(
+    folder: &mut Folder,
+    name: Option<&str>,
+    parameters: u64,
+    metadata: &mut Metadata,
+) -> Result<()> {
+    metadata.set("general.type", "model");
+    let id = name.map_or_else(|| name_of_folder(&folder.path), Into::into);
+    let (owner, name) = split_id(&id).map_or((None, id.as_str()), |(owner, name)| (Some(owner), name));
+    metadata.set(keys::NAME, name);
+    if let Some(owner) = owner {
+        metadata.set("general.organization", owner);
+    }
+    metadata.set("general.size_label", size_label(parameters));
+    let readme = folder.bytes("README.md")?.unwrap_or_default();
+    match front_matter(&String::from_utf8_lossy(&readme)) {
+        Ok(card) => describe_card(&card, metadata),
+        Err(problem) => folder.warn(format!("the front matter of README.md is ignored, licence included: {problem}")),
+    }
+    Ok(())
+}
+
+/// The hub's cache keeps a model in `models--OWNER--REPO/snapshots/COMMIT`.
+fn name_of_folder(path: &Path) -> String {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    let name = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
+    let cached = || Some(name(path.ancestors().nth(2)?)?.strip_prefix("models--")?.replacen("--", "/", 1));
+    cached().or(name(&path)).unwrap_or_else(|| "model".into())
+}
+
+/// The parts of a hub id, `owner/repo`.
+fn split_id(id: &str) -> Option<(&str, &str)> {
+    let valid = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    id.split_once('/').filter(|(owner, name)| valid(owner) && valid(name))
+}
+
+/// A parameter count with at least two digits, such as `135M` or `1.7B`.
+fn size_label(parameters: u64) -> String {
+    let units = [(1e12, 'T'), (1e9, 'B'), (1e6, 'M')];
+    let (unit, suffix) = units.into_iter().find(|&(unit, _)| parameters as f64 >= unit).unwrap_or((1e3, 'K'));
+    let scaled = parameters as f64 / unit;
+    format!("{scaled:.*}{suffix}", usize::from(scaled < 9.95))
+}
+
+/// The YAML between the `---` lines that open a card; null if there is none.
+fn front_matter(readme: &str) -> Result<Yaml, String> {
+    let mut lines = readme.trim_start().lines();
+    if lines.next().map(str::trim_end) != Some("---") {
+        return Ok(Yaml::Null);
+    }
+    let yaml = lines.take_while(|line| line.trim_end() != "---").collect::<Vec<_>>().join("\n");
+    check_bounded(&yaml)?;
+    Ok(YamlLoader::load_from_str(&yaml).map_err(|error| error.to_string())?.pop().unwrap_or(Yaml::Null))
+}
+
+/// The loader recurses, and copies what an alias names, so a few lines could exhaust stack or memory.
+fn check_bounded(yaml: &str) -> Result<(), String> {
+    let (mut parser, mut depth) = (Parser::new_from_str(yaml), 0);
+    loop {
+        match parser.next_token().map_err(|error| error.to_string())?.0 {
+            Event::StreamEnd => return Ok(()),
+            Event::Alias(_) => return Err("it uses YAML aliases".into()),
+            Event::SequenceStart(..) | Event::MappingStart(..) => depth += 1,
+            Event::SequenceEnd | Event::MappingEnd => depth -= 1,
+            _ => {}
+        }
+        if depth > MAX_DEPTH {
+            return Err(format!("it nests more than {MAX_DEPTH} levels deep"));
+        }
+    }
+}
+
+fn describe_card(card: &Yaml, metadata: &mut Metadata) {
+    for &(field, key) in TEXTS {
+        let texts = strings(&card[field]);
+        if !texts.is_empty() {
+            metadata.set(key, texts.join(","));
+        }
+    }
+    for &(field, prefix) in SOURCES {
+        describe_sources(prefix, &strings(&card[field]), metadata);
+    }
+    for &(fields, key) in LISTS {
+        let texts: Vec<_> = fields.iter().flat_map(|&field| strings(&card[field])).collect();
+        if !texts.is_empty() {
+            metadata.set(key, Array::of_strings(texts));
+        }
+    }
+}
+
+fn describe_sources(prefix: &str, ids: &[&str], metadata: &mut Metadata) {
+    let ids = &ids[..ids.len().min(MAX_SOURCES)];
+    if !ids.is_empty() {
+        metadata.set(format!("{prefix}.count"), ids.len() as u32);
+    }
+    let site = if prefix.ends_with("dataset") { "https://huggingface.co/datasets" } else { "https://huggingface.co" };
+    for (index, &id) in ids.iter().enumerate() {
+        let mut set = |field: &str, value: &str| metadata.set(format!("{prefix}.{index}.{field}"), value);
+        if let Some((owner, name)) = split_id(id) {
+            set("name", name);
+            set("organization", owner);
+            set("repo_url", &format!("{site}/{id}"));
+        } else {
+            set(if id.contains("://") { "repo_url" } else { "name" }, id);
+        }
+    }
+}
+
+/// The strings of a field that holds one, or a list.
+fn strings(field: &Yaml) -> Vec<&str> {
+    field.as_vec().map_or(std::slice::from_ref(field), Vec::as_slice).iter().filter_map(Yaml::as_str).collect()
+}

@@ -1,0 +1,111 @@
+//! Special tokens: which id plays which role, and which are added to a text.
+
+use serde_json::Value as Json;
+
+use super::folder::{Document, Folder, as_u32};
+use super::pretokenizer::steps;
+use super::templates::Templates;
+use super::vocabulary::Vocabulary;
+use crate::error::Result;
+use crate::keys;
+use crate::metadata::Metadata;
+
+/// Each role in transformers' spelling and in GGUF's.
+const ROLES: &[(&str, &str)] =
+    &[("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("sep", "seperator"), ("pad", "padding"), ("mask", "mask")];
+
+/// Tokens with which the common chat formats end a turn.
+const TERMINATORS: &[&str] = &["<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>", "<|end_of_turn|>"];
+
+/// Sets the special ids. The tokenizer's files outrank config.json, which outranks the generation config.
+pub(super) fn describe(
+    vocabulary: &Vocabulary,
+    config: &Document,
+    templates: &Templates,
+    folder: &mut Folder,
+    metadata: &mut Metadata,
+) -> Result<()> {
+    let map = folder.json("special_tokens_map.json")?;
+    let generation = folder.json("generation_config.json")?;
+    let mut stops = Vec::new();
+    for &(role, gguf_role) in ROLES {
+        let ids = candidates(role, vocabulary, [&vocabulary.config, &map], [config, &generation], folder);
+        if let Some(&id) = ids.first() {
+            metadata.set(keys::token_id(gguf_role), id);
+        }
+        if role == "eos" {
+            stops = ids;
+        }
+    }
+    if let Some(id) = end_of_turn(vocabulary, &stops, templates, folder) {
+        metadata.set(keys::token_id("eot"), id);
+    }
+    describe_additions(vocabulary, folder, metadata)
+}
+
+/// Every token that some file gives the role, by text in `named` or by id in `numbered`.
+fn candidates(
+    role: &str,
+    vocabulary: &Vocabulary,
+    named: [&Document; 2],
+    numbered: [&Document; 2],
+    folder: &mut Folder,
+) -> Vec<u32> {
+    let (text_key, id_key) = (format!("{role}_token"), format!("{role}_token_id"));
+    let named = named.into_iter().filter_map(|document| document.get(&text_key)).map(|token| {
+        let text = token.get("content").unwrap_or(token);
+        (text, text.as_str().and_then(|text| vocabulary.id(text)))
+    });
+    let numbered = numbered.into_iter().flat_map(|document| document.list(&id_key));
+    let numbered = numbered.map(|id| (id, as_u32(id).filter(|&id| vocabulary.text(id).is_some())));
+    let (mut ids, mut stray) = (Vec::new(), None);
+    for (stated, id) in named.chain(numbered) {
+        ids.extend(id);
+        stray = stray.or(id.is_none().then_some(stated));
+    }
+    if let Some(stated) = stray {
+        folder.warn(format!("the {role} token {stated} is not in the vocabulary, and is ignored"));
+    }
+    ids
+}
+
+/// The chat template's terminator, else a stop token other than the first.
+fn end_of_turn(vocabulary: &Vocabulary, stops: &[u32], templates: &Templates, folder: &mut Folder) -> Option<u32> {
+    let in_template = |text: &str| templates.values().any(|template| template.contains(text));
+    let terminator =
+        TERMINATORS.iter().find_map(|&text| Some((text, vocabulary.id(text).filter(|_| in_template(text))?)));
+    if let Some((text, id)) = terminator {
+        if !stops.contains(&id) {
+            folder.warn(format!(
+                "the chat template ends a turn with {text}, which no config lists as a stop token; \
+                 it is recorded as the end-of-turn token"
+            ));
+        }
+        return Some(id);
+    }
+    let others = || stops.iter().copied().filter(|&id| id != stops[0]);
+    others().find(|&id| vocabulary.text(id).is_some_and(in_template)).or(others().next())
+}
+
+/// Sets whether BOS and EOS are added. Both are always stated, since llama.cpp's defaults vary with `pre`.
+fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &mut Metadata) -> Result<()> {
+    let processors = steps(vocabulary.tokenizer.get("post_processor"), "processors");
+    let frame = processors.iter().find_map(|step| step["single"].as_array()).map_or(&[][..], Vec::as_slice);
+    for (role, key, piece) in [("bos", keys::ADD_BOS, frame.first()), ("eos", keys::ADD_EOS, frame.last())] {
+        let framing = piece.and_then(|piece| piece.pointer("/SpecialToken/id")).and_then(Json::as_str);
+        let framing = framing.and_then(|text| vocabulary.id(text));
+        let adds = vocabulary.config.flag(&format!("add_{role}_token"))?.unwrap_or(framing.is_some());
+        let id_key = keys::token_id(role);
+        let stated = metadata.get(&id_key).and_then(|id| id.as_u64());
+        if let Some(id) = framing.filter(|&id| adds && stated != Some(id.into())) {
+            if let Some(stated) = stated {
+                folder.warn(format!(
+                    "the {role} token is {stated}, but tokenizer.json adds {id} to a text; {id} is used"
+                ));
+            }
+            metadata.set(&id_key, id);
+        }
+        metadata.set(key, adds && metadata.get(&id_key).is_some());
+    }
+    Ok(())
+}
