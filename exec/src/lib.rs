@@ -1,1 +1,3 @@
+mod tokenizer;
 
+pub use tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

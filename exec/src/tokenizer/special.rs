@@ -1,0 +1,99 @@
+//! Finding control and user-defined tokens in text.
+//!
+//! As in llama.cpp, a longer token claims its bytes before a shorter one, even one that starts
+//! earlier.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::vocabulary::{Kind, Vocabulary};
+
+pub enum Fragment<'a> {
+    Text(&'a [u8]),
+    Token(u32),
+}
+
+#[derive(Debug)]
+struct Special {
+    text: Vec<u8>,
+    id: u32,
+    control: bool,
+    eats_spaces: bool,
+}
+
+#[derive(Debug)]
+pub struct SpecialTokens {
+    /// Sorted by text, so tokens with a common prefix are neighbours.
+    sorted: Vec<Special>,
+}
+
+impl SpecialTokens {
+    pub fn new(vocabulary: &Vocabulary, model_name: &str) -> Self {
+        // GGUF has no key for tokens that swallow the whitespace after them; llama.cpp goes by name.
+        let phi3 = ["phi-3", "phi3"].iter().any(|name| model_name.to_ascii_lowercase().contains(name));
+        let mut sorted: Vec<_> = (0..)
+            .zip(&vocabulary.tokens)
+            .filter(|(_, token)| matches!(token.kind, Kind::Control | Kind::UserDefined) && !token.text.is_empty())
+            .map(|(id, token)| Special {
+                text: token.text.clone(),
+                id,
+                control: token.kind == Kind::Control,
+                eats_spaces: phi3 && !matches!(&token.text[..], b"<unk>" | b"<s>" | b"<|endoftext|>"),
+            })
+            .collect();
+        sorted.sort_by(|a, b| a.text.cmp(&b.text));
+        sorted.dedup_by(|a, b| a.text == b.text);
+        Self { sorted }
+    }
+
+    /// Cuts `text` at its special tokens.
+    pub fn partition<'a>(&self, text: &'a [u8], with_control: bool) -> Vec<Fragment<'a>> {
+        let (mut fragments, mut done) = (Vec::new(), 0);
+        for (start, end, id) in self.claims(text, with_control) {
+            fragments.extend((done < start).then(|| Fragment::Text(&text[done..start])));
+            fragments.push(Fragment::Token(id));
+            done = end;
+        }
+        fragments.extend((done < text.len()).then(|| Fragment::Text(&text[done..])));
+        fragments
+    }
+
+    /// The disjoint (start, end, id) of the tokens in `text`, in order.
+    fn claims(&self, text: &[u8], with_control: bool) -> Vec<(usize, usize, u32)> {
+        let candidate = |start: usize, end: usize| {
+            let index = self.longest_prefix(&text[start..end], with_control)?;
+            Some((self.sorted[index].text.len(), Reverse(index), Reverse(start)))
+        };
+        let mut queue: BinaryHeap<_> = (0..text.len()).filter_map(|start| candidate(start, text.len())).collect();
+        let (mut taken, mut claims) = (vec![false; text.len()], Vec::new());
+        while let Some((len, Reverse(index), Reverse(start))) = queue.pop() {
+            let (special, mut end) = (&self.sorted[index], start + len);
+            if let Some(blocked) = (start..end).find(|&at| taken[at]) {
+                queue.extend(candidate(start, blocked));
+                continue;
+            }
+            if special.eats_spaces {
+                end += (end..text.len()).take_while(|&at| !taken[at] && matches!(text[at], b' ' | 9..=13)).count();
+            }
+            taken[start..end].fill(true);
+            claims.push((start, end, special.id));
+        }
+        claims.sort_unstable();
+        claims
+    }
+
+    /// The index of the longest token that `text` starts with.
+    fn longest_prefix(&self, text: &[u8], with_control: bool) -> Option<usize> {
+        let (mut low, mut high, mut longest) = (0, self.sorted.len(), None);
+        for (depth, byte) in text.iter().enumerate() {
+            let sharing = &self.sorted[low..high];
+            high = low + sharing.partition_point(|special| special.text.get(depth) <= Some(byte));
+            low += sharing.partition_point(|special| special.text.get(depth) < Some(byte));
+            let Some(shortest) = self.sorted[low..high].first() else { break };
+            if shortest.text.len() == depth + 1 && (with_control || !shortest.control) {
+                longest = Some(low);
+            }
+        }
+        longest
+    }
+}
