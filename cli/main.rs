@@ -1,1 +1,60 @@
-fn main() {}
+//! The `ggufkit` command line.
+
+mod commands;
+#[cfg(feature = "hub")]
+mod hub;
+mod llama_flags;
+mod model;
+mod output;
+mod process;
+mod sharding;
+mod size;
+mod text_file;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use commands::{Command, Outcome};
+
+const AFTER_HELP: &str = "\
+Example:
+  ggufkit inspect hf://openai-community/gpt2
+
+Exit status: 0 done, 1 a check failed, 2 a usage, input or I/O error.";
+
+/// Convert, inspect, quantize and verify GGUF model files
+#[derive(Debug, Parser)]
+#[command(name = "ggufkit", version, after_help = AFTER_HELP, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse_from(llama_flags::translate(std::env::args_os()));
+    match process::prepare().and_then(|()| cli.command.run()) {
+        Ok(Outcome::Done) => ExitCode::SUCCESS,
+        Ok(Outcome::CheckFailed) => ExitCode::from(1),
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::error(&error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_is_well_formed_and_shows_an_example() {
+        let cli = super::Cli::command();
+        for command in cli.get_subcommands() {
+            let example = format!("ggufkit {}", command.get_name());
+            assert!(command.get_after_help().is_some_and(|help| help.to_string().contains(&example)), "{example}");
+        }
+        cli.debug_assert();
+    }
+}

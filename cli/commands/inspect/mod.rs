@@ -1,0 +1,147 @@
+//! `inspect`: what a model is, from its headers alone.
+
+mod listing;
+mod summary;
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use ggufkit_gguf::{CheckpointOptions, Metadata, ShardSet, TensorInfo, Value};
+use serde::Serialize;
+
+use super::Outcome;
+use crate::model::ModelArg;
+use crate::output::{self, Format, Report, Table};
+use listing::{Entries, Json, Tensor};
+use summary::{File, Summary};
+
+const EXAMPLE: &str = "\
+Examples:
+  ggufkit inspect model.gguf
+  ggufkit inspect model.gguf --tensors blk.0.
+  ggufkit inspect model.gguf --key tokenizer.chat_template > template.jinja";
+
+/// Show a model's summary, metadata and tensors
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// GGUF file, shard, checkpoint folder or hf://owner/repo
+    model: ModelArg,
+
+    /// List every metadata key; long values are shortened, except in JSON
+    #[arg(long)]
+    metadata: bool,
+
+    /// List the tensors, or those whose name contains FILTER
+    #[arg(long, value_name = "FILTER", num_args = 0..=1, default_missing_value = "")]
+    tensors: Option<String>,
+
+    /// Print only this key's value: a string exactly as stored, an array one element a line
+    #[arg(long, conflicts_with_all = ["metadata", "tensors", "markdown"])]
+    key: Option<String>,
+
+    /// Print the report as Markdown
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+/// All that is known of a model without reading its tensor data.
+struct Headers {
+    metadata: Metadata,
+    tensors: Vec<TensorInfo>,
+    files: Vec<File>,
+    /// `None` for a checkpoint.
+    set: Option<ShardSet>,
+}
+
+impl Headers {
+    fn read(model: &ModelArg) -> Result<Self> {
+        let local = model.fetch()?;
+        if local.path.is_dir() {
+            let source = local.open(CheckpointOptions::default())?;
+            let file = |path: &std::path::Path| path.metadata().map(|file| File::new(path, file.len()));
+            let files = source.files().into_iter().map(file).collect::<io::Result<_>>();
+            let files = files.with_context(|| format!("cannot read {model}"))?;
+            return Ok(Self {
+                metadata: source.metadata().clone(),
+                tensors: source.tensors().into(),
+                files,
+                set: None,
+            });
+        }
+        let set = ShardSet::open(&local.path)?;
+        if let Err(error) = set.check_complete() {
+            output::warn(error);
+        }
+        let files = set.shards().iter().map(|shard| File::new(&shard.path, shard.len)).collect();
+        Ok(Self { metadata: set.metadata().clone(), tensors: set.tensors().into(), files, set: Some(set) })
+    }
+}
+
+#[derive(Serialize)]
+struct Inspection<'a> {
+    #[serde(flatten)]
+    summary: Summary<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<Entries<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tensors: Option<Vec<Tensor<'a>>>,
+}
+
+impl Inspection<'_> {
+    fn sections(&self) -> Vec<(&'static str, Table)> {
+        let mut sections = vec![("Model", self.summary.table())];
+        sections.extend(self.summary.type_table().map(|table| ("Tensor types", table)));
+        sections.extend(self.metadata.as_ref().map(|entries| ("Metadata", entries.table())));
+        sections.extend(self.tensors.as_ref().map(|tensors| ("Tensors", listing::tensor_table(tensors))));
+        sections
+    }
+
+    fn markdown(&self) -> String {
+        let section = |(title, table): (&str, Table)| format!("## {title}\n\n{}", table.markdown());
+        self.sections().into_iter().map(section).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Report for Inspection<'_> {
+    fn text(&self) -> String {
+        self.sections().iter().map(|(_, table)| table.to_string()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let headers = Headers::read(&args.model)?;
+    if let Some(key) = &args.key {
+        let missing = || format!("{} has no key {key}; --metadata lists its keys", args.model);
+        print_value(headers.metadata.get(key).with_context(missing)?, args.format)?;
+        return Ok(Outcome::Done);
+    }
+    let report = Inspection {
+        summary: Summary::new(args.model.to_string(), &headers),
+        metadata: args.metadata.then_some(Entries(&headers.metadata)),
+        tensors: args.tensors.as_ref().map(|filter| listing::tensors(&headers, filter)),
+    };
+    if let Some(filter) = args.tensors.filter(|filter| !filter.is_empty())
+        && report.tensors.as_ref().is_some_and(Vec::is_empty)
+    {
+        output::warn(format!("no tensor name contains {filter}"));
+    }
+    if args.markdown { output::print(report.markdown()) } else { args.format.print(&report) }?;
+    Ok(Outcome::Done)
+}
+
+fn print_value(value: &Value, format: Format) -> Result<()> {
+    let line = |value: &Value| listing::plain(value) + "\n";
+    match value {
+        _ if format.json => output::print(output::json(&Json(value))?),
+        Value::String(bytes) if io::stdout().is_terminal() => {
+            output::print(output::escape_lines(&String::from_utf8_lossy(bytes)) + "\n")
+        }
+        Value::String(bytes) => output::print(bytes),
+        Value::Array(array) => output::print(array.iter().map(|element| line(&element)).collect::<String>()),
+        scalar => output::print(line(scalar)),
+    }
+}

@@ -1,0 +1,45 @@
+//! llama.cpp's long flags with one dash, which clap would read as a cluster of short flags.
+
+use std::ffi::OsString;
+
+/// A command that lacks the long form refuses the flag under that name.
+const LONG_FORMS: &[(&str, &str)] = &[
+    ("-bf", "--binary-file"),
+    ("-ctk", "--cache-type-k"),
+    ("-ctv", "--cache-type-v"),
+    ("-dev", "--device"),
+    ("-fa", "--flash-attn"),
+    ("-hf", "--hf-repo"),
+    ("-mg", "--main-gpu"),
+    ("-mmp", "--mmap"),
+    ("-ngl", "--n-gpu-layers"),
+    ("-nkvo", "--no-kv-offload"),
+    ("-oe", "--output-err"),
+    ("-ot", "--override-tensor"),
+    ("-pg", "--prompt-gen"),
+    ("-sm", "--split-mode"),
+    ("-tb", "--threads-batch"),
+    ("-ts", "--tensor-split"),
+    ("-ub", "--ubatch-size"),
+];
+
+/// Rewrites those flags, except where they are a prompt or follow `--`.
+pub fn translate(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let (mut translated, mut flags_ended) = (Vec::<OsString>::new(), false);
+    for argument in arguments {
+        let is_value = flags_ended || translated.last().is_some_and(|flag| flag == "-p" || flag == "--prompt");
+        flags_ended |= !is_value && argument == "--";
+        let long_form = LONG_FORMS.iter().find(|(short, _)| !is_value && argument == *short);
+        translated.push(long_form.map_or(argument, |(_, long)| long.into()));
+    }
+    translated
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn flags_are_rewritten_and_values_are_not() {
+        let translated = super::translate("-ngl 0 -p -bf -bf x -- -fa".split(' ').map(Into::into));
+        assert_eq!(translated.join(" ".as_ref()), "--n-gpu-layers 0 -p -bf --binary-file x -- -fa");
+    }
+}

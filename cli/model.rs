@@ -1,0 +1,68 @@
+//! The MODEL argument: a GGUF file, any shard of a set, a checkpoint folder, or an `hf://` address.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use ggufkit_gguf::{CheckpointOptions, TensorSource};
+
+use crate::output;
+
+/// A model as the user named it.
+#[derive(Clone, Debug)]
+pub struct ModelArg(PathBuf);
+
+/// A model that is on this machine.
+#[derive(Debug)]
+pub struct LocalModel {
+    /// A GGUF file or a checkpoint folder.
+    pub path: PathBuf,
+    /// `owner/repo`, for a model from the hub, whose folder is named after a commit.
+    pub name: Option<String>,
+}
+
+impl ModelArg {
+    /// Opens the model, downloading it if need be.
+    pub fn open(&self) -> Result<Box<dyn TensorSource>> {
+        self.fetch()?.open(CheckpointOptions::default())
+    }
+
+    /// Finds the model's files, downloading them if need be.
+    pub fn fetch(&self) -> Result<LocalModel> {
+        match self.0.to_str().and_then(|text| text.split_once("://")) {
+            #[cfg(feature = "hub")]
+            Some(("hf", address)) => anyhow::Context::with_context(crate::hub::fetch(address), || self.to_string()),
+            #[cfg(not(feature = "hub"))]
+            Some(("hf", _)) => {
+                bail!("{self}: this build lacks the `hub` feature; download the model and give its path")
+            }
+            Some(("http" | "https", _)) => {
+                bail!("{self}: download the file and give its path, or write hf://owner/repo[@revision][/path]")
+            }
+            _ => Ok(LocalModel { path: self.0.clone(), name: None }),
+        }
+    }
+}
+
+impl LocalModel {
+    /// Opens the model and prints its warnings. `options` apply if it is a checkpoint.
+    pub fn open(&self, mut options: CheckpointOptions) -> Result<Box<dyn TensorSource>> {
+        options.name = options.name.or_else(|| self.name.clone());
+        let (source, warnings) = ggufkit_gguf::open_model(&self.path, &options)?;
+        warnings.iter().for_each(output::warn);
+        Ok(source)
+    }
+}
+
+impl From<OsString> for ModelArg {
+    fn from(text: OsString) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for ModelArg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
+    }
+}

@@ -1,0 +1,90 @@
+//! Everything that reaches the user: results on stdout, messages and progress on stderr.
+//!
+//! `println!` panics when its pipe is closed, so commands write through this module instead.
+
+mod escape;
+pub mod progress;
+mod table;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+pub use escape::{escape, escape_lines, escape_markdown};
+pub use table::Table;
+
+/// A command's result. Its text and its JSON come from the same value.
+pub trait Report: Serialize {
+    /// The form for people, ending in a newline. Strings from files go through [`escape`] or a [`Table`].
+    fn text(&self) -> String;
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Format {
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    /// Prints `report`. A closed pipe is ignored, so that a failed check still sets the exit status.
+    pub fn print(self, report: &impl Report) -> Result<()> {
+        let rendered = if self.json { json(report)? } else { report.text() };
+        print(rendered).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+    }
+}
+
+/// `value` as indented JSON that is safe for a terminal, with a final newline.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(escape::escape_json(&serde_json::to_string_pretty(value)?) + "\n")
+}
+
+/// Writes `bytes` to stdout at once. A closed pipe is an error that `main` turns into success.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).context(StdoutFailed)
+}
+
+/// Marks errors on stdout, because a broken network connection is a broken pipe too.
+#[derive(Debug)]
+struct StdoutFailed;
+
+impl Display for StdoutFailed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("cannot write to standard output")
+    }
+}
+
+/// Whether `error` says only that the reader of stdout has gone.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.is::<StdoutFailed>()
+        && error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Tells the user of something that may make the result worse than they expect.
+pub fn warn(message: impl Display) {
+    tell("warning", &message.to_string());
+}
+
+/// Tells the user of something that was done for them.
+pub fn note(message: impl Display) {
+    tell("note", &message.to_string());
+}
+
+/// Prints `error` and its causes, leaving out a cause that an outer message already quotes.
+pub fn error(error: &anyhow::Error) {
+    let mut message = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    tell("error", &message);
+}
+
+fn tell(level: &str, message: &str) {
+    // If stderr cannot be written there is nowhere left to say so.
+    let _ = progress::suspend(|| writeln!(io::stderr(), "{level}: {}", escape(message)));
+}

@@ -1,0 +1,50 @@
+//! Signals and resource limits.
+
+use anyhow::{Context, Result};
+
+/// Makes an interrupted run clean up after itself. Call once, before any output is started.
+pub fn prepare() -> Result<()> {
+    #[cfg(unix)]
+    raise_open_file_limit();
+    handle_signals().context("cannot install the signal handlers")
+}
+
+fn stop(status: i32) -> ! {
+    ggufkit_gguf::abandon_outputs();
+    crate::output::note("interrupted; no partial output was kept");
+    std::process::exit(status)
+}
+
+#[cfg(unix)]
+fn handle_signals() -> Result<()> {
+    use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        // Catching SIGXFSZ is enough: the write that passed `ulimit -f` then fails with an error.
+        if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
+            stop(128 + signal);
+        }
+    })?;
+    Ok(())
+}
+
+#[cfg(windows)]
+fn handle_signals() -> Result<()> {
+    Ok(ctrlc::set_handler(|| stop(130))?)
+}
+
+/// Every shard of a set is open at once, and the usual soft limit is 256 or 1024 files.
+#[cfg(unix)]
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    // macOS reports no hard limit, yet refuses a soft limit above this one.
+    const MACOS_OPEN_MAX: u64 = 10_240;
+    let Rlimit { current: Some(current), maximum } = getrlimit(Resource::Nofile) else { return };
+    for wanted in maximum.into_iter().chain([MACOS_OPEN_MAX]).filter(|&wanted| wanted > current) {
+        if setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok() {
+            return;
+        }
+    }
+}
