@@ -8,6 +8,7 @@ mod config;
 mod dialects;
 mod folder;
 mod naming;
+mod panels;
 mod pretokenizer;
 mod special;
 mod templates;
@@ -18,7 +19,8 @@ mod weights;
 use std::path::{Path, PathBuf};
 
 use self::folder::Folder;
-use self::view::View;
+use self::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
+use self::view::{Order, View};
 use self::vocabulary::Vocabulary;
 use self::weights::Weights;
 use crate::arch::Hyperparameters;
@@ -50,6 +52,7 @@ pub struct Checkpoint {
     metadata: Metadata,
     tensors: Vec<TensorInfo>,
     views: Vec<View>,
+    panels: Panels,
     warnings: Vec<String>,
 }
 
@@ -78,7 +81,7 @@ impl Checkpoint {
         check(path, &metadata, &tensors)?;
 
         let Folder { path, documents, warnings } = folder;
-        Ok(Self { path, documents, weights, metadata, tensors, views, warnings })
+        Ok(Self { path, documents, weights, metadata, tensors, views, panels: Panels::default(), warnings })
     }
 
     /// Ways in which the converted model may differ from what its author meant.
@@ -121,7 +124,13 @@ impl TensorSource for Checkpoint {
             return Err(Error::model(&self.path, format!("a read runs past the end of tensor {}", info.name())));
         }
         let view = &self.views[tensor];
-        view.read(&self.weights.files[view.file], offset, out)
+        let read = |offset, out: &mut [u8]| view.read(&self.weights.files[view.file], offset, out);
+        let row_bytes = info.byte_len() / info.rows();
+        let panel_len = PANEL_BYTES as u64 / row_bytes * row_bytes;
+        if view.order == Order::Transposed && panel_len > 0 && WINDOW_BYTES.contains(&out.len()) {
+            return self.panels.read(tensor, (info.byte_len(), panel_len), offset, out, read);
+        }
+        read(offset, out)
     }
 
     fn mapped(&self, tensor: usize) -> Option<&[u8]> {

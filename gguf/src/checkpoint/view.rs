@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::file::InputFile;
 use crate::tensor::TensorType;
 
-/// The most bytes that a read holds beside its output.
+/// The most bytes that a step holds beside its output.
 const SCRATCH_BYTES: usize = 1 << 18;
 /// Stored rows that are transposed together: at least one cache line of every output row.
 const BAND_ROWS: usize = 32;
@@ -135,7 +135,9 @@ impl View {
         let mut band = vec![[0; SIZE]; BAND_ROWS.min(height) * width];
         for top in (0..height).step_by(BAND_ROWS) {
             let rows = BAND_ROWS.min(height - top);
-            for (line, row) in band.chunks_mut(width).take(rows).zip(row + top as u64..) {
+            // Whole rows lie back to back, so one read takes them all.
+            let run = if width as u64 == self.columns { rows * width } else { width };
+            for (line, row) in band[..rows * width].chunks_mut(run).zip(row + top as u64..) {
                 self.read_stored(file, row * self.columns + column, line.as_flattened_mut())?;
             }
             for (x, out_row) in out.chunks_mut(height).enumerate() {

@@ -1,0 +1,87 @@
+//! A small cache of transposed data.
+//!
+//! Any window of a transposed tensor needs a piece of every stored row, each a system call. Making
+//! a panel of many windows at once, and sharing it between threads, divides that cost.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::error::Result;
+
+/// The largest panel.
+pub(super) const PANEL_BYTES: usize = 12 << 20;
+/// Reads that gain from a panel: a smaller one is a probe, and a larger one is a panel itself.
+pub(super) const WINDOW_BYTES: Range<usize> = 16 << 10..PANEL_BYTES / 2;
+/// Panels kept: enough for the windows that a streaming pipeline has in flight.
+const CAPACITY: usize = 6;
+
+/// Empty until a reader has filled it. Readers of the same panel wait for that one.
+type Panel = Arc<Mutex<Vec<u8>>>;
+
+/// Panels by tensor and offset, the latest used first.
+#[derive(Debug, Default)]
+pub(super) struct Panels(Mutex<VecDeque<((usize, u64), Panel)>>);
+
+impl Panels {
+    /// Fills `out` from `offset` on in a tensor of `len` bytes, whose panels `make` produces from their offsets.
+    pub fn read(
+        &self,
+        tensor: usize,
+        (len, panel_len): (u64, u64),
+        mut offset: u64,
+        mut out: &mut [u8],
+        make: impl Fn(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        while !out.is_empty() {
+            let start = offset - offset % panel_len;
+            let panel = self.claim((tensor, start));
+            let mut bytes = panel.lock().unwrap_or_else(PoisonError::into_inner);
+            if bytes.is_empty() {
+                let mut made = vec![0; panel_len.min(len - start) as usize];
+                make(start, &mut made)?;
+                *bytes = made;
+            }
+            let available = &bytes[(offset - start) as usize..];
+            let (now, later) = out.split_at_mut(available.len().min(out.len()));
+            now.copy_from_slice(&available[..now.len()]);
+            (offset, out) = (offset + now.len() as u64, later);
+        }
+        Ok(())
+    }
+
+    fn claim(&self, key: (usize, u64)) -> Panel {
+        let mut panels = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let found = panels.iter().position(|(other, _)| *other == key).and_then(|index| panels.remove(index));
+        let panel = found.map(|(_, panel)| panel).unwrap_or_default();
+        panels.push_front((key, panel.clone()));
+        panels.truncate(CAPACITY);
+        panel
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn reads_cross_panels_and_a_stream_makes_each_once() {
+        let (panels, made) = (Panels::default(), Cell::new(0));
+        for tensor in 0..2 {
+            let data: Vec<u8> = (0..105).map(|byte| byte + 100 * tensor).collect();
+            let make = |start: u64, out: &mut [u8]| {
+                made.set(made.get() + 1);
+                out.copy_from_slice(&data[start as usize..][..out.len()]);
+                Ok(())
+            };
+            let mut read = vec![0; data.len()];
+            for (window, offset) in read.chunks_mut(13).zip((0..).step_by(13)) {
+                panels.read(tensor.into(), (105, 10), offset, window, make).unwrap();
+            }
+            assert_eq!(read, data);
+        }
+        assert_eq!((made.get(), panels.0.lock().unwrap().len()), (22, CAPACITY));
+    }
+}
