@@ -160,18 +160,23 @@ fn check_membership(shards: &[Shard]) -> Result<()> {
     let usual_id = if ids.get(2) == ids.get(1) { &ids[1] } else { &ids[0] };
     for (index, (shard, id)) in shards.iter().zip(&ids).enumerate() {
         let (its_index, its_count) = shard.place()?;
-        let its_total = shard.header.metadata.get(keys::SPLIT_TENSORS).and_then(|value| value.as_u64());
         let problem = if (its_index, its_count) != (index as u64, count) {
             format!("its header calls it shard {} of {its_count}", its_index + 1)
         } else if id != usual_id {
             let show = |id: &Option<String>| id.clone().unwrap_or_else(|| "none".into());
             format!("its set id is {}, and the others have {}", show(id), show(usual_id))
-        } else if its_total != Some(total) {
-            format!("it expects {} tensors in all, and the shards hold {total}", its_total.unwrap_or(0))
         } else {
             continue;
         };
         return Err(Error::format(&shard.path, Defect::ForeignShard(problem)));
+    }
+    // Checked last, because one wrong shard changes the total that the right ones are held to.
+    for shard in shards {
+        let its_total = shard.header.metadata.get(keys::SPLIT_TENSORS).and_then(|value| value.as_u64());
+        if its_total != Some(total) {
+            let problem = format!("it expects {} tensors in all, and the shards hold {total}", its_total.unwrap_or(0));
+            return Err(Error::format(&shard.path, Defect::ForeignShard(problem)));
+        }
     }
     Ok(())
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::error::{Defect, Error, Result};
-use crate::header::{self, VERSION, descriptor_len};
+use crate::header::{self, Header, VERSION, descriptor_len};
 use crate::metadata::Metadata;
-use crate::shards::shard_path;
+use crate::shards::{parse_shard_path, shard_path};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::{keys, limits};
@@ -51,6 +51,8 @@ pub struct Layout {
 
 impl Layout {
     /// Plans a model at `path`, made from `source`. Shards are named after `path` without `.gguf`.
+    ///
+    /// Split keys in `metadata` are dropped. A model that could not be read back is refused.
     pub fn plan(
         path: &Path,
         metadata: &Metadata,
@@ -62,12 +64,25 @@ impl Layout {
         let alignment = header::alignment(metadata).map_err(|error| refuse(error.to_string()))?;
         header::check_distinct("tensor", tensors.iter().map(TensorInfo::name))
             .map_err(|defect: Defect| refuse(defect.to_string()))?;
+        let total =
+            tensors.iter().map(|tensor| u128::from(tensor.byte_len().next_multiple_of(alignment))).sum::<u128>();
+        if total > 1 << 62 {
+            return Err(refuse("the size of its tensors overflows 62 bits".into()));
+        }
+        let mut metadata = metadata.clone();
+        for key in keys::SPLIT_KEYS {
+            metadata.remove(key);
+        }
+        let metadata = &metadata;
         let planner = Planner { metadata, tensors: &tensors, alignment };
 
         let whole = planner.file(path.into(), metadata, 0..tensors.len());
         let fits = sharding.max_bytes.is_none_or(|max| whole.len <= max)
             && sharding.max_tensors.is_none_or(|max| tensors.len() <= max);
         let files = if fits && !sharding.always && !sharding.metadata_first {
+            if parse_shard_path(path).is_some_and(|(_, _, count)| count > 1) {
+                return Err(refuse("that is the name of one shard of a set; choose another for a whole model".into()));
+            }
             vec![whole]
         } else {
             let ranges = planner.cut(sharding);
@@ -80,6 +95,7 @@ impl Layout {
             let (len, limit) = (file.header.len(), limits::HEADER_BYTES);
             return Err(refuse(format!("its header takes {len} bytes, above the limit of {limit}")));
         }
+        files.iter().try_for_each(check_readable)?;
 
         let oversized = files.iter().filter(|file| sharding.max_bytes.is_some_and(|max| file.len > max));
         let warnings = oversized.map(|file| oversize_warning(file, &tensors)).collect();
@@ -200,6 +216,14 @@ fn set_id(header: &[u8], source: &dyn TensorSource) -> Result<String> {
         }
     }
     Ok(digest.finalize()[..SET_ID_LEN / 2].iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// Holds a planned header to the reader's limits by reading it.
+fn check_readable(file: &PlannedFile) -> Result<()> {
+    match Header::read(file.header.as_slice(), &file.path, file.len) {
+        Err(Error::Format { defect, .. }) => Err(Error::output(&file.path, defect.to_string())),
+        other => other.map(drop),
+    }
 }
 
 fn oversize_warning(file: &PlannedFile, tensors: &[TensorInfo]) -> String {
