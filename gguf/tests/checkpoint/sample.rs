@@ -158,7 +158,7 @@ impl Sample {
 
     #[track_caller]
     pub fn assert_refused(&self, expected: &str) {
-        let error = Checkpoint::open(self.folder(), &CheckpointOptions::default()).err().expect(expected).to_string();
+        let error = Checkpoint::open(self.folder(), &CheckpointOptions::default()).expect_err(expected).to_string();
         assert!(error.contains(expected), "{error:?} lacks {expected:?}");
     }
 }
