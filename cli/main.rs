@@ -1,6 +1,9 @@
 //! The `ggufkit` command line.
 
 mod commands;
+mod compute;
+mod conversion;
+mod corpus;
 #[cfg(feature = "hub")]
 mod hub;
 mod llama_flags;
@@ -10,6 +13,7 @@ mod process;
 mod sharding;
 mod size;
 mod text_file;
+mod verification;
 
 use std::process::ExitCode;
 
@@ -19,7 +23,7 @@ use commands::{Command, Outcome};
 
 const AFTER_HELP: &str = "\
 Example:
-  ggufkit inspect hf://openai-community/gpt2
+  ggufkit quantize hf://openai-community/gpt2 gpt2-Q4_K_M.gguf Q4_K_M --verify
 
 Exit status: 0 done, 1 a check failed, 2 a usage, input or I/O error.";
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use ggufkit_gguf::{CheckpointOptions, TensorSource};
@@ -26,6 +26,12 @@ impl ModelArg {
     /// Opens the model, downloading it if need be.
     pub fn open(&self) -> Result<Box<dyn TensorSource>> {
         self.fetch()?.open(CheckpointOptions::default())
+    }
+
+    /// The folder that holds the model, or the current one for a remote model.
+    pub fn folder(&self) -> &Path {
+        let is_remote = self.0.to_string_lossy().contains("://");
+        self.0.parent().filter(|_| !is_remote).unwrap_or(Path::new(""))
     }
 
     /// Finds the model's files, downloading them if need be.

@@ -1,7 +1,13 @@
 //! The commands. Each module has the command's `Args` and a `run` function.
 
+mod bench;
+mod convert;
 mod inspect;
+mod perplexity;
+mod quantize;
+mod run;
 mod tokenize;
+mod verify;
 
 use anyhow::Result;
 
@@ -16,6 +22,12 @@ pub enum Outcome {
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     Inspect(inspect::Args),
+    Convert(convert::Args),
+    Quantize(quantize::Args),
+    Verify(verify::Args),
+    Perplexity(perplexity::Args),
+    Bench(bench::Args),
+    Run(run::Args),
     Tokenize(tokenize::Args),
 }
 
@@ -23,6 +35,12 @@ impl Command {
     pub fn run(self) -> Result<Outcome> {
         match self {
             Self::Inspect(args) => inspect::run(args),
+            Self::Convert(args) => convert::run(args),
+            Self::Quantize(args) => quantize::run(args),
+            Self::Verify(args) => verify::run(args),
+            Self::Perplexity(args) => perplexity::run(args),
+            Self::Bench(args) => bench::run(args),
+            Self::Run(args) => run::run(args),
             Self::Tokenize(args) => tokenize::run(args),
         }
     }

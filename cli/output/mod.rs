@@ -41,6 +41,11 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(escape::escape_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
+/// As [`json`], on one line.
+pub fn json_line(value: &impl Serialize) -> Result<String> {
+    Ok(escape::escape_json(&serde_json::to_string(value)?) + "\n")
+}
+
 /// Writes `bytes` to stdout at once. A closed pipe is an error that `main` turns into success.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();

@@ -1,5 +1,39 @@
-mod sample_text;
-mod tokenizer;
+//! Run GGUF models to measure them: perplexity, KL divergence from a reference, and throughput.
+//!
+//! ```no_run
+//! use ggufkit_exec::{Corpus, Device, EncodeOptions, Model, Tokenizer, perplexity, sample_text};
+//! use ggufkit_gguf::{Gguf, TensorSource};
+//! use ggufkit_quant::Isa;
+//!
+//! let file = Gguf::open("model.gguf")?;
+//! let tokenizer = Tokenizer::from_metadata(file.metadata())?;
+//! let options = EncodeOptions { add_special: true, parse_special: false };
+//! let tokens = tokenizer.encode(sample_text().as_bytes(), options)?;
+//! let corpus = Corpus::new(tokens, tokenizer.bos_to_add(), 512, Some(4))?;
+//!
+//! let model = Model::load(&file, &Device::cpu(None, Isa::best())?)?;
+//! println!("{:.2}", perplexity(&model, &corpus, |_| ())?.estimate().value);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod backend;
+mod cpu;
+mod device;
+mod error;
+mod eval;
+mod forward;
+mod model;
+mod sample_text;
+mod sampler;
+mod throughput;
+mod tokenizer;
+mod weights;
+
+pub use device::Device;
+pub use error::{Error, Result};
+pub use eval::{Comparison, Corpus, Estimate, Perplexity, compare, perplexity};
+pub use model::{DEFAULT_BATCH, Model, Session};
 pub use sample_text::sample_text;
+pub use sampler::Sampler;
+pub use throughput::Workload;
 pub use tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

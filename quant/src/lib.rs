@@ -1,1 +1,49 @@
+//! Quantize GGUF tensors, and multiply by them.
+//!
+//! A [`Codec`] encodes and decodes one tensor type, with the same bytes on every instruction set.
+//! A [`Plan`] gives each tensor of a model its type under a [`Recipe`], then streams the model to
+//! disk in fixed memory. A [`Matrix`] multiplies stored weights without decoding them first.
+//!
+//! ```
+//! use ggufkit_gguf::TensorType;
+//! use ggufkit_quant::{Codec, Isa};
+//!
+//! let weights: Vec<f32> = (0..256).map(|i| (i as f32).sin()).collect();
+//! let codec = Codec::of(TensorType::Q4_K).expect("a supported type");
+//! let mut block = [0; 144];
+//! codec.encode(Isa::best(), &weights, None, &mut block)?;
+//!
+//! let mut decoded = [0.0; 256];
+//! codec.decode(Isa::best(), &block, &mut decoded);
+//! assert!(weights.iter().zip(decoded).all(|(before, after)| (before - after).abs() < 0.1));
+//! # Ok::<(), ggufkit_quant::EncodeError>(())
+//! ```
 
+mod codec;
+mod formats;
+mod matmul;
+mod parallel;
+mod plan;
+mod recipe;
+mod search;
+#[doc(hidden)]
+pub mod simd;
+mod stream;
+
+pub use codec::{Codec, EncodeError};
+#[doc(hidden)]
+pub use formats::float::{F16, F32, Float};
+pub use matmul::{Matrix, Precision, Workspace};
+#[doc(hidden)]
+pub use parallel::share;
+pub use plan::{Plan, PlannedTensor};
+pub use recipe::{Reason, Recipe};
+pub use simd::Isa;
+
+#[inline(always)]
+fn tune(index: usize, default: f32) -> f32 {
+    static T: std::sync::LazyLock<Vec<f32>> = std::sync::LazyLock::new(|| {
+        std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|s| s.parse().ok()).collect()
+    });
+    T.get(index).copied().unwrap_or(default)
+}

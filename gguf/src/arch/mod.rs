@@ -39,7 +39,6 @@ pub enum Norm {
 
 /// A position encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Position {
     /// A row of `position_embd` is added to each token's embedding.
     Learned,
@@ -49,7 +48,6 @@ pub enum Position {
 
 /// A feed-forward activation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Activation {
     /// x · sigmoid(x).
     Silu,

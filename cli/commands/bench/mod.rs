@@ -1,0 +1,139 @@
+//! `bench`: llama-bench's tests, sweeps and output.
+
+mod record;
+mod render;
+mod sweep;
+
+use anyhow::{Result, ensure};
+use ggufkit_exec::{Model, Workload};
+
+use self::record::{Record, Settings};
+use self::render::Style;
+use self::sweep::Sweep;
+use super::Outcome;
+use crate::compute::{Backend, ComputeArgs};
+use crate::model::ModelArg;
+use crate::output::{self, progress};
+
+const EXAMPLE: &str = "\
+Numbers may be swept: 1,2,4 or 1-8 or 0-512+128 or 32-512*2.
+
+Examples:
+  ggufkit bench -m model.gguf
+  ggufkit bench -m model.gguf -p 512 -n 128 -t 2,4 -o json";
+
+/// Measure prompt and generation speed
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// GGUF files, shards, checkpoint folders or hf://owner/repo
+    #[arg(short, long, required = true, value_delimiter = ',')]
+    model: Vec<ModelArg>,
+
+    /// Prompt lengths to test; 0 for none
+    #[arg(short = 'p', long, value_name = "N", default_value = "512")]
+    n_prompt: Vec<Sweep>,
+
+    /// Numbers of generated tokens to test; 0 for none
+    #[arg(short = 'n', long, value_name = "N", default_value = "128")]
+    n_gen: Vec<Sweep>,
+
+    /// A prompt followed by generation, timed together (also -pg)
+    #[arg(long, value_name = "PP,TG", value_parser = sweep::pair)]
+    prompt_gen: Vec<(usize, usize)>,
+
+    /// Tokens already in the context
+    #[arg(short = 'd', long, value_name = "N", default_value = "0")]
+    n_depth: Vec<Sweep>,
+
+    /// The most tokens submitted at once
+    #[arg(short, long, value_name = "N", default_value = "2048")]
+    batch_size: Vec<Sweep>,
+
+    /// The most tokens that pass through a layer together (also -ub)
+    #[arg(long, value_name = "N", default_value = "512")]
+    ubatch_size: Vec<Sweep>,
+
+    /// Threads [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    threads: Vec<Sweep>,
+
+    /// Where models run
+    #[arg(long, value_enum, default_value_t)]
+    backend: Backend,
+
+    /// Timed runs of each test
+    #[arg(short, long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    repetitions: u32,
+
+    /// Skip the untimed run before each test
+    #[arg(long)]
+    no_warmup: bool,
+
+    /// The form of the results
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Style,
+
+    /// The same as -o json
+    #[arg(long, conflicts_with = "output")]
+    json: bool,
+}
+
+impl Args {
+    /// The tests of one model, as in llama-bench: each prompt, generation and pair, under every
+    /// combination of the other flags.
+    fn tests(&self) -> Result<Vec<Settings>> {
+        let prompts = Sweep::values(&self.n_prompt).map(|prompt| (prompt, 0));
+        let generations = Sweep::values(&self.n_gen).map(|generation| (0, generation));
+        let lengths: Vec<_> =
+            prompts.chain(generations).chain(self.prompt_gen.clone()).filter(|&pair| pair != (0, 0)).collect();
+        ensure!(!lengths.is_empty(), "there is nothing to test; give -p or -n a value above zero");
+        let mut threads: Vec<_> = Sweep::values(&self.threads).collect();
+        threads.resize(threads.len().max(1), 0);
+
+        let mut tests = Vec::new();
+        for n_batch in Sweep::values(&self.batch_size) {
+            for n_ubatch in Sweep::values(&self.ubatch_size) {
+                ensure!(n_batch > 0 && n_ubatch > 0, "batch sizes must be above zero");
+                for &threads in &threads {
+                    for depth in Sweep::values(&self.n_depth) {
+                        tests.extend(lengths.iter().map(|&(prompt, generation)| {
+                            let (batch, warm_up) = (n_ubatch.min(n_batch), !self.no_warmup);
+                            Settings {
+                                n_batch,
+                                n_ubatch,
+                                threads,
+                                workload: Workload { prompt, generation, depth, batch, warm_up },
+                            }
+                        }));
+                        ensure!(
+                            tests.len() <= sweep::MAX_VALUES,
+                            "the sweeps make more than {} tests",
+                            sweep::MAX_VALUES
+                        );
+                    }
+                }
+            }
+        }
+        Ok(tests)
+    }
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let tests = args.tests()?;
+    let sources = args.model.iter().map(ModelArg::open).collect::<Result<Vec<_>>>()?;
+    let bar = progress::count("Testing", (tests.len() * sources.len()) as u64, "tests");
+    let mut records = Vec::new();
+    for (name, source) in args.model.iter().zip(&sources) {
+        for settings in &tests {
+            let device = ComputeArgs { threads: settings.threads.try_into().ok(), backend: args.backend }.device()?;
+            let model = Model::load(&**source, &device)?;
+            let times = settings.workload.time(&model, args.repetitions as usize)?;
+            records.push(Record::new(name.to_string(), &model, &device, settings, &times));
+            bar.inc(1);
+        }
+    }
+    drop(bar);
+    output::print(if args.json { Style::Json } else { args.output }.render(&records)?)?;
+    Ok(Outcome::Done)
+}

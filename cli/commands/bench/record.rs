@@ -1,0 +1,144 @@
+//! One test's result, with llama-bench's fields in llama-bench's order.
+
+use std::time::{Duration, SystemTime};
+
+use ggufkit_exec::{Device, Model, Workload};
+use ggufkit_gguf::{FileType, Totals, keys};
+use serde::Serialize;
+
+/// One combination of the swept flags.
+pub struct Settings {
+    pub n_batch: usize,
+    pub n_ubatch: usize,
+    /// Zero for the default.
+    pub threads: usize,
+    pub workload: Workload,
+}
+
+/// Fields for llama.cpp's own switches hold the value that describes how ggufkit runs.
+#[derive(Serialize)]
+pub struct Record {
+    build_commit: &'static str,
+    build_number: u32,
+    cpu_info: String,
+    gpu_info: &'static str,
+    pub backends: String,
+    model_filename: String,
+    pub model_type: String,
+    pub model_size: u64,
+    pub model_n_params: u64,
+    pub n_batch: usize,
+    pub n_ubatch: usize,
+    pub n_threads: usize,
+    cpu_mask: &'static str,
+    cpu_strict: bool,
+    poll: u32,
+    type_k: &'static str,
+    type_v: &'static str,
+    n_gpu_layers: u32,
+    n_cpu_moe: u32,
+    split_mode: &'static str,
+    main_gpu: u32,
+    no_kv_offload: bool,
+    flash_attn: bool,
+    devices: &'static str,
+    tensor_split: &'static str,
+    tensor_buft_overrides: &'static str,
+    use_mmap: bool,
+    use_direct_io: bool,
+    embeddings: bool,
+    no_op_offload: u32,
+    no_host: bool,
+    fit_target: u32,
+    fit_min_ctx: u32,
+    n_prompt: usize,
+    n_gen: usize,
+    n_depth: usize,
+    test_time: String,
+    avg_ns: u64,
+    stddev_ns: u64,
+    pub avg_ts: f64,
+    pub stddev_ts: f64,
+    samples_ns: Vec<u64>,
+    samples_ts: Vec<f64>,
+}
+
+impl Record {
+    pub fn new(name: String, model: &Model, device: &Device, settings: &Settings, times: &[Duration]) -> Self {
+        let (source, workload) = (model.source(), &settings.workload);
+        let totals = Totals::of(source.tensors());
+        let preset = source.metadata().optional(keys::FILE_TYPE).ok().flatten().and_then(FileType::from_id);
+        let family = model.hyperparameters().family.name;
+        let samples_ts: Vec<_> = times.iter().map(|&time| workload.rate(time)).collect();
+        let (avg_ts, stddev_ts) = mean_and_deviation(&samples_ts);
+        let (avg_ns, stddev_ns) =
+            mean_and_deviation(&times.iter().map(|time| time.as_nanos() as f64).collect::<Vec<_>>());
+        Self {
+            build_commit: concat!("ggufkit ", env!("CARGO_PKG_VERSION")),
+            build_number: 0,
+            cpu_info: format!("{} ({})", cpu_name(), device.isa()),
+            gpu_info: "",
+            backends: device.backend().to_uppercase(),
+            model_filename: name,
+            model_type: preset.map_or(family.into(), |preset| format!("{family} {preset}")),
+            model_size: totals.bytes,
+            model_n_params: totals.parameters,
+            n_batch: settings.n_batch,
+            n_ubatch: settings.n_ubatch,
+            n_threads: device.threads(),
+            cpu_mask: "0x0",
+            cpu_strict: false,
+            poll: 0,
+            type_k: "f16",
+            type_v: "f16",
+            n_gpu_layers: 0,
+            n_cpu_moe: 0,
+            split_mode: "none",
+            main_gpu: 0,
+            no_kv_offload: false,
+            flash_attn: true,
+            devices: "auto",
+            tensor_split: "0.00",
+            tensor_buft_overrides: "none",
+            use_mmap: true,
+            use_direct_io: false,
+            embeddings: false,
+            no_op_offload: 0,
+            no_host: false,
+            fit_target: 0,
+            fit_min_ctx: 0,
+            n_prompt: workload.prompt,
+            n_gen: workload.generation,
+            n_depth: workload.depth,
+            test_time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            avg_ns: avg_ns as u64,
+            stddev_ns: stddev_ns as u64,
+            avg_ts,
+            stddev_ts,
+            samples_ns: times.iter().map(|time| time.as_nanos() as u64).collect(),
+            samples_ts,
+        }
+    }
+
+    /// Such as `pp512`, `tg128` or `pp512+tg128 @ d1024`.
+    pub fn label(&self) -> String {
+        let test = match (self.n_prompt, self.n_gen) {
+            (prompt, 0) => format!("pp{prompt}"),
+            (0, generation) => format!("tg{generation}"),
+            (prompt, generation) => format!("pp{prompt}+tg{generation}"),
+        };
+        if self.n_depth == 0 { test } else { format!("{test} @ d{}", self.n_depth) }
+    }
+}
+
+fn mean_and_deviation(samples: &[f64]) -> (f64, f64) {
+    let count = samples.len() as f64;
+    let mean = samples.iter().sum::<f64>() / count;
+    (mean, (samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0)).sqrt())
+}
+
+fn cpu_name() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let name = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).into()
+}

@@ -1,0 +1,108 @@
+//! llama-bench's output formats.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::record::Record;
+use crate::output::{self, Table, escape};
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum Style {
+    #[default]
+    Md,
+    Csv,
+    Json,
+    Jsonl,
+    Sql,
+}
+
+impl Style {
+    pub fn render(self, records: &[Record]) -> Result<String> {
+        match self {
+            Self::Md => Ok(markdown(records)),
+            Self::Json => output::json(&records),
+            Self::Jsonl => records.iter().map(output::json_line).collect(),
+            Self::Csv => Ok(csv(&flatten(records)?)),
+            Self::Sql => Ok(sql(&flatten(records)?)),
+        }
+    }
+}
+
+fn markdown(records: &[Record]) -> String {
+    type Column = (&'static str, fn(&Record) -> String);
+    let mut columns: Vec<Column> = vec![
+        ("model", |record| record.model_type.clone()),
+        (">size", |record| match record.model_size as f64 / f64::from(1 << 20) {
+            mebibytes @ ..1024.0 => format!("{mebibytes:.2} MiB"),
+            mebibytes => format!("{:.2} GiB", mebibytes / 1024.0),
+        }),
+        (">params", |record| match record.model_n_params as f64 / 1e6 {
+            millions @ ..1000.0 => format!("{millions:.2} M"),
+            millions => format!("{:.2} B", millions / 1000.0),
+        }),
+        ("backend", |record| record.backends.clone()),
+        (">threads", |record| record.n_threads.to_string()),
+    ];
+    if records.iter().any(|record| record.n_batch != 2048) {
+        columns.push((">n_batch", |record| record.n_batch.to_string()));
+    }
+    if records.iter().any(|record| record.n_ubatch != 512) {
+        columns.push((">n_ubatch", |record| record.n_ubatch.to_string()));
+    }
+    columns.push((">test", Record::label));
+    columns.push((">t/s", |record| format!("{:.2} ± {:.2}", record.avg_ts, record.stddev_ts)));
+    let mut table = Table::new(&columns.iter().map(|column| column.0).collect::<Vec<_>>());
+    records.iter().for_each(|record| table.row(columns.iter().map(|column| column.1(record))));
+    table.markdown()
+}
+
+type Fields = Vec<(String, Value)>;
+
+/// Each record's fields, without the lists of samples.
+fn flatten(records: &[Record]) -> Result<Vec<Fields>> {
+    let fields = |record| {
+        let object: serde_json::Map<String, Value> = serde_json::from_value(serde_json::to_value(record)?)?;
+        Ok(object.into_iter().filter(|(_, value)| !value.is_array()).collect())
+    };
+    records.iter().map(fields).collect()
+}
+
+fn names(rows: &[Fields]) -> Vec<&str> {
+    rows.iter().take(1).flatten().map(|(name, _)| name.as_str()).collect()
+}
+
+/// The values between `quote`s, which are doubled inside them.
+fn quoted(row: &Fields, quote: &str) -> Vec<String> {
+    let text = |value: &Value| match value {
+        Value::String(text) => escape(text),
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        number => number.to_string(),
+    };
+    row.iter().map(|(_, value)| format!("{quote}{}{quote}", text(value).replace(quote, &quote.repeat(2)))).collect()
+}
+
+fn csv(rows: &[Fields]) -> String {
+    // A spreadsheet would run a cell that starts like a formula, and a file name can.
+    let inert =
+        |cell: String| if cell[1..].starts_with(['=', '+', '-', '@']) { format!("\"'{}", &cell[1..]) } else { cell };
+    let lines = rows.iter().map(|row| quoted(row, "\"").into_iter().map(inert).collect::<Vec<_>>().join(","));
+    std::iter::once(names(rows).join(",")).chain(lines).map(|line| line + "\n").collect()
+}
+
+fn sql(rows: &[Fields]) -> String {
+    let column = |(name, value): &(String, Value)| match value {
+        Value::String(_) => format!("  {name} TEXT"),
+        number if number.is_f64() => format!("  {name} REAL"),
+        _ => format!("  {name} INTEGER"),
+    };
+    let columns: Vec<_> = rows.iter().take(1).flatten().map(column).collect();
+    let mut script = format!("CREATE TABLE IF NOT EXISTS llama_bench (\n{}\n);\n\n", columns.join(",\n"));
+    for row in rows {
+        script += &format!(
+            "INSERT INTO llama_bench ({}) VALUES ({});\n",
+            names(rows).join(", "),
+            quoted(row, "'").join(", ")
+        );
+    }
+    script
+}

@@ -1,0 +1,40 @@
+//! `convert`: a checkpoint to GGUF.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ggufkit_quant::Recipe;
+
+use super::Outcome;
+use super::quantize::parse_preset;
+use crate::conversion::ConversionArgs;
+use crate::model::ModelArg;
+
+const EXAMPLE: &str = "\
+Examples:
+  ggufkit convert hf://HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2.gguf
+  ggufkit convert ./my-fine-tune -o model-F16.gguf --outtype F16 --split-max-size 2G";
+
+/// Turn a Hugging Face checkpoint into a GGUF file
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// Checkpoint folder, or hf://owner/repo[@revision][/path]
+    source: ModelArg,
+
+    /// The file to write, or the name from which shards take theirs
+    #[arg(short, long, visible_alias = "outfile", value_name = "OUT")]
+    output: PathBuf,
+
+    /// F32, F16, BF16 or any preset of `quantize`; `auto` keeps the source's precision
+    #[arg(long, value_name = "TYPE", default_value = "auto")]
+    outtype: String,
+
+    #[command(flatten)]
+    conversion: ConversionArgs,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
+    args.conversion.run(&args.source, &args.output, &Recipe::new(preset))
+}

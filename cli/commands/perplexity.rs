@@ -1,0 +1,80 @@
+//! `perplexity`: llama-perplexity's procedure and final line.
+
+use anyhow::Result;
+use ggufkit_exec::{Model, perplexity};
+use ggufkit_quant::Precision;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::compute::ComputeArgs;
+use crate::corpus::{CorpusArgs, CorpusSummary};
+use crate::model::ModelArg;
+use crate::output::{Format, Report, escape};
+
+const EXAMPLE: &str = "\
+Example:
+  ggufkit perplexity -m model.gguf -f wiki.test.raw --chunks 16";
+
+/// Measure how well a model predicts a text
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// GGUF file, shard, checkpoint folder or hf://owner/repo
+    #[arg(short, long)]
+    model: ModelArg,
+
+    #[command(flatten)]
+    corpus: CorpusArgs,
+
+    /// Keep activations in f32 instead of rounding them to 8 bits; slower
+    #[arg(long)]
+    exact: bool,
+
+    #[command(flatten)]
+    compute: ComputeArgs,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Score {
+    model: String,
+    ppl: f64,
+    ppl_error: f64,
+    /// The perplexity so far, after each chunk.
+    running: Vec<f64>,
+    #[serde(flatten)]
+    corpus: CorpusSummary,
+    backend: &'static str,
+}
+
+impl Report for Score {
+    fn text(&self) -> String {
+        let running: String = (1..).zip(&self.running).map(|(chunk, ppl)| format!("[{chunk}]{ppl:.4},")).collect();
+        let Self { ppl, ppl_error, .. } = self;
+        format!(
+            "Text: {}\n{running}\nFinal estimate: PPL = {ppl:.4} +/- {ppl_error:.5}\n",
+            escape(&self.corpus.to_string())
+        )
+    }
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let device = args.compute.device()?.with_precision(if args.exact { Precision::Exact } else { Precision::Fast });
+    let source = args.model.open()?;
+    let model = Model::load(&*source, &device)?;
+    let (corpus, summary) = args.corpus.load(&model)?;
+
+    let (bar, mut running) = (summary.progress("Scoring"), Vec::new());
+    let result = perplexity(&model, &corpus, |so_far| {
+        running.push(so_far.estimate().value);
+        bar.inc(corpus.context() as u64);
+    })?;
+    drop(bar);
+
+    let (ppl, ppl_error) = (result.estimate().value, result.estimate().error);
+    let model = args.model.to_string();
+    args.format.print(&Score { model, ppl, ppl_error, running, corpus: summary, backend: device.backend() })?;
+    Ok(Outcome::Done)
+}

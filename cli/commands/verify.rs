@@ -1,0 +1,49 @@
+//! `verify`: how far models are from a reference.
+
+use anyhow::Result;
+
+use super::Outcome;
+use crate::compute::ComputeArgs;
+use crate::model::ModelArg;
+use crate::output::Format;
+use crate::verification::VerifyArgs;
+
+const EXAMPLE: &str = "\
+Examples:
+  ggufkit verify model-Q4_K_M.gguf model-Q8_0.gguf --against model-F16.gguf
+  ggufkit verify gpt2-Q4_K_M.gguf --against hf://openai-community/gpt2 -f notes.txt --max-kld 0.2";
+
+/// Compare models with a reference: KL divergence, top-token agreement and perplexity
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// The models to judge
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<ModelArg>,
+
+    /// The model that they were made from: a GGUF file or a checkpoint
+    #[arg(long, value_name = "REFERENCE")]
+    against: ModelArg,
+
+    #[command(flatten)]
+    verify: VerifyArgs,
+
+    /// Also run a short throughput test of each model
+    #[arg(long)]
+    speed: bool,
+
+    #[command(flatten)]
+    compute: ComputeArgs,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let device = args.compute.device()?;
+    let reference = args.against.open()?;
+    let models = args.models.iter().map(|model| Ok((model.to_string(), model.open()?))).collect::<Result<Vec<_>>>()?;
+    let verification = args.verify.prepare(&*reference, args.against.to_string(), &device)?.run(&models, args.speed)?;
+    args.format.print(&verification)?;
+    Ok(verification.outcome())
+}

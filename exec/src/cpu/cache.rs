@@ -1,0 +1,112 @@
+//! One layer's keys and values, laid out for the attention kernel.
+//!
+//! Each head is a row of blocks of 64 positions. In a block the keys come first, transposed, so that
+//! a vector holds one dimension of 16 positions. The values follow, one position after another, each
+//! padded to whole vectors.
+
+use ggufkit_gguf::arch::Hyperparameters;
+use ggufkit_quant::simd::{LANES, Line, Target, load_padded};
+use ggufkit_quant::{F16, F32, Float, Isa, Precision, dispatch};
+use rayon::prelude::*;
+
+use crate::error::{Error, Result};
+
+/// Positions in a block.
+pub(super) const BLOCK: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub kv_heads: usize,
+    /// Query heads that share a key/value head.
+    pub group: usize,
+    pub head_size: usize,
+    /// Whether entries are f32 rather than f16.
+    pub exact: bool,
+}
+
+impl Geometry {
+    /// Vectors in one position's values.
+    pub fn value_vectors(&self) -> usize {
+        self.head_size.div_ceil(LANES)
+    }
+
+    fn entry_bytes(&self) -> usize {
+        if self.exact { 4 } else { 2 }
+    }
+
+    pub fn key_bytes(&self) -> usize {
+        BLOCK * self.head_size * self.entry_bytes()
+    }
+
+    pub fn block_bytes(&self) -> usize {
+        self.key_bytes() + BLOCK * self.value_vectors() * LANES * self.entry_bytes()
+    }
+}
+
+pub(crate) struct Cache {
+    pub(super) geometry: Geometry,
+    lines: Vec<Line>,
+}
+
+impl Cache {
+    pub fn new(model: &Hyperparameters, context: usize, precision: Precision) -> Result<Self> {
+        let (kv_heads, head_size, exact) = (model.kv_heads, model.head_size, precision == Precision::Exact);
+        let geometry = Geometry { kv_heads, group: model.heads / kv_heads, head_size, exact };
+        let bytes = context.max(1).div_ceil(BLOCK) as u128 * (kv_heads * geometry.block_bytes()) as u128;
+        let lines = usize::try_from(bytes / size_of::<Line>() as u128).ok();
+        let lines = lines.and_then(|count| bytemuck::allocation::try_zeroed_vec(count).ok());
+        Ok(Self { geometry, lines: lines.ok_or(Error::Memory { purpose: "the key/value cache", bytes })? })
+    }
+
+    /// The blocks of one key/value head.
+    pub(super) fn head(&self, head: usize) -> &[u8] {
+        let lines = self.lines.len() / self.geometry.kv_heads;
+        bytemuck::cast_slice(&self.lines[head * lines..][..lines])
+    }
+
+    /// Stores the keys and values of tokens from `position` on.
+    pub fn store(&mut self, isa: Isa, position: usize, keys: &[f32], values: &[f32]) {
+        let geometry = self.geometry;
+        let (width, lines) = (geometry.kv_heads * geometry.head_size, self.lines.len() / geometry.kv_heads);
+        self.lines.par_chunks_mut(lines).enumerate().with_min_len(geometry.kv_heads.div_ceil(8)).for_each(
+            |(head, lines)| {
+                let blocks: &mut [u8] = bytemuck::cast_slice_mut(lines);
+                let own = head * geometry.head_size..(head + 1) * geometry.head_size;
+                for (position, (keys, values)) in
+                    (position..).zip(keys.chunks_exact(width).zip(values.chunks_exact(width)))
+                {
+                    let block = &mut blocks[position / BLOCK * geometry.block_bytes()..];
+                    let (key, value, slot) = (&keys[own.clone()], &values[own.clone()], position % BLOCK);
+                    if geometry.exact {
+                        dispatch!(isa, simd => store_one::<_, F32>(simd, &geometry, key, value, slot, block));
+                    } else {
+                        dispatch!(isa, simd => store_one::<_, F16>(simd, &geometry, key, value, slot, block));
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn store_one<S: Target, F: Float>(
+    simd: S,
+    geometry: &Geometry,
+    key: &[f32],
+    value: &[f32],
+    slot: usize,
+    block: &mut [u8],
+) {
+    let entry = F::VECTOR_BYTES / LANES;
+    let (keys, values) = block.split_at_mut(geometry.key_bytes());
+    for (part, rows) in key.chunks(LANES).zip(keys.chunks_mut(LANES * BLOCK * entry)) {
+        let mut rounded = [0; 4 * LANES];
+        F::store(load_padded(simd, part), &mut rounded);
+        for (row, rounded) in rows.chunks_exact_mut(BLOCK * entry).zip(rounded.chunks_exact(entry)) {
+            row[slot * entry..][..entry].copy_from_slice(rounded);
+        }
+    }
+    for (index, part) in value.chunks(LANES).enumerate() {
+        F::store(load_padded(simd, part), &mut values[(slot * geometry.value_vectors() + index) * F::VECTOR_BYTES..]);
+    }
+}

@@ -1,0 +1,33 @@
+//! What can go wrong while running a model.
+
+use std::path::PathBuf;
+
+/// The result of this crate's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a model could not be loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages describe the fields")]
+pub enum Error {
+    #[error(transparent)]
+    Source(#[from] ggufkit_gguf::Error),
+    #[error("cannot start {threads} threads: {cause}")]
+    Threads { threads: usize, cause: String },
+    #[error("cannot allocate {bytes} bytes for {purpose}; use a smaller context")]
+    Memory { purpose: &'static str, bytes: u128 },
+    #[error("{}: NaN or infinity first appears in {place}; the model's weights are damaged", path.display())]
+    NotFinite { path: PathBuf, place: String },
+    #[error("{}: a context of {asked} tokens is beyond the {limit} that are available", path.display())]
+    Context { path: PathBuf, asked: usize, limit: usize },
+    #[error("{}: token {token} is outside the vocabulary of {vocabulary}", path.display())]
+    Token { path: PathBuf, token: u32, vocabulary: usize },
+    #[error(
+        "the text has {tokens} tokens, and a context of {context} needs at least {needed}; use a longer text or a smaller context"
+    )]
+    TextTooShort { tokens: usize, context: usize, needed: usize },
+    #[error("a context of {0} leaves nothing to score; the least is 4")]
+    ContextTooSmall(usize),
+    #[error("{} cannot be compared with {}: {difference}", path.display(), reference.display())]
+    Vocabulary { path: PathBuf, reference: PathBuf, difference: String },
+}

@@ -1,0 +1,50 @@
+//! A text as chunks of tokens.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+/// Equal chunks of tokens, each evaluated from an empty state.
+#[derive(Clone, Debug)]
+pub struct Corpus {
+    tokens: Vec<u32>,
+    bos: Option<u32>,
+    context: usize,
+}
+
+impl Corpus {
+    /// Cuts `tokens` into at most `max_chunks` chunks of `context`, dropping the remainder.
+    ///
+    /// `bos` replaces the first token of each chunk. Like llama-perplexity, this wants a text of
+    /// at least two chunks, however many are used.
+    pub fn new(mut tokens: Vec<u32>, bos: Option<u32>, context: usize, max_chunks: Option<usize>) -> Result<Self> {
+        if context < 4 {
+            return Err(Error::ContextTooSmall(context));
+        }
+        let available = tokens.len() / context;
+        if available < 2 {
+            return Err(Error::TextTooShort { tokens: tokens.len(), context, needed: context.saturating_mul(2) });
+        }
+        tokens.truncate(max_chunks.unwrap_or(available).clamp(1, available) * context);
+        Ok(Self { tokens, bos, context })
+    }
+
+    /// Tokens in a chunk.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// The number of chunks.
+    pub fn chunk_count(&self) -> usize {
+        self.tokens.len() / self.context
+    }
+
+    /// The positions whose logits are scored against the token that follows.
+    pub fn scored(&self) -> Range<usize> {
+        self.context / 2..self.context - 1
+    }
+
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = Vec<u32>> {
+        self.tokens.chunks_exact(self.context).map(|chunk| [&[self.bos.unwrap_or(chunk[0])], &chunk[1..]].concat())
+    }
+}

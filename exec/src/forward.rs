@@ -1,0 +1,105 @@
+//! The forward pass, for every family and backend. Its unit is one layer over a batch of tokens.
+
+use std::ops::Range;
+
+use ggufkit_gguf::arch::{Hyperparameters, Position};
+
+use crate::backend::Backend;
+use crate::weights::{Layer, Linear, Weights};
+
+/// A backend and the working buffers of one batch.
+pub(crate) struct Pass<B: Backend> {
+    pub backend: B,
+    normed: B::Buffer,
+    qkv: [B::Buffer; 3],
+    attended: B::Buffer,
+    inner: B::Buffer,
+    linear: B::Buffer,
+    /// What a block adds to the hidden states.
+    branch: B::Buffer,
+    turns: B::Buffer,
+    /// The positions that `turns` was computed for.
+    turned: Range<usize>,
+}
+
+impl<B: Backend> Pass<B> {
+    pub fn new(backend: B) -> Self {
+        let (normed, qkv, attended, inner, linear, branch, turns, turned) = Default::default();
+        Self { backend, normed, qkv, attended, inner, linear, branch, turns, turned }
+    }
+
+    /// The first hidden states of `tokens`, which start at `position`.
+    pub fn embed(&mut self, weights: &Weights<B>, tokens: &[u32], position: usize, hidden: &mut B::Buffer) {
+        self.backend.gather(&weights.embedding, tokens, hidden);
+        if let Some(table) = &weights.positions {
+            let positions: Vec<u32> = (position as u32..).take(tokens.len()).collect();
+            self.backend.gather(table, &positions, &mut self.branch);
+            self.backend.add(hidden, &self.branch);
+        }
+    }
+
+    /// Takes the hidden states of the tokens at `positions` through one layer.
+    pub fn layer(
+        &mut self,
+        model: &Hyperparameters,
+        layer: &Layer<B>,
+        cache: &mut B::Cache,
+        positions: Range<usize>,
+        hidden: &mut B::Buffer,
+    ) {
+        let backend = &mut self.backend;
+
+        backend.normalise(&layer.attention_norm, hidden, &mut self.normed);
+        for (linear, out) in layer.qkv.iter().zip(&mut self.qkv) {
+            apply(backend, linear, &self.normed, out);
+        }
+        if model.family.position != Position::Learned {
+            if self.turned != positions {
+                backend.upload(&turns(model, positions.clone()), &mut self.turns);
+                self.turned = positions.clone();
+            }
+            for queries_or_keys in &mut self.qkv[..2] {
+                backend.rotate(model, queries_or_keys, &self.turns);
+            }
+        }
+        backend.attend(cache, positions.start, &self.qkv, &mut self.attended);
+        apply(backend, &layer.attention_output, &self.attended, &mut self.branch);
+        backend.add(hidden, &self.branch);
+
+        backend.normalise(&layer.feed_forward_norm, hidden, &mut self.normed);
+        apply(backend, layer.gate.as_ref().unwrap_or(&layer.up), &self.normed, &mut self.inner);
+        if layer.gate.is_some() {
+            apply(backend, &layer.up, &self.normed, &mut self.linear);
+        }
+        backend.activate(model.family.activation, &mut self.inner, layer.gate.as_ref().and(Some(&self.linear)));
+        apply(backend, &layer.down, &self.inner, &mut self.branch);
+        backend.add(hidden, &self.branch);
+    }
+
+    /// The logits of some of the tokens of a batch, from their last hidden states.
+    pub fn logits(&mut self, weights: &Weights<B>, hidden: &B::Buffer, tokens: Range<usize>, logits: &mut B::Buffer) {
+        let width = weights.model.width;
+        self.backend.select(hidden, tokens.start * width..tokens.end * width, &mut self.branch);
+        self.backend.normalise(&weights.output_norm, &self.branch, &mut self.normed);
+        self.backend.multiply(weights.output.as_ref().unwrap_or(&weights.embedding), &self.normed, logits);
+    }
+}
+
+fn apply<B: Backend>(backend: &mut B, linear: &Linear<B>, input: &B::Buffer, out: &mut B::Buffer) {
+    backend.multiply(&linear.matrix, input, out);
+    if let Some(bias) = &linear.bias {
+        backend.add(out, bias);
+    }
+}
+
+/// The cosine and sine of each rotated pair at each position. Angles are f64, since an f32 loses
+/// the phase of the fast pairs within a long context.
+fn turns(model: &Hyperparameters, positions: Range<usize>) -> Vec<f32> {
+    let frequency = |pair: usize| {
+        f64::from(model.rope_base).powf(-2.0 * pair as f64 / model.rope_dims as f64)
+            / f64::from(model.rope_linear_factor)
+    };
+    let frequencies: Vec<f64> = (0..model.rope_dims / 2).map(frequency).collect();
+    let angles = positions.flat_map(|position| frequencies.iter().map(move |frequency| position as f64 * frequency));
+    angles.flat_map(|angle| [angle.cos() as f32, angle.sin() as f32]).collect()
+}

@@ -1,0 +1,123 @@
+//! The best real-valued scale, and min, of each group.
+
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+
+use super::Grid;
+use super::groups::{Groups, Levels};
+use crate::simd::Target;
+
+/// Trial positions for the weight of largest magnitude.
+///
+/// Most lie around the lowest level, which is the one furthest from zero. Beyond it they clip that
+/// weight for a finer step; short of it they give up range for a luckier rounding.
+#[inline(always)]
+fn extreme_positions(grid: &Grid) -> impl Iterator<Item = f32> {
+    let (outermost, step, count) = match grid.highest {
+        ..=3 => (-4.9, 0.2, 12),
+        4..=7 => (-9.0, 0.25, 10),
+        8..=15 => (-16.8, 0.25, 12),
+        16..=31 => (-32.6, 0.35, 16),
+        _ => (-127.0, 0.7, 6),
+    };
+    (0..count).map(move |trial| outermost + step * trial as f32)
+}
+
+#[inline(always)]
+pub(super) fn symmetric<S: Target, const N: usize>(groups: &Groups<S, N>, grid: &Grid) -> Levels<S> {
+    let zero = f32x16::splat(groups.simd, 0.0);
+    let (mut best_step, mut best_gain) = (zero, zero);
+    for position in extreme_positions(grid) {
+        let sums = Sums::of::<N, false>(groups, f32x16::splat(groups.simd, position), zero);
+        let step = sums.wxl / sums.wll.max(1e-20);
+        let gain = step * sums.wxl;
+        let better = gain.simd_gt(best_gain);
+        (best_step, best_gain) = (better.select(step, best_step), better.select(gain, best_gain));
+    }
+    Levels { scale: best_step * groups.span + 0.0, min: zero }
+}
+
+/// How far past the end levels the smallest and the largest weight are tried, in steps.
+const OVERHANGS: [(f32, f32); 13] = [
+    (0.0, 0.0),
+    (0.3, 0.3),
+    (-0.3, -0.3),
+    (0.3, -0.3),
+    (-0.3, 0.3),
+    (0.0, 0.35),
+    (0.35, 0.0),
+    (0.0, -0.35),
+    (-0.35, 0.0),
+    (0.65, 0.15),
+    (0.15, 0.65),
+    (-0.75, 0.0),
+    (0.0, -0.75),
+];
+
+/// Rounds of rounding to the best levels so far and solving again.
+const REFINEMENTS: usize = 2;
+
+#[inline(always)]
+pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N>, grid: &Grid) -> Levels<S> {
+    let simd = groups.simd;
+    let zero = f32x16::splat(simd, 0.0);
+    let (mut w, mut wx) = (zero, zero);
+    for i in 0..N {
+        (w, wx) = (w + groups.w[i], groups.w[i].mul_add_precise(groups.x[i], wx));
+    }
+    // Where mins cannot be negative, the lowest level cannot lie above the weight zero.
+    let highest_base = match grid.sub_scales {
+        Some(_) => -groups.origin * super::groups::reciprocal(groups.span),
+        None => f32x16::splat(simd, 1.0),
+    };
+
+    let (mut best_step, mut best_base, mut best_error) = (zero, zero, f32x16::splat(simd, f32::MAX));
+    for trial in 0..OVERHANGS.len() + REFINEMENTS {
+        let (slope, intercept) = match OVERHANGS.get(trial) {
+            Some(&(below, above)) => (f32x16::splat(simd, grid.highest as f32 + below + above), zero - below),
+            None => {
+                let slope = super::groups::reciprocal(best_step);
+                (slope, -best_base * slope)
+            }
+        };
+        let Sums { wl, wll, wxl } = Sums::of::<N, true>(groups, slope, intercept);
+        // Fit x = step * level + base. If all levels are equal, any base does, so take zero.
+        let determinant = w * wll - wl * wl;
+        let base = determinant.simd_gt(w * wll * 1e-5).select((wll * wx - wl * wxl) / determinant, zero);
+        let base = base.simd_lt(highest_base).select(base, highest_base);
+        let step = (wxl - base * wl) / wll.max(1e-20);
+        // The error, less the sum of w·x², which is the same in every trial.
+        let error = base * (base * w - wx * 2.0) - step * (wxl - base * wl);
+        let better = error.simd_lt(best_error);
+        best_step = better.select(step, best_step);
+        best_base = better.select(base, best_base);
+        best_error = better.select(error, best_error);
+    }
+    Levels { scale: best_step * groups.span + 0.0, min: zero - (groups.origin + best_base * groups.span) }
+}
+
+/// Weighted sums over a group of the level l, its square, and its product with x.
+struct Sums<S: Target> {
+    wl: f32x16<S>,
+    wll: f32x16<S>,
+    wxl: f32x16<S>,
+}
+
+impl<S: Target> Sums<S> {
+    /// The sums when x is placed at `slope * x + intercept`. `wl` is left out unless `MINS`.
+    #[inline(always)]
+    fn of<const N: usize, const MINS: bool>(groups: &Groups<S, N>, slope: f32x16<S>, intercept: f32x16<S>) -> Self {
+        let zero = f32x16::splat(groups.simd, 0.0);
+        let mut sums = Self { wl: zero, wll: zero, wxl: zero };
+        for i in 0..N {
+            let level = groups.nearest(groups.x[i].mul_add_precise(slope, intercept));
+            let weighted = groups.w[i] * level;
+            if MINS {
+                sums.wl += weighted;
+            }
+            sums.wll = weighted.mul_add_precise(level, sums.wll);
+            sums.wxl = weighted.mul_add_precise(groups.x[i], sums.wxl);
+        }
+        sums
+    }
+}

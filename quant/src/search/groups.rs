@@ -1,0 +1,166 @@
+//! Sixteen groups of weights, one in each lane.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, i32x16};
+
+use super::{BATCH, Batch, Grid};
+use crate::simd::{LANES, Target, transpose};
+
+/// A range or a scale below this counts as zero, which keeps every reciprocal finite.
+pub(super) const TINY: f32 = 1e-30;
+
+/// A group's levels: a weight is `scale * level - min`.
+#[derive(Clone, Copy)]
+pub(super) struct Levels<S: Target> {
+    pub scale: f32x16<S>,
+    pub min: f32x16<S>,
+}
+
+/// Groups of `N` weights, normalised so that the search is blind to their magnitude.
+///
+/// A weight is `origin + span * x`. With mins, x runs from 0 to 1. Without, the origin is zero and
+/// the weight of largest magnitude has x = 1.
+pub(super) struct Groups<S: Target, const N: usize> {
+    pub simd: S,
+    pub x: [f32x16<S>; N],
+    /// The cost of an error in each weight; above zero.
+    pub w: [f32x16<S>; N],
+    pub origin: f32x16<S>,
+    pub span: f32x16<S>,
+    lowest: f32x16<S>,
+    highest: f32x16<S>,
+}
+
+impl<S: Target, const N: usize> Groups<S, N> {
+    #[inline(always)]
+    pub fn load(simd: S, grid: &Grid, batch: &Batch, start: usize) -> Self {
+        let zero = f32x16::splat(simd, 0.0);
+        let mut x = by_lane::<S, N>(simd, &batch.values[start..]);
+        let (mut low, mut high) = (x[0], x[0]);
+        for value in &x[1..] {
+            (low, high) = (low.min(*value), high.max(*value));
+        }
+        // Instruction sets disagree on the minimum of 0 and -0; adding zero removes the sign.
+        let (low, high) = (low + 0.0, high + 0.0);
+        let extreme = high.simd_ge(-low).select(high, low);
+
+        let mut w = magnitude_weights(&x, reciprocal(extreme));
+        if let Some(importance) = batch.importance {
+            weigh(&mut w, &by_lane(simd, &importance[start..]));
+        }
+
+        let origin = match (grid.has_mins, grid.sub_scales) {
+            (false, _) => zero,
+            (true, None) => low,
+            // Mins that share one multiplier cannot differ in sign.
+            (true, Some(_)) => low.simd_lt(0.0).select(low, zero),
+        };
+        let span = if grid.has_mins { high - origin } else { extreme };
+        let shrink = reciprocal(span);
+        for value in &mut x {
+            *value = (*value - origin) * shrink;
+        }
+        let (lowest, highest) = (f32x16::splat(simd, grid.lowest as f32), f32x16::splat(simd, grid.highest as f32));
+        Self { simd, x, w, origin, span, lowest, highest }
+    }
+
+    /// The level nearest to `position`.
+    #[inline(always)]
+    pub fn nearest(&self, position: f32x16<S>) -> f32x16<S> {
+        position.max(self.lowest).min(self.highest).round_ties_even()
+    }
+
+    /// The slope and intercept that take x to a position among `levels`.
+    #[inline(always)]
+    fn positions(&self, levels: Levels<S>) -> (f32x16<S>, f32x16<S>) {
+        let inverse = reciprocal(levels.scale);
+        (self.span * inverse, (self.origin + levels.min) * inverse)
+    }
+
+    /// The weighted squared error of rounding to `levels`, in normalised terms.
+    #[inline(always)]
+    pub fn error(&self, levels: Levels<S>) -> f32x16<S> {
+        let (slope, intercept) = self.positions(levels);
+        let shrink = reciprocal(self.span);
+        let (step, base) = (levels.scale * shrink, (self.origin + levels.min) * shrink);
+        let mut sums = [f32x16::splat(self.simd, 0.0); 2];
+        for pair in 0..N / 2 {
+            for (half, sum) in sums.iter_mut().enumerate() {
+                let (x, w) = (self.x[2 * pair + half], self.w[2 * pair + half]);
+                let miss = self.nearest(x.mul_add_precise(slope, intercept)).mul_sub_precise(step, x + base);
+                *sum = (w * miss).mul_add_precise(miss, *sum);
+            }
+        }
+        sums[0] + sums[1]
+    }
+
+    /// The codes under `levels`, in the order of the weights.
+    #[inline(always)]
+    pub fn codes(&self, levels: Levels<S>, zero: u8) -> [u8; BATCH] {
+        let (slope, intercept) = self.positions(levels);
+        let mut words = [0; BATCH / 4];
+        for word in 0..N / 4 {
+            let mut packed = i32x16::splat(self.simd, 0);
+            for byte in 0..4 {
+                let level = self.nearest(self.x[4 * word + byte].mul_add_precise(slope, intercept));
+                packed |= (level.to_int::<i32x16<S>>() + i32::from(zero)) << (8 * byte as u32);
+            }
+            for (lane, four_codes) in packed.to_array().into_iter().enumerate() {
+                words[lane * (N / 4) + word] = four_codes;
+            }
+        }
+        bytemuck::cast(words)
+    }
+}
+
+/// One over `value`, or zero where it is tiny.
+#[inline(always)]
+pub(super) fn reciprocal<S: Target>(value: f32x16<S>) -> f32x16<S> {
+    value.abs().simd_gt(TINY).select(f32x16::splat(value.simd, 1.0) / value, f32x16::splat(value.simd, 0.0))
+}
+
+/// Puts group `g` of `values` in lane `g`.
+#[inline(always)]
+fn by_lane<S: Target, const N: usize>(simd: S, values: &[f32]) -> [f32x16<S>; N] {
+    let values = &values[..LANES * N];
+    let mut out = [f32x16::splat(simd, 0.0); N];
+    for part in 0..N / LANES {
+        let mut rows = [out[0]; LANES];
+        for (group, row) in rows.iter_mut().enumerate() {
+            *row = f32x16::from_slice(simd, &values[group * N + part * LANES..][..LANES]);
+        }
+        out[part * LANES..][..LANES].copy_from_slice(&transpose(rows));
+    }
+    out
+}
+
+/// Large weights matter more than their squared error says: clipping them costs the model more
+/// than the same error spread over small ones.
+#[inline(always)]
+fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x16<S>) -> [f32x16<S>; N] {
+    let mut w = *x;
+    let mut squares = f32x16::splat(shrink.simd, 0.0);
+    for value in &mut w {
+        *value = (*value * shrink).abs();
+        squares = value.mul_add_precise(*value, squares);
+    }
+    let floor = (squares * (1.0 / N as f32)).sqrt() * crate::tune(0, 1.0) + 1e-6;
+    let sq = crate::tune(1, 0.0);
+    for value in &mut w {
+        *value = *value + floor + *value * *value * sq;
+    }
+    w
+}
+
+/// Multiplies `w` by the importance, scaled to the group's largest and kept above zero.
+#[inline(always)]
+fn weigh<S: Target, const N: usize>(w: &mut [f32x16<S>; N], importance: &[f32x16<S>; N]) {
+    let mut largest = importance[0];
+    for value in importance {
+        largest = largest.max(*value);
+    }
+    let shrink = reciprocal(largest);
+    for (w, importance) in w.iter_mut().zip(importance) {
+        *w *= importance.mul_add_precise(shrink, 1e-5);
+    }
+}

@@ -1,0 +1,132 @@
+//! Choosing scales and codes for formats whose levels are evenly spaced.
+//!
+//! Each SIMD lane holds one group of weights, so there are no sums across lanes and every
+//! instruction set computes the same bytes. The search has three steps:
+//!
+//! 1. [`fit`]: round each group under several trial scales, solve each rounding for its best scale
+//!    (and min) by weighted least squares, and keep the best.
+//! 2. [`store`]: turn those into what the block can store, trying the neighbouring stored values.
+//! 3. Round once more, against the stored scales.
+
+mod fit;
+mod groups;
+mod store;
+
+use ggufkit_gguf::TensorType;
+use half::f16;
+
+use self::groups::Groups;
+use crate::dispatch;
+use crate::formats::Format;
+use crate::simd::{Isa, LANES, Target};
+
+/// Weights that are encoded together: 16 lanes of the largest group.
+pub(crate) const BATCH: usize = 512;
+
+/// Finite weights to encode.
+pub(crate) struct Batch<'a> {
+    pub values: &'a [f32; BATCH],
+    /// How much each weight's error matters; finite and not negative.
+    pub importance: Option<&'a [f32; BATCH]>,
+}
+
+/// A block's scale is too large for an f16.
+pub(crate) struct ScaleOverflow;
+
+/// The levels and scales that a format offers.
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub ty: TensorType,
+    pub group: usize,
+    pub zero: u8,
+    /// The range of `code - zero`.
+    pub lowest: i32,
+    pub highest: i32,
+    pub has_mins: bool,
+    /// The range of the integer that multiplies a block's scale in each group, if it has groups.
+    pub sub_scales: Option<(i32, i32)>,
+}
+
+/// One block's fields, ready to pack: a weight is
+/// `scale * sub_scale * (code - zero) - min * sub_min`.
+pub(crate) struct Block<'a> {
+    pub scale: f16,
+    pub min: f16,
+    pub sub_scales: &'a [i8],
+    pub sub_mins: &'a [u8],
+    pub codes: &'a [u8],
+}
+
+/// The result for 16 groups. A block's scale and min are repeated in each of its groups.
+struct Choice {
+    scales: [u16; LANES],
+    mins: [u16; LANES],
+    sub_scales: [i8; LANES],
+    sub_mins: [u8; LANES],
+    codes: [u8; BATCH],
+}
+
+impl Grid {
+    pub fn of<F: Format>() -> Self {
+        Self {
+            ty: F::TYPE,
+            group: F::GROUP,
+            zero: F::ZERO,
+            lowest: -i32::from(F::ZERO),
+            highest: i32::from(F::MAX_CODE - F::ZERO),
+            has_mins: F::HAS_MINS,
+            sub_scales: None,
+        }
+    }
+
+    pub fn with_sub_scales(self, lowest: i32, highest: i32) -> Self {
+        Self { sub_scales: Some((lowest, highest)), ..self }
+    }
+
+    fn groups_per_block(&self) -> usize {
+        self.ty.block_len() / self.group
+    }
+
+    /// Encodes `batch`, calling `pack` with each block and its bytes of `out`.
+    #[inline(always)]
+    pub fn encode(
+        &self,
+        isa: Isa,
+        batch: &Batch,
+        out: &mut [u8],
+        pack: impl Fn(Block, &mut [u8]),
+    ) -> Result<(), ScaleOverflow> {
+        let (span, groups) = (LANES * self.group, self.groups_per_block());
+        for (part, out) in out.chunks_exact_mut(self.ty.bytes_for(span)).enumerate() {
+            let choice = self.choose(isa, batch, part * span)?;
+            for (block, out) in out.chunks_exact_mut(self.ty.block_bytes()).enumerate() {
+                let first = block * groups;
+                let block = Block {
+                    scale: f16::from_bits(choice.scales[first]),
+                    min: f16::from_bits(choice.mins[first]),
+                    sub_scales: &choice.sub_scales[first..][..groups],
+                    sub_mins: &choice.sub_mins[first..][..groups],
+                    codes: &choice.codes[first * self.group..][..self.ty.block_len()],
+                };
+                pack(block, out);
+            }
+        }
+        Ok(())
+    }
+
+    /// Searches the 16 groups from weight `start` on.
+    #[inline(never)]
+    fn choose(&self, isa: Isa, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
+        match self.group {
+            16 => dispatch!(isa, simd => self.search::<_, 16>(simd, batch, start)),
+            _ => dispatch!(isa, simd => self.search::<_, 32>(simd, batch, start)),
+        }
+    }
+
+    #[inline(always)]
+    fn search<S: Target, const N: usize>(&self, simd: S, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
+        let groups = Groups::<S, N>::load(simd, self, batch, start);
+        let ideal = if self.has_mins { fit::with_min(&groups, self) } else { fit::symmetric(&groups, self) };
+        store::choose(&groups, self, ideal)
+    }
+}

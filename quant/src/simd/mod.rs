@@ -1,0 +1,239 @@
+//! Run-time choice of instruction set, and the few operations that differ between them.
+//!
+//! Kernels are written once, over vectors of 16 lanes, and compiled for each [`Target`]. Because
+//! the lane count never changes, neither does the order of operations.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod scalar;
+
+use std::fmt;
+use std::sync::OnceLock;
+
+pub use fearless_simd::Simd;
+use fearless_simd::prelude::*;
+use fearless_simd::{Fallback, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16};
+
+/// Values in a vector.
+pub const LANES: usize = 16;
+
+/// An instruction set that this CPU has. Holding one proves that its kernels may run.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa(Token);
+
+/// What [`dispatch!`](crate::dispatch) matches on.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum Token {
+    Scalar(Fallback),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(fearless_simd::Neon),
+}
+
+impl Isa {
+    /// Every instruction set of this CPU, slowest first.
+    pub fn available() -> Vec<Self> {
+        let mut tokens = vec![Token::Scalar(Fallback::new())];
+        #[cfg(target_arch = "x86_64")]
+        {
+            let level = fearless_simd::Level::new();
+            tokens.extend(level.as_avx2().map(Token::Avx2));
+            tokens.extend(level.as_avx512().map(Token::Avx512));
+        }
+        #[cfg(target_arch = "aarch64")]
+        tokens.extend(fearless_simd::Level::new().as_neon().map(Token::Neon));
+        tokens.into_iter().map(Self).collect()
+    }
+
+    /// The fastest instruction set of this CPU.
+    pub fn best() -> Self {
+        static BEST: OnceLock<Isa> = OnceLock::new();
+        *BEST.get_or_init(|| Self::available().pop().expect("scalar code runs everywhere"))
+    }
+
+    /// `scalar`, `avx2`, `avx512` or `neon`.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Token::Scalar(_) => "scalar",
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(_) => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Token::Neon(_) => "neon",
+        }
+    }
+
+    /// Whether there are registers for tiles two vectors wide.
+    #[doc(hidden)]
+    pub fn is_wide(self) -> bool {
+        crate::dispatch!(self, simd => is_wide(simd))
+    }
+
+    /// Whether this CPU runs the integer kernels of this set. NEON needs `dotprod` for them.
+    pub(crate) fn has_integer_dot(self) -> bool {
+        #[cfg(target_arch = "aarch64")]
+        if matches!(self.0, Token::Neon(_)) {
+            return std::arch::is_aarch64_feature_detected!("dotprod");
+        }
+        true
+    }
+
+    #[doc(hidden)]
+    pub fn token(self) -> Token {
+        self.0
+    }
+}
+
+fn is_wide<S: Target>(_: S) -> bool {
+    S::WIDE
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Evaluates an expression with `simd` bound to the [`Target`] of an [`Isa`].
+///
+/// Only code that is inlined into the expression gets the instruction set, so every function and
+/// closure on the way to a vector operation must be `#[inline(always)]`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! dispatch {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa.token() {
+            $crate::simd::Token::Scalar($simd) => $crate::simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx2($simd) => $crate::simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx512($simd) => $crate::simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Token::Neon($simd) => $crate::simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+        }
+    };
+}
+
+/// The operations that `fearless_simd` lacks.
+#[doc(hidden)]
+pub trait Target: Simd {
+    /// Whether 32 registers hold a whole vector each.
+    const WIDE: bool = false;
+    /// Whether [`dot`](Self::dot) takes codes above 127. If not, such codes are shifted down by
+    /// 128 and passed as `SIGNED`.
+    const DOT_TAKES_FULL_BYTES: bool;
+    /// Whether partial dot products are 16-bit, so that they must be finished before they overflow.
+    const DOT_IS_NARROW: bool = false;
+
+    /// Converts f16 bits.
+    fn widen_f16(self, bits: u16x16<Self>) -> f32x16<Self>;
+
+    /// Rounds to f16 bits, ties to even.
+    fn narrow_f16(self, values: f32x16<Self>) -> u16x16<Self>;
+
+    /// Sign-extends bytes.
+    fn widen_bytes(self, bytes: i8x16<Self>) -> i32x16<Self>;
+
+    /// Lanes `4 * quarter..4 * quarter + 4`, each repeated four times.
+    fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self>;
+
+    /// Adds to each lane of `partial` the dot product of that lane's four codes and four inputs.
+    /// Inputs are at least -127.
+    fn dot<const SIGNED: bool>(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self>;
+
+    /// Turns partial dot products into 32-bit sums.
+    #[inline(always)]
+    fn finish_dot(self, partial: i32x16<Self>) -> i32x16<Self> {
+        partial
+    }
+}
+
+/// Sixteen floats on a cache line of their own.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub struct Line(pub [f32; LANES]);
+
+impl Line {
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S) -> f32x16<S> {
+        f32x16::load_array_ref(simd, &self.0)
+    }
+}
+
+/// Loads up to 16 values; missing lanes are zero.
+#[doc(hidden)]
+#[inline(always)]
+pub fn load_padded<S: Simd>(simd: S, values: &[f32]) -> f32x16<S> {
+    match values.first_chunk() {
+        Some(whole) => f32x16::load_array_ref(simd, whole),
+        None => {
+            let mut padded = [0.0; LANES];
+            padded[..values.len()].copy_from_slice(values);
+            f32x16::load_array(simd, padded)
+        }
+    }
+}
+
+/// Stores as many lanes as `out` has room for.
+#[doc(hidden)]
+#[inline(always)]
+pub fn store_clipped<S: Simd>(vector: f32x16<S>, out: &mut [f32]) {
+    match out.first_chunk_mut() {
+        Some(whole) => vector.store_array(whole),
+        None => out.copy_from_slice(&vector.to_array()[..out.len()]),
+    }
+}
+
+/// Transposes 16 × 16 lanes, in four rounds of perfect shuffles.
+#[inline(always)]
+pub(crate) fn transpose<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+    #[inline(always)]
+    fn shuffle<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+        let mut next = rows;
+        for i in 0..LANES / 2 {
+            (next[2 * i], next[2 * i + 1]) = rows[i].interleave(rows[i + LANES / 2]);
+        }
+        next
+    }
+    shuffle(shuffle(shuffle(shuffle(rows))))
+}
+
+/// Asks for the cache line `distance` bytes after the start of `bytes`, which may lie past its end.
+#[doc(hidden)]
+#[inline(always)]
+#[allow(unsafe_code, unused_unsafe, unused_variables, reason = "prefetch instructions")]
+pub fn prefetch(bytes: &[u8], distance: usize) {
+    let address = bytes.as_ptr().wrapping_add(distance);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, and never faults whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+}
