@@ -1,0 +1,61 @@
+//! The checkpoints, their expected results, and altered copies.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use ggufkit_exec::{Corpus, Device};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, MemoryModel, TensorSource};
+use ggufkit_quant::{Isa, Precision};
+
+pub const FAMILIES: [&str; 2] = ["llama", "gpt2"];
+
+/// The fields are described in `tests/fixtures/make.py`.
+#[derive(serde::Deserialize)]
+pub struct Expected {
+    pub tokens: Vec<u32>,
+    pub positions: Vec<usize>,
+    pub logits: Vec<Vec<f32>>,
+    pub text_tokens: Vec<u32>,
+    pub context: usize,
+    pub chunks: usize,
+    pub perplexity: f64,
+}
+
+impl Expected {
+    pub fn corpus(&self) -> Corpus {
+        Corpus::new(self.text_tokens.clone(), None, self.context, None).unwrap()
+    }
+}
+
+pub fn open(family: &str) -> (Checkpoint, Expected) {
+    let folder: PathBuf = [env!("CARGO_MANIFEST_DIR"), "..", "tests", "fixtures", family].iter().collect();
+    let expected = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    (Checkpoint::open(&folder, &CheckpointOptions::default()).unwrap(), expected)
+}
+
+/// A copy of `source` in which `change` has edited the data of the tensor `name`.
+pub fn altered(source: &dyn TensorSource, name: &str, change: impl Fn(&mut [u8])) -> MemoryModel {
+    let (mut model, target) = (MemoryModel::default(), source.find(name).unwrap());
+    model.metadata = source.metadata().clone();
+    for (index, info) in source.tensors().iter().enumerate() {
+        let mut data = source.load(index).unwrap().into_owned();
+        if index == target {
+            change(&mut data);
+        }
+        model.push(info.clone(), data).unwrap();
+    }
+    model
+}
+
+pub fn device(threads: usize, isa: Isa, precision: Precision) -> Device {
+    Device::cpu(NonZeroUsize::new(threads), isa).unwrap().with_precision(precision)
+}
+
+pub fn exact() -> Device {
+    device(2, Isa::best(), Precision::Exact)
+}
+
+pub fn random_tokens(len: usize) -> Vec<u32> {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..len).map(|_| random.u32(..384)).collect()
+}
