@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use ggufkit_gguf::{Array, MemoryModel, Sharding, TensorInfo, TensorType, keys};
+use ggufkit_gguf::{Array, Gguf, MemoryModel, Sharding, TensorInfo, TensorSource, TensorType, keys};
 use tempfile::TempDir;
 
 /// A working folder with a hub cache of its own. The hub is off unless a test turns it on.
@@ -19,6 +19,31 @@ impl Sandbox {
         let sandbox = Self::new();
         model.save(&sandbox.path("m.gguf"), &Sharding::default()).unwrap();
         sandbox
+    }
+
+    /// A sandbox that holds a [`fixture`] as `checkpoint` and its text as `text`, with the
+    /// contents of its `expected.json`.
+    pub fn with_checkpoint(family: &str) -> (Self, serde_json::Value) {
+        let sandbox = Self::new();
+        std::fs::create_dir(sandbox.path("checkpoint")).unwrap();
+        for entry in fixture(family).read_dir().unwrap().map(Result::unwrap) {
+            std::fs::copy(entry.path(), sandbox.path("checkpoint").join(entry.file_name())).unwrap();
+        }
+        let expected: serde_json::Value = serde_json::from_slice(&sandbox.read("checkpoint/expected.json")).unwrap();
+        sandbox.write("text", expected["text"].as_str().unwrap());
+        (sandbox, expected)
+    }
+
+    /// The sorted names in the folder, hidden ones included.
+    pub fn names(&self) -> Vec<String> {
+        let entries = self.0.path().read_dir().unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    pub fn open(&self, name: &str) -> Gguf {
+        Gguf::open(self.path(name)).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -123,4 +148,9 @@ pub fn small_model() -> MemoryModel {
 /// The folder of a tiny checkpoint that transformers wrote: `gpt2` or `llama`.
 pub fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "fixtures", name].iter().collect()
+}
+
+#[track_caller]
+pub fn type_of(model: &Gguf, tensor: &str) -> TensorType {
+    model.tensors()[model.find(tensor).unwrap()].ty()
 }

@@ -1,0 +1,44 @@
+//! `bench`.
+
+use crate::common::{assert_near, number};
+use crate::support::{Sandbox, assert_contains};
+
+/// The fields of llama-bench 9222, in its order.
+const FIELDS: &str = "build_commit build_number cpu_info gpu_info backends model_filename model_type model_size \
+    model_n_params n_batch n_ubatch n_threads cpu_mask cpu_strict poll type_k type_v n_gpu_layers n_cpu_moe \
+    split_mode main_gpu no_kv_offload flash_attn devices tensor_split tensor_buft_overrides use_mmap use_direct_io \
+    embeddings no_op_offload no_host fit_target fit_min_ctx n_prompt n_gen n_depth test_time avg_ns stddev_ns avg_ts \
+    stddev_ts samples_ns samples_ts";
+
+#[test]
+fn json_has_a_llama_bench_record_for_each_combination() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    let report = sandbox.run("bench -m checkpoint -p 8-16*2 -n 4 -t 1,2 -r 2 -o json").json();
+    let mut tests = Vec::new();
+    for record in report.as_array().unwrap() {
+        assert_eq!(Vec::from_iter(record.as_object().unwrap().keys()), Vec::from_iter(FIELDS.split(' ')));
+        let test = ["n_threads", "n_prompt", "n_gen"].map(|field| record[field].as_u64().unwrap());
+        let rates = [0, 1].map(|run| 1e9 * (test[1] + test[2]) as f64 / number(&record["samples_ns"][run]));
+        assert_near("avg_ts", number(&record["avg_ts"]), (rates[0] + rates[1]) / 2.0, 1e-6);
+        tests.push(test);
+    }
+    assert_eq!(tests, [[1, 8, 0], [1, 16, 0], [1, 0, 4], [2, 8, 0], [2, 16, 0], [2, 0, 4]]);
+}
+
+#[test]
+fn the_other_forms_name_each_test() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    let output = |form: &str| sandbox.run(&format!("bench -m checkpoint -p 8 -n 0 -pg 4,2 -d 3 -r 1 -o {form}")).ok();
+    assert_contains(&output("md"), "pp8 @ d3");
+    assert_contains(&output("md"), "pp4+tg2 @ d3");
+    assert!(output("csv").starts_with("build_commit,build_number,"));
+    assert_eq!([output("csv").lines().count(), output("jsonl").lines().count()], [3, 2]);
+    assert_eq!(output("sql").matches("INSERT INTO").count(), 2);
+}
+
+#[test]
+fn a_test_that_cannot_run_is_an_error() {
+    let (sandbox, _) = Sandbox::with_checkpoint("gpt2");
+    sandbox.run("bench -m checkpoint -p 513 -n 0").fails_with("beyond the 512");
+    sandbox.run("bench -m checkpoint -p many").fails_with("many");
+}

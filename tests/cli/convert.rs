@@ -1,0 +1,52 @@
+//! `convert`.
+
+use ggufkit_gguf::TensorType::{BF16, F16, F32, Q8_0};
+
+use crate::common::{assert_near, number};
+use crate::support::{Sandbox, type_of};
+
+#[test]
+fn every_output_type_keeps_the_perplexity_of_transformers() {
+    for (family, native) in [("llama", BF16), ("gpt2", F16)] {
+        let (sandbox, expected) = Sandbox::with_checkpoint(family);
+        for (outtype, ty, tolerance) in
+            [("auto", native, 2e-5), ("F32", F32, 2e-5), ("f16", F16, 1e-4), ("bf16", BF16, 5e-3), ("q8_0", Q8_0, 2e-2)]
+        {
+            sandbox.run(&format!("convert checkpoint -o {outtype}.gguf --outtype {outtype}")).ok();
+            let model = sandbox.open(&format!("{outtype}.gguf"));
+            assert_eq!([type_of(&model, "blk.1.ffn_up.weight"), type_of(&model, "output_norm.weight")], [ty, F32]);
+            let score = sandbox.run(&format!("perplexity -m {outtype}.gguf -f text -c 64 --exact --json")).json();
+            assert_near(outtype, number(&score["ppl"]), number(&expected["perplexity"]), tolerance);
+        }
+    }
+}
+
+#[test]
+fn an_intermediate_file_changes_no_byte() {
+    for family in ["llama", "gpt2"] {
+        let (sandbox, _) = Sandbox::with_checkpoint(family);
+        sandbox.run("convert checkpoint -o float.gguf").ok();
+        sandbox.run("quantize float.gguf indirect.gguf Q5_1").ok();
+        sandbox.run("quantize checkpoint direct.gguf Q5_1").ok();
+        assert!(sandbox.read("direct.gguf") == sandbox.read("indirect.gguf"), "{family}");
+    }
+}
+
+#[test]
+fn any_shard_runs_as_the_whole_model() {
+    let (sandbox, expected) = Sandbox::with_checkpoint("gpt2");
+    sandbox.run("convert checkpoint -o m.gguf --split-max-tensors 10").ok();
+    for shard in 1..=3 {
+        let score = sandbox.run(&format!("perplexity -m m-0000{shard}-of-00003.gguf -f text -c 64 --json")).json();
+        assert_near("perplexity", number(&score["ppl"]), number(&expected["perplexity"]), 1e-3);
+    }
+}
+
+#[test]
+fn bad_arguments_write_nothing() {
+    let (sandbox, _) = Sandbox::with_checkpoint("gpt2");
+    sandbox.run("convert checkpoint -o m.gguf --outtype F12").fails_with("F12 is not a type");
+    sandbox.run("convert checkpoint -o missing/m.gguf").fails_with("the folder missing does not exist");
+    sandbox.run("convert absent -o m.gguf").fails_with("absent");
+    assert_eq!(sandbox.names(), ["checkpoint", "text"]);
+}
