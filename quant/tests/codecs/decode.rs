@@ -8,7 +8,8 @@ use crate::data::{cases, decode, fixture};
 fn random_blocks_decode_as_in_the_gguf_package() {
     let file = Gguf::open(fixture("blocks.gguf")).unwrap();
     let load = |name: String| {
-        let index = file.find(&name).unwrap_or_else(|| panic!("blocks.gguf has no {name}; run fixtures/make.py"));
+        let index =
+            file.find(&name).unwrap_or_else(|| panic!("blocks.gguf has no {name}; run fixtures/make_blocks.py"));
         file.load(index).unwrap()
     };
     for (codec, isa) in cases() {
