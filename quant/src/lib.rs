@@ -21,6 +21,7 @@
 
 mod codec;
 mod formats;
+mod importance;
 mod matmul;
 mod parallel;
 mod plan;
@@ -39,11 +40,3 @@ pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};
 pub use recipe::{Reason, Recipe};
 pub use simd::Isa;
-
-#[inline(always)]
-fn tune(index: usize, default: f32) -> f32 {
-    static T: std::sync::LazyLock<Vec<f32>> = std::sync::LazyLock::new(|| {
-        std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|s| s.parse().ok()).collect()
-    });
-    T.get(index).copied().unwrap_or(default)
-}

@@ -5,6 +5,7 @@ use std::path::Path;
 use ggufkit_gguf::{Error, FileType, Layout, Metadata, Result, Sharding, TensorInfo, TensorSource, Writer, keys};
 
 use crate::codec::Codec;
+use crate::importance::{Importance, Norms};
 use crate::recipe::{Reason, Recipe};
 use crate::simd::Isa;
 use crate::stream;
@@ -22,6 +23,7 @@ pub struct PlannedTensor {
     pub info: TensorInfo,
     /// Why it has that type.
     pub reason: Reason,
+    pub(crate) importance: Option<Importance>,
 }
 
 /// A model to be written under a [`Recipe`].
@@ -43,11 +45,14 @@ impl<'a> Plan<'a> {
         order.sort_by_key(|&index| (all[index].layer(), all[index].name()));
         let ordered: Vec<_> = order.iter().map(|&index| &all[index]).collect();
 
+        let norms = Norms::new(source);
         let mut tensors = Vec::new();
         for (&index, (ty, reason)) in order.iter().zip(recipe.assign(source.metadata(), &ordered)) {
             let info = all[index].with_type(ty).map_err(|error| Error::model(source.path(), error))?;
             check_convertible(&all[index], &info, recipe).map_err(|problem| Error::model(source.path(), problem))?;
-            tensors.push(PlannedTensor { source: index, info, reason });
+            let encoded = ty.is_quantized() && ty != all[index].ty();
+            let importance = if encoded { norms.estimate(&info)? } else { None };
+            tensors.push(PlannedTensor { source: index, info, reason, importance });
         }
         let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
         let metadata = output_metadata(source.metadata(), recipe, &infos);

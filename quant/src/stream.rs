@@ -29,6 +29,7 @@ struct Window {
 struct Buffers {
     input: Vec<u8>,
     values: Vec<f32>,
+    costs: Vec<f32>,
     output: Vec<u8>,
 }
 
@@ -71,7 +72,7 @@ fn convert(
     window: Window,
     writer: &Writer,
     isa: Isa,
-    Buffers { input, values, output }: &mut Buffers,
+    Buffers { input, values, costs, output }: &mut Buffers,
 ) -> Result<()> {
     let (from, to) = (source.tensors()[planned.source].ty(), planned.info.ty());
     let offset = |ty: TensorType| ty.bytes_for(window.start as usize) as u64;
@@ -87,13 +88,18 @@ fn convert(
     for (first, (input, output)) in (0..window.len).step_by(SLICE).zip(slices) {
         values.resize(SLICE.min(window.len - first), 0.0);
         decoder.decode(isa, input, values);
+        let start = window.start + first as u64;
+        let costs = planned.importance.as_ref().map(|importance| {
+            costs.resize(values.len(), 0.0);
+            importance.fill(start, costs);
+            costs.as_slice()
+        });
         let checked = if from == to {
             largest_magnitude(isa, values).map(drop)
         } else {
-            encoder.encode(isa, values, None, output)
+            encoder.encode(isa, values, costs, output)
         };
-        checked
-            .map_err(|error| Error::model(source.path(), explain(error, &planned.info, window.start + first as u64)))?;
+        checked.map_err(|error| Error::model(source.path(), explain(error, &planned.info, start)))?;
     }
     writer.write(window.tensor, offset(to), if from == to { input } else { output })
 }

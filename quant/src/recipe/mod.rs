@@ -7,7 +7,7 @@ use std::fmt;
 
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType};
 
-use self::role::Role;
+pub(crate) use self::role::Role;
 use self::stock::Mix;
 use crate::codec::Codec;
 

@@ -4,7 +4,7 @@ use ggufkit_gguf::TensorInfo;
 
 /// The kinds of matrix that presets tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Output,
     Embedding,
     Query,

@@ -144,10 +144,9 @@ fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x
         *value = (*value * shrink).abs();
         squares = value.mul_add_precise(*value, squares);
     }
-    let floor = (squares * (1.0 / N as f32)).sqrt() * crate::tune(0, 1.0) + 1e-6;
-    let sq = crate::tune(1, 0.0);
+    let floor = (squares * (1.0 / N as f32)).sqrt() * 1.5 + 1e-6;
     for value in &mut w {
-        *value = *value + floor + *value * *value * sq;
+        *value += floor;
     }
     w
 }

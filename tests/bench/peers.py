@@ -1,0 +1,140 @@
+"""Reruns the ratios of docs/performance.md against llama.cpp's tools, and prints them as Markdown.
+
+Run it on an otherwise idle machine:
+
+    python3 tests/bench/peers.py --llama LLAMA_CPP_BIN --cpu-peer NATIVE_LLAMA_BENCH --text wiki.test.raw
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from timing import Command, Cost, alternate, measure, warm
+
+ROOT = Path(__file__).resolve().parents[2]
+Rows = Iterator[list[str]]
+
+
+@dataclass
+class Bench:
+    """The settings of a run, and the models that it makes on demand."""
+
+    ggufkit: Path
+    llama: Path
+    cpu_peer: Path | None
+    text: Path | None
+    model: str
+    quality_model: str
+    presets: list[str] | None
+    threads: int
+    rounds: int
+    work: Path
+
+    @property
+    def scratch(self) -> Path:
+        folder = self.work / "scratch"
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def made(self, source: str, preset: str) -> Path:
+        path = self.work / f"{Path(source).name}-{preset}.gguf"
+        if not path.exists():
+            measure([self.ggufkit, "quantize", source, path, preset])
+        return path
+
+    def race(self, job: str, ours: Command, theirs: Command, inputs: list[Path]) -> list[str]:
+        mine, peer = alternate([ours, theirs], inputs, self.scratch, self.rounds)
+        return [job, describe(mine), describe(peer), f"{peer.seconds / mine.seconds:.1f}×"]
+
+
+def describe(cost: Cost) -> str:
+    return f"{cost.seconds:.3g} s, {cost.peak_bytes / 1e6:,.0f} MB"
+
+
+def quantize(bench: Bench) -> Rows:
+    """Whole-process time and peak memory."""
+    yield ["Preset", "ggufkit", "llama-quantize", "Speed"]
+    source = bench.made(bench.model, "F16")
+    for preset in bench.presets or ["Q4_K_M", "Q8_0", "Q4_0"]:
+        job: Command = [source, bench.scratch / "out.gguf", preset, bench.threads]
+        yield bench.race(preset, [bench.ggufkit, "quantize", *job], [bench.llama / "llama-quantize", *job], [source])
+
+
+def inference(bench: Bench) -> Rows:
+    """Tokens a second on the CPU."""
+    if bench.cpu_peer is None:
+        raise SystemExit("the inference benchmark needs --cpu-peer")
+    yield ["Preset", "Test", "ggufkit", "Peer", "Speed"]
+    tools: list[Command] = [[bench.ggufkit, "bench"], [bench.cpu_peer]]
+    for preset in bench.presets or ["Q4_K_M", "Q8_0"]:
+        model = bench.made(bench.model, preset)
+        for label, prompt, generation in [("pp512", 512, 0), ("tg32", 0, 32)]:
+            flags: Command = ["-m", model, "-p", prompt, "-n", generation, "-t", bench.threads, "-r", 2, "-o", "json"]
+            rates: list[list[float]] = [[], []]
+            for _ in range(bench.rounds):
+                for tool, samples in zip(tools, rates, strict=True):
+                    warm([model])
+                    # Some builds mix log lines into their JSON, so only the samples are picked out.
+                    listed = re.findall(r'"samples_ts":\s*(\[[^]]*\])', measure([*tool, *flags])[1])
+                    samples.extend(json.loads(listed[0]))
+            ours, theirs = map(statistics.median, rates)
+            yield [preset, label, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}×"]
+
+
+def quality(bench: Bench) -> Rows:
+    """Mean KL divergence from F16, over 8 chunks of 512 tokens."""
+    yield ["Preset", "ggufkit", "llama-quantize", "Ratio"]
+    source = bench.made(bench.quality_model, "F16")
+    text: Command = ["-f", bench.text] if bench.text else []
+    presets = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 Q3_K_L Q3_K_M Q3_K_S Q2_K".split()
+    ours, theirs = bench.scratch / "ours.gguf", bench.scratch / "theirs.gguf"
+    for preset in bench.presets or presets:
+        measure([bench.ggufkit, "quantize", source, ours, preset])
+        measure([bench.llama / "llama-quantize", source, theirs, preset, bench.threads])
+        report = measure([bench.ggufkit, "verify", ours, theirs, "--against", source, *text, "--chunks", 8, "--json"])[1]
+        mine, peer = (model["kld_mean"] for model in json.loads(report)["models"])
+        yield [preset, f"{mine:.4f}", f"{peer:.4f}", f"{mine / peer:.2f}"]
+
+
+SECTIONS: dict[str, Callable[[Bench], Rows]] = {"quantize": quantize, "inference": inference, "quality": quality}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--llama", type=Path, required=True, help="folder of llama.cpp binaries")
+    parser.add_argument("--cpu-peer", type=Path, help="a llama-bench built for this CPU")
+    parser.add_argument("--ggufkit", type=Path, help="binary to test (default: build this checkout)")
+    parser.add_argument("--text", type=Path, help="text to score (default: the built-in one)")
+    parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-1.7B-Instruct", help="model for speed")
+    parser.add_argument("--quality-model", default="hf://openai-community/gpt2", help="model for quality")
+    parser.add_argument("--presets", type=lambda text: text.split(","), help="presets in place of each section's own")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=3, help="alternations; the median is reported")
+    parser.add_argument("--work", type=Path, help="folder that keeps the models between runs (about 15 GB)")
+    parser.add_argument("--only", action="append", choices=list(SECTIONS), help="run this section; may be repeated")
+    settings = vars(parser.parse_args())
+
+    chosen = settings.pop("only") or [name for name in SECTIONS if name != "inference" or settings["cpu_peer"]]
+    if settings["ggufkit"] is None:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+        settings["ggufkit"] = ROOT / "target/release/ggufkit"
+    with tempfile.TemporaryDirectory(prefix="ggufkit-bench-") as temporary:
+        bench = Bench(**{**settings, "work": settings["work"] or Path(temporary)})
+        bench.work.mkdir(parents=True, exist_ok=True)
+        for name in chosen:
+            print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n")
+            for number, row in enumerate(SECTIONS[name](bench)):
+                print(f"| {' | '.join(row)} |", flush=True)
+                if number == 0:
+                    print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()

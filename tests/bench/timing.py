@@ -1,0 +1,60 @@
+"""Running a command and measuring its time and memory."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Command = Sequence[str | Path | int]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: int
+
+
+def measure(command: Command) -> tuple[Cost, str]:
+    """Runs `command` to its end and returns what it cost and printed. A failure stops the benchmark."""
+    arguments = [str(argument) for argument in command]
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        start = time.perf_counter()
+        process = subprocess.Popen(arguments, stdout=stdout, stderr=stderr)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        stdout.seek(0)
+        stderr.seek(0)
+        if process.returncode != 0:
+            sys.exit(f"{' '.join(arguments)} failed:\n{stderr.read().decode(errors='replace')[-2000:]}")
+        unit = 1 if sys.platform == "darwin" else 1024
+        return Cost(seconds, usage.ru_maxrss * unit), stdout.read().decode(errors="replace")
+
+
+def warm(paths: Sequence[Path]) -> None:
+    """Reads files into the page cache."""
+    buffer = bytearray(1 << 20)
+    for path in paths:
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def alternate(commands: Sequence[Command], inputs: Sequence[Path], scratch: Path, rounds: int) -> list[Cost]:
+    """The median time and highest memory of each command, run in turn with warm inputs and an empty `scratch`."""
+    costs: list[list[Cost]] = [[] for _ in commands]
+    for _ in range(rounds):
+        for command, samples in zip(commands, costs, strict=True):
+            warm(inputs)
+            for leftover in scratch.iterdir():
+                leftover.unlink()
+            samples.append(measure(command)[0])
+    return [
+        Cost(statistics.median(cost.seconds for cost in samples), max(cost.peak_bytes for cost in samples))
+        for samples in costs
+    ]
