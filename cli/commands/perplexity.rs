@@ -26,9 +26,10 @@ pub struct Args {
     #[command(flatten)]
     corpus: CorpusArgs,
 
-    /// Keep activations in f32 instead of rounding them to 8 bits; slower
+    /// Round activations to 8 bits: faster, but it raises the perplexity of models with outlying
+    /// activations, such as GPT-2, by several percent
     #[arg(long)]
-    exact: bool,
+    fast: bool,
 
     #[command(flatten)]
     compute: ComputeArgs,
@@ -61,7 +62,7 @@ impl Report for Score {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let device = args.compute.device()?.with_precision(if args.exact { Precision::Exact } else { Precision::Fast });
+    let device = args.compute.device()?.with_precision(if args.fast { Precision::Fast } else { Precision::Exact });
     let source = args.model.open()?;
     let model = Model::load(&*source, &device)?;
     let (corpus, summary) = args.corpus.load(&model)?;

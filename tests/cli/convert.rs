@@ -15,7 +15,7 @@ fn every_output_type_keeps_the_perplexity_of_transformers() {
             sandbox.run(&format!("convert checkpoint -o {outtype}.gguf --outtype {outtype}")).ok();
             let model = sandbox.open(&format!("{outtype}.gguf"));
             assert_eq!([type_of(&model, "blk.1.ffn_up.weight"), type_of(&model, "output_norm.weight")], [ty, F32]);
-            let score = sandbox.run(&format!("perplexity -m {outtype}.gguf -f text -c 64 --exact --json")).json();
+            let score = sandbox.run(&format!("perplexity -m {outtype}.gguf -f text -c 64 --json")).json();
             assert_near(outtype, number(&score["ppl"]), number(&expected["perplexity"]), tolerance);
         }
     }

@@ -9,7 +9,7 @@ fn a_checkpoint_scores_as_in_transformers() {
         let (sandbox, expected) = Sandbox::with_checkpoint(family);
         let score = sandbox.run("perplexity -m checkpoint -f text -c 64 --json").json();
         let (ppl, error) = (number(&score["ppl"]), number(&score["ppl_error"]));
-        assert_near(family, ppl, number(&expected["perplexity"]), 1e-3);
+        assert_near(family, ppl, number(&expected["perplexity"]), 2e-5);
         assert_eq!(score["chunks"], expected["chunks"]);
         assert_eq!(score["backend"], "cpu");
         let text = sandbox.run("perplexity -m checkpoint -f text -c 64").ok();
@@ -18,6 +18,17 @@ fn a_checkpoint_scores_as_in_transformers() {
         let two = sandbox.run("perplexity -m checkpoint -f text -c 64 --chunks 2 --json").json();
         assert_eq!(number(&two["ppl"]), number(&score["running"][1]));
     }
+}
+
+#[test]
+fn activations_are_rounded_only_on_request() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    sandbox.run("quantize checkpoint m.gguf Q8_0").ok();
+    sandbox.run("quantize m.gguf decoded.gguf F32 --allow-requantize").ok();
+    let ppl = |model: &str| number(&sandbox.run(&format!("perplexity -m {model} -f text -c 64 --json")).json()["ppl"]);
+    assert_near("default", ppl("m.gguf"), ppl("decoded.gguf"), 1e-5);
+    assert_near("--fast", ppl("m.gguf --fast"), ppl("m.gguf"), 1e-2);
+    assert_ne!(ppl("m.gguf --fast"), ppl("m.gguf"));
 }
 
 #[test]
