@@ -1,1 +1,18 @@
-fn main() {}
+//! ggufkit against llama.cpp, the `gguf` package and real models. `.ci/run` sets up what it needs:
+//!
+//! | Variable | Value |
+//! |---|---|
+//! | `LLAMA_CPP_BIN` | The folder of llama.cpp's programs |
+//! | `GGUFKIT_PYTHON` | A Python that has the `gguf` package |
+//! | `GGUFKIT_SHARED` | A folder with `text/wikitext2-test.txt`, and llama.cpp's test vocabularies in `vocab/` |
+//!
+//! Models come from the Hugging Face hub. `--nocapture` shows the measured agreements.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod executors;
+mod models;
+mod presets;
+mod readme;
+mod tokenizer;
+mod tools;

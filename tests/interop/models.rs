@@ -1,0 +1,47 @@
+//! Files that several tests use. Each is made once in a run.
+
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use tempfile::TempDir;
+
+use crate::tools::{ggufkit, llama, run};
+
+pub const GPT2: &str = "hf://openai-community/gpt2";
+/// Its rows of 576 make most K-quants fall back.
+pub const SMOLLM2: &str = "hf://HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// Emptied at first use, so that no file comes from an earlier build.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("interop");
+    if folder.exists() {
+        std::fs::remove_dir_all(&folder).unwrap();
+    }
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+});
+
+/// A folder for one test's own files.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(&*FOLDER).unwrap()
+}
+
+/// A hub model, converted to F16 by ggufkit.
+pub fn f16(model: &str) -> PathBuf {
+    static CONVERTING: Mutex<()> = Mutex::new(());
+    let _converting = CONVERTING.lock().unwrap_or_else(PoisonError::into_inner);
+    let path = FOLDER.join(format!("{}-F16.gguf", model.rsplit('/').next().unwrap()));
+    if !path.exists() {
+        run(ggufkit("convert --outtype F16").args([model, "-o"]).arg(&path));
+    }
+    path
+}
+
+/// Quantizes `source` into `folder` with ggufkit and with llama-quantize, in that order.
+pub fn quantize_with_both(source: &Path, preset: &str, folder: &Path) -> [PathBuf; 2] {
+    [("ours", ggufkit("quantize")), ("stock", llama("quantize"))].map(|(name, mut command)| {
+        let path = folder.join(format!("{name}-{preset}.gguf"));
+        run(command.arg(source).arg(&path).arg(preset));
+        path
+    })
+}
