@@ -19,6 +19,7 @@ from pathlib import Path
 from timing import Command, Cost, alternate, measure, warm
 
 ROOT = Path(__file__).resolve().parents[2]
+PLAIN_PRESETS = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 Q3_K_L Q3_K_M Q3_K_S Q2_K"
 Rows = Iterator[list[str]]
 
 
@@ -93,9 +94,8 @@ def quality(bench: Bench) -> Rows:
     yield ["Preset", "ggufkit", "llama-quantize", "Ratio"]
     source = bench.made(bench.quality_model, "F16")
     text: Command = ["-f", bench.text] if bench.text else []
-    presets = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 Q3_K_L Q3_K_M Q3_K_S Q2_K".split()
     ours, theirs = bench.scratch / "ours.gguf", bench.scratch / "theirs.gguf"
-    for preset in bench.presets or presets:
+    for preset in bench.presets or PLAIN_PRESETS.split():
         measure([bench.ggufkit, "quantize", source, ours, preset])
         measure([bench.llama / "llama-quantize", source, theirs, preset, bench.threads])
         report = measure([bench.ggufkit, "verify", ours, theirs, "--against", source, *text, "--chunks", 8, "--json"])[1]
