@@ -38,7 +38,8 @@ impl ComputeArgs {
     }
 }
 
-fn isa() -> Result<Isa> {
+/// The instruction set to use.
+pub fn isa() -> Result<Isa> {
     let Some(name) = std::env::var_os(SIMD_VARIABLE).filter(|name| !name.is_empty()) else { return Ok(Isa::best()) };
     let available = Isa::available();
     if let Some(&isa) = available.iter().find(|isa| name == isa.name()) {

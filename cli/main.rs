@@ -4,12 +4,16 @@ mod commands;
 mod compute;
 mod conversion;
 mod corpus;
+mod headers;
+#[cfg(feature = "hub")]
+mod http;
 #[cfg(feature = "hub")]
 mod hub;
 mod llama_flags;
 mod model;
 mod output;
 mod process;
+mod repack;
 mod sharding;
 mod size;
 mod text_file;

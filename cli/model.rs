@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ggufkit_gguf::{CheckpointOptions, TensorSource};
 
 use crate::output;
@@ -30,13 +30,24 @@ impl ModelArg {
 
     /// The folder that holds the model, or the current one for a remote model.
     pub fn folder(&self) -> &Path {
-        let is_remote = self.0.to_string_lossy().contains("://");
-        self.0.parent().filter(|_| !is_remote).unwrap_or(Path::new(""))
+        self.0.parent().filter(|_| self.address().is_none()).unwrap_or(Path::new(""))
+    }
+
+    /// The scheme and the rest, if the model is remote.
+    pub fn address(&self) -> Option<(&str, &str)> {
+        self.0.to_str()?.split_once("://").filter(|(scheme, _)| ["hf", "http", "https"].contains(scheme))
+    }
+
+    /// The path of a GGUF file, for commands that have no use for a checkpoint.
+    pub fn gguf_path(&self) -> Result<PathBuf> {
+        let path = self.fetch()?.path;
+        ensure!(!path.is_dir(), "{self} is a folder; give a GGUF file, or make one with `ggufkit convert`");
+        Ok(path)
     }
 
     /// Finds the model's files, downloading them if need be.
     pub fn fetch(&self) -> Result<LocalModel> {
-        match self.0.to_str().and_then(|text| text.split_once("://")) {
+        match self.address() {
             #[cfg(feature = "hub")]
             Some(("hf", address)) => anyhow::Context::with_context(crate::hub::fetch(address), || self.to_string()),
             #[cfg(not(feature = "hub"))]

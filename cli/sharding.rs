@@ -18,6 +18,11 @@ pub struct ShardingArgs {
 }
 
 impl ShardingArgs {
+    /// Whether a limit was given.
+    pub fn is_given(&self) -> bool {
+        self.split_max_size.is_some() || self.split_max_tensors.is_some()
+    }
+
     pub fn sharding(&self) -> Sharding {
         let max_tensors = self.split_max_tensors.map(NonZeroUsize::get);
         Sharding { max_bytes: self.split_max_size, max_tensors, ..Sharding::default() }

@@ -42,6 +42,17 @@ impl TextArgs {
     }
 }
 
+/// The contents of a text file as UTF-8 without a byte order mark, and otherwise as they are.
+pub fn read_verbatim(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, recoded) = decode(&bytes).with_context(|| path.display().to_string())?;
+    let bare = text.strip_prefix('\u{feff}');
+    if let Some(change) = recoded.or(bare.and(Some("removed the byte order mark"))) {
+        output::note(format!("{}: {change}", path.display()));
+    }
+    Ok(bare.unwrap_or(&text).into())
+}
+
 /// The text as clean UTF-8, and what had to be done to it.
 fn normalise(bytes: &[u8]) -> Result<(String, Vec<&'static str>)> {
     let (mut text, recoded) = decode(bytes)?;

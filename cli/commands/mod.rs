@@ -2,11 +2,17 @@
 
 mod bench;
 mod convert;
+mod diff;
+mod edit;
+mod hash;
 mod inspect;
+mod merge;
 mod perplexity;
 mod quantize;
 mod run;
+mod split;
 mod tokenize;
+mod validate;
 mod verify;
 
 use anyhow::Result;
@@ -22,6 +28,12 @@ pub enum Outcome {
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     Inspect(inspect::Args),
+    Validate(validate::Args),
+    Edit(edit::Args),
+    Diff(diff::Args),
+    Hash(hash::Args),
+    Split(split::Args),
+    Merge(merge::Args),
     Convert(convert::Args),
     Quantize(quantize::Args),
     Verify(verify::Args),
@@ -35,6 +47,12 @@ impl Command {
     pub fn run(self) -> Result<Outcome> {
         match self {
             Self::Inspect(args) => inspect::run(args),
+            Self::Validate(args) => validate::run(args),
+            Self::Edit(args) => edit::run(args),
+            Self::Diff(args) => diff::run(args),
+            Self::Hash(args) => hash::run(args),
+            Self::Split(args) => split::run(args),
+            Self::Merge(args) => merge::run(args),
             Self::Convert(args) => convert::run(args),
             Self::Quantize(args) => quantize::run(args),
             Self::Verify(args) => verify::run(args),

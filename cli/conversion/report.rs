@@ -7,7 +7,8 @@ use ggufkit_quant::{Plan, Reason, Recipe};
 use serde::Serialize;
 
 use crate::model::ModelArg;
-use crate::output::{Report, Table};
+use crate::output::{Report, Table, value};
+use crate::repack::Written;
 use crate::size;
 use crate::verification::Verification;
 
@@ -15,22 +16,14 @@ use crate::verification::Verification;
 pub struct Conversion {
     source: String,
     preset: Option<&'static str>,
-    dry_run: bool,
-    files: Vec<File>,
-    size_bytes: u64,
+    #[serde(flatten)]
+    written: Written,
     parameters: u64,
     bpw: f64,
     tensors: Vec<Tensor>,
     pub seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verification>,
-}
-
-#[derive(Serialize)]
-struct File {
-    path: String,
-    size_bytes: u64,
-    tensors: usize,
 }
 
 #[derive(Serialize)]
@@ -52,11 +45,6 @@ fn as_text<S: serde::Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok
 impl Conversion {
     pub fn new(input: &ModelArg, source: &dyn TensorSource, recipe: &Recipe, plan: &Plan, dry_run: bool) -> Self {
         let (layout, totals) = (plan.layout(), Totals::of(plan.layout().tensors()));
-        let files = layout.files().iter().map(|file| File {
-            path: file.path.display().to_string(),
-            size_bytes: file.len,
-            tensors: file.tensors.len(),
-        });
         let tensors = plan.tensors().iter().map(|tensor| Tensor {
             name: tensor.info.name().into(),
             shape: tensor.info.shape().into(),
@@ -68,9 +56,7 @@ impl Conversion {
         Self {
             source: input.to_string(),
             preset: recipe.preset.map(|preset| preset.name()),
-            dry_run,
-            files: files.collect(),
-            size_bytes: layout.total_bytes(),
+            written: Written::new(layout, dry_run),
             parameters: totals.parameters,
             bpw: totals.bits_per_weight(),
             tensors: tensors.collect(),
@@ -117,10 +103,10 @@ impl Conversion {
 impl Report for Conversion {
     fn text(&self) -> String {
         let mut sections = Vec::new();
-        if self.dry_run {
+        if self.written.dry_run {
             let mut table = Table::new(&["Tensor", "Shape", "From", "To", ">Size", "Reason"]);
             for Tensor { name, shape, source_type, ty, size_bytes, reason } in &self.tensors {
-                let shape = shape.iter().map(u64::to_string).collect::<Vec<_>>().join(" × ");
+                let shape = value::shape(shape);
                 table.row([
                     name.clone(),
                     shape,
@@ -132,12 +118,8 @@ impl Report for Conversion {
             }
             sections.push(table.to_string());
         }
-        let mut summary = Table::default();
-        for file in &self.files {
-            let label = if self.dry_run { "Would write" } else { "Wrote" };
-            summary.row([label, &format!("{} ({})", file.path, size::human(file.size_bytes))]);
-        }
-        let (size, parameters) = (size::human(self.size_bytes), size::human_count(self.parameters));
+        let mut summary = self.written.table();
+        let (size, parameters) = (size::human(self.written.size_bytes), size::human_count(self.parameters));
         summary.row(["Model", &format!("{size}, {parameters} parameters, {:.2} bits per weight", self.bpw)]);
         summary.row(["Types", &self.shares()]);
         if let Some(seconds) = self.seconds {

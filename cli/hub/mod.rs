@@ -2,6 +2,7 @@
 
 mod address;
 mod cache;
+mod preview;
 mod remote;
 mod select;
 
@@ -14,6 +15,7 @@ use crate::model::LocalModel;
 use crate::output;
 use address::{Address, is_plain_path};
 use cache::Cache;
+pub use preview::headers;
 use remote::{Remote, Unreachable};
 
 /// The files of one commit.
@@ -26,27 +28,34 @@ struct Listing {
 pub fn fetch(address: &str) -> Result<LocalModel> {
     let address = Address::parse(address)?;
     let cache = Cache::of(&address);
-    let snapshot = if is_offline() {
-        from_cache(&address, &cache).context("HF_HUB_OFFLINE is set, and the model is not in the cache")?
-    } else {
-        from_hub_or_cache(&address, &cache)?
-    };
+    if is_offline() {
+        let snapshot =
+            from_cache(&address, &cache).context("HF_HUB_OFFLINE is set, and the model is not in the cache")?;
+        return Ok(local_model(&address, snapshot));
+    }
+    from_hub_or_cache(&address, &cache)
+}
+
+fn local_model(address: &Address, snapshot: PathBuf) -> LocalModel {
     let path = if address.path.is_empty() { snapshot } else { snapshot.join(&address.path) };
-    Ok(LocalModel { path, name: Some(format!("{}/{}", address.owner, address.repo)) })
+    LocalModel { path, name: Some(format!("{}/{}", address.owner, address.repo)) }
+}
+
+/// The cached copy of a model, or else `error`, which says why the hub could not be reached.
+fn instead_of_hub(address: &Address, error: anyhow::Error) -> Result<LocalModel> {
+    let snapshot = from_cache(address, &Cache::of(address)).ok_or(error)?;
+    output::warn(format!("{Unreachable}; using the cached copy of {}/{}", address.owner, address.repo));
+    Ok(local_model(address, snapshot))
 }
 
 fn is_offline() -> bool {
     std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| matches!(&*value.to_lowercase(), "1" | "on" | "yes" | "true"))
 }
 
-fn from_hub_or_cache(address: &Address, cache: &Cache) -> Result<PathBuf> {
+fn from_hub_or_cache(address: &Address, cache: &Cache) -> Result<LocalModel> {
     let remote = Remote::new(address)?;
     let Listing { commit, files } = match remote.list(&address.revision) {
-        Err(error) if error.is::<Unreachable>() => {
-            let snapshot = from_cache(address, cache).ok_or(error)?;
-            output::warn(format!("{Unreachable}; using the cached copy of {}/{}", address.owner, address.repo));
-            return Ok(snapshot);
-        }
+        Err(error) if error.is::<Unreachable>() => return instead_of_hub(address, error),
         listing => listing?,
     };
     let download = |file: &str| {
@@ -59,7 +68,7 @@ fn from_hub_or_cache(address: &Address, cache: &Cache) -> Result<PathBuf> {
     if let Err(error) = cache.remember(&address.revision, &commit) {
         output::warn(format!("the model will not be found offline: {error}"));
     }
-    Ok(cache.snapshot(&commit))
+    Ok(local_model(address, cache.snapshot(&commit)))
 }
 
 /// The snapshot folder, if it holds the whole model.

@@ -18,7 +18,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
 const RETRIES: usize = 3;
 
-pub struct Remote(HFRepositorySync<RepoTypeModel>);
+pub struct Remote {
+    repository: HFRepositorySync<RepoTypeModel>,
+    endpoint: String,
+}
 
 impl Remote {
     /// The client takes its endpoint and token from `HF_ENDPOINT`, `HF_TOKEN` and the saved login.
@@ -27,23 +30,35 @@ impl Remote {
             .user_agent(concat!("ggufkit/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT);
-        let client = HFClient::builder().client(http.build()?).retry_max_attempts(RETRIES).build_sync();
-        Ok(Self(
-            client.context("cannot set up the hub client; check HF_ENDPOINT")?.model(&address.owner, &address.repo),
-        ))
+        let client = HFClient::builder().client(http.build()?).retry_max_attempts(RETRIES).build();
+        let client = client.context("cannot set up the hub client; check HF_ENDPOINT")?;
+        let endpoint = client.endpoint().into();
+        Ok(Self {
+            repository: hf_hub::HFClientSync::from_inner(client)?.model(&address.owner, &address.repo),
+            endpoint,
+        })
     }
 
     /// The commit that `revision` points at, and its files.
     pub fn list(&self, revision: &str) -> Result<Listing> {
-        let info = self.0.info().revision(revision.to_string()).send().map_err(explain)?;
+        let info = self.repository.info().revision(revision.to_string()).send().map_err(explain)?;
         let commit = info.sha.filter(|sha| is_commit(sha)).context("the hub's answer names no commit")?;
         Ok(Listing { commit, files: info.siblings.into_iter().flatten().map(|file| file.rfilename).collect() })
+    }
+
+    /// Where the bytes of `file` are served.
+    pub fn url(&self, address: &Address, commit: &str, file: &str) -> Result<reqwest::Url> {
+        let mut url = reqwest::Url::parse(&self.endpoint).context("HF_ENDPOINT is not a valid address")?;
+        let parts = [&*address.owner, &address.repo, "resolve", commit].into_iter().chain(file.split('/'));
+        url.path_segments_mut().map_err(|()| anyhow!("HF_ENDPOINT is not a web address"))?.pop_if_empty().extend(parts);
+        Ok(url)
     }
 
     /// Brings `file` into the cache.
     pub fn download(&self, commit: &str, file: &str) -> Result<PathBuf> {
         let bar = progress::bytes(file, 0);
-        let request = self.0.download_file().filename(file).revision(commit.to_string()).progress(Bar(bar.clone()));
+        let request =
+            self.repository.download_file().filename(file).revision(commit.to_string()).progress(Bar(bar.clone()));
         let result = request.send();
         bar.finish_and_clear();
         result.map_err(explain).with_context(|| format!("cannot download {file}"))

@@ -5,6 +5,7 @@
 mod escape;
 pub mod progress;
 mod table;
+pub mod value;
 
 use std::fmt::Display;
 use std::io::{self, Write};

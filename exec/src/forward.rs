@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use ggufkit_gguf::arch::{Hyperparameters, Position};
+use ggufkit_gguf::arch::Position;
 
 use crate::backend::Backend;
-use crate::weights::{Layer, Linear, Weights};
+use crate::weights::{Linear, Weights};
 
 /// A backend and the working buffers of one batch.
 pub(crate) struct Pass<B: Backend> {
@@ -41,13 +41,13 @@ impl<B: Backend> Pass<B> {
     /// Takes the hidden states of the tokens at `positions` through one layer.
     pub fn layer(
         &mut self,
-        model: &Hyperparameters,
-        layer: &Layer<B>,
+        weights: &Weights<B>,
+        layer: usize,
         cache: &mut B::Cache,
         positions: Range<usize>,
         hidden: &mut B::Buffer,
     ) {
-        let backend = &mut self.backend;
+        let (backend, model, layer) = (&mut self.backend, &weights.model, &weights.layers[layer]);
 
         backend.normalise(&layer.attention_norm, hidden, &mut self.normed);
         for (linear, out) in layer.qkv.iter().zip(&mut self.qkv) {
@@ -55,7 +55,7 @@ impl<B: Backend> Pass<B> {
         }
         if model.family.position != Position::Learned {
             if self.turned != positions {
-                backend.upload(&turns(model, positions.clone()), &mut self.turns);
+                backend.upload(&turns(&weights.frequencies, positions.clone()), &mut self.turns);
                 self.turned = positions.clone();
             }
             for queries_or_keys in &mut self.qkv[..2] {
@@ -94,12 +94,7 @@ fn apply<B: Backend>(backend: &mut B, linear: &Linear<B>, input: &B::Buffer, out
 
 /// The cosine and sine of each rotated pair at each position. Angles are f64, since an f32 loses
 /// the phase of the fast pairs within a long context.
-fn turns(model: &Hyperparameters, positions: Range<usize>) -> Vec<f32> {
-    let frequency = |pair: usize| {
-        f64::from(model.rope_base).powf(-2.0 * pair as f64 / model.rope_dims as f64)
-            / f64::from(model.rope_linear_factor)
-    };
-    let frequencies: Vec<f64> = (0..model.rope_dims / 2).map(frequency).collect();
+fn turns(frequencies: &[f64], positions: Range<usize>) -> Vec<f32> {
     let angles = positions.flat_map(|position| frequencies.iter().map(move |frequency| position as f64 * frequency));
     angles.flat_map(|angle| [angle.cos() as f32, angle.sin() as f32]).collect()
 }

@@ -97,7 +97,7 @@ impl<'a> Model<'a> {
         positions: Range<usize>,
         hidden: &mut Buffer,
     ) -> Result<()> {
-        pass.layer(&self.weights.model, &self.weights.layers[layer], cache, positions, hidden);
+        pass.layer(&self.weights, layer, cache, positions, hidden);
         self.check_finite(pass, hidden, || format!("layer {layer}"))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use ggufkit_gguf::arch::Hyperparameters;
+use ggufkit_gguf::arch::{Hyperparameters, RopeScaling};
 use ggufkit_gguf::{Error, TensorSource};
 use ggufkit_quant::{Codec, Isa};
 
@@ -28,6 +28,8 @@ pub(crate) struct Layer<'a, B: Backend> {
 
 pub(crate) struct Weights<'a, B: Backend> {
     pub model: Hyperparameters,
+    /// The angle by which each rotated pair turns from one position to the next.
+    pub frequencies: Vec<f64>,
     pub embedding: B::Matrix<'a>,
     pub positions: Option<B::Matrix<'a>>,
     pub layers: Vec<Layer<'a, B>>,
@@ -47,11 +49,15 @@ impl<'a, B: Backend> Weights<'a, B> {
             let problem = format!("tensor {} has the type {}, which cannot be run", tensor.name(), tensor.ty());
             return Err(Error::model(source.path(), problem).into());
         }
+        if model.experts > 0 {
+            return Err(Error::model(source.path(), "models with experts cannot be run").into());
+        }
         let indices = source.tensors().iter().enumerate().map(|(index, tensor)| (tensor.name(), index)).collect();
         let loader = Loader { backend, source, indices, model: &model };
         let optional =
             |name| loader.has(name).then(|| loader.linear(name, None).map(|linear| linear.matrix)).transpose();
         Ok(Self {
+            frequencies: loader.frequencies()?,
             embedding: loader.linear("token_embd", None)?.matrix,
             positions: optional("position_embd")?,
             layers: (0..model.layers).map(|layer| loader.layer(layer)).collect::<Result<_>>()?,
@@ -83,12 +89,28 @@ impl<'a, B: Backend> Loader<'_, 'a, B> {
         self.find(part, "weight").ok_or_else(missing)
     }
 
-    fn vector(&self, tensor: usize, range: Option<Range<usize>>) -> Result<B::Buffer> {
+    fn values(&self, tensor: usize) -> Result<Vec<f32>> {
         let info = &self.source.tensors()[tensor];
         let mut values = vec![0.0; info.elements() as usize];
         let codec = Codec::of(info.ty()).expect("types are checked before loading");
         codec.decode(Isa::best(), &self.source.load(tensor)?, &mut values);
-        let mut buffer = B::Buffer::default();
+        Ok(values)
+    }
+
+    fn frequencies(&self) -> Result<Vec<f64>> {
+        let RopeScaling::Linear(factor) = self.model.rope_scaling else {
+            return Err(Error::model(self.source.path(), "only models with linear rope scaling can be run").into());
+        };
+        let (base, dims) = (f64::from(self.model.rope_base), self.model.rope_dims);
+        let divisors =
+            self.find("rope_freqs", "weight").map_or(Ok(vec![1.0; dims / 2]), |tensor| self.values(tensor))?;
+        let frequency =
+            |(pair, divisor): (usize, f32)| base.powf(-2.0 * pair as f64 / dims as f64) / f64::from(factor * divisor);
+        Ok(divisors.into_iter().enumerate().map(frequency).collect())
+    }
+
+    fn vector(&self, tensor: usize, range: Option<Range<usize>>) -> Result<B::Buffer> {
+        let (values, mut buffer) = (self.values(tensor)?, B::Buffer::default());
         self.backend.upload(&values[range.unwrap_or(0..values.len())], &mut buffer);
         Ok(buffer)
     }

@@ -108,6 +108,8 @@ pub enum Defect {
     MissingShard { index: u64, count: u64 },
     #[error("this shard does not belong to the set: {0}")]
     ForeignShard(String),
+    #[error("a crash interrupted an edit of its header")]
+    InterruptedEdit,
 }
 
 impl Defect {
@@ -131,6 +133,7 @@ impl Defect {
             }
             Self::ShardName { .. } => "restore the name so that the other shards can be found",
             Self::MissingShard { .. } => "put every shard of the set in one folder",
+            Self::InterruptedEdit => "run `ggufkit edit` on it again, which first restores the old header",
             Self::ForeignShard(_) => "get all shards again from one source",
             _ => "the file is damaged or was written wrongly: get a fresh copy, or convert the model again",
         }

@@ -172,6 +172,16 @@ pub(crate) fn descriptor_len(tensor: &TensorInfo) -> u64 {
     (8 + tensor.name().len() + 4 + 8 * tensor.shape().len() + 4 + 8) as u64
 }
 
+/// The offsets of `tensors` laid end to end, and the length of all of them, padded.
+pub(crate) fn pack(tensors: &[TensorInfo], alignment: u64) -> (Vec<u64>, u64) {
+    let (mut offsets, mut end) = (Vec::new(), 0);
+    for tensor in tensors {
+        offsets.push(end);
+        end += tensor.byte_len().next_multiple_of(alignment);
+    }
+    (offsets, end)
+}
+
 /// The stored form of a header, without the final padding.
 pub(crate) fn encode(version: u32, metadata: &Metadata, tensors: &[TensorInfo], offsets: &[u64]) -> Vec<u8> {
     let mut out = MAGIC.to_vec();

@@ -116,6 +116,10 @@ impl Metadata {
         }
     }
 
+    pub(crate) fn move_last_to(&mut self, index: usize) {
+        self.entries[index..].rotate_right(1);
+    }
+
     /// Removes `key` and returns its value.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
         self.position(key).map(|index| self.entries.remove(index).1)

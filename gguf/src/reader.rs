@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use crate::edit::journal;
 use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
 use crate::header::{Header, MAGIC};
@@ -41,6 +42,16 @@ impl Gguf {
     pub fn set(&self) -> &ShardSet {
         &self.set
     }
+
+    pub(crate) fn file(&self, shard: usize) -> &InputFile {
+        &self.files[shard]
+    }
+
+    /// The file that holds `tensor`, and the position of its data.
+    pub(crate) fn extent(&self, tensor: usize) -> (&InputFile, u64) {
+        let (shard, position) = self.set.locate(tensor);
+        (self.file(shard), position)
+    }
 }
 
 impl ShardSet {
@@ -54,6 +65,9 @@ fn read_shard(file: &InputFile) -> Result<Shard> {
     let (path, bytes) = (&file.path, file.bytes());
     if let Some(count) = sniff::raw_piece_count(&path.to_string_lossy()).filter(|&count| count > 1) {
         return Err(Error::format(path, Defect::RawPiece(count)));
+    }
+    if journal::interrupted(path, bytes).is_some() {
+        return Err(Error::format(path, Defect::InterruptedEdit));
     }
     let len = bytes.len() as u64;
     let header = Header::read(bytes, path, len)?;
@@ -82,8 +96,12 @@ impl TensorSource for Gguf {
     }
 
     fn read(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
-        let (shard, position) = self.set.locate(tensor);
-        self.files[shard].read_at(position + offset, out)
+        let (file, position) = self.extent(tensor);
+        file.read_at(position + offset, out)
+    }
+
+    fn version(&self) -> u32 {
+        self.set.shards()[0].header.version
     }
 
     fn mapped(&self, tensor: usize) -> Option<&[u8]> {

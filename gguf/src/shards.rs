@@ -16,6 +16,11 @@ pub fn shard_path(prefix: &Path, index: u64, count: u64) -> PathBuf {
     path.into()
 }
 
+/// What the shards of an output called `path` start with: the path without `.gguf`.
+pub(crate) fn prefix_of(path: &Path) -> PathBuf {
+    if path.extension().is_some_and(|extension| extension == "gguf") { path.with_extension("") } else { path.into() }
+}
+
 /// The inverse of [`shard_path`]: the prefix, the index from 0, and the count.
 pub fn parse_shard_path(path: &Path) -> Option<(PathBuf, u64, u64)> {
     let name = path.file_name()?.to_str()?;

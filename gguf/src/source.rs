@@ -30,6 +30,11 @@ pub trait TensorSource: Send + Sync {
     /// The whole of `tensor`, if it lies in a mapped file exactly as [`read`](Self::read) gives it.
     fn mapped(&self, tensor: usize) -> Option<&[u8]>;
 
+    /// The GGUF version that a copy should keep.
+    fn version(&self) -> u32 {
+        crate::header::VERSION
+    }
+
     /// The whole of `tensor`: borrowed from the mapping where possible, else read into memory.
     fn load(&self, tensor: usize) -> Result<Cow<'_, [u8]>> {
         if let Some(bytes) = self.mapped(tensor) {

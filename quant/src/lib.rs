@@ -23,6 +23,7 @@ mod codec;
 mod formats;
 mod importance;
 mod matmul;
+mod measure;
 mod parallel;
 mod plan;
 mod recipe;
@@ -35,6 +36,7 @@ pub use codec::{Codec, EncodeError};
 #[doc(hidden)]
 pub use formats::float::{F16, F32, Float};
 pub use matmul::{Matrix, Precision, Workspace};
+pub use measure::{Difference, Distance, Statistics, check_data};
 #[doc(hidden)]
 pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};

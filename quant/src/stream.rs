@@ -43,7 +43,9 @@ pub(crate) fn run(
     // Windows are handed out in order, so the earliest failure is the same on every run.
     let failure: Mutex<Option<(usize, Error)>> = Mutex::new(None);
     let failure = || failure.lock().unwrap_or_else(PoisonError::into_inner);
-    let windows = tensors.iter().enumerate().flat_map(|(index, tensor)| windows(index, &tensor.info));
+    let windows = tensors.iter().enumerate().flat_map(|(index, tensor)| {
+        windows(&tensor.info).map(move |(start, len)| Window { tensor: index, start, len })
+    });
     let mut buffers: Vec<_> = (0..rayon::current_num_threads()).map(|_| Buffers::default()).collect();
     share(&mut buffers, windows.enumerate().take_while(|_| failure().is_none()), |buffers, (number, window)| {
         match convert(source, &tensors[window.tensor], window, writer, isa, buffers) {
@@ -59,11 +61,13 @@ pub(crate) fn run(
     failure().take().map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// Whole rows where they fit, since a checkpoint may have to rearrange them.
-fn windows(tensor: usize, info: &TensorInfo) -> impl Iterator<Item = Window> + Send + use<> {
-    let (total, row) = (info.elements(), info.row_len().max(1));
+/// The start and length of each window: whole rows where they fit, since a checkpoint may have to rearrange them.
+pub(crate) fn windows(info: &TensorInfo) -> impl Iterator<Item = (u64, usize)> + Send + use<> {
+    // A tensor of unknown type is just its bytes.
+    let is_opaque = matches!(info.ty(), TensorType::Unknown(_));
+    let (total, row) = (if is_opaque { info.byte_len() } else { info.elements() }, info.row_len().max(1));
     let step = if row <= WINDOW { WINDOW / row * row } else { WINDOW };
-    (0..total).step_by(step as usize).map(move |start| Window { tensor, start, len: step.min(total - start) as usize })
+    (0..total).step_by(step as usize).map(move |start| (start, step.min(total - start) as usize))
 }
 
 fn convert(

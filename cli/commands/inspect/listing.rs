@@ -1,66 +1,14 @@
 //! The full lists of metadata and tensors.
 
-use ggufkit_gguf::{Metadata, TensorType, Value};
+use anyhow::Result;
+use ggufkit_gguf::{Metadata, TensorSource, TensorType};
+use ggufkit_quant::Statistics;
 use serde::{Serialize, Serializer};
 
-use super::Headers;
-use crate::output::{self, Table};
+use crate::headers::Headers;
+use crate::output::Table;
+use crate::output::value::{self, Json, brief};
 use crate::size;
-
-const SHOWN_CHARACTERS: usize = 80;
-const SHOWN_ELEMENTS: usize = 6;
-
-/// A value as JSON. JSON has no NaN or infinity, so those become strings.
-pub struct Json<'a>(pub &'a Value);
-
-impl Serialize for Json<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeSeq;
-
-        match *self.0 {
-            Value::F32(float) if float.is_finite() => serializer.serialize_f32(float),
-            Value::F64(float) if float.is_finite() => serializer.serialize_f64(float),
-            Value::Bool(byte) => serializer.serialize_bool(byte != 0),
-            Value::String(ref bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
-            Value::Array(ref array) => {
-                let mut list = serializer.serialize_seq(Some(array.len()))?;
-                array.iter().try_for_each(|element| list.serialize_element(&Json(&element)))?;
-                list.end()
-            }
-            ref number => match number.as_integer() {
-                Some(integer) => serializer.serialize_i128(integer),
-                None => serializer.serialize_str(&plain(number)),
-            },
-        }
-    }
-}
-
-/// A value in full, on one line.
-pub fn plain(value: &Value) -> String {
-    match value {
-        Value::F32(float) => format!("{float:?}"),
-        Value::F64(float) => format!("{float:?}"),
-        Value::Bool(byte) => (*byte != 0).to_string(),
-        Value::String(bytes) => output::escape(&String::from_utf8_lossy(bytes)),
-        Value::Array(array) => format!("[{}]", array.iter().map(|value| plain(&value)).collect::<Vec<_>>().join(", ")),
-        integer => integer.as_integer().unwrap_or_default().to_string(),
-    }
-}
-
-/// A value cut to about a line.
-pub fn brief(value: &Value) -> String {
-    let Value::Array(array) = value else { return shorten(&plain(value)) };
-    let element = |value: Value| match value {
-        Value::String(_) => format!("\"{}\"", brief(&value)),
-        _ => brief(&value),
-    };
-    let shown = array.iter().take(SHOWN_ELEMENTS).map(element).collect::<Vec<_>>().join(", ");
-    if array.len() > SHOWN_ELEMENTS { format!("[{shown}, …] ({} in all)", array.len()) } else { format!("[{shown}]") }
-}
-
-pub fn shorten(text: &str) -> String {
-    text.char_indices().nth(SHOWN_CHARACTERS).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
-}
 
 /// The metadata. In JSON, an object that gives each key's `type` and `value`, in file order.
 pub struct Entries<'a>(pub &'a Metadata);
@@ -97,6 +45,35 @@ pub struct Tensor<'a> {
     /// An index into `files`, and the position of the data there. `None` in a checkpoint.
     file: Option<usize>,
     offset: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statistics: Option<Figures>,
+    #[serde(skip)]
+    index: usize,
+}
+
+/// Of the finite values, apart from `not_finite`.
+#[derive(Serialize)]
+struct Figures {
+    min: f32,
+    max: f32,
+    mean: f64,
+    deviation: f64,
+    zeros: u64,
+    not_finite: u64,
+}
+
+/// Reads the data of `tensors` and adds their statistics.
+pub fn measure(source: &dyn TensorSource, tensors: &mut [Tensor]) -> Result<()> {
+    let isa = crate::compute::isa()?;
+    let bar = crate::output::progress::bytes("Reading", tensors.iter().filter_map(|tensor| tensor.size_bytes).sum());
+    for tensor in tensors {
+        tensor.statistics = Statistics::of(source, tensor.index, isa)?.map(|found| {
+            let Statistics { min, max, zeros, not_finite, .. } = found;
+            Figures { min, max, mean: found.mean(), deviation: found.deviation(), zeros, not_finite }
+        });
+        bar.inc(tensor.size_bytes.unwrap_or(0));
+    }
+    Ok(())
 }
 
 /// The tensors whose name contains `filter`.
@@ -107,7 +84,7 @@ pub fn tensors<'a>(headers: &'a Headers, filter: &str) -> Vec<Tensor<'a>> {
             let (file, offset) = headers.set.as_ref().map(|set| set.locate(index)).unzip();
             let size_bytes = is_known(tensor.ty()).then(|| tensor.byte_len());
             let (name, shape, parameters) = (tensor.name(), tensor.shape(), tensor.elements());
-            Tensor { name, r#type: tensor.ty(), shape, parameters, size_bytes, file, offset }
+            Tensor { name, r#type: tensor.ty(), shape, parameters, size_bytes, file, offset, statistics: None, index }
         })
         .collect()
 }
@@ -117,15 +94,17 @@ pub fn is_known(ty: TensorType) -> bool {
 }
 
 pub fn tensor_table(tensors: &[Tensor]) -> Table {
-    let mut table = Table::new(&["Tensor", "Type", "Shape", ">Size"]);
+    let titles = ["Tensor", "Type", "Shape", ">Size", ">Min", ">Max", ">Mean", ">Deviation", ">Zeros", ">Not finite"];
+    let measured = tensors.iter().any(|tensor| tensor.statistics.is_some());
+    let mut table = Table::new(if measured { &titles } else { &titles[..4] });
     for tensor in tensors {
-        let shape = tensor.shape.iter().map(u64::to_string).collect::<Vec<_>>().join(" × ");
-        table.row([
-            tensor.name.into(),
-            tensor.r#type.to_string(),
-            shape,
-            tensor.size_bytes.map_or("?".into(), size::human),
-        ]);
+        let size = tensor.size_bytes.map_or("?".into(), size::human);
+        let mut cells = vec![tensor.name.into(), tensor.r#type.to_string(), value::shape(tensor.shape), size];
+        if let Some(Figures { min, max, mean, deviation, zeros, not_finite }) = tensor.statistics {
+            cells.extend([min.into(), max.into(), mean, deviation].map(|figure: f64| format!("{figure:.3e}")));
+            cells.extend([zeros.to_string(), not_finite.to_string()]);
+        }
+        table.row(cells);
     }
     table
 }

@@ -6,14 +6,16 @@ mod summary;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use ggufkit_gguf::{CheckpointOptions, Metadata, ShardSet, TensorInfo, Value};
+use ggufkit_gguf::Value;
 use serde::Serialize;
 
 use super::Outcome;
+use crate::headers::Headers;
 use crate::model::ModelArg;
+use crate::output::value::{self, Json};
 use crate::output::{self, Format, Report, Table};
-use listing::{Entries, Json, Tensor};
-use summary::{File, Summary};
+use listing::{Entries, Tensor};
+use summary::Summary;
 
 const EXAMPLE: &str = "\
 Examples:
@@ -25,7 +27,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
-    /// GGUF file, shard, checkpoint folder or hf://owner/repo
+    /// GGUF file, shard, checkpoint folder, hf://owner/repo or https:// address
     model: ModelArg,
 
     /// List every metadata key; long values are shortened, except in JSON
@@ -35,6 +37,10 @@ pub struct Args {
     /// List the tensors, or those whose name contains FILTER
     #[arg(long, value_name = "FILTER", num_args = 0..=1, default_missing_value = "")]
     tensors: Option<String>,
+
+    /// List the tensors with statistics of their values; this reads, and if need be downloads, the data
+    #[arg(long, conflicts_with = "key")]
+    stats: bool,
 
     /// Print only this key's value: a string exactly as stored, an array one element a line
     #[arg(long, conflicts_with_all = ["metadata", "tensors", "markdown"])]
@@ -46,39 +52,6 @@ pub struct Args {
 
     #[command(flatten)]
     format: Format,
-}
-
-/// All that is known of a model without reading its tensor data.
-struct Headers {
-    metadata: Metadata,
-    tensors: Vec<TensorInfo>,
-    files: Vec<File>,
-    /// `None` for a checkpoint.
-    set: Option<ShardSet>,
-}
-
-impl Headers {
-    fn read(model: &ModelArg) -> Result<Self> {
-        let local = model.fetch()?;
-        if local.path.is_dir() {
-            let source = local.open(CheckpointOptions::default())?;
-            let file = |path: &std::path::Path| path.metadata().map(|file| File::new(path, file.len()));
-            let files = source.files().into_iter().map(file).collect::<io::Result<_>>();
-            let files = files.with_context(|| format!("cannot read {model}"))?;
-            return Ok(Self {
-                metadata: source.metadata().clone(),
-                tensors: source.tensors().into(),
-                files,
-                set: None,
-            });
-        }
-        let set = ShardSet::open(&local.path)?;
-        if let Err(error) = set.check_complete() {
-            output::warn(error);
-        }
-        let files = set.shards().iter().map(|shard| File::new(&shard.path, shard.len)).collect();
-        Ok(Self { metadata: set.metadata().clone(), tensors: set.tensors().into(), files, set: Some(set) })
-    }
 }
 
 #[derive(Serialize)]
@@ -112,18 +85,25 @@ impl Report for Inspection<'_> {
     }
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
+pub fn run(mut args: Args) -> Result<Outcome> {
     let headers = Headers::read(&args.model)?;
+    if let Some(Err(error)) = headers.set.as_ref().map(|set| set.check_complete()) {
+        output::warn(error);
+    }
+    args.tensors = args.tensors.or(args.stats.then(String::new));
     if let Some(key) = &args.key {
         let missing = || format!("{} has no key {key}; --metadata lists its keys", args.model);
         print_value(headers.metadata.get(key).with_context(missing)?, args.format)?;
         return Ok(Outcome::Done);
     }
-    let report = Inspection {
+    let mut report = Inspection {
         summary: Summary::new(args.model.to_string(), &headers),
         metadata: args.metadata.then_some(Entries(&headers.metadata)),
         tensors: args.tensors.as_ref().map(|filter| listing::tensors(&headers, filter)),
     };
+    if let Some(tensors) = report.tensors.as_mut().filter(|_| args.stats) {
+        listing::measure(&*args.model.open()?, tensors)?;
+    }
     if let Some(filter) = args.tensors.filter(|filter| !filter.is_empty())
         && report.tensors.as_ref().is_some_and(Vec::is_empty)
     {
@@ -134,7 +114,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 }
 
 fn print_value(value: &Value, format: Format) -> Result<()> {
-    let line = |value: &Value| listing::plain(value) + "\n";
+    let line = |value: &Value| value::plain(value) + "\n";
     match value {
         _ if format.json => output::print(output::json(&Json(value))?),
         Value::String(bytes) if io::stdout().is_terminal() => {

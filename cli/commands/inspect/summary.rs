@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType, Totals, Value, keys};
 use serde::Serialize;
 
-use super::Headers;
-use super::listing::{is_known, shorten};
+use super::listing::is_known;
+use crate::headers::{File, Headers};
 use crate::output::Table;
+use crate::output::value::shorten;
 use crate::size;
 
 /// The bit of `general.file_type` that llama.cpp sets on a guess.
@@ -34,18 +34,6 @@ pub struct Summary<'a> {
     dimensions: Dimensions,
     tokenizer: Option<Tokenizer>,
     types: Vec<TypeShare>,
-}
-
-#[derive(Serialize)]
-pub struct File {
-    path: String,
-    size_bytes: u64,
-}
-
-impl File {
-    pub fn new(path: &Path, size_bytes: u64) -> Self {
-        Self { path: path.display().to_string(), size_bytes }
-    }
 }
 
 #[derive(Serialize)]

@@ -35,8 +35,21 @@ pub struct Hyperparameters {
     pub rope_base: f32,
     /// How many values of a head are rotated; at most `head_size`.
     pub rope_dims: usize,
-    /// Positions are divided by this before rotation.
-    pub rope_linear_factor: f32,
+    /// How rotation is stretched for a longer context.
+    pub rope_scaling: RopeScaling,
+    /// Experts in each feed-forward block; zero in a dense model.
+    pub experts: usize,
+}
+
+/// A way to stretch rotary positions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RopeScaling {
+    /// Positions are divided by this factor, which is 1 for no scaling.
+    Linear(f32),
+    /// Slow pairs are scaled and fast ones are not.
+    Yarn,
+    /// Each pair has a divisor, from one of two tensors.
+    LongRope,
 }
 
 impl Hyperparameters {
@@ -68,7 +81,8 @@ impl Hyperparameters {
             norm_epsilon: settings.float(epsilon, None)?,
             rope_base: settings.float("rope.freq_base", Some(10_000.0))?,
             rope_dims: settings.count("rope.dimension_count", Some(head_size))?,
-            rope_linear_factor: settings.rope_linear_factor()?,
+            rope_scaling: settings.rope_scaling()?,
+            experts: metadata.optional::<u32>(&family.key("expert_count"))?.unwrap_or(0) as usize,
         };
         let value_size = settings.count("attention.value_length", Some(head_size))?;
         settings.check("attention.value_length", value_size == head_size, "must equal the key length")?;
@@ -107,13 +121,17 @@ impl Settings<'_> {
         self.check(name, value.is_finite() && value >= 0.0, "must be finite and not negative").map(|()| value)
     }
 
-    fn rope_linear_factor(&self) -> Result<f32, KeyError> {
+    fn rope_scaling(&self) -> Result<RopeScaling, KeyError> {
         let key = self.family.key("rope.scaling.type");
         let factor = self.float("rope.scaling.factor", Some(self.float("rope.scale_linear", Some(0.0))?))?;
         match self.metadata.optional::<Cow<str>>(&key)?.as_deref() {
-            None | Some("linear") if factor > 0.0 => Ok(factor),
-            None | Some("linear" | "none") => Ok(1.0),
-            Some(other) => Err(KeyError::new(&key, format!("is {other}; only linear rope scaling is supported"))),
+            None | Some("linear") if factor > 0.0 => Ok(RopeScaling::Linear(factor)),
+            None | Some("linear" | "none") => Ok(RopeScaling::Linear(1.0)),
+            Some("yarn") => Ok(RopeScaling::Yarn),
+            Some("longrope") => Ok(RopeScaling::LongRope),
+            Some(other) => {
+                Err(KeyError::new(&key, format!("is {other}; the known kinds are none, linear, yarn and longrope")))
+            }
         }
     }
 }

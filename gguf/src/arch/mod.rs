@@ -7,7 +7,7 @@ mod families;
 mod hyperparameters;
 
 pub use families::FAMILIES;
-pub use hyperparameters::Hyperparameters;
+pub use hyperparameters::{Hyperparameters, RopeScaling};
 
 use crate::keys;
 use crate::metadata::{KeyError, Metadata};
@@ -68,6 +68,9 @@ enum Dim {
     KeysOrValues,
     /// Queries, keys and values in one matrix.
     Fused,
+    Experts,
+    /// The rotated pairs of a head.
+    RopePairs,
 }
 
 /// Whether a tensor must be present.
@@ -87,6 +90,18 @@ struct Part {
     shape: &'static [Dim],
     weight: Need,
     bias: Need,
+    when: When,
+}
+
+/// Which models of a family have a part.
+#[derive(Clone, Copy, Debug)]
+enum When {
+    Always,
+    Dense,
+    Experts,
+    /// Those whose first layer has the part of this name.
+    Has(&'static str),
+    Lacks(&'static str),
 }
 
 /// A tensor that a model must or may hold.
@@ -135,11 +150,19 @@ impl Family {
 
 impl Hyperparameters {
     /// Every tensor that the model must or may hold: those outside the layers, then layer by layer.
-    pub fn expected_tensors(&self) -> Vec<ExpectedTensor> {
+    /// Where a family has alternatives, `has` tells which by whether a tensor is present.
+    pub fn expected_tensors(&self, has: impl Fn(&str) -> bool) -> Vec<ExpectedTensor> {
+        let applies = |part: &&Part| match part.when {
+            When::Always => true,
+            When::Dense => self.experts == 0,
+            When::Experts => self.experts > 0,
+            When::Has(name) => has(&format!("blk.0.{name}.weight")),
+            When::Lacks(name) => !has(&format!("blk.0.{name}.weight")),
+        };
         let mut expected = Vec::new();
         for layer in std::iter::once(None).chain((0..self.layers).map(Some)) {
             let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
-            let parts = self.family.parts.iter().copied().flatten();
+            let parts = self.family.parts.iter().copied().flatten().filter(applies);
             for part in parts.filter(|part| part.per_layer == layer.is_some()) {
                 let shape: Vec<_> = part.shape.iter().map(|&dim| self.size(dim)).collect();
                 let bias_shape = shape[shape.len() - 1..].to_vec();
@@ -159,7 +182,9 @@ impl Hyperparameters {
         let mut present: std::collections::HashMap<_, _> =
             tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
         let mut mismatches = Vec::new();
-        for ExpectedTensor { name, shape: expected, required } in self.expected_tensors() {
+        for ExpectedTensor { name, shape: expected, required } in
+            self.expected_tensors(|name| present.contains_key(name))
+        {
             match present.remove(name.as_str()) {
                 None if required => mismatches.push(TensorMismatch::Missing(name)),
                 Some(tensor) if !tensor.has_shape(&expected) => {
@@ -182,6 +207,8 @@ impl Hyperparameters {
             Dim::Context => self.trained_context as u64,
             Dim::Queries => heads(self.heads),
             Dim::KeysOrValues => heads(self.kv_heads),
+            Dim::Experts => self.experts as u64,
+            Dim::RopePairs => self.rope_dims as u64 / 2,
             Dim::Fused => heads(self.heads + 2 * self.kv_heads),
         }
     }

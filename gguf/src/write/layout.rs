@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::destination::{check_destinations, check_whole_model_name};
 use crate::error::{Defect, Error, Result};
-use crate::header::{self, Header, VERSION, descriptor_len};
+use crate::hash::hexadecimal;
+use crate::header::{self, Header, descriptor_len};
 use crate::metadata::Metadata;
-use crate::shards::{parse_shard_path, shard_path};
+use crate::shards::{prefix_of, shard_path};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::{keys, limits};
@@ -38,6 +40,8 @@ pub struct PlannedFile {
     pub(super) header: Vec<u8>,
     /// The position of each of its tensors.
     pub(super) positions: Vec<u64>,
+    /// Where the text of the set id lies in the header of a shard.
+    pub(super) set_id_position: Option<usize>,
 }
 
 /// Where every byte of an output will go.
@@ -45,7 +49,7 @@ pub struct PlannedFile {
 pub struct Layout {
     pub(super) files: Vec<PlannedFile>,
     pub(super) tensors: Vec<TensorInfo>,
-    pub(super) inputs: Vec<PathBuf>,
+    inputs: Vec<PathBuf>,
     warnings: Vec<String>,
 }
 
@@ -74,15 +78,13 @@ impl Layout {
             metadata.remove(key);
         }
         let metadata = &metadata;
-        let planner = Planner { metadata, tensors: &tensors, alignment };
+        let planner = Planner { metadata, tensors: &tensors, alignment, version: source.version() };
 
         let whole = planner.file(path.into(), metadata, 0..tensors.len());
         let fits = sharding.max_bytes.is_none_or(|max| whole.len <= max)
             && sharding.max_tensors.is_none_or(|max| tensors.len() <= max);
         let files = if fits && !sharding.always && !sharding.metadata_first {
-            if parse_shard_path(path).is_some_and(|(_, _, count)| count > 1) {
-                return Err(refuse("that is the name of one shard of a set; choose another for a whole model".into()));
-            }
+            check_whole_model_name(path)?;
             vec![whole]
         } else {
             let ranges = planner.cut(sharding);
@@ -118,6 +120,12 @@ impl Layout {
         self.files.iter().map(|file| file.len).sum()
     }
 
+    /// Checks, without writing, that the files can be created and harm no input.
+    pub fn check_destination(&self) -> Result<()> {
+        let files: Vec<_> = self.files.iter().map(|file| (file.path.as_path(), file.len)).collect();
+        check_destinations(&files, &self.inputs.iter().map(PathBuf::as_path).collect::<Vec<_>>())
+    }
+
     /// Shards that cannot be kept under the size limit.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -128,10 +136,11 @@ struct Planner<'a> {
     metadata: &'a Metadata,
     tensors: &'a [TensorInfo],
     alignment: u64,
+    version: u32,
 }
 
 /// Hexadecimal digits in a set id.
-const SET_ID_LEN: usize = 32;
+pub(super) const SET_ID_LEN: usize = 32;
 
 impl Planner<'_> {
     fn padded(&self, len: u64) -> u64 {
@@ -140,15 +149,14 @@ impl Planner<'_> {
 
     fn file(&self, path: PathBuf, metadata: &Metadata, range: Range<usize>) -> PlannedFile {
         let tensors = &self.tensors[range.clone()];
-        let (mut offsets, mut end) = (Vec::new(), 0);
-        for tensor in tensors {
-            offsets.push(end);
-            end += self.padded(tensor.byte_len());
-        }
-        let header = header::encode(VERSION, metadata, tensors, &offsets);
+        let (offsets, end) = header::pack(tensors, self.alignment);
+        let header = header::encode(self.version, metadata, tensors, &offsets);
         let data_start = self.padded(header.len() as u64);
         let positions = offsets.iter().map(|offset| data_start + offset).collect();
-        PlannedFile { path, len: data_start + end, tensors: range, header, positions }
+        // The id is the last value, and the descriptors follow it.
+        let metadata_end = header.len() - tensors.iter().map(descriptor_len).sum::<u64>() as usize;
+        let set_id_position = metadata.get(keys::SET_ID).map(|_| metadata_end - SET_ID_LEN);
+        PlannedFile { path, len: data_start + end, tensors: range, header, positions, set_id_position }
     }
 
     /// Only the first shard carries the model's metadata, but each must declare its own alignment.
@@ -168,7 +176,7 @@ impl Planner<'_> {
     fn cut(&self, sharding: &Sharding) -> Vec<Range<usize>> {
         let bare_header = |index| {
             let metadata = self.shard_metadata(index, 0, &"0".repeat(SET_ID_LEN));
-            header::encode(VERSION, &metadata, &[], &[]).len() as u64
+            header::encode(self.version, &metadata, &[], &[]).len() as u64
         };
         let later_header = bare_header(1);
         let (mut ranges, mut start) = (Vec::new(), 0);
@@ -190,9 +198,7 @@ impl Planner<'_> {
     }
 
     fn shards(&self, path: &Path, ranges: Vec<Range<usize>>, set_id: &str) -> Vec<PlannedFile> {
-        let is_gguf = path.extension().is_some_and(|extension| extension == "gguf");
-        let prefix = if is_gguf { path.with_extension("") } else { path.into() };
-        let count = ranges.len();
+        let (prefix, count) = (prefix_of(path), ranges.len());
         let plan = |(index, range)| {
             let path = shard_path(&prefix, index as u64, count as u64);
             self.file(path, &self.shard_metadata(index, count, set_id), range)
@@ -215,7 +221,11 @@ fn set_id(header: &[u8], source: &dyn TensorSource) -> Result<String> {
             digest.update(&sample);
         }
     }
-    Ok(digest.finalize()[..SET_ID_LEN / 2].iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(short_digest(&digest.finalize()))
+}
+
+pub(super) fn short_digest(bytes: &[u8]) -> String {
+    hexadecimal(&Sha256::digest(bytes)[..SET_ID_LEN / 2])
 }
 
 /// Holds a planned header to the reader's limits by reading it.

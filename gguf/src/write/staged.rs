@@ -1,13 +1,12 @@
 //! Atomic output: a file is written under a hidden sibling name and renamed when it is whole.
 
-use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
-use crate::file::write_all_at;
+use crate::file::{InputFile, hidden_sibling, write_all_at};
 
 /// The temporary files of this process. Publishing holds the lock, so a signal handler sees a set
 /// either not yet renamed or renamed whole.
@@ -41,11 +40,8 @@ impl StagedFile {
     pub fn create(path: &Path) -> Result<Self> {
         let destination =
             if path.is_symlink() { path.canonicalize().unwrap_or_else(|_| path.into()) } else { path.into() };
-        let name = destination.file_name().ok_or_else(|| Error::output(path, "it is not a file name"))?;
-        let mut hidden = OsString::from(".");
-        hidden.push(name);
-        hidden.push(".partial");
-        let temporary = destination.with_file_name(hidden);
+        let temporary =
+            hidden_sibling(&destination, "partial").ok_or_else(|| Error::output(path, "it is not a file name"))?;
 
         let mut pending = pending();
         // A running writer holds a lock. A file without one was left by a killed process.
@@ -85,21 +81,57 @@ impl StagedFile {
         write_all_at(&self.file, position, bytes).map_err(Error::io("write", &self.destination))
     }
 
+    /// Copies `len` bytes at `position` in `from` to `destination`, inside the kernel where it can.
+    pub(crate) fn copy_from(&self, from: &InputFile, mut position: u64, mut destination: u64, len: u64) -> Result<()> {
+        const WINDOW: u64 = 1 << 20;
+        let end = position + len;
+        // Any failure, such as two file systems, leaves the rest to the loop below, which either
+        // succeeds or says which file is at fault.
+        #[cfg(target_os = "linux")]
+        while position < end {
+            let left = (end - position) as usize;
+            let copied =
+                rustix::fs::copy_file_range(&from.file, Some(&mut position), &self.file, Some(&mut destination), left);
+            if !matches!(copied, Ok(1..)) {
+                break;
+            }
+        }
+        let mut buffer = Vec::new();
+        while position < end {
+            buffer.resize(WINDOW.min(end - position) as usize, 0);
+            from.read_at(position, &mut buffer)?;
+            self.write_at(destination, &buffer)?;
+            position += buffer.len() as u64;
+            destination += buffer.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.file.sync_all().map_err(Error::io("write", &self.destination))
+    }
+
     /// Gives `files` their final names, the first one last because loaders start from it.
     ///
     /// If any replaces an existing file, all are synced first: a power cut then leaves old or new
     /// data under each name, never neither.
     pub fn publish(files: Vec<Self>) -> Result<()> {
+        Self::publish_with(files, || Ok(()))
+    }
+
+    /// As [`publish`](Self::publish), with a step just before the renames that no signal interrupts.
+    pub(crate) fn publish_with(files: Vec<Self>, step: impl FnOnce() -> Result<()>) -> Result<()> {
         if files.iter().any(|staged| staged.destination.exists()) {
             for staged in &files {
                 if let Ok(old) = staged.destination.metadata() {
                     // Not every file system has permissions to keep.
                     let _ = staged.file.set_permissions(old.permissions());
                 }
-                staged.file.sync_all().map_err(Error::io("write", &staged.destination))?;
+                staged.sync()?;
             }
         }
         let mut pending = pending();
+        step()?;
         for staged in files.iter().rev() {
             fs::rename(&staged.temporary, &staged.destination).map_err(Error::io("replace", &staged.destination))?;
             pending.retain(|path| *path != staged.temporary);

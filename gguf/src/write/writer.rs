@@ -1,57 +1,11 @@
 //! Carrying out a [`Layout`].
 
-use std::collections::HashSet;
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use same_file::Handle;
-
-use super::layout::Layout;
+use super::layout::{Layout, SET_ID_LEN, short_digest};
 use super::staged::StagedFile;
 use crate::error::{Error, Result};
-
-impl Layout {
-    /// Checks, without writing, that the files can be created and harm no input.
-    pub fn check_destination(&self) -> Result<()> {
-        let inputs: HashSet<_> = self.inputs.iter().filter_map(|path| Handle::from_path(path).ok()).collect();
-        for file in &self.files {
-            let Ok(existing) = file.path.metadata() else { continue };
-            if !existing.is_file() {
-                return Err(Error::output(&file.path, "it is a folder or a device; name a file"));
-            }
-            if Handle::from_path(&file.path).is_ok_and(|handle| inputs.contains(&handle)) {
-                return Err(Error::output(&file.path, "the output is the same file as an input; choose another name"));
-            }
-        }
-        let (first, needed) = (&self.files[0].path, self.total_bytes());
-        let folder = first.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        if !folder.is_dir() {
-            let problem =
-                format!("the folder {} does not exist; create it, with room for {needed} bytes", folder.display());
-            return Err(Error::output(first, problem));
-        }
-        match free_bytes(folder) {
-            Some(free) if free < needed => Err(Error::output(
-                first,
-                format!("not enough disk space: {needed} bytes are needed and {free} are free"),
-            )),
-            _ => Ok(()),
-        }
-    }
-}
-
-#[cfg(unix)]
-fn free_bytes(folder: &Path) -> Option<u64> {
-    // Some FUSE file systems report a size of zero, which means that they do not know.
-    let volume = rustix::fs::statvfs(folder).ok().filter(|volume| volume.f_blocks > 0)?;
-    Some(volume.f_bavail.saturating_mul(volume.f_frsize))
-}
-
-/// Elsewhere, setting a file's length claims its space, so [`Writer::create`] finds a full disk.
-#[cfg(not(unix))]
-fn free_bytes(_folder: &Path) -> Option<u64> {
-    None
-}
+use crate::file::InputFile;
 
 /// The files of a [`Layout`] while their tensor data is filled in, in any order, by any thread.
 ///
@@ -82,6 +36,22 @@ impl<'a> Writer<'a> {
     pub fn write(&self, tensor: usize, offset: u64, bytes: &[u8]) -> Result<()> {
         let (file, position) = self.claim(tensor, offset, bytes.len() as u64)?;
         file.write_at(position, bytes)
+    }
+
+    /// As [`write`](Self::write), with `len` bytes that lie at `position` in `from`.
+    pub(super) fn copy(&self, tensor: usize, offset: u64, from: &InputFile, position: u64, len: u64) -> Result<()> {
+        let (file, destination) = self.claim(tensor, offset, len)?;
+        file.copy_from(from, position, destination, len)
+    }
+
+    /// Folds a digest of all tensor data into the set id of every shard.
+    pub(super) fn refine_set_id(&self, content: u128) -> Result<()> {
+        for (file, planned) in self.files.iter().zip(&self.layout.files) {
+            let Some(position) = planned.set_id_position else { continue };
+            let id = short_digest(&[&planned.header[position..][..SET_ID_LEN], &content.to_le_bytes()].concat());
+            file.write_at(position as u64, id.as_bytes())?;
+        }
+        Ok(())
     }
 
     /// Counts a range of a tensor as written, and returns where it lies.

@@ -1,0 +1,75 @@
+//! The job that `split` and `merge` share: the same tensors in other files.
+
+use std::path::Path;
+
+use anyhow::Result;
+use ggufkit_gguf::{Gguf, Repack, Sharding, TensorSource, Totals};
+use serde::Serialize;
+
+use crate::commands::Outcome;
+use crate::output::{self, Format, Report, Table, progress};
+use crate::size;
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct RepackArgs {
+    /// Print the files and their sizes, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+/// The files of an output.
+#[derive(Serialize)]
+pub struct Written {
+    pub dry_run: bool,
+    files: Vec<File>,
+    pub size_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    size_bytes: u64,
+    tensors: usize,
+}
+
+impl Written {
+    pub fn new(layout: &ggufkit_gguf::Layout, dry_run: bool) -> Self {
+        let file = |file: &ggufkit_gguf::PlannedFile| File {
+            path: file.path.display().to_string(),
+            size_bytes: file.len,
+            tensors: file.tensors.len(),
+        };
+        Self { dry_run, files: layout.files().iter().map(file).collect(), size_bytes: layout.total_bytes() }
+    }
+
+    pub fn table(&self) -> Table {
+        let (mut table, label) = (Table::default(), if self.dry_run { "Would write" } else { "Wrote" });
+        for File { path, size_bytes, tensors } in &self.files {
+            table.row([label, &format!("{path} ({}, {tensors} tensors)", size::human(*size_bytes))]);
+        }
+        table
+    }
+}
+
+impl Report for Written {
+    fn text(&self) -> String {
+        self.table().to_string()
+    }
+}
+
+impl RepackArgs {
+    pub fn run(self, source: &Gguf, output: &Path, sharding: &Sharding) -> Result<Outcome> {
+        let repack = Repack::new(source, output, sharding)?;
+        repack.layout().warnings().iter().for_each(output::warn);
+        repack.layout().check_destination()?;
+        if !self.dry_run {
+            let bar = progress::bytes("Copying", Totals::of(source.tensors()).bytes);
+            repack.write(&|bytes| bar.inc(bytes))?;
+        }
+        self.format.print(&Written::new(repack.layout(), self.dry_run))?;
+        Ok(Outcome::Done)
+    }
+}

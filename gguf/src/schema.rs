@@ -1,0 +1,117 @@
+//! The types of well-known metadata keys.
+
+use std::fmt;
+
+use crate::keys;
+use crate::value::Value;
+use crate::value::ValueType::{self, Bool, F32, I32, String, U16, U32};
+
+/// The type that a key should have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyType {
+    /// The type of the value, or of its elements.
+    pub element: ValueType,
+    /// Whether it is an array.
+    pub is_array: bool,
+    /// Whether llama.cpp refuses any other type.
+    pub is_strict: bool,
+    /// Another form that loads: an array with this element type.
+    alternative: Option<ValueType>,
+}
+
+const fn scalar(element: ValueType) -> KeyType {
+    KeyType { element, is_array: false, is_strict: true, alternative: None }
+}
+
+const fn array(element: ValueType) -> KeyType {
+    KeyType { is_array: true, ..scalar(element) }
+}
+
+const fn advisory(ty: KeyType) -> KeyType {
+    KeyType { is_strict: false, ..ty }
+}
+
+const PER_LAYER: KeyType = KeyType { alternative: Some(I32), ..scalar(U32) };
+
+const GLOBAL: &[(KeyType, &[&str])] = &[
+    (scalar(String), &[keys::ARCHITECTURE, keys::NAME, keys::TOKENIZER_MODEL, keys::TOKENIZER_PRE]),
+    (scalar(U32), &[keys::ALIGNMENT, keys::FILE_TYPE]),
+    (scalar(U16), &[keys::SPLIT_INDEX, keys::SPLIT_COUNT]),
+    (scalar(I32), &[keys::SPLIT_TENSORS]),
+    (scalar(Bool), &[keys::ADD_BOS, keys::ADD_EOS, "tokenizer.ggml.add_space_prefix"]),
+    (array(String), &[keys::TOKENS, keys::MERGES]),
+    (KeyType { alternative: Some(U32), ..array(I32) }, &[keys::TOKEN_TYPES]),
+    (KeyType { alternative: Some(I32), ..array(F32) }, &[keys::SCORES]),
+    (advisory(scalar(U32)), &[keys::QUANTIZATION_VERSION]),
+    (advisory(array(String)), &["general.tags", "general.languages"]),
+    (
+        advisory(scalar(String)),
+        &[
+            keys::CHAT_TEMPLATE,
+            "general.author",
+            "general.basename",
+            "general.description",
+            "general.finetune",
+            "general.license",
+            "general.organization",
+            "general.quantized_by",
+            "general.size_label",
+            "general.type",
+            "general.url",
+            "general.version",
+        ],
+    ),
+];
+
+/// Keys under the architecture's name.
+const PER_ARCHITECTURE: &[(KeyType, &[&str])] = &[
+    (PER_LAYER, &["feed_forward_length", "attention.head_count", "attention.head_count_kv"]),
+    (
+        scalar(U32),
+        &[
+            "block_count",
+            "context_length",
+            "embedding_length",
+            "expert_count",
+            "expert_used_count",
+            "vocab_size",
+            "attention.key_length",
+            "attention.value_length",
+            "attention.sliding_window",
+            "rope.dimension_count",
+            "rope.scaling.original_context_length",
+        ],
+    ),
+    (
+        scalar(F32),
+        &["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon", "rope.freq_base", "rope.scaling.factor"],
+    ),
+    (scalar(String), &["rope.scaling.type"]),
+];
+
+impl KeyType {
+    /// The type of `key` in a model of `architecture`, if it is a well-known key.
+    pub fn of(key: &str, architecture: &str) -> Option<Self> {
+        if key.starts_with("tokenizer.ggml.") && key.ends_with("_token_id") {
+            return Some(scalar(U32));
+        }
+        let find = |table: &[(Self, &[&str])], key| table.iter().find(|(_, keys)| keys.contains(&key)).map(|row| row.0);
+        find(GLOBAL, key).or_else(|| find(PER_ARCHITECTURE, key.strip_prefix(architecture)?.strip_prefix('.')?))
+    }
+
+    /// Whether `value` has this type, or another that loads.
+    pub fn accepts(&self, value: &Value) -> bool {
+        match value.as_array().map(|array| array.element_type()) {
+            None => !self.is_array && value.value_type() == self.element,
+            Some(element) if element == self.element => self.is_array || self.alternative.is_some(),
+            element => element == self.alternative,
+        }
+    }
+}
+
+impl fmt::Display for KeyType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.element, if self.is_array { "[]" } else { "" })
+    }
+}

@@ -1,0 +1,104 @@
+//! What our reader accepts in a file and llama.cpp's does not.
+
+use super::{Finding, RECONVERT};
+use crate::error::{Defect, Error};
+use crate::header::Header;
+use crate::shards::{Shard, ShardSet};
+use crate::tensor::{TensorInfo, TensorType};
+use crate::value::ValueType;
+use crate::{Value, keys};
+
+const MAX_NAME_BYTES: usize = 63;
+const MAX_RANK: usize = 4;
+const REPACK: &str = "rewrite the file with `ggufkit quantize IN OUT COPY`";
+
+/// Checks each file of `set`, whatever model it holds.
+pub fn check_container(set: &ShardSet) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for shard in set.shards() {
+        let header = &shard.header;
+        let defects =
+            header.big_endian.then_some(Defect::BigEndian).into_iter().chain(header.check_complete(shard.len).err());
+        findings.extend(defects.flat_map(|defect| Finding::from_error(Error::format(&shard.path, defect))));
+
+        let first = findings.len();
+        findings.extend(header.metadata.iter().filter_map(|(key, value)| check_entry(key, value)));
+        findings.extend(header.tensors.iter().filter_map(check_tensor));
+        findings.extend(check_offsets(header).or_else(|| check_length(shard)));
+        if set.shards().len() > 1 {
+            for finding in &mut findings[first..] {
+                finding.message = format!("{}: {}", shard.path.display(), finding.message);
+            }
+        }
+    }
+    findings
+}
+
+fn check_entry(key: &str, value: &Value) -> Option<Finding> {
+    let delete = format!("remove it with `ggufkit edit --delete '{key}'`");
+    if key.is_empty() {
+        return Some(Finding::error("empty-key", "a key has an empty name, on which llama.cpp aborts", delete));
+    }
+    match value {
+        Value::Array(array) if array.element_type() == ValueType::Array => {
+            Some(Finding::error("nested-array", format!("key {key} is an array of arrays"), delete))
+        }
+        Value::String(bytes) if str::from_utf8(bytes).is_err() => Some(Finding::warning(
+            "invalid-utf8",
+            format!("key {key} is not valid UTF-8"),
+            "set it again with `ggufkit edit`",
+        )),
+        // The model's own keys are checked once, with the model.
+        _ if keys::SPLIT_KEYS.contains(&key) => super::model::check_type(key, value, ""),
+        _ => None,
+    }
+}
+
+fn check_tensor(tensor: &TensorInfo) -> Option<Finding> {
+    let (name, shape) = (tensor.name(), tensor.shape());
+    Some(if let TensorType::Unknown(id) = tensor.ty() {
+        let (what, remedy) = match id {
+            4 | 5 | 31..=33 | 36..=38 => ("which llama.cpp has removed", "quantize the model again from its source"),
+            _ => (
+                "which stock llama.cpp does not define",
+                "use the fork that wrote it, or quantize again from the source",
+            ),
+        };
+        Finding::error("unknown-type", format!("tensor {name} has type id {id}, {what}"), remedy)
+    } else if name.len() > MAX_NAME_BYTES {
+        let message =
+            format!("the name of tensor {name} takes {} bytes, above llama.cpp's {MAX_NAME_BYTES}", name.len());
+        Finding::error("long-tensor-name", message, "shorten it with `ggufkit edit --rename-tensor`")
+    } else if shape.len() > MAX_RANK {
+        Finding::error(
+            "bad-shape",
+            format!("tensor {name} has {} dimensions, above llama.cpp's {MAX_RANK}", shape.len()),
+            RECONVERT,
+        )
+    } else if shape.iter().skip(1).any(|&dim| dim == 0) {
+        let message = format!("tensor {name} has the shape {shape:?}, whose zero crashes llama.cpp");
+        Finding::error("bad-shape", message, "remove it with `ggufkit edit --delete-tensor`")
+    } else {
+        return None;
+    })
+}
+
+/// Data must follow the order of the descriptors, with nothing between but padding.
+fn check_offsets(header: &Header) -> Option<Finding> {
+    let mut expected = 0;
+    for (tensor, &offset) in header.tensors.iter().zip(&header.offsets) {
+        if offset != expected {
+            let message =
+                format!("tensor {} lies at offset {offset}, where llama.cpp needs it at {expected}", tensor.name());
+            return Some(Finding::error("bad-offset", message, REPACK));
+        }
+        expected = (offset + tensor.byte_len()).next_multiple_of(header.alignment);
+    }
+    None
+}
+
+fn check_length(shard: &Shard) -> Option<Finding> {
+    let extra = shard.len.checked_sub(shard.header.padded_len()).filter(|&extra| extra > 0)?;
+    let remedy = format!("if a download was resumed wrongly, get the file again; otherwise {REPACK}");
+    Some(Finding::warning("trailing-data", format!("{extra} bytes follow the last tensor"), remedy))
+}

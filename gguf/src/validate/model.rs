@@ -1,0 +1,113 @@
+//! The model's keys, and its tensors against the architecture table.
+
+use super::{Finding, RECONVERT, template, vocabulary};
+use crate::arch::{Family, Hyperparameters, TensorMismatch};
+use crate::file_type::FileType;
+use crate::keys;
+use crate::metadata::Metadata;
+use crate::schema::KeyType;
+use crate::tensor::TensorInfo;
+use crate::value::Value;
+
+/// Checks a model's metadata and the names and shapes of its tensors.
+pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> {
+    let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default();
+    let mut findings: Vec<_> =
+        metadata.iter().filter_map(|(key, value)| check_type(key, value, &architecture)).collect();
+    let types_hold = findings.is_empty();
+    findings.extend(check_file_type(metadata));
+
+    let unchecked = |message: String| {
+        Finding::note("not-checked", message, "none is needed; llama.cpp checks them when it loads the file")
+    };
+    let family = Family::named(&architecture);
+    match metadata.text("general.type").filter(|kind| ["adapter", "imatrix", "mmproj"].contains(&&**kind)) {
+        Some(kind) => findings
+            .push(unchecked(format!("this file is of type {kind}, so its tensors are not checked against a model's"))),
+        None if metadata.get(keys::ARCHITECTURE).is_none() => findings.push(missing_key(keys::ARCHITECTURE)),
+        None if family.is_none() => {
+            findings.push(unchecked(format!(
+                "the architecture {architecture} is not in ggufkit's table, so its keys and tensors are not checked"
+            )));
+        }
+        None if has_uneven_layers(metadata, &architecture) => {
+            findings
+                .push(unchecked("the model's layers or heads differ in size, so its tensors are not checked".into()));
+        }
+        None => {
+            if metadata.get(keys::TOKENIZER_MODEL).is_none() {
+                findings.push(missing_key(keys::TOKENIZER_MODEL));
+            }
+            // A key of the wrong type has been reported, and would only be reported again.
+            findings.extend(
+                check_family(metadata, tensors).into_iter().filter(|finding| types_hold || finding.code != "bad-key"),
+            );
+        }
+    }
+    // The embedding's shape is compared with the vocabulary for every architecture.
+    let rows = vocabulary::check(metadata, tensors);
+    if rows.iter().any(|finding| finding.code == "vocabulary-size") {
+        findings.retain(|finding| !(finding.code == "tensor-shape" && finding.message.contains("token_embd.weight")));
+    }
+    findings.extend(rows);
+    findings.extend(template::check(metadata));
+    findings.dedup();
+    findings
+}
+
+pub(super) fn missing_key(key: &str) -> Finding {
+    Finding::error(
+        "missing-key",
+        format!("key {key} is missing"),
+        format!("add it with `ggufkit edit --set {key}=VALUE`"),
+    )
+}
+
+pub(super) fn check_type(key: &str, value: &Value, architecture: &str) -> Option<Finding> {
+    let expected = KeyType::of(key, architecture).filter(|expected| !expected.accepts(value))?;
+    let message = format!("key {key} is of type {}, where {expected} is needed", value.type_name());
+    let remedy = format!("set it again with `ggufkit edit --set {key}:{expected}=VALUE`");
+    Some(if expected.is_strict {
+        Finding::error("key-type", message, remedy)
+    } else {
+        Finding::warning("key-type", message, remedy)
+    })
+}
+
+fn check_file_type(metadata: &Metadata) -> Option<Finding> {
+    /// llama.cpp adds this to a file type that it has guessed.
+    const GUESSED: u32 = 1024;
+    let id: u32 = metadata.optional(keys::FILE_TYPE).ok()??;
+    FileType::from_id(id & !GUESSED).is_none().then(|| {
+        let message = format!("{} is {id}, which names no preset of llama.cpp", keys::FILE_TYPE);
+        Finding::warning("unknown-file-type", message, "it is only a label; correct or delete it with `ggufkit edit`")
+    })
+}
+
+/// llama.cpp allows sizes that change from layer to layer, which the table cannot express.
+fn has_uneven_layers(metadata: &Metadata, architecture: &str) -> bool {
+    let get = |name: &str| metadata.get(&format!("{architecture}.{name}"));
+    let per_layer = ["feed_forward_length", "attention.head_count", "attention.head_count_kv"];
+    per_layer.into_iter().filter_map(get).any(|value| value.as_array().is_some())
+        || get("attention.key_length").zip(get("attention.value_length")).is_some_and(|(keys, values)| keys != values)
+}
+
+fn check_family(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> {
+    let model = match Hyperparameters::read(metadata) {
+        Ok(model) => model,
+        Err(error) if metadata.get(&error.key).is_none() => return vec![missing_key(&error.key)],
+        Err(error) => return vec![Finding::error("bad-key", error, "correct it with `ggufkit edit --set`")],
+    };
+    let finding = |mismatch: TensorMismatch| match mismatch {
+        TensorMismatch::Missing(_) => Finding::error("missing-tensor", mismatch, RECONVERT),
+        TensorMismatch::Shape { .. } => {
+            Finding::error("tensor-shape", mismatch, format!("correct the setting with `ggufkit edit`, or {RECONVERT}"))
+        }
+        TensorMismatch::Unexpected(_) => Finding::error(
+            "unexpected-tensor",
+            mismatch,
+            "rename or remove it with `ggufkit edit`, or correct the block count",
+        ),
+    };
+    model.mismatches(tensors).into_iter().map(finding).collect()
+}
