@@ -6,7 +6,7 @@ use ggufkit_gguf::TensorType;
 
 use crate::dispatch;
 use crate::formats::float::{Bf16, F16, F32, Float};
-use crate::formats::{Format, Spare, UNIT, legacy, q2_k, q3_k, q6_k, q45_k};
+use crate::formats::{Format, Spare, UNIT, iq1, iq2, iq3, legacy, q2_k, q3_k, q6_k, q45_k, tabled, ternary};
 use crate::matmul::Kernels;
 use crate::search::{BATCH, Batch};
 use crate::simd::{Isa, LANES, Target, load_padded, store_clipped};
@@ -26,6 +26,20 @@ static CODECS: &[Codec] = &[
     Codec::quantized::<q45_k::Q4K>(),
     Codec::quantized::<q45_k::Q5K>(),
     Codec::quantized::<q6_k::Q6K>(),
+    Codec::quantized::<iq1::Iq1S>(),
+    Codec::quantized::<iq1::Iq1M>(),
+    Codec::quantized::<iq2::Iq2Xxs>(),
+    Codec::quantized::<iq2::Iq2Xs>(),
+    Codec::quantized::<iq2::Iq2S>(),
+    Codec::quantized::<iq3::Iq3Xxs>(),
+    Codec::quantized::<iq3::Iq3S>(),
+    Codec::quantized::<tabled::Iq4Nl>(),
+    Codec::quantized::<tabled::Iq4Xs>(),
+    Codec::quantized::<tabled::Mxfp4>(),
+    Codec::quantized::<tabled::Nvfp4>(),
+    Codec::quantized::<ternary::Tq1>(),
+    Codec::quantized::<ternary::Tq2>(),
+    Codec::quantized::<ternary::Q1>(),
 ];
 
 /// Why values could not be encoded.
@@ -37,6 +51,9 @@ pub enum EncodeError {
     /// A value of this magnitude is beyond the format's range.
     #[error("a value of magnitude {0:e} is beyond the range of the type")]
     OutOfRange(f32),
+    /// The type can be decoded and run, but not written.
+    #[error("{0} can be read, but not written")]
+    Unsupported(TensorType),
 }
 
 type Encode = fn(Isa, &[f32], Option<&[f32]>, &mut [u8]) -> bool;
@@ -47,7 +64,7 @@ pub struct Codec {
     ty: TensorType,
     decode: fn(Isa, &[u8], &mut [f32]),
     /// Takes finite values below `overflow`, and returns whether every scale could be stored.
-    encode: Encode,
+    encode: Option<Encode>,
     overflow: f32,
     pub(crate) kernels: Kernels,
 }
@@ -57,7 +74,7 @@ impl Codec {
         Self {
             ty: F::TYPE,
             decode: |isa, bytes, out| dispatch!(isa, simd => decode_floats::<_, F>(simd, bytes, out)),
-            encode: |isa, values, _, out| dispatch!(isa, simd => encode_floats::<_, F>(simd, values, out)),
+            encode: Some(|isa, values, _, out| dispatch!(isa, simd => encode_floats::<_, F>(simd, values, out))),
             overflow: F::OVERFLOW,
             kernels: Kernels::float::<F>(),
         }
@@ -67,7 +84,7 @@ impl Codec {
         Self {
             ty: F::TYPE,
             decode: |isa, bytes, out| dispatch!(isa, simd => decode_units::<_, F>(simd, bytes, out)),
-            encode: encode_batches::<F>,
+            encode: if F::ENCODES { Some(encode_batches::<F>) } else { None },
             overflow: f32::INFINITY,
             kernels: Kernels::integer::<F>(),
         }
@@ -86,6 +103,11 @@ impl Codec {
     /// The type that this codec handles.
     pub fn ty(&self) -> TensorType {
         self.ty
+    }
+
+    /// Whether values can be encoded in this type, as well as decoded.
+    pub fn can_encode(&self) -> bool {
+        self.encode.is_some()
     }
 
     fn check_lengths(&self, values: usize, bytes: usize) {
@@ -117,8 +139,9 @@ impl Codec {
     ) -> Result<(), EncodeError> {
         self.check_lengths(values.len(), out.len());
         assert!(importance.is_none_or(|importance| importance.len() == values.len()), "one importance for each value");
+        let encode = self.encode.ok_or(EncodeError::Unsupported(self.ty))?;
         let largest = largest_magnitude(isa, values)?;
-        let stored = largest < self.overflow && (self.encode)(isa, values, importance, out);
+        let stored = largest < self.overflow && encode(isa, values, importance, out);
         if stored { Ok(()) } else { Err(EncodeError::OutOfRange(largest)) }
     }
 }

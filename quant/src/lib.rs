@@ -22,6 +22,7 @@
 mod codec;
 mod formats;
 mod importance;
+mod lattice;
 mod matmul;
 mod measure;
 mod parallel;
@@ -42,3 +43,11 @@ pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};
 pub use recipe::{Reason, Recipe};
 pub use simd::Isa;
+
+#[inline(always)]
+fn tune(index: usize, default: f32) -> f32 {
+    static T: std::sync::LazyLock<Vec<f32>> = std::sync::LazyLock::new(|| {
+        std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|s| s.parse().ok()).collect()
+    });
+    T.get(index).copied().unwrap_or(default)
+}

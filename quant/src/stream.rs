@@ -117,6 +117,7 @@ fn explain(error: EncodeError, tensor: &TensorInfo, start: u64) -> String {
             let (row, column) = (position / tensor.row_len(), position % tensor.row_len());
             format!("tensor {name} holds NaN or infinity at row {row}, column {column}; the source model is damaged")
         }
+        EncodeError::Unsupported(_) => format!("tensor {name}: {error}"),
         EncodeError::OutOfRange(magnitude) => format!(
             "tensor {name} holds a value of magnitude {magnitude:e}, beyond the range of {}; use BF16 or F32",
             tensor.ty()

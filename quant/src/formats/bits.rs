@@ -58,6 +58,11 @@ pub fn read_u32(bytes: &[u8], at: usize) -> u32 {
 }
 
 #[inline(always)]
+pub fn read_u64(bytes: &[u8], at: usize) -> u64 {
+    u64::from(read_u32(bytes, at)) | u64::from(read_u32(bytes, at + 4)) << 32
+}
+
+#[inline(always)]
 pub fn write_f16(value: f16, bytes: &mut [u8], at: usize) {
     bytes[at..at + 2].copy_from_slice(&value.to_le_bytes());
 }

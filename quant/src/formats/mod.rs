@@ -6,11 +6,17 @@
 
 mod bits;
 pub(crate) mod float;
+pub(crate) mod iq1;
+pub(crate) mod iq2;
+pub(crate) mod iq3;
 pub(crate) mod legacy;
+mod points;
 pub(crate) mod q2_k;
 pub(crate) mod q3_k;
 pub(crate) mod q45_k;
 pub(crate) mod q6_k;
+pub(crate) mod tabled;
+pub(crate) mod ternary;
 
 use fearless_simd::{f32x16, u8x64};
 use ggufkit_gguf::TensorType;
@@ -39,6 +45,8 @@ pub(crate) trait Format: 'static {
     const ZERO: u8;
     const MAX_CODE: u8;
     const HAS_MINS: bool = false;
+    /// Whether the format has an [`encode`](Self::encode) of its own.
+    const ENCODES: bool = true;
     const UNIT_BYTES: usize = Self::TYPE.bytes_for(UNIT);
 
     /// The codes of weights `64 * quarter..64 * quarter + 64` of a unit.
@@ -47,7 +55,9 @@ pub(crate) trait Format: 'static {
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S>;
 
     /// Encodes a batch into `out`, which is zeroed.
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow>;
+    fn encode(_isa: Isa, _batch: &Batch, _out: &mut [u8]) -> Result<(), ScaleOverflow> {
+        Err(ScaleOverflow)
+    }
 }
 
 /// Room to complete a unit that the data ends in.

@@ -9,7 +9,7 @@ use super::integer::Shape;
 use super::sized;
 use crate::dispatch;
 use crate::formats::UNIT;
-use crate::simd::{Isa, LANES, Target};
+use crate::simd::{ByteDot, Isa, LANES};
 
 pub(super) const GROUP: usize = 32;
 
@@ -44,7 +44,7 @@ struct Rounded {
 }
 
 #[inline(always)]
-fn round<S: Target>(simd: S, values: &[f32; GROUP]) -> Rounded {
+fn round<S: ByteDot>(simd: S, values: &[f32; GROUP]) -> Rounded {
     let (low, high) = (f32x16::from_slice(simd, &values[..LANES]), f32x16::from_slice(simd, &values[LANES..]));
     // Comparing bits lets a NaN reach the scale, and so the output.
     let magnitudes = low.abs().bitcast::<u32x16<S>>().max(high.abs().bitcast::<u32x16<S>>());
@@ -68,7 +68,7 @@ pub(super) fn round_to_units<'a>(
     buffer: &'a mut Vec<InputUnit>,
 ) -> &'a [InputUnit] {
     #[inline(always)]
-    fn fill<S: Target>(simd: S, input: &[f32], units: &mut [InputUnit]) {
+    fn fill<S: ByteDot>(simd: S, input: &[f32], units: &mut [InputUnit]) {
         for (values, unit) in input.chunks(UNIT).zip(units) {
             if values.len() < UNIT {
                 *unit = InputUnit::zeroed();
@@ -84,7 +84,7 @@ pub(super) fn round_to_units<'a>(
     let per_input = columns.div_ceil(UNIT);
     let units = sized(buffer, inputs.len() / columns * per_input);
     for (input, units) in inputs.chunks_exact(columns).zip(units.chunks_exact_mut(per_input)) {
-        dispatch!(isa, simd => fill(simd, input, units));
+        dispatch!(isa, simd => fill(simd, input, units), else super::no_byte_dot());
     }
     units
 }
@@ -99,7 +99,7 @@ pub(super) fn round_to_tiles<'a>(
     buffer: &'a mut Vec<InputGroup>,
 ) -> &'a [InputGroup] {
     #[inline(always)]
-    fn fill<S: Target>(simd: S, input: &[f32], shape: &Shape, stride: usize, groups: &mut [InputGroup]) {
+    fn fill<S: ByteDot>(simd: S, input: &[f32], shape: &Shape, stride: usize, groups: &mut [InputGroup]) {
         for (values, group) in input.as_chunks().0.iter().zip(groups.iter_mut().step_by(stride)) {
             let Rounded { codes, scale, sums } = round(simd, values);
             let sums = if shape.group == GROUP { [sums[0] + sums[1], 0] } else { sums };
@@ -116,7 +116,7 @@ pub(super) fn round_to_tiles<'a>(
             groups.fill(InputGroup::zeroed());
         }
         for (place, input) in inputs.chunks_exact(columns).enumerate() {
-            dispatch!(isa, simd => fill(simd, input, shape, tile, &mut groups[place..]));
+            dispatch!(isa, simd => fill(simd, input, shape, tile, &mut groups[place..]), else super::no_byte_dot());
         }
     });
     groups

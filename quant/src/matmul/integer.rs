@@ -12,7 +12,7 @@ use super::inputs::{self, GROUP, InputGroup};
 use super::{IntegerKernels, Matrix, Rows, Workspace, outputs_of, sized};
 use crate::dispatch;
 use crate::formats::{Format, Spare, UNIT};
-use crate::simd::{Isa, LANES, Line, Target, prefetch, store_clipped, transpose};
+use crate::simd::{ByteDot, Isa, LANES, Line, prefetch, store_clipped, transpose};
 
 /// What the kernels need to know of a format.
 #[derive(Clone, Copy, Debug)]
@@ -30,19 +30,19 @@ impl Shape {
 
     /// Whether codes go to the dot product as signed bytes.
     #[inline(always)]
-    pub fn is_signed<S: Target>(&self) -> bool {
+    pub fn is_signed<S: ByteDot>(&self) -> bool {
         self.max_code > 127 && !S::DOT_TAKES_FULL_BYTES
     }
 
     /// Codes as the dot product takes them.
     #[inline(always)]
-    pub fn dot_codes<S: Target>(&self, codes: u8x64<S>) -> u8x64<S> {
+    pub fn dot_codes<S: ByteDot>(&self, codes: u8x64<S>) -> u8x64<S> {
         if self.is_signed::<S>() { codes ^ 128 } else { codes }
     }
 
     /// The code of zero, as the dot product sees it.
     #[inline(always)]
-    pub fn dot_zero<S: Target>(&self) -> i32 {
+    pub fn dot_zero<S: ByteDot>(&self) -> i32 {
         if self.is_signed::<S>() { 0 } else { self.zero.into() }
     }
 
@@ -80,17 +80,17 @@ pub(super) fn multiply(
             (kernels.unpack)(isa, rows.range(first, LANES.min(rows.len() - first)), panel);
         }
         let job = Job { strip, inputs, groups: columns / GROUP };
-        dispatch!(isa, simd => job.select(simd, shape, &mut output));
+        dispatch!(isa, simd => job.select(simd, shape, &mut output), else super::no_byte_dot());
     });
 }
 
 /// Unpacks up to 16 rows into a panel, one row in each lane.
 pub(super) fn unpack<F: Format>(isa: Isa, rows: Rows, panel: &mut [Line]) {
-    dispatch!(isa, simd => unpack_rows::<_, F>(simd, rows, panel));
+    dispatch!(isa, simd => unpack_rows::<_, F>(simd, rows, panel), else super::no_byte_dot());
 }
 
 #[inline(always)]
-fn unpack_rows<S: Target, F: Format>(simd: S, rows: Rows, panel: &mut [Line]) {
+fn unpack_rows<S: ByteDot, F: Format>(simd: S, rows: Rows, panel: &mut [Line]) {
     let shape = const { Shape::of::<F>() };
     let mut spare = Spare::new();
     // Four quarters of codes, then scales and mins, each for 16 rows.
@@ -134,7 +134,7 @@ impl Job<'_> {
     /// Picks the kernel for `shape`. Its last parameter is how many steps a 16-bit partial sum can
     /// take, each of two products with an input of up to 127.
     #[inline(always)]
-    fn select<S: Target>(&self, simd: S, shape: &Shape, output: &mut ArrayViewMut2<f32>) {
+    fn select<S: ByteDot>(&self, simd: S, shape: &Shape, output: &mut ArrayViewMut2<f32>) {
         let max_code = if S::DOT_IS_NARROW || shape.is_signed::<S>() { shape.max_code } else { 0 };
         match (shape.group, shape.has_mins, max_code) {
             (32, true, ..=16) => self.run::<S, 32, true, false, 8>(simd, output),
@@ -151,7 +151,7 @@ impl Job<'_> {
     }
 
     #[inline(always)]
-    fn run<S: Target, const G: usize, const MINS: bool, const SIGNED: bool, const STEPS: usize>(
+    fn run<S: ByteDot, const G: usize, const MINS: bool, const SIGNED: bool, const STEPS: usize>(
         &self,
         simd: S,
         output: &mut ArrayViewMut2<f32>,
@@ -165,7 +165,7 @@ impl Job<'_> {
 
     #[inline(always)]
     fn tiles<
-        S: Target,
+        S: ByteDot,
         const G: usize,
         const MINS: bool,
         const SIGNED: bool,
@@ -204,7 +204,7 @@ impl Job<'_> {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the tile in registers")]
 fn add_group<
-    S: Target,
+    S: ByteDot,
     const G: usize,
     const MINS: bool,
     const SIGNED: bool,

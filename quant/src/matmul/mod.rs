@@ -23,6 +23,11 @@ use crate::simd::{Isa, LANES, Line};
 /// From this many inputs on, unpacking a strip costs less than it saves.
 const STRIP_MIN_INPUTS: usize = 5;
 
+/// What an integer kernel does on an instruction set without them. [`Workspace::new`] prevents it.
+fn no_byte_dot() {
+    unreachable!("integer kernels need byte dot products");
+}
+
 /// How inputs are treated when the weights are quantized.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
@@ -105,7 +110,7 @@ pub struct Workspace {
 impl Workspace {
     /// Space for products that run on `threads` threads of the current rayon pool.
     pub fn new(isa: Isa, precision: Precision, threads: usize) -> Self {
-        let precision = if isa.has_integer_dot() { precision } else { Precision::Exact };
+        let precision = if isa.has_byte_dot() { precision } else { Precision::Exact };
         let strips = vec![Vec::new(); threads.max(1)];
         Self { isa, precision, units: Vec::new(), groups: Vec::new(), lines: Vec::new(), strips }
     }

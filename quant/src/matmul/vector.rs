@@ -9,17 +9,17 @@ use super::integer::Shape;
 use crate::dispatch;
 use crate::formats::float::Float;
 use crate::formats::{Format, Spare};
-use crate::simd::{Isa, LANES, Target, load_padded, prefetch};
+use crate::simd::{ByteDot, Isa, LANES, Target, load_padded, prefetch};
 
 /// How far ahead weights are requested. Hardware prefetchers stop at each page boundary.
 const PREFETCH_BYTES: usize = 4096;
 
 pub(super) fn dot_codes<F: Format>(isa: Isa, rows: Rows, input: &[InputUnit], out: &mut [f32]) {
-    dispatch!(isa, simd => dot_rows::<_, F>(simd, rows, input, out));
+    dispatch!(isa, simd => dot_rows::<_, F>(simd, rows, input, out), else super::no_byte_dot());
 }
 
 #[inline(always)]
-fn dot_rows<S: Target, F: Format>(simd: S, rows: Rows, input: &[InputUnit], out: &mut [f32]) {
+fn dot_rows<S: ByteDot, F: Format>(simd: S, rows: Rows, input: &[InputUnit], out: &mut [f32]) {
     let shape = const { Shape::of::<F>() };
     let mut spare = Spare::new();
     for (row, out) in out.iter_mut().enumerate() {
@@ -52,7 +52,7 @@ fn dot_rows<S: Target, F: Format>(simd: S, rows: Rows, input: &[InputUnit], out:
 
 /// The dot products of each four codes of one quarter of a unit.
 #[inline(always)]
-fn quarter<S: Target, F: Format, const QUARTER: usize>(simd: S, unit: &[u8], input: &InputUnit) -> f32x16<S> {
+fn quarter<S: ByteDot, F: Format, const QUARTER: usize>(simd: S, unit: &[u8], input: &InputUnit) -> f32x16<S> {
     let shape = const { Shape::of::<F>() };
     let codes = shape.dot_codes(F::codes(simd, unit, QUARTER));
     let (zero, inputs) = (i32x16::splat(simd, 0), i8x64::load_array_ref(simd, &input.codes[QUARTER]));

@@ -56,7 +56,7 @@ impl Recipe {
 
     /// The presets whose types can all be written.
     pub fn presets() -> impl Iterator<Item = FileType> {
-        FileType::ALL.iter().copied().filter(|preset| Codec::of(preset.base_type()).is_some())
+        FileType::ALL.iter().copied().filter(|preset| Codec::of(preset.base_type()).is_some_and(Codec::can_encode))
     }
 
     /// The type of each of `tensors`, which are in layer order.

@@ -14,21 +14,27 @@ use crate::simd::Target;
 #[inline(always)]
 fn extreme_positions(grid: &Grid) -> impl Iterator<Item = f32> {
     let (outermost, step, count) = match grid.highest {
+        _ if grid.table.is_some() => (-141.0, 3.5, 12),
         ..=3 => (-4.9, 0.2, 12),
         4..=7 => (-9.0, 0.25, 10),
         8..=15 => (-16.8, 0.25, 12),
         16..=31 => (-32.6, 0.35, 16),
         _ => (-127.0, 0.7, 6),
     };
-    (0..count).map(move |trial| outermost + step * trial as f32)
+    // A table is not symmetric, so its other end gives other roundings.
+    let other_end: &[f32] = if grid.table.is_some() { &[125.0, 119.0, 113.0, 107.0, 101.0] } else { &[] };
+    (0..count).map(move |trial| outermost + step * trial as f32).chain(other_end.iter().copied())
 }
 
 #[inline(always)]
-pub(super) fn symmetric<S: Target, const N: usize>(groups: &Groups<S, N>, grid: &Grid) -> Levels<S> {
+pub(super) fn symmetric<S: Target, const N: usize, const TABLE: bool>(
+    groups: &Groups<S, N, TABLE>,
+    grid: &Grid,
+) -> Levels<S> {
     let zero = f32x16::splat(groups.simd, 0.0);
     let (mut best_step, mut best_gain) = (zero, zero);
     for position in extreme_positions(grid) {
-        let sums = Sums::of::<N, false>(groups, f32x16::splat(groups.simd, position), zero);
+        let sums = Sums::of::<N, TABLE, false>(groups, f32x16::splat(groups.simd, position), zero);
         let step = sums.wxl / sums.wll.max(1e-20);
         let gain = step * sums.wxl;
         let better = gain.simd_gt(best_gain);
@@ -58,7 +64,7 @@ const OVERHANGS: [(f32, f32); 13] = [
 const REFINEMENTS: usize = 2;
 
 #[inline(always)]
-pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N>, grid: &Grid) -> Levels<S> {
+pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid: &Grid) -> Levels<S> {
     let simd = groups.simd;
     let zero = f32x16::splat(simd, 0.0);
     let (mut w, mut wx) = (zero, zero);
@@ -80,7 +86,7 @@ pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N>, grid: &
                 (slope, -best_base * slope)
             }
         };
-        let Sums { wl, wll, wxl } = Sums::of::<N, true>(groups, slope, intercept);
+        let Sums { wl, wll, wxl } = Sums::of::<N, false, true>(groups, slope, intercept);
         // Fit x = step * level + base. If all levels are equal, any base does, so take zero.
         let determinant = w * wll - wl * wl;
         let base = determinant.simd_gt(w * wll * 1e-5).select((wll * wx - wl * wxl) / determinant, zero);
@@ -106,7 +112,11 @@ struct Sums<S: Target> {
 impl<S: Target> Sums<S> {
     /// The sums when x is placed at `slope * x + intercept`. `wl` is left out unless `MINS`.
     #[inline(always)]
-    fn of<const N: usize, const MINS: bool>(groups: &Groups<S, N>, slope: f32x16<S>, intercept: f32x16<S>) -> Self {
+    fn of<const N: usize, const TABLE: bool, const MINS: bool>(
+        groups: &Groups<S, N, TABLE>,
+        slope: f32x16<S>,
+        intercept: f32x16<S>,
+    ) -> Self {
         let zero = f32x16::splat(groups.simd, 0.0);
         let mut sums = Self { wl: zero, wll: zero, wxl: zero };
         for i in 0..N {

@@ -20,7 +20,9 @@ pub(super) struct Levels<S: Target> {
 ///
 /// A weight is `origin + span * x`. With mins, x runs from 0 to 1. Without, the origin is zero and
 /// the weight of largest magnitude has x = 1.
-pub(super) struct Groups<S: Target, const N: usize> {
+///
+/// Levels are the integers in a range, or with `TABLE` those of a table.
+pub(super) struct Groups<S: Target, const N: usize, const TABLE: bool> {
     pub simd: S,
     pub x: [f32x16<S>; N],
     /// The cost of an error in each weight; above zero.
@@ -29,26 +31,16 @@ pub(super) struct Groups<S: Target, const N: usize> {
     pub span: f32x16<S>,
     lowest: f32x16<S>,
     highest: f32x16<S>,
+    /// The midpoint below each level of a table after the first, and that level.
+    steps: [(f32, f32); 15],
 }
 
-impl<S: Target, const N: usize> Groups<S, N> {
+impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     #[inline(always)]
     pub fn load(simd: S, grid: &Grid, batch: &Batch, start: usize) -> Self {
         let zero = f32x16::splat(simd, 0.0);
-        let mut x = by_lane::<S, N>(simd, &batch.values[start..]);
-        let (mut low, mut high) = (x[0], x[0]);
-        for value in &x[1..] {
-            (low, high) = (low.min(*value), high.max(*value));
-        }
-        // Instruction sets disagree on the minimum of 0 and -0; adding zero removes the sign.
-        let (low, high) = (low + 0.0, high + 0.0);
-        let extreme = high.simd_ge(-low).select(high, low);
-
-        let mut w = magnitude_weights(&x, reciprocal(extreme));
-        if let Some(importance) = batch.importance {
-            weigh(&mut w, &by_lane(simd, &importance[start..]));
-        }
-
+        let (mut x, w, extreme) = weighted_lanes::<S, N>(simd, batch, start);
+        let (low, high) = range(&x);
         let origin = match (grid.has_mins, grid.sub_scales) {
             (false, _) => zero,
             (true, None) => low,
@@ -61,13 +53,24 @@ impl<S: Target, const N: usize> Groups<S, N> {
             *value = (*value - origin) * shrink;
         }
         let (lowest, highest) = (f32x16::splat(simd, grid.lowest as f32), f32x16::splat(simd, grid.highest as f32));
-        Self { simd, x, w, origin, span, lowest, highest }
+        let mut steps = [(0.0, 0.0); 15];
+        for (step, pair) in steps.iter_mut().zip(grid.table.iter().flat_map(|table| table.windows(2))) {
+            *step = ((f32::from(pair[0]) + f32::from(pair[1])) / 2.0, pair[1].into());
+        }
+        Self { simd, x, w, origin, span, lowest, highest, steps }
     }
 
     /// The level nearest to `position`.
     #[inline(always)]
     pub fn nearest(&self, position: f32x16<S>) -> f32x16<S> {
-        position.max(self.lowest).min(self.highest).round_ties_even()
+        if !TABLE {
+            return position.max(self.lowest).min(self.highest).round_ties_even();
+        }
+        let mut nearest = self.lowest;
+        for (midpoint, level) in self.steps {
+            nearest = position.simd_gt(midpoint).select(f32x16::splat(self.simd, level), nearest);
+        }
+        nearest
     }
 
     /// The slope and intercept that take x to a position among `levels`.
@@ -113,9 +116,37 @@ impl<S: Target, const N: usize> Groups<S, N> {
     }
 }
 
+/// The 16 groups from weight `start` on, the cost of an error in each weight, and each group's
+/// weight of largest magnitude.
+#[inline(always)]
+pub(crate) fn weighted_lanes<S: Target, const N: usize>(
+    simd: S,
+    batch: &Batch,
+    start: usize,
+) -> ([f32x16<S>; N], [f32x16<S>; N], f32x16<S>) {
+    let x = by_lane::<S, N>(simd, &batch.values[start..]);
+    let (low, high) = range(&x);
+    let extreme = high.simd_ge(-low).select(high, low);
+    let mut w = magnitude_weights(&x, reciprocal(extreme));
+    if let Some(importance) = batch.importance {
+        weigh(&mut w, &by_lane(simd, &importance[start..]));
+    }
+    (x, w, extreme)
+}
+
+#[inline(always)]
+fn range<S: Target, const N: usize>(x: &[f32x16<S>; N]) -> (f32x16<S>, f32x16<S>) {
+    let (mut low, mut high) = (x[0], x[0]);
+    for value in &x[1..] {
+        (low, high) = (low.min(*value), high.max(*value));
+    }
+    // Instruction sets disagree on the minimum of 0 and -0; adding zero removes the sign.
+    (low + 0.0, high + 0.0)
+}
+
 /// One over `value`, or zero where it is tiny.
 #[inline(always)]
-pub(super) fn reciprocal<S: Target>(value: f32x16<S>) -> f32x16<S> {
+pub(crate) fn reciprocal<S: Target>(value: f32x16<S>) -> f32x16<S> {
     value.abs().simd_gt(TINY).select(f32x16::splat(value.simd, 1.0) / value, f32x16::splat(value.simd, 0.0))
 }
 
@@ -144,7 +175,7 @@ fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x
         *value = (*value * shrink).abs();
         squares = value.mul_add_precise(*value, squares);
     }
-    let floor = (squares * (1.0 / N as f32)).sqrt() * 1.5 + 1e-6;
+    let floor = (squares * (1.0 / N as f32)).sqrt() * crate::tune(0, 1.5) + 1e-6;
     for value in &mut w {
         *value += floor;
     }

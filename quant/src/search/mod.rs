@@ -1,4 +1,4 @@
-//! Choosing scales and codes for formats whose levels are evenly spaced.
+//! Choosing scales and codes for formats that round each weight by itself.
 //!
 //! Each SIMD lane holds one group of weights, so there are no sums across lanes and every
 //! instruction set computes the same bytes. The search has three steps:
@@ -8,14 +8,19 @@
 //! 2. [`store`]: turn those into what the block can store, trying the neighbouring stored values.
 //! 3. Round once more, against the stored scales.
 
+mod exact;
 mod fit;
 mod groups;
+pub(crate) mod signs;
 mod store;
 
+use fearless_simd::prelude::*;
 use ggufkit_gguf::TensorType;
 use half::f16;
 
-use self::groups::Groups;
+use self::groups::{Groups, Levels};
+pub(crate) use self::groups::{reciprocal, weighted_lanes};
+pub(crate) use self::store::{block_extremes, to_f16};
 use crate::dispatch;
 use crate::formats::Format;
 use crate::simd::{Isa, LANES, Target};
@@ -45,6 +50,10 @@ pub(crate) struct Grid {
     pub has_mins: bool,
     /// The range of the integer that multiplies a block's scale in each group, if it has groups.
     pub sub_scales: Option<(i32, i32)>,
+    /// The levels in rising order, if they are not evenly spaced.
+    pub table: Option<&'static [i8; 16]>,
+    /// Whether a block's scale is a power of two; the bits of [`Block::scale`] are then its exponent.
+    pub power_of_two: bool,
 }
 
 /// One block's fields, ready to pack: a weight is
@@ -76,11 +85,17 @@ impl Grid {
             highest: i32::from(F::MAX_CODE - F::ZERO),
             has_mins: F::HAS_MINS,
             sub_scales: None,
+            table: None,
+            power_of_two: false,
         }
     }
 
     pub fn with_sub_scales(self, lowest: i32, highest: i32) -> Self {
         Self { sub_scales: Some((lowest, highest)), ..self }
+    }
+
+    pub fn with_table(self, levels: &'static [i8; 16]) -> Self {
+        Self { table: Some(levels), lowest: levels[0].into(), highest: levels[15].into(), ..self }
     }
 
     fn groups_per_block(&self) -> usize {
@@ -118,6 +133,7 @@ impl Grid {
     #[inline(never)]
     fn choose(&self, isa: Isa, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
         match self.group {
+            _ if self.table.is_some() => dispatch!(isa, simd => self.search_table(simd, batch, start)),
             16 => dispatch!(isa, simd => self.search::<_, 16>(simd, batch, start)),
             _ => dispatch!(isa, simd => self.search::<_, 32>(simd, batch, start)),
         }
@@ -125,8 +141,24 @@ impl Grid {
 
     #[inline(always)]
     fn search<S: Target, const N: usize>(&self, simd: S, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
-        let groups = Groups::<S, N>::load(simd, self, batch, start);
-        let ideal = if self.has_mins { fit::with_min(&groups, self) } else { fit::symmetric(&groups, self) };
-        store::choose(&groups, self, ideal)
+        let groups = Groups::<S, N, false>::load(simd, self, batch, start);
+        let fitted = if self.has_mins { fit::with_min(&groups, self) } else { fit::symmetric(&groups, self) };
+        let (ideal, exact_lanes) = match exact::find(&groups, self) {
+            None => (fitted, 0),
+            Some((lanes, exact)) => {
+                let (scale, min) = (lanes.select(exact.scale, fitted.scale), lanes.select(exact.min, fitted.min));
+                (Levels { scale, min }, lanes.to_bitmask())
+            }
+        };
+        store::choose(&groups, self, ideal, exact_lanes)
+    }
+
+    #[inline(always)]
+    fn search_table<S: Target>(&self, simd: S, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
+        let groups = Groups::<S, 32, true>::load(simd, self, batch, start);
+        if self.power_of_two {
+            return Ok(store::power_of_two(&groups, self));
+        }
+        store::choose(&groups, self, fit::symmetric(&groups, self), 0)
     }
 }

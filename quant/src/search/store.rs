@@ -3,15 +3,17 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u16x16};
 
+use super::exact::common_multipliers;
 use super::groups::{Groups, Levels, reciprocal};
 use super::{Choice, Grid, ScaleOverflow};
 use crate::simd::{LANES, Target};
 
 #[inline(always)]
-pub(super) fn choose<S: Target, const N: usize>(
-    groups: &Groups<S, N>,
+pub(super) fn choose<S: Target, const N: usize, const TABLE: bool>(
+    groups: &Groups<S, N, TABLE>,
     grid: &Grid,
     ideal: Levels<S>,
+    exact_lanes: u64,
 ) -> Result<Choice, ScaleOverflow> {
     let simd = groups.simd;
     // A range that overflowed has left no trace in the fit, so it is checked apart.
@@ -24,7 +26,24 @@ pub(super) fn choose<S: Target, const N: usize>(
             let furthest = if lowest < 0 { lowest } else { highest } as f32;
             let per_block = grid.groups_per_block();
             let (scale, min) = (block_extremes(ideal.scale, per_block), block_extremes(ideal.min, per_block));
-            Levels { scale: scale / furthest, min: min / highest as f32 }
+            let mut multipliers = Levels { scale: scale / furthest, min: min / highest as f32 };
+            if exact_lanes != 0 {
+                common_multipliers(
+                    ideal.scale.to_array(),
+                    exact_lanes,
+                    per_block,
+                    (lowest, highest),
+                    multipliers.scale.as_mut_slice(),
+                );
+                common_multipliers(
+                    ideal.min.to_array(),
+                    exact_lanes,
+                    per_block,
+                    (0, highest),
+                    multipliers.min.as_mut_slice(),
+                );
+            }
+            multipliers
         }
     };
     let ((scales, scale), (mins, min)) = (to_f16(multipliers.scale)?, to_f16(multipliers.min)?);
@@ -42,9 +61,26 @@ pub(super) fn choose<S: Target, const N: usize>(
     })
 }
 
+/// For scales that are powers of two: the better of the two around the largest weight's.
+#[inline(always)]
+pub(super) fn power_of_two<S: Target, const N: usize>(groups: &Groups<S, N, true>, grid: &Grid) -> Choice {
+    let zero = f32x16::splat(groups.simd, 0.0);
+    // The stored byte is the f32 exponent field plus one. The bounds keep every level finite.
+    let field = ((groups.span.abs() / grid.highest as f32).bitcast::<i32x16<S>>() >> 23).max(1).min(250);
+    let levels = |field: i32x16<S>| Levels { scale: (field << 23).bitcast(), min: zero };
+    let field = groups.error(levels(field + 1)).simd_lt(groups.error(levels(field))).select(field + 1, field);
+    Choice {
+        scales: (field + 1).to_array().map(|byte| byte as u16),
+        mins: [0; LANES],
+        sub_scales: [1; LANES],
+        sub_mins: [0; LANES],
+        codes: groups.codes(levels(field), grid.zero),
+    }
+}
+
 /// In each lane, the value of largest magnitude in that lane's block.
 #[inline(always)]
-fn block_extremes<S: Target>(values: f32x16<S>, per_block: usize) -> f32x16<S> {
+pub(crate) fn block_extremes<S: Target>(values: f32x16<S>, per_block: usize) -> f32x16<S> {
     let mut lanes: [f32; LANES] = values.to_array();
     for block in lanes.chunks_exact_mut(per_block) {
         let extreme = block.iter().fold(0.0, |best: f32, &value| if value.abs() > best.abs() { value } else { best });
@@ -55,7 +91,7 @@ fn block_extremes<S: Target>(values: f32x16<S>, per_block: usize) -> f32x16<S> {
 
 /// The bits and the value of the nearest f16.
 #[inline(always)]
-fn to_f16<S: Target>(values: f32x16<S>) -> Result<(u16x16<S>, f32x16<S>), ScaleOverflow> {
+pub(crate) fn to_f16<S: Target>(values: f32x16<S>) -> Result<(u16x16<S>, f32x16<S>), ScaleOverflow> {
     let bits = values.simd.narrow_f16(values + 0.0);
     let rounded = values.simd.widen_f16(bits);
     if rounded.is_finite().all_true() { Ok((bits, rounded)) } else { Err(ScaleOverflow) }
@@ -63,8 +99,8 @@ fn to_f16<S: Target>(values: f32x16<S>) -> Result<(u16x16<S>, f32x16<S>), ScaleO
 
 /// Tries the integers on both sides of each ideal scale and min, and keeps the pair of least error.
 #[inline(always)]
-fn choose_subs<S: Target, const N: usize>(
-    groups: &Groups<S, N>,
+fn choose_subs<S: Target, const N: usize, const TABLE: bool>(
+    groups: &Groups<S, N, TABLE>,
     grid: &Grid,
     ideal: Levels<S>,
     multipliers: Levels<S>,

@@ -8,12 +8,9 @@ use bytemuck::cast;
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx2, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16};
 
-use super::Target;
+use super::{ByteDot, Target};
 
 impl Target for Avx2 {
-    const DOT_TAKES_FULL_BYTES: bool = false;
-    const DOT_IS_NARROW: bool = true;
-
     #[inline(always)]
     fn widen_f16(self, bits: u16x16<Self>) -> f32x16<Self> {
         let (low, high) = bits.split();
@@ -37,6 +34,11 @@ impl Target for Avx2 {
         let halves = unsafe { [_mm256_cvtepi8_epi32(bytes), _mm256_cvtepi8_epi32(_mm_srli_si128::<8>(bytes))] };
         i32x16::load_array(self, cast(halves))
     }
+}
+
+impl ByteDot for Avx2 {
+    const DOT_TAKES_FULL_BYTES: bool = false;
+    const DOT_IS_NARROW: bool = true;
 
     #[inline(always)]
     fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self> {

@@ -7,11 +7,10 @@ use std::arch::x86_64::*;
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx512, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16};
 
-use super::Target;
+use super::{ByteDot, Target};
 
 impl Target for Avx512 {
     const WIDE: bool = true;
-    const DOT_TAKES_FULL_BYTES: bool = true;
 
     #[inline(always)]
     fn widen_f16(self, bits: u16x16<Self>) -> f32x16<Self> {
@@ -30,6 +29,10 @@ impl Target for Avx512 {
         // SAFETY: the token proves AVX-512F.
         unsafe { _mm512_cvtepi8_epi32(bytes.into()) }.simd_into(self)
     }
+}
+
+impl ByteDot for Avx512 {
+    const DOT_TAKES_FULL_BYTES: bool = true;
 
     #[inline(always)]
     fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self> {

@@ -78,13 +78,13 @@ impl Isa {
         crate::dispatch!(self, simd => is_wide(simd))
     }
 
-    /// Whether this CPU runs the integer kernels of this set. NEON needs `dotprod` for them.
-    pub(crate) fn has_integer_dot(self) -> bool {
+    /// Whether this CPU runs the [`ByteDot`] kernels of this set. NEON needs `dotprod` for them.
+    pub(crate) fn has_byte_dot(self) -> bool {
         #[cfg(target_arch = "aarch64")]
         if matches!(self.0, Token::Neon(_)) {
             return std::arch::is_aarch64_feature_detected!("dotprod");
         }
-        true
+        !matches!(self.0, Token::Scalar(_))
     }
 
     #[doc(hidden)]
@@ -111,12 +111,13 @@ impl fmt::Display for Isa {
 #[macro_export]
 macro_rules! dispatch {
     ($isa:expr, $simd:ident => $body:expr) => {
+        $crate::dispatch!($isa, $simd => $body, else $body)
+    };
+    // For kernels that scalar code does not run.
+    ($isa:expr, $simd:ident => $body:expr, else $scalar:expr) => {
         match $isa.token() {
-            $crate::simd::Token::Scalar($simd) => $crate::simd::Simd::vectorize(
-                $simd,
-                #[inline(always)]
-                || $body,
-            ),
+            #[allow(unused_variables)]
+            $crate::simd::Token::Scalar($simd) => $scalar,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2($simd) => $crate::simd::Simd::vectorize(
                 $simd,
@@ -144,11 +145,6 @@ macro_rules! dispatch {
 pub trait Target: Simd {
     /// Whether 32 registers hold a whole vector each.
     const WIDE: bool = false;
-    /// Whether [`dot`](Self::dot) takes codes above 127. If not, such codes are shifted down by
-    /// 128 and passed as `SIGNED`.
-    const DOT_TAKES_FULL_BYTES: bool;
-    /// Whether partial dot products are 16-bit, so that they must be finished before they overflow.
-    const DOT_IS_NARROW: bool = false;
 
     /// Converts f16 bits.
     fn widen_f16(self, bits: u16x16<Self>) -> f32x16<Self>;
@@ -158,6 +154,15 @@ pub trait Target: Simd {
 
     /// Sign-extends bytes.
     fn widen_bytes(self, bytes: i8x16<Self>) -> i32x16<Self>;
+}
+
+/// A target with instructions that multiply bytes. Without them, f32 products are as fast.
+pub(crate) trait ByteDot: Target {
+    /// Whether [`dot`](Self::dot) takes codes above 127. If not, such codes are shifted down by
+    /// 128 and passed as `SIGNED`.
+    const DOT_TAKES_FULL_BYTES: bool;
+    /// Whether partial dot products are 16-bit, so that they must be finished before they overflow.
+    const DOT_IS_NARROW: bool = false;
 
     /// Lanes `4 * quarter..4 * quarter + 4`, each repeated four times.
     fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self>;

@@ -9,11 +9,9 @@ use bytemuck::cast;
 use fearless_simd::prelude::*;
 use fearless_simd::{Neon, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16};
 
-use super::Target;
+use super::{ByteDot, Target};
 
 impl Target for Neon {
-    const DOT_TAKES_FULL_BYTES: bool = false;
-
     #[inline(always)]
     fn widen_f16(self, bits: u16x16<Self>) -> f32x16<Self> {
         let parts: [uint16x4_t; 4] = cast(bits.to_array());
@@ -34,6 +32,10 @@ impl Target for Neon {
         let (low, high) = (low.widen(), high.widen());
         low.0.combine(low.1).combine(high.0.combine(high.1))
     }
+}
+
+impl ByteDot for Neon {
+    const DOT_TAKES_FULL_BYTES: bool = false;
 
     #[inline(always)]
     fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self> {
@@ -46,7 +48,7 @@ impl Target for Neon {
         let mut sums: [int32x4_t; 4] = cast(partial.to_array());
         let (codes, inputs): ([int8x16_t; 4], [int8x16_t; 4]) = (cast(codes.to_array()), cast(inputs.to_array()));
         for i in 0..4 {
-            // SAFETY: integer kernels run only after `Isa::has_integer_dot` has found `dotprod`.
+            // SAFETY: integer kernels run only after `Isa::has_byte_dot` has found `dotprod`.
             // The instruction touches nothing but its three registers.
             unsafe {
                 asm!(

@@ -64,6 +64,20 @@ pub fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "codecs", "fixtures", name].iter().collect()
 }
 
+/// The codecs that can encode.
+pub fn encoders() -> impl Iterator<Item = &'static Codec> {
+    Codec::all().iter().filter(|codec| codec.can_encode())
+}
+
+/// Blocks that resemble `values`, or arbitrary ones in a type that has no encoder.
+pub fn blocks(codec: &Codec, values: &[f32]) -> Vec<u8> {
+    if codec.can_encode() {
+        return encode(codec, Isa::best(), values, None);
+    }
+    let mut random = Seeded(9);
+    (0..codec.ty().bytes_for(values.len())).map(|_| random.below(256) as u8).collect()
+}
+
 /// Each codec with each instruction set.
 pub fn cases() -> impl Iterator<Item = (&'static Codec, Isa)> {
     Codec::all().iter().flat_map(|codec| Isa::available().into_iter().map(move |isa| (codec, isa)))

@@ -3,7 +3,7 @@
 use ggufkit_gguf::TensorType;
 use ggufkit_quant::{Codec, Isa, Matrix, Precision, Workspace};
 
-use crate::data::{Seeded, decode, encode};
+use crate::data::{Seeded, blocks, decode};
 
 const PRECISIONS: [Precision; 2] = [Precision::Fast, Precision::Exact];
 
@@ -61,7 +61,7 @@ fn ragged_shapes_match_the_reference() {
     for codec in Codec::all() {
         for (rows, columns) in [(3, 37), (35, 256), (35, 288), (17, 576), (5, 1280)] {
             if columns % codec.ty().block_len() == 0 {
-                let bytes = encode(codec, Isa::best(), &random.bell(rows * columns), None);
+                let bytes = blocks(codec, &random.bell(rows * columns));
                 check(codec, &bytes, columns, &on_grid(&mut random, 40 * columns), &[40, 7, 3, 1], [2e-6; 2]);
             }
         }
@@ -73,7 +73,7 @@ fn ragged_shapes_match_the_reference() {
 fn only_the_fast_precision_rounds_inputs() {
     let mut random = Seeded(2);
     for codec in Codec::all() {
-        let bytes = encode(codec, Isa::best(), &random.bell(9 * 512), None);
+        let bytes = blocks(codec, &random.bell(9 * 512));
         let fast = if codec.ty().is_quantized() { 1.5e-3 } else { 2e-6 };
         check(codec, &bytes, 512, &random.bell(7 * 512), &[7, 1], [fast, 2e-6]);
     }
@@ -86,7 +86,7 @@ fn extreme_codes_do_not_overflow() {
         [|_| 1.0, |_| -1.0, |i| if i % 16 == 0 { -1.0 } else { 1.0 }, |i| if i % 16 == 0 { 1.0 } else { -1.0 }];
     let values: Vec<_> = patterns.iter().flat_map(|pattern| (0..512).map(pattern)).collect();
     for codec in Codec::all() {
-        let mut bytes = encode(codec, Isa::best(), &values, None);
+        let mut bytes = blocks(codec, &values);
         // Rows of one repeated byte reach codes that no encoder picks, such as -128.
         for byte in [0x80, 0x77, 0xf7, 0xfb, 0x7b].into_iter().filter(|_| codec.ty().is_quantized()) {
             let row = vec![byte; codec.ty().bytes_for(512)];
@@ -104,7 +104,7 @@ fn the_number_of_threads_changes_nothing() {
     let (isa, mut random) = (Isa::best(), Seeded(3));
     for codec in Codec::all() {
         // Enough rows for several runs of even the smallest type.
-        let bytes = encode(codec, isa, &random.bell(23 * 256), None).repeat(37);
+        let bytes = blocks(codec, &random.bell(23 * 256)).repeat(37);
         let matrix = Matrix::new(codec.ty(), 256, &bytes).unwrap();
         for (precision, count) in PRECISIONS.into_iter().flat_map(|precision| [(precision, 1), (precision, 7)]) {
             let inputs = random.bell(count * 256);

@@ -1,0 +1,85 @@
+//! IQ3_XXS and IQ3_S: points of four magnitudes, with signs. Each starts with an f16 scale.
+
+use fearless_simd::u8x64;
+use ggufkit_gguf::TensorType;
+
+use super::bits::{read_u32, read_u64, splat_f16, write_f16};
+use super::points::{field, gather, odd_scales, pack_fields, pack_points, sign_word, signed, word_signs};
+use super::{Format, Scales};
+use crate::lattice::{Lattice, Signs, codebook};
+use crate::search::{Batch, ScaleOverflow};
+use crate::simd::{Isa, Target};
+
+fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit: f32) -> Lattice {
+    Lattice { ty: F::TYPE, codebook, group: F::GROUP, signs, highest_sub_scale: 15, unit, gain: 1.0 }
+}
+
+/// 64 point numbers; then for each 32 weights a word of signs and scale.
+pub struct Iq3Xxs;
+
+impl Format for Iq3Xxs {
+    const TYPE: TensorType = TensorType::IQ3_XXS;
+    const GROUP: usize = 32;
+    const ZERO: u8 = 62;
+    const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    #[inline(always)]
+    fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
+        static POINTS: [u64; 256] = codebook::IQ3_XXS.points();
+        let point = |index: usize| POINTS[usize::from(unit[2 + 16 * quarter + index])];
+        let signs = word_signs(read_u32(unit, 66 + 8 * quarter), read_u32(unit, 70 + 8 * quarter));
+        signed(gather(simd, |run| point(2 * run) | point(2 * run + 1) << 32), signs, Self::ZERO)
+    }
+
+    #[inline(always)]
+    fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
+        odd_scales(splat_f16(simd, unit, 0) * 0.25, |lane| unit[69 + lane / 2 * 4] >> 4)
+    }
+
+    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
+        lattice::<Self>(&codebook::IQ3_XXS, Signs::Even, 0.25).encode(isa, batch, out, |block, out| {
+            write_f16(block.scale, out, 0);
+            out[2..66].iter_mut().zip(block.points).for_each(|(byte, &point)| *byte = point as u8);
+            for (group, out) in out[66..].as_chunks_mut().0.iter_mut().enumerate() {
+                *out = sign_word(&block.signs[4 * group..], block.sub_scales[group]);
+            }
+        })
+    }
+}
+
+/// The low bytes of 64 point numbers; their ninth bits; 256 signs; eight 4-bit scales.
+pub struct Iq3S;
+
+impl Format for Iq3S {
+    const TYPE: TensorType = TensorType::IQ3_S;
+    const GROUP: usize = 32;
+    const ZERO: u8 = 15;
+    const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    #[inline(always)]
+    fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
+        static POINTS: [u64; 512] = codebook::IQ3_S.points();
+        let number = |index: usize| usize::from(unit[2 + index]) | usize::from(field(&unit[66..], 1, index)) << 8;
+        let point = |index: usize| POINTS[number(16 * quarter + index)];
+        signed(
+            gather(simd, |run| point(2 * run) | point(2 * run + 1) << 32),
+            read_u64(unit, 74 + 8 * quarter),
+            Self::ZERO,
+        )
+    }
+
+    #[inline(always)]
+    fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
+        odd_scales(splat_f16(simd, unit, 0), |lane| field(&unit[106..], 4, lane / 2))
+    }
+
+    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
+        lattice::<Self>(&codebook::IQ3_S, Signs::Free, 1.0).encode(isa, batch, out, |block, out| {
+            write_f16(block.scale, out, 0);
+            let (low, high) = out[2..].split_at_mut(64);
+            pack_points(block.points, low, 1, high);
+            out[74..106].copy_from_slice(block.signs);
+            pack_fields(block.sub_scales.iter().copied(), 4, &mut out[106..]);
+        })
+    }
+}

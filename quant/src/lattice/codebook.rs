@@ -1,0 +1,74 @@
+//! The codebooks of the IQ1, IQ2 and IQ3 formats.
+//!
+//! They are constants of those formats, designed by Iwan Kawrakow for ggml (MIT licence, the ggml
+//! authors). Each file lists its points in order, one digit for the level of each coordinate.
+
+use std::sync::OnceLock;
+
+/// The most combinations of levels in half a point: 3⁴.
+pub(super) const HALVES: usize = 81;
+
+/// A set of points with four or eight coordinates.
+pub(crate) struct Codebook {
+    pub(super) levels: &'static [i8],
+    pub(super) dimensions: usize,
+    text: &'static [u8],
+    index: OnceLock<Index>,
+}
+
+pub(crate) static IQ1: Codebook = Codebook::new(&[-8, 0, 8], 8, include_bytes!("codebooks/iq1.txt"));
+pub(crate) static IQ2_XXS: Codebook = Codebook::new(&[8, 25, 43], 8, include_bytes!("codebooks/iq2_xxs.txt"));
+pub(crate) static IQ2_XS: Codebook = Codebook::new(&[8, 25, 43], 8, include_bytes!("codebooks/iq2_xs.txt"));
+pub(crate) static IQ2_S: Codebook = Codebook::new(&[8, 25, 43], 8, include_bytes!("codebooks/iq2_s.txt"));
+pub(crate) static IQ3_XXS: Codebook =
+    Codebook::new(&[4, 12, 20, 28, 36, 44, 52, 62], 4, include_bytes!("codebooks/iq3_xxs.txt"));
+pub(crate) static IQ3_S: Codebook =
+    Codebook::new(&[1, 3, 5, 7, 9, 11, 13, 15], 4, include_bytes!("codebooks/iq3_s.txt"));
+
+/// The points as a tree of two levels. A half is numbered by its digits, the first one highest.
+pub(super) struct Index {
+    /// Each first half that occurs, and the second halves that go with it.
+    pub branches: Vec<(u8, Vec<u8>)>,
+    /// The number of the point with each pair of halves.
+    pub numbers: Vec<[u16; HALVES]>,
+    /// The root mean square of all coordinates.
+    pub rms: f32,
+}
+
+impl Codebook {
+    const fn new(levels: &'static [i8], dimensions: usize, text: &'static [u8]) -> Self {
+        Self { levels, dimensions, text, index: OnceLock::new() }
+    }
+
+    /// The `N` points, one signed byte for each coordinate.
+    pub const fn points<const N: usize>(&self) -> [u64; N] {
+        let (mut points, mut at, mut digits) = ([0; N], 0, 0);
+        while at < self.text.len() {
+            if self.text[at].is_ascii_digit() {
+                let level = self.levels[(self.text[at] - b'0') as usize] as u8 as u64;
+                points[digits / self.dimensions] |= level << (8 * (digits % self.dimensions));
+                digits += 1;
+            }
+            at += 1;
+        }
+        assert!(digits == N * self.dimensions);
+        points
+    }
+
+    pub(super) fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let digits: Vec<u8> =
+                self.text.iter().filter(|byte| byte.is_ascii_digit()).map(|byte| byte - b'0').collect();
+            let half = |digits: &[u8]| digits.iter().fold(0, |number, digit| number * self.levels.len() as u8 + digit);
+            let (mut seconds, mut numbers) = (vec![Vec::new(); HALVES], vec![[0; HALVES]; HALVES]);
+            for (number, point) in (0..).zip(digits.chunks(self.dimensions)) {
+                let (first, second) = point.split_at(self.dimensions / 2);
+                seconds[usize::from(half(first))].push(half(second));
+                numbers[usize::from(half(first))][usize::from(half(second))] = number;
+            }
+            let squares: i32 = digits.iter().map(|&digit| i32::from(self.levels[usize::from(digit)]).pow(2)).sum();
+            let branches = (0..).zip(seconds).filter(|(_, seconds)| !seconds.is_empty()).collect();
+            Index { branches, numbers, rms: (squares as f32 / digits.len() as f32).sqrt() }
+        })
+    }
+}

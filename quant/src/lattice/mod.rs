@@ -1,0 +1,265 @@
+//! Choosing scales and points for the formats that store runs of weights as points of a codebook.
+//!
+//! As in [`crate::search`], each lane holds one group. A group is rounded to its exactly nearest
+//! points under several trial scales, and the error curve's lowest point is refined. The block's
+//! scale follows from its largest group, and each group then takes the better of the two stored
+//! scales around its own.
+
+pub(crate) mod codebook;
+mod nearest;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, u32x16};
+use ggufkit_gguf::TensorType;
+use half::f16;
+
+use self::codebook::Codebook;
+use self::nearest::{Nearest, Tables};
+use crate::dispatch;
+use crate::formats::UNIT;
+use crate::search::{BATCH, Batch, ScaleOverflow, block_extremes, reciprocal, to_f16, weighted_lanes};
+use crate::simd::{Isa, LANES, Target};
+
+/// Weights that share a byte of signs.
+const RUN: usize = 8;
+/// Marks, beside its halves, a point that is shifted down.
+const DOWN: u32 = 1 << 16;
+
+/// How a format gives weights their signs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signs {
+    /// Points are magnitudes, and each weight has a sign.
+    Free,
+    /// The same, but each eight weights have an even number of minus signs.
+    Even,
+    /// Points are signed, and each group is shifted up or down by 1.
+    GroupShift,
+    /// The same, with a shift for each point.
+    PointShift,
+}
+
+/// The points and scales that a format offers. A weight is
+/// `scale * (2 * sub_scale + 1) * unit * coordinate`.
+pub(crate) struct Lattice {
+    pub ty: TensorType,
+    pub codebook: &'static Codebook,
+    pub group: usize,
+    pub signs: Signs,
+    pub highest_sub_scale: u8,
+    pub unit: f32,
+    /// Least squares shrinks coarsely rounded weights towards zero, and a model does better when
+    /// the stored scale gives part of that back.
+    pub gain: f32,
+}
+
+/// One block's fields, ready to pack.
+pub(crate) struct Block<'a> {
+    pub scale: f16,
+    pub sub_scales: &'a [u8],
+    pub points: &'a [u16],
+    /// For each eight weights: a bit for each minus sign, or 1 for a shift down.
+    pub signs: &'a [u8],
+}
+
+/// The result for 16 groups. A block's scale is repeated in each of its groups.
+struct Choice {
+    scales: [u16; LANES],
+    sub_scales: [u8; LANES],
+    points: [u16; BATCH / 4],
+    signs: [u8; BATCH / RUN],
+}
+
+impl Lattice {
+    /// Encodes `batch`, calling `pack` with each block and its bytes of `out`.
+    pub fn encode(
+        &self,
+        isa: Isa,
+        batch: &Batch,
+        out: &mut [u8],
+        pack: fn(Block, &mut [u8]),
+    ) -> Result<(), ScaleOverflow> {
+        let (span, groups, points) = (LANES * self.group, UNIT / self.group, UNIT / self.codebook.dimensions);
+        for (part, out) in out.chunks_exact_mut(self.ty.bytes_for(span)).enumerate() {
+            let choice = match self.group {
+                16 => dispatch!(isa, simd => Groups::<_, 16>::load(simd, self, batch, part * span).choose()),
+                _ => dispatch!(isa, simd => Groups::<_, 32>::load(simd, self, batch, part * span).choose()),
+            }?;
+            for (index, out) in out.chunks_exact_mut(self.ty.block_bytes()).enumerate() {
+                let block = Block {
+                    scale: f16::from_bits(choice.scales[index * groups]),
+                    sub_scales: &choice.sub_scales[index * groups..][..groups],
+                    points: &choice.points[index * points..][..points],
+                    signs: &choice.signs[index * UNIT / RUN..][..UNIT / RUN],
+                };
+                pack(block, out);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_shifted(&self) -> bool {
+        matches!(self.signs, Signs::GroupShift | Signs::PointShift)
+    }
+}
+
+/// Sixteen groups of `N` weights, each divided by its largest magnitude and stripped of the signs
+/// that will be stored.
+struct Groups<'a, S: Target, const N: usize> {
+    lattice: &'a Lattice,
+    x: [f32x16<S>; N],
+    w: [f32x16<S>; N],
+    span: f32x16<S>,
+    signs: [u32x16<S>; 4],
+}
+
+/// A rounding of 16 groups.
+#[derive(Clone, Copy)]
+struct Rounding<S: Target> {
+    scale: f32x16<S>,
+    error: f32x16<S>,
+    halves: [u32x16<S>; 8],
+}
+
+impl<S: Target> Rounding<S> {
+    /// In each lane, this if its error is lower, else `other`.
+    #[inline(always)]
+    fn or(mut self, other: &Self) -> Self {
+        let better = self.error.simd_lt(other.error);
+        for (halves, other) in self.halves.iter_mut().zip(other.halves) {
+            *halves = better.select(*halves, other);
+        }
+        Self { scale: better.select(self.scale, other.scale), error: better.select(self.error, other.error), ..self }
+    }
+}
+
+/// Trial scales, as multiples of the one that gives the codebook the group's energy.
+const TRIALS: [f32; 4] = [0.76, 0.89, 1.03, 1.2];
+/// Then steps to either side of the best so far, relative to it.
+const REFINEMENTS: [f32; 2] = [0.07, 0.03];
+
+impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
+    #[inline(always)]
+    fn load(simd: S, lattice: &'a Lattice, batch: &Batch, start: usize) -> Self {
+        let (mut x, w, extreme) = weighted_lanes::<S, N>(simd, batch, start);
+        let span = extreme.abs();
+        let shrink = reciprocal(span);
+        let mut signs = [u32x16::splat(simd, 0); 4];
+        for ((x, w), signs) in x.as_chunks_mut::<RUN>().0.iter_mut().zip(w.as_chunks().0).zip(&mut signs) {
+            for x in x.iter_mut() {
+                *x *= shrink;
+            }
+            if !lattice.is_shifted() {
+                *signs = strip_signs(x, w, lattice.signs == Signs::Even);
+            }
+        }
+        Self { lattice, x, w, span, signs }
+    }
+
+    /// The nearest points at `scale`. Kept out of line, because it is large and called from many places.
+    #[inline(never)]
+    fn round(&self, tables: &mut Tables<S>, scale: f32x16<S>) -> Rounding<S> {
+        scale.simd.vectorize(
+            #[inline(always)]
+            || {
+                let (simd, lattice) = (scale.simd, self.lattice);
+                let (codebook, dimensions) = (lattice.codebook, lattice.codebook.dimensions);
+                let blank = Rounding { scale, error: f32x16::splat(simd, 0.0), halves: [u32x16::splat(simd, 0); 8] };
+                let shifts: &[f32] = if lattice.is_shifted() { &[1.0, -1.0] } else { &[0.0] };
+                let mut roundings = [blank; 2];
+                for (point, (x, w)) in self.x.chunks_exact(dimensions).zip(self.w.chunks_exact(dimensions)).enumerate()
+                {
+                    let mut found = [Nearest { distance: blank.error, halves: blank.halves[0] }; 2];
+                    for (found, &shift) in found.iter_mut().zip(shifts) {
+                        *found = tables.nearest(codebook, x, w, scale, shift);
+                    }
+                    found[1].halves |= DOWN;
+                    if lattice.signs == Signs::PointShift {
+                        found[0] = found[1].or(found[0]);
+                    }
+                    for (rounding, found) in roundings.iter_mut().zip(found) {
+                        rounding.error += found.distance;
+                        rounding.halves[point] = found.halves;
+                    }
+                }
+                if lattice.signs == Signs::GroupShift { roundings[1].or(&roundings[0]) } else { roundings[0] }
+            },
+        )
+    }
+
+    /// The best real-valued scale of each group.
+    #[inline(always)]
+    fn fit(&self, tables: &mut Tables<S>) -> f32x16<S> {
+        let (simd, codebook) = (self.span.simd, self.lattice.codebook);
+        let mut squares = f32x16::splat(simd, 0.0);
+        for x in &self.x {
+            squares = x.mul_add_precise(*x, squares);
+        }
+        let matched = (squares / N as f32).sqrt() / codebook.index().rms;
+        // A group with an outlier may do best with that on the top level.
+        let top = f32::from(codebook.levels[codebook.levels.len() - 1]);
+        let mut best = self.round(tables, f32x16::splat(simd, 1.0 / top));
+        for trial in TRIALS {
+            best = self.round(tables, matched * trial * crate::tune(2, 1.0)).or(&best);
+        }
+        for step in &REFINEMENTS[..crate::tune(3, 2.0) as usize] {
+            let centre = best.scale;
+            best = self.round(tables, centre * (1.0 - step)).or(&best);
+            best = self.round(tables, centre * (1.0 + step)).or(&best);
+        }
+        best.scale * self.span
+    }
+
+    #[inline(always)]
+    fn choose(&self) -> Result<Choice, ScaleOverflow> {
+        let (lattice, mut tables) = (self.lattice, Tables::new(self.span.simd));
+        let ideal = self.fit(&mut tables);
+        let highest = f32::from(lattice.highest_sub_scale);
+        let step = block_extremes(ideal, UNIT / N) / (2.0 * highest + 1.0);
+        let (scales, _) = to_f16(step * (crate::tune(1, lattice.gain) / lattice.unit))?;
+
+        // In a group far smaller than its block, the cap keeps the squared distances finite.
+        let shrink = reciprocal(self.span);
+        let normalised_step = (step * shrink.simd_gt(0.0).select(shrink, shrink + 1e30)).min(1e6);
+        let below = ((ideal * reciprocal(step) - 1.0) * 0.5).floor().max(0.0).min(highest - 1.0) + 0.0;
+        let lower = self.round(&mut tables, (below * 2.0 + 1.0) * normalised_step);
+        let upper = self.round(&mut tables, (below * 2.0 + 3.0) * normalised_step);
+        let sub_scales = upper.error.simd_lt(lower.error).select(below + 1.0, below);
+        let best = upper.or(&lower);
+
+        let sub_scales = sub_scales.to_array().map(|sub| sub as u8);
+        let mut choice = Choice { scales: scales.to_array(), sub_scales, points: [0; _], signs: [0; _] };
+        let (numbers, per_group) = (&lattice.codebook.index().numbers, N / lattice.codebook.dimensions);
+        for lane in 0..LANES {
+            for point in 0..per_group {
+                let [second, first, ..] = best.halves[point][lane].to_le_bytes();
+                choice.points[lane * per_group + point] = numbers[usize::from(first)][usize::from(second)];
+            }
+            for run in 0..N / RUN {
+                let bits = if lattice.is_shifted() { best.halves[run][lane] / DOWN } else { self.signs[run][lane] };
+                choice.signs[lane * N / RUN + run] = bits as u8;
+            }
+        }
+        Ok(choice)
+    }
+}
+
+/// Makes `x` positive and returns a bit for each sign removed. Where the count must be `even` and
+/// is not, the weight that suffers least takes the wrong sign, and so stays negative.
+#[inline(always)]
+fn strip_signs<S: Target>(x: &mut [f32x16<S>; RUN], w: &[f32x16<S>; RUN], even: bool) -> u32x16<S> {
+    let none = u32x16::splat(x[0].simd, 0);
+    let (mut signs, mut cheapest, mut lowest) = (none, none, f32x16::splat(none.simd, f32::MAX));
+    for (position, (x, w)) in x.iter().zip(w).enumerate() {
+        let (bit, cost) = (u32x16::splat(none.simd, 1 << position), x.abs() * *w);
+        signs |= x.simd_lt(0.0).select(bit, none);
+        cheapest = cost.simd_lt(lowest).select(bit, cheapest);
+        lowest = lowest.min(cost);
+    }
+    if even {
+        signs ^= (signs.count_ones() & 1).simd_eq(1).select(cheapest, none);
+    }
+    for (position, x) in x.iter_mut().enumerate() {
+        *x = (signs & (1 << position)).simd_eq(0).select(*x, -*x);
+    }
+    signs
+}
