@@ -30,6 +30,7 @@ class Bench:
     ggufkit: Path
     llama: Path
     cpu_peer: Path | None
+    gguf_dump: Path | None
     text: Path | None
     model: str
     quality_model: str
@@ -103,13 +104,49 @@ def quality(bench: Bench) -> Rows:
         yield [preset, f"{mine:.4f}", f"{peer:.4f}", f"{mine / peer:.2f}"]
 
 
-SECTIONS: dict[str, Callable[[Bench], Rows]] = {"quantize": quantize, "inference": inference, "quality": quality}
+def files(bench: Bench) -> Rows:
+    """Whole-process time and peak memory, on the F16 model."""
+    yield ["Job", "ggufkit", "Peer", "Speed"]
+    source, out = bench.made(bench.model, "F16"), bench.scratch / "out.gguf"
+    if bench.gguf_dump:
+        listing: Command = [bench.ggufkit, "inspect", source, "--metadata", "--tensors"]
+        yield bench.race("inspect, against gguf-dump", listing, [bench.gguf_dump, source], [source])
+
+    with tempfile.TemporaryDirectory(dir=bench.work) as folder:
+        limit: Command = ["--split-max-tensors", 64]
+        measure([bench.ggufkit, "split", *limit, source, Path(folder) / "set"])
+        shards = sorted(Path(folder).iterdir())
+        jobs: list[tuple[str, Command, list[Path]]] = [
+            ("split", [*limit, source, bench.scratch / "out"], [source]),
+            ("merge", ["--merge", shards[0], out], shards),
+        ]
+        for job, arguments, inputs in jobs:
+            tools: list[Command] = [
+                [bench.ggufkit, "split", *arguments],
+                [bench.llama / "llama-gguf-split", *arguments],
+                ["cp", *inputs, bench.scratch],
+            ]
+            mine, *peers = alternate(tools, inputs, bench.scratch, bench.rounds)
+            for name, peer in zip(["llama-gguf-split", "cp"], peers, strict=True):
+                yield [f"{job}, against {name}", describe(mine), describe(peer), f"{peer.seconds / mine.seconds:.2f}×"]
+
+    theirs: Command = [bench.llama / "llama-gguf-hash", "--sha256", source]
+    yield bench.race("hash, against llama-gguf-hash", [bench.ggufkit, "hash", source], theirs, [source])
+
+
+SECTIONS: dict[str, Callable[[Bench], Rows]] = {
+    "quantize": quantize,
+    "files": files,
+    "inference": inference,
+    "quality": quality,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--llama", type=Path, required=True, help="folder of llama.cpp binaries")
     parser.add_argument("--cpu-peer", type=Path, help="a llama-bench built for this CPU")
+    parser.add_argument("--gguf-dump", type=Path, help="the gguf package's gguf-dump, to compare inspect with")
     parser.add_argument("--ggufkit", type=Path, help="binary to test (default: build this checkout)")
     parser.add_argument("--text", type=Path, help="text to score (default: the built-in one)")
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-1.7B-Instruct", help="model for speed")
