@@ -77,7 +77,7 @@ fn decode(bytes: &[u8]) -> Result<(String, Option<&'static str>)> {
         let (pairs, odd_byte) = bytes.as_chunks();
         return match String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()) {
             Ok(text) if odd_byte.is_empty() => Ok((text, Some("read as UTF-16"))),
-            _ => bail!("this looks like UTF-16 but is not valid; save it as UTF-8, or take it as it is with -bf"),
+            _ => bail!("this looks like UTF-16 but is not valid; save it as UTF-8"),
         };
     }
     if let Ok(text) = str::from_utf8(bytes) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ggufkit_gguf::validate::{Finding, Severity, check_container, check_model};
 use ggufkit_gguf::{Error, Totals};
 use ggufkit_quant::check_data;
@@ -102,6 +102,10 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 /// Adds to `findings`, and returns whether the data was read.
 fn check(args: &Args, findings: &mut Vec<Finding>) -> Result<bool> {
+    ensure!(
+        args.no_data || args.model.address().is_none_or(|(scheme, _)| scheme == "hf"),
+        "at a web address only the headers can be checked; pass --no-data, or download the file"
+    );
     let local = (!args.no_data).then(|| args.model.fetch()).transpose()?;
     let headers = local.as_ref().map_or_else(|| Headers::read(&args.model), Headers::of_local)?;
     findings.extend(headers.set.iter().flat_map(check_container));

@@ -133,7 +133,7 @@ impl Defect {
             }
             Self::ShardName { .. } => "restore the name so that the other shards can be found",
             Self::MissingShard { .. } => "put every shard of the set in one folder",
-            Self::InterruptedEdit => "run `ggufkit edit` on it again, which first restores the old header",
+            Self::InterruptedEdit => "run `ggufkit edit FILE`, which restores the old header",
             Self::ForeignShard(_) => "get all shards again from one source",
             _ => "the file is damaged or was written wrongly: get a fresh copy, or convert the model again",
         }

@@ -186,6 +186,7 @@ impl Difference {
         })?;
         let [signal, noise, max] =
             parts.into_iter().fold([0.0; 3], |sum, part| [sum[0] + part[0], sum[1] + part[1], part[2].max(sum[2])]);
+        let max = if noise.is_nan() { f64::NAN } else { max };
         let relative = if noise == 0.0 { 0.0 } else { (noise / signal).sqrt() };
         Ok(Self {
             identical,

@@ -3,7 +3,9 @@
 mod bench;
 #[path = "../common/mod.rs"]
 mod common;
+mod compare;
 mod convert;
+mod edit;
 mod faults;
 #[cfg(feature = "hub")]
 mod hub;
@@ -13,7 +15,11 @@ mod mock_hub;
 mod perplexity;
 mod process;
 mod quantize;
+#[cfg(feature = "hub")]
+mod remote;
 mod run;
+mod split;
 mod support;
 mod tokenize;
+mod validate;
 mod verify;

@@ -1,5 +1,6 @@
 //! What the command-line tests and the interop suite share.
 
+pub mod defects;
 mod generated;
 
 use std::process::Command;

@@ -11,6 +11,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod executors;
+mod files;
 mod models;
 mod presets;
 mod readme;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::validate::{Severity, check_model};
-use ggufkit_gguf::{Action, Edit, TensorSource};
+use ggufkit_gguf::{Action, Edit, TensorSource, Value, keys};
 use serde::Serialize;
 
 use self::assignment::Assignment;
@@ -148,6 +148,9 @@ fn warn_of_new_errors(edit: &Edit) {
     let after = check_model(edit.metadata(), &edit.tensors().cloned().collect::<Vec<_>>());
     let new = after.iter().filter(|finding| finding.severity == Severity::Error && !before.contains(finding));
     new.take(SHOWN).for_each(|finding| output::warn(format!("the edited model is not valid: {}", finding.message)));
+    if edit.metadata().get(keys::ALIGNMENT).and_then(Value::as_u64).is_some_and(|alignment| alignment < 32) {
+        output::warn("with an alignment below 32, llama.cpp may abort on the file; `ggufkit validate` tells");
+    }
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -155,9 +158,17 @@ pub fn run(args: Args) -> Result<Outcome> {
         args.output.is_some() || args.model.address().is_none(),
         "a remote model cannot change; give -o OUT for the edited copy"
     );
-    let mut edit = Edit::open(&args.model.gguf_path()?)?;
+    let path = args.model.gguf_path()?;
+    let restored = if args.dry_run || args.output.is_some() { Vec::new() } else { Edit::recover(&path)? };
+    for file in &restored {
+        output::note(format!("{}: restored the header from before an interrupted edit", file.display()));
+    }
+    let mut edit = Edit::open(&path)?;
     let changes = args.apply(&mut edit)?;
-    ensure!(!changes.is_empty(), "nothing to change; give --set, --set-file, --delete, --rename or a tensor flag");
+    ensure!(
+        !changes.is_empty() || !restored.is_empty(),
+        "nothing to change; give --set, --set-file, --delete, --rename or a tensor flag"
+    );
     let plan = edit.plan(args.output.as_deref())?;
     warn_of_new_errors(&edit);
     if !args.dry_run {

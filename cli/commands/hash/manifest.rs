@@ -65,7 +65,7 @@ fn parse(text: &str) -> Result<BTreeMap<String, Manifest>> {
         return Ok([(model, Manifest { overall: Some(sha256), tensors })].into());
     }
     // llama-gguf-hash puts other algorithms in the same file.
-    for (number, line) in (1..).zip(text.split(['\n', '\r']).map(str::trim)) {
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         let Some(("sha256", rest)) = line.split_once(char::is_whitespace) else { continue };
         let is_digest = |digest: &str| digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
         let entry = rest.trim_start().split_once(char::is_whitespace).filter(|(digest, _)| is_digest(digest));

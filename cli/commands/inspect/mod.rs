@@ -3,6 +3,7 @@
 mod listing;
 mod summary;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
@@ -28,7 +29,8 @@ Examples:
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// GGUF file, shard, checkpoint folder, hf://owner/repo or https:// address
-    model: ModelArg,
+    #[arg(required_unless_present = "tensors")]
+    model: Option<ModelArg>,
 
     /// List every metadata key; long values are shortened, except in JSON
     #[arg(long)]
@@ -86,23 +88,26 @@ impl Report for Inspection<'_> {
 }
 
 pub fn run(mut args: Args) -> Result<Outcome> {
-    let headers = Headers::read(&args.model)?;
+    // In `inspect --tensors MODEL`, the flag has taken the model for its filter.
+    let mut taken = || args.tensors.replace(String::new()).filter(|text| !text.is_empty());
+    let model = args.model.or_else(|| taken().map(|text| OsString::from(text).into())).context("name a model")?;
+    let headers = Headers::read(&model)?;
     if let Some(Err(error)) = headers.set.as_ref().map(|set| set.check_complete()) {
         output::warn(error);
     }
     args.tensors = args.tensors.or(args.stats.then(String::new));
     if let Some(key) = &args.key {
-        let missing = || format!("{} has no key {key}; --metadata lists its keys", args.model);
+        let missing = || format!("{model} has no key {key}; --metadata lists its keys");
         print_value(headers.metadata.get(key).with_context(missing)?, args.format)?;
         return Ok(Outcome::Done);
     }
     let mut report = Inspection {
-        summary: Summary::new(args.model.to_string(), &headers),
+        summary: Summary::new(model.to_string(), &headers),
         metadata: args.metadata.then_some(Entries(&headers.metadata)),
         tensors: args.tensors.as_ref().map(|filter| listing::tensors(&headers, filter)),
     };
     if let Some(tensors) = report.tensors.as_mut().filter(|_| args.stats) {
-        listing::measure(&*args.model.open()?, tensors)?;
+        listing::measure(&*model.open()?, tensors)?;
     }
     if let Some(filter) = args.tensors.filter(|filter| !filter.is_empty())
         && report.tensors.as_ref().is_some_and(Vec::is_empty)

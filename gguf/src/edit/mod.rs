@@ -6,13 +6,14 @@
 pub(crate) mod journal;
 mod plan;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::plan::{Action, EditPlan};
-use crate::error::{Error, Result};
+use crate::error::{Defect, Error, Result};
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::reader::Gguf;
+use crate::shards::ShardSet;
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::value::Value;
@@ -33,15 +34,20 @@ pub struct Edit {
 }
 
 impl Edit {
-    /// Opens a file, or the set of which it is a shard. If an earlier edit in place was cut short
-    /// by a crash, that edit is undone first.
+    /// Undoes any edit in place that a crash cut short, in a file or the set of which it is a
+    /// shard, and returns the files that were restored.
+    pub fn recover(path: &Path) -> Result<Vec<PathBuf>> {
+        let mut restored = Vec::new();
+        while let Err(Error::Format { path, defect: Defect::InterruptedEdit }) = ShardSet::open(path) {
+            journal::roll_back(&path)?;
+            restored.push(path);
+        }
+        Ok(restored)
+    }
+
+    /// Opens a file, or the set of which it is a shard. Nothing is written.
     pub fn open(path: &Path) -> Result<Self> {
-        let source = loop {
-            match Gguf::open(path) {
-                Err(Error::Format { path, defect: crate::Defect::InterruptedEdit }) => journal::roll_back(&path)?,
-                other => break other?,
-            }
-        };
+        let source = Gguf::open(path)?;
         let draft = |shard: &crate::Shard| Draft {
             metadata: shard.header.metadata.clone(),
             tensors: shard.header.tensors.iter().cloned().zip(0..).collect(),

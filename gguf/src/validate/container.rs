@@ -10,6 +10,8 @@ use crate::{Value, keys};
 
 const MAX_NAME_BYTES: usize = 63;
 const MAX_RANK: usize = 4;
+/// llama.cpp asserts this of the address at which it maps a file's data.
+const MAPPED_ALIGNMENT: u64 = 32;
 const REPACK: &str = "rewrite the file with `ggufkit quantize IN OUT COPY`";
 
 /// Checks each file of `set`, whatever model it holds.
@@ -25,6 +27,7 @@ pub fn check_container(set: &ShardSet) -> Vec<Finding> {
         findings.extend(header.metadata.iter().filter_map(|(key, value)| check_entry(key, value)));
         findings.extend(header.tensors.iter().filter_map(check_tensor));
         findings.extend(check_offsets(header).or_else(|| check_length(shard)));
+        findings.extend(check_data_start(header));
         if set.shards().len() > 1 {
             for finding in &mut findings[first..] {
                 finding.message = format!("{}: {}", shard.path.display(), finding.message);
@@ -95,6 +98,16 @@ fn check_offsets(header: &Header) -> Option<Finding> {
         expected = (offset + tensor.byte_len()).next_multiple_of(header.alignment);
     }
     None
+}
+
+fn check_data_start(header: &Header) -> Option<Finding> {
+    let start = header.data_start;
+    (!header.tensors.is_empty() && !start.is_multiple_of(MAPPED_ALIGNMENT)).then(|| {
+        let message = format!(
+            "the data starts at byte {start}, not a multiple of {MAPPED_ALIGNMENT}, so llama.cpp aborts on mapping it"
+        );
+        Finding::error("misaligned-data", message, format!("run `ggufkit edit --delete {}`", keys::ALIGNMENT))
+    })
 }
 
 fn check_length(shard: &Shard) -> Option<Finding> {

@@ -25,6 +25,11 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
         Some(kind) => findings
             .push(unchecked(format!("this file is of type {kind}, so its tensors are not checked against a model's"))),
         None if metadata.get(keys::ARCHITECTURE).is_none() => findings.push(missing_key(keys::ARCHITECTURE)),
+        None if tensors.is_empty() => findings.push(Finding::warning(
+            "no-tensors",
+            "the file holds no tensors, so llama.cpp loads it only as a vocabulary",
+            format!("if it should be a model, {RECONVERT}"),
+        )),
         None if family.is_none() => {
             findings.push(unchecked(format!(
                 "the architecture {architecture} is not in ggufkit's table, so its keys and tensors are not checked"

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use ggufkit_gguf::{Array, Gguf, MemoryModel, Sharding, TensorInfo, TensorSource, TensorType, Value, ValueType};
+use ggufkit_gguf::validate::{check_container, check_model};
+use ggufkit_gguf::{Array, Edit, Gguf, MemoryModel, Sharding, TensorInfo, TensorSource, TensorType, Value, ValueType};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -134,5 +135,27 @@ fn every_changed_byte_gives_an_error_or_a_readable_model() {
             }
         }
         Err(error) => assert!(error.to_string().contains("-of-00002.gguf"), "{error}"),
+    });
+}
+
+#[test]
+fn every_changed_byte_that_opens_can_be_validated_and_edited() {
+    let change = |bytes: &[u8], at: usize| {
+        [1, 0x80].map(|bit| [&bytes[..at], &[bytes[at] ^ bit], &bytes[at + 1..]].concat()).to_vec()
+    };
+    let folder = tempdir().unwrap();
+    with_each_damage(change, |opened| {
+        let Ok(model) = opened else { return };
+        let findings = [check_container(model.set()), check_model(model.metadata(), model.tensors())].concat();
+        assert!(findings.iter().any(|finding| finding.code == "nested-array"));
+
+        let mut edit = Edit::open(model.path()).unwrap();
+        edit.set("added", &"a".repeat(40).as_str().into()).unwrap();
+        let plan = edit.plan(Some(&folder.path().join("out.gguf"))).unwrap();
+        plan.write(&|_| ()).unwrap();
+        let edited = Gguf::open(plan.files().next().unwrap().0).unwrap();
+        assert_eq!(edited.tensors(), model.tensors());
+        assert!((0..model.tensors().len()).all(|index| edited.load(index).unwrap() == model.load(index).unwrap()));
+        plan.files().for_each(|(path, _)| fs::remove_file(path).unwrap());
     });
 }
