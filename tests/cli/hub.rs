@@ -13,9 +13,14 @@ fn gguf_hub() -> MockHub {
     MockHub::serve(["m.gguf", SHARDS[0], SHARDS[1]].map(|name| (name, files.read(name))))
 }
 
+/// Runs a command that needs the whole model. On success, its stdout is the name in that model.
 fn name_of(sandbox: &Sandbox, hub: &MockHub, address: &str, offline: &str) -> Run {
-    let mut command = sandbox.command(&format!("inspect hf://{address} --key general.name"));
-    Run::of(command.env("HF_ENDPOINT", &hub.endpoint).env("HF_HUB_OFFLINE", offline))
+    let mut command = sandbox.command(&format!("quantize hf://{address} copy.gguf COPY"));
+    let mut run = Run::of(command.env("HF_ENDPOINT", &hub.endpoint).env("HF_HUB_OFFLINE", offline));
+    if run.0.status.success() {
+        run.0.stdout = sandbox.run("inspect copy.gguf --key general.name").ok().into();
+    }
+    run
 }
 
 fn online(sandbox: &Sandbox, hub: &MockHub, address: &str) -> Run {
