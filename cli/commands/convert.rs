@@ -7,7 +7,7 @@ use ggufkit_quant::Recipe;
 
 use super::Outcome;
 use super::quantize::parse_preset;
-use crate::conversion::ConversionArgs;
+use crate::conversion::{ConversionArgs, Target};
 use crate::model::ModelArg;
 
 const EXAMPLE: &str = "\
@@ -36,5 +36,5 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
-    args.conversion.run(&args.source, &args.output, &Recipe::new(preset))
+    args.conversion.run(&args.source, &[Target { path: args.output, recipe: Recipe::new(preset) }], false)
 }

@@ -1,12 +1,13 @@
 //! The job that `convert` and `quantize` share: plan, write, and perhaps verify.
 
+mod coverage;
 mod report;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ggufkit_gguf::{CheckpointOptions, Gguf, TensorSource, Totals};
+use ggufkit_gguf::{CheckpointOptions, Gguf, ShardSet, Sharding, TensorSource, Totals};
 use ggufkit_quant::{Plan, Recipe};
 
 use self::report::Conversion;
@@ -15,7 +16,7 @@ use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
 use crate::output::{self, Format, progress};
 use crate::sharding::ShardingArgs;
-use crate::verification::VerifyArgs;
+use crate::verification::{Verification, Verifier, VerifyArgs};
 
 #[derive(Debug, clap::Args)]
 pub struct ConversionArgs {
@@ -44,40 +45,69 @@ pub struct ConversionArgs {
     verification: VerifyArgs,
 }
 
+/// One output of a conversion.
+pub struct Target {
+    pub path: PathBuf,
+    pub recipe: Recipe,
+}
+
 impl ConversionArgs {
-    /// Writes `input` to `output` under `recipe`.
-    pub fn run(self, input: &ModelArg, output: &Path, recipe: &Recipe) -> Result<Outcome> {
+    /// Writes `input` to all of `targets`. With `keep_split`, each mirrors the shards of `input`.
+    pub fn run(self, input: &ModelArg, targets: &[Target], keep_split: bool) -> Result<Outcome> {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
         let device = self.compute.device()?;
-        let options = CheckpointOptions { tokenizer_pre: self.tokenizer_pre, ..CheckpointOptions::default() };
-        let source = input.fetch()?.open(options)?;
+        let options = CheckpointOptions { tokenizer_pre: self.tokenizer_pre.clone(), ..CheckpointOptions::default() };
+        let local = input.fetch()?;
+        let source = local.open(options)?;
+        let sharding = if keep_split { mirror(&local.path)? } else { self.sharding.sharding() };
 
-        let plan = Plan::new(&*source, recipe, output, &self.sharding.sharding())?;
-        let mut report = Conversion::new(input, &*source, recipe, &plan, self.dry_run);
-        report.warnings().iter().chain(plan.layout().warnings()).for_each(output::warn);
+        let plan = |target: &Target| Plan::new(&*source, &target.recipe, &target.path, &sharding);
+        let plans = targets.iter().map(plan).collect::<Result<Vec<_>, _>>()?;
+        let mut report = Conversion::new(input, &*source, targets, &plans, self.dry_run);
+        report.announce();
+        let check_destinations = || plans.iter().try_for_each(|plan| plan.layout().check_destination());
         if self.dry_run {
+            plans.iter().filter_map(|plan| plan.check_imatrix().err()).for_each(output::warn);
             self.format.print(&report)?;
-            plan.layout().check_destination()?;
+            check_destinations()?;
             return Ok(Outcome::Done);
         }
-        plan.layout().check_destination()?;
+        plans.iter().try_for_each(Plan::check_imatrix)?;
+        check_destinations()?;
         // A model or text that cannot be verified is found out before the long part.
         let verifier = self.verify.then(|| self.verification.prepare(&*source, input.to_string(), &device));
         let verifier = verifier.transpose().context("--verify cannot run, so nothing was written")?;
 
-        let (start, bar) = (Instant::now(), progress::bytes("Writing", Totals::of(source.tensors()).bytes));
-        device.install(|| plan.write(device.isa(), &|bytes| bar.inc(bytes)))?;
+        let read = plans[0].tensors().iter().map(|tensor| &source.tensors()[tensor.source]);
+        let (start, bar) = (Instant::now(), progress::bytes("Writing", Totals::of(read).bytes));
+        device.install(|| Plan::write_all(&plans, device.isa(), &|bytes| bar.inc(bytes)))?;
         drop(bar);
         report.seconds = Some(start.elapsed().as_secs_f64());
 
-        if let Some(verifier) = verifier {
-            let path = &plan.layout().files()[0].path;
-            let written: Box<dyn TensorSource> = Box::new(Gguf::open(path)?);
-            let verification = verifier.run(&[(path.display().to_string(), written)], true);
-            report.verify =
-                Some(verification.with_context(|| format!("{} was written, but not verified", path.display()))?);
-        }
+        report.verify = verifier.map(|verifier| verify(verifier, &plans)).transpose()?;
         self.format.print(&report)?;
         Ok(report.verify.as_ref().map_or(Outcome::Done, |verification| verification.outcome()))
     }
+}
+
+/// The sharding of the model at `path`. As in llama-quantize, one file gives a set of one shard.
+fn mirror(path: &Path) -> Result<Sharding> {
+    ensure!(!path.is_dir(), "--keep-split needs a GGUF file as input; for a checkpoint, use --split-max-size");
+    let (mut cuts, mut end) = (Vec::new(), 0);
+    for shard in ShardSet::open(path)?.shards() {
+        cuts.push(end);
+        end += shard.header.tensors.len();
+    }
+    Ok(Sharding { cuts: cuts.split_off(1), always: true, ..Sharding::default() })
+}
+
+/// Compares what all `plans` wrote with their source, which runs only once.
+fn verify(verifier: Verifier, plans: &[Plan]) -> Result<Verification> {
+    let mut written: Vec<(String, Box<dyn TensorSource>)> = Vec::new();
+    for path in plans.iter().map(|plan| &plan.layout().files()[0].path) {
+        written.push((path.display().to_string(), Box::new(Gguf::open(path)?)));
+    }
+    let names = written.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    let verb = if written.len() == 1 { "was" } else { "were" };
+    verifier.run(&written, true).with_context(|| format!("{names} {verb} written, but not verified"))
 }

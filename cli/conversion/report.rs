@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use ggufkit_gguf::{TensorSource, TensorType, Totals};
-use ggufkit_quant::{Plan, Reason, Recipe};
+use ggufkit_quant::{Plan, Reason, Recipe, Weighting};
 use serde::Serialize;
 
+use super::Target;
+use super::coverage::Coverage;
 use crate::model::ModelArg;
-use crate::output::{Report, Table, value};
+use crate::output::{self, Report, Table, value};
 use crate::repack::Written;
 use crate::size;
 use crate::verification::Verification;
@@ -15,15 +17,32 @@ use crate::verification::Verification;
 #[derive(Serialize)]
 pub struct Conversion {
     source: String,
+    #[serde(flatten)]
+    outputs: Outputs,
+    pub seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verification>,
+}
+
+/// In JSON, the fields of a single output stand at the top level, and several form a list.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Outputs {
+    One(Output),
+    Several { outputs: Vec<Output> },
+}
+
+#[derive(Serialize)]
+struct Output {
     preset: Option<&'static str>,
     #[serde(flatten)]
     written: Written,
     parameters: u64,
     bpw: f64,
-    tensors: Vec<Tensor>,
-    pub seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub verify: Option<Verification>,
+    imatrix: Option<Coverage>,
+    warnings: Vec<String>,
+    tensors: Vec<Tensor>,
 }
 
 #[derive(Serialize)]
@@ -36,6 +55,8 @@ struct Tensor {
     size_bytes: u64,
     #[serde(serialize_with = "as_text")]
     reason: Reason,
+    /// What weights its rounding errors, if it is rounded to blocks.
+    importance: Option<&'static str>,
 }
 
 fn as_text<S: serde::Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok, S::Error> {
@@ -43,7 +64,44 @@ fn as_text<S: serde::Serializer>(reason: &Reason, serializer: S) -> Result<S::Ok
 }
 
 impl Conversion {
-    pub fn new(input: &ModelArg, source: &dyn TensorSource, recipe: &Recipe, plan: &Plan, dry_run: bool) -> Self {
+    pub fn new(input: &ModelArg, source: &dyn TensorSource, targets: &[Target], plans: &[Plan], dry_run: bool) -> Self {
+        let output = |(target, plan): (&Target, _)| Output::new(source, &target.recipe, plan, dry_run);
+        let outputs = match <[_; 1]>::try_from(targets.iter().zip(plans).map(output).collect::<Vec<_>>()) {
+            Ok([output]) => Outputs::One(output),
+            Err(outputs) => Outputs::Several { outputs },
+        };
+        Self { source: input.to_string(), outputs, seconds: None, verify: None }
+    }
+
+    fn outputs(&self) -> &[Output] {
+        match &self.outputs {
+            Outputs::One(output) => std::slice::from_ref(output),
+            Outputs::Several { outputs } => outputs,
+        }
+    }
+
+    /// Tells the user, before the work, of the importance matrix and of all that may surprise them.
+    pub fn announce(&self) {
+        self.tell(|output| output.imatrix.iter().map(Coverage::summary).collect(), output::note);
+        self.tell(|output| output.warnings.clone(), output::warn);
+    }
+
+    /// Says once what holds for every output, and names the preset otherwise.
+    fn tell(&self, messages: impl Fn(&Output) -> Vec<String>, say: impl Fn(String)) {
+        for (index, output) in self.outputs().iter().enumerate() {
+            for message in messages(output) {
+                if !self.outputs().iter().all(|other| messages(other).contains(&message)) {
+                    say(format!("{}: {message}", output.preset.unwrap_or("COPY")));
+                } else if index == 0 {
+                    say(message);
+                }
+            }
+        }
+    }
+}
+
+impl Output {
+    fn new(source: &dyn TensorSource, recipe: &Recipe, plan: &Plan, dry_run: bool) -> Self {
         let (layout, totals) = (plan.layout(), Totals::of(plan.layout().tensors()));
         let tensors = plan.tensors().iter().map(|tensor| Tensor {
             name: tensor.info.name().into(),
@@ -52,21 +110,28 @@ impl Conversion {
             ty: tensor.info.ty(),
             size_bytes: tensor.info.byte_len(),
             reason: tensor.reason,
+            importance: tensor.weighting.map(|weighting| match weighting {
+                Weighting::Imatrix { .. } => "imatrix",
+                Weighting::Norm => "norm",
+                _ => "neutral",
+            }),
         });
-        Self {
-            source: input.to_string(),
+        let mut output = Self {
             preset: recipe.preset.map(|preset| preset.name()),
             written: Written::new(layout, dry_run),
             parameters: totals.parameters,
             bpw: totals.bits_per_weight(),
             tensors: tensors.collect(),
-            seconds: None,
-            verify: None,
-        }
+            imatrix: recipe.imatrix.as_deref().map(|imatrix| Coverage::new(imatrix, plan)),
+            warnings: Vec::new(),
+        };
+        let gaps = output.imatrix.as_ref().map(Coverage::warnings).unwrap_or_default();
+        output.warnings = [plan.warnings(), &output.fallbacks(), &gaps, layout.warnings()].concat();
+        output
     }
 
     /// The substitutions, which make a file larger than its preset's name suggests.
-    pub fn warnings(&self) -> Vec<String> {
+    fn fallbacks(&self) -> Vec<String> {
         let mut counts: BTreeMap<_, usize> = BTreeMap::new();
         for tensor in &self.tensors {
             if let Reason::Fallback(wanted) = tensor.reason {
@@ -98,35 +163,43 @@ impl Conversion {
         };
         by_type.into_iter().map(share).collect::<Vec<_>>().join(", ")
     }
-}
 
-impl Report for Conversion {
-    fn text(&self) -> String {
-        let mut sections = Vec::new();
-        if self.written.dry_run {
-            let mut table = Table::new(&["Tensor", "Shape", "From", "To", ">Size", "Reason"]);
-            for Tensor { name, shape, source_type, ty, size_bytes, reason } in &self.tensors {
-                let shape = value::shape(shape);
-                table.row([
-                    name.clone(),
-                    shape,
-                    source_type.to_string(),
-                    ty.to_string(),
-                    size::human(*size_bytes),
-                    reason.to_string(),
-                ]);
-            }
-            sections.push(table.to_string());
+    fn plan(&self) -> Table {
+        let mut table = Table::new(&["Tensor", "Shape", "From", "To", ">Size", "Importance", "Reason"]);
+        for Tensor { name, shape, source_type, ty, size_bytes, reason, importance } in &self.tensors {
+            table.row([
+                name.clone(),
+                value::shape(shape),
+                source_type.to_string(),
+                ty.to_string(),
+                size::human(*size_bytes),
+                importance.unwrap_or_default().into(),
+                reason.to_string(),
+            ]);
         }
+        table
+    }
+
+    fn summary(&self) -> Table {
         let mut summary = self.written.table();
         let (size, parameters) = (size::human(self.written.size_bytes), size::human_count(self.parameters));
         summary.row(["Model", &format!("{size}, {parameters} parameters, {:.2} bits per weight", self.bpw)]);
         summary.row(["Types", &self.shares()]);
-        if let Some(seconds) = self.seconds {
-            summary.row(["Time", &format!("{seconds:.2} s")]);
+        summary
+    }
+}
+
+impl Report for Conversion {
+    fn text(&self) -> String {
+        let mut tables = Vec::new();
+        for output in self.outputs() {
+            tables.extend(output.written.dry_run.then(|| output.plan()));
+            tables.push(output.summary());
         }
-        sections.push(summary.to_string());
-        sections.extend(self.verify.as_ref().map(Report::text));
-        sections.join("\n")
+        if let Some((last, seconds)) = tables.last_mut().zip(self.seconds) {
+            last.row(["Time", &format!("{seconds:.2} s")]);
+        }
+        let sections = tables.iter().map(Table::to_string).chain(self.verify.as_ref().map(Report::text));
+        sections.collect::<Vec<_>>().join("\n")
     }
 }

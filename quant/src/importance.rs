@@ -1,28 +1,46 @@
 //! How much an error in each column of a matrix costs the model.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use ggufkit_gguf::{Result, TensorInfo, TensorSource};
+use ggufkit_gguf::{Error, Result, TensorInfo, TensorSource};
 
 use crate::codec::Codec;
+use crate::imatrix::{Entry, Imatrix};
 use crate::recipe::Role;
 use crate::simd::Isa;
 
+/// What tells the encoder which of a tensor's columns matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Weighting {
+    /// Nothing: all count alike.
+    Neutral,
+    /// An estimate from the norm that feeds the tensor.
+    Norm,
+    /// The importance matrix.
+    Imatrix {
+        /// Experts that saw no input, whose columns all count alike.
+        unseen: usize,
+    },
+}
+
 /// The mean square of the input to each column, up to a constant factor. A tensor of experts has
 /// one set of columns for each.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Importance {
-    values: Vec<f32>,
+    entry: Arc<Entry>,
     row_len: u64,
     /// Weights that share one set of columns.
     matrix_len: u64,
+    pub weighting: Weighting,
 }
 
 impl Importance {
-    /// `values` holds one or more sets of columns, which divide the tensor's rows evenly.
-    pub fn new(values: Vec<f32>, tensor: &TensorInfo) -> Self {
-        let sets = values.len() as u64 / tensor.row_len();
-        Self { values, row_len: tensor.row_len(), matrix_len: tensor.elements() / sets }
+    /// `entry` holds one or more sets of columns, which divide the tensor's rows evenly.
+    fn new(entry: Arc<Entry>, tensor: &TensorInfo, weighting: Weighting) -> Self {
+        let sets = entry.sums().len() as u64 / tensor.row_len();
+        Self { entry, row_len: tensor.row_len(), matrix_len: tensor.elements() / sets, weighting }
     }
 
     /// Fills `out` with the importance of the tensor's weights from `start` on.
@@ -30,30 +48,66 @@ impl Importance {
         while !out.is_empty() {
             let (set, column) = (start / self.matrix_len, start % self.row_len);
             let (run, rest) = out.split_at_mut(out.len().min((self.row_len - column) as usize));
-            run.copy_from_slice(&self.values[(set * self.row_len + column) as usize..][..run.len()]);
+            self.entry.fill_means((set * self.row_len + column) as usize, run);
             (start, out) = (start + run.len() as u64, rest);
         }
     }
 }
 
-/// Estimates of importance that need no text, for matrices that read the output of a norm.
-///
-/// A channel that the norm amplifies carries large inputs. The reverse does not hold, since norms
-/// damp the channels that are huge to begin with, so no column counts less than the median.
-pub(crate) struct Norms<'a> {
+/// Finds the importance of a model's tensors.
+pub(crate) struct Evidence<'a> {
     source: &'a dyn TensorSource,
+    imatrix: Option<&'a Imatrix>,
     indices: HashMap<&'a str, usize>,
 }
 
-impl<'a> Norms<'a> {
-    pub fn new(source: &'a dyn TensorSource) -> Self {
-        Self { source, indices: source.tensors().iter().map(TensorInfo::name).zip(0..).collect() }
+impl<'a> Evidence<'a> {
+    /// Refuses an `imatrix` that says nothing of `source`.
+    pub fn new(source: &'a dyn TensorSource, imatrix: Option<&'a Imatrix>) -> Result<Self> {
+        let indices = source.tensors().iter().map(TensorInfo::name).zip(0..).collect();
+        let evidence = Self { source, imatrix, indices };
+        if imatrix.is_some() && source.tensors().iter().all(|tensor| evidence.entry(tensor).is_none()) {
+            return Err(evidence.mismatch("none of its entries is named after a tensor of the model".into()));
+        }
+        Ok(evidence)
+    }
+
+    fn mismatch(&self, problem: String) -> Error {
+        let path = self.imatrix.and_then(Imatrix::path).unwrap_or(self.source.path());
+        let model = self.source.path().display();
+        Error::model(path, format!("the importance matrix was not made for {model}: {problem}"))
+    }
+
+    fn is_tied(&self) -> bool {
+        !self.indices.contains_key("output.weight")
+    }
+
+    fn entry(&self, tensor: &TensorInfo) -> Option<&'a Arc<Entry>> {
+        let imatrix = self.imatrix?;
+        let is_head = tensor.name() == "token_embd.weight" && self.is_tied();
+        imatrix.shared("output.weight").filter(|_| is_head).or_else(|| imatrix.shared(tensor.name()))
+    }
+
+    /// What the importance matrix says of `tensor`.
+    pub fn measured(&self, tensor: &TensorInfo) -> Result<Option<Importance>> {
+        let Some(entry) = self.entry(tensor).filter(|_| tensor.elements() > 0) else { return Ok(None) };
+        let (columns, matrices) = (tensor.row_len() as usize, tensor.shape().iter().skip(2).product::<u64>() as usize);
+        if entry.sums().len() == columns * matrices && entry.columns().is_multiple_of(columns) {
+            let weighting = Weighting::Imatrix { unseen: entry.unseen(matrices) };
+            return Ok(Some(Importance::new(entry.clone(), tensor, weighting)));
+        }
+        // Old files hold an entry of another size for the embedding, which llama-quantize passes over.
+        if Role::of(tensor) == Some(Role::Embedding) {
+            return Ok(None);
+        }
+        let (name, found) = (tensor.name(), format!("{} × {}", entry.columns(), entry.counts().len()));
+        Err(self.mismatch(format!("it has {found} values for tensor {name}, which needs {columns} × {matrices}")))
     }
 
     /// The name of the norm whose output `tensor` multiplies.
     fn feeding(&self, tensor: &TensorInfo) -> Option<String> {
         let norm = match Role::of(tensor)? {
-            Role::Embedding if self.indices.contains_key("output.weight") => return None,
+            Role::Embedding if !self.is_tied() => return None,
             Role::Embedding | Role::Output => return Some("output_norm".into()),
             Role::Query | Role::Key | Role::Value => "attn_norm",
             Role::Gate | Role::Up => "ffn_norm",
@@ -62,8 +116,12 @@ impl<'a> Norms<'a> {
         Some(format!("blk.{}.{norm}", tensor.layer()?))
     }
 
-    /// The squared gain plus the squared bias of the norm that feeds `tensor`, if there is one.
-    pub fn estimate(&self, tensor: &TensorInfo) -> Result<Option<Importance>> {
+    /// An estimate that needs no text: the squared gain plus the squared bias of the norm that
+    /// feeds `tensor`, if there is one.
+    ///
+    /// A channel that the norm amplifies carries large inputs. The reverse does not hold, since
+    /// norms damp the channels that are huge to begin with, so no column counts less than the median.
+    pub fn estimated(&self, tensor: &TensorInfo) -> Result<Option<Importance>> {
         let Some(norm) = self.feeding(tensor).filter(|_| tensor.elements() > 0) else { return Ok(None) };
         let mut squares = Vec::new();
         for &index in ["weight", "bias"].iter().filter_map(|suffix| self.indices.get(&*format!("{norm}.{suffix}"))) {
@@ -77,8 +135,9 @@ impl<'a> Norms<'a> {
         }
         let mut sorted = squares.clone();
         sorted.sort_by(f32::total_cmp);
-        let median = sorted.get(sorted.len() / 2).copied().unwrap_or(0.0);
-        let usable = median > 0.0 && squares.iter().all(|square| square.is_finite());
-        Ok(usable.then(|| Importance::new(squares.into_iter().map(|square| square.max(median)).collect(), tensor)))
+        let Some(&median) = sorted.get(sorted.len() / 2).filter(|&&median| median > 0.0) else { return Ok(None) };
+        let raised = squares.into_iter().map(|square| if square < median { median } else { square }).collect();
+        let entry = Entry::new(&norm, raised, vec![1]).ok();
+        Ok(entry.map(|entry| Importance::new(Arc::new(entry), tensor, Weighting::Norm)))
     }
 }

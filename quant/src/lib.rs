@@ -2,7 +2,8 @@
 //!
 //! A [`Codec`] encodes and decodes one tensor type, with the same bytes on every instruction set.
 //! A [`Plan`] gives each tensor of a model its type under a [`Recipe`], then streams the model to
-//! disk in fixed memory. A [`Matrix`] multiplies stored weights without decoding them first.
+//! disk in fixed memory, weighting errors by an [`Imatrix`] if there is one.
+//! A [`Matrix`] multiplies stored weights without decoding them first.
 //!
 //! ```
 //! use ggufkit_gguf::TensorType;
@@ -21,6 +22,7 @@
 
 mod codec;
 mod formats;
+mod imatrix;
 mod importance;
 mod lattice;
 mod matmul;
@@ -36,12 +38,14 @@ mod stream;
 pub use codec::{Codec, EncodeError};
 #[doc(hidden)]
 pub use formats::float::{F16, F32, Float};
+pub use imatrix::{Entry, EntryError, EntryStatistics, Imatrix, ImatrixFormat};
+pub use importance::Weighting;
 pub use matmul::{Matrix, Precision, Workspace};
 pub use measure::{Difference, Distance, Statistics, check_data};
 #[doc(hidden)]
 pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};
-pub use recipe::{Reason, Recipe};
+pub use recipe::{PatternError, Reason, Recipe, Rule};
 pub use simd::Isa;
 
 #[inline(always)]

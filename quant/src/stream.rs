@@ -1,4 +1,4 @@
-//! Moving tensor data from a source to a writer, through a fixed window on each thread.
+//! Moving tensor data from a source to its writers, through a fixed window on each thread.
 //!
 //! Every thread reads, converts and writes its own windows, so the three overlap, and memory is a
 //! few megabytes a thread whatever the model.
@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use ggufkit_gguf::{Error, Result, TensorInfo, TensorSource, TensorType, Writer};
 
 use crate::codec::{Codec, EncodeError, largest_magnitude};
+use crate::importance::Importance;
 use crate::parallel::share;
 use crate::plan::PlannedTensor;
 use crate::simd::Isa;
@@ -17,7 +18,15 @@ const WINDOW: u64 = 1 << 18;
 /// Values that are held as f32 at once; few enough to stay in the first-level cache.
 const SLICE: usize = 4096;
 
-/// A run of values of one output tensor.
+/// One form of a source tensor, and every place that it goes to.
+struct Encoding<'a> {
+    ty: TensorType,
+    importance: Option<&'a Importance>,
+    /// A writer, and the tensor's index in it.
+    destinations: Vec<(&'a Writer<'a>, usize)>,
+}
+
+/// A run of values of one source tensor.
 #[derive(Clone, Copy)]
 struct Window {
     tensor: usize,
@@ -30,25 +39,27 @@ struct Buffers {
     input: Vec<u8>,
     values: Vec<f32>,
     costs: Vec<f32>,
-    output: Vec<u8>,
+    /// One for each encoding.
+    outputs: Vec<Vec<u8>>,
 }
 
-pub(crate) fn run(
+/// Fills each writer with the tensors beside it.
+pub(crate) fn run<'a>(
     source: &dyn TensorSource,
-    tensors: &[PlannedTensor],
-    writer: &Writer,
+    outputs: impl Iterator<Item = (&'a [PlannedTensor], &'a Writer<'a>)>,
     isa: Isa,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
+    let (order, encodings) = distinct_encodings(source.tensors().len(), outputs);
     // Windows are handed out in order, so the earliest failure is the same on every run.
     let failure: Mutex<Option<(usize, Error)>> = Mutex::new(None);
     let failure = || failure.lock().unwrap_or_else(PoisonError::into_inner);
-    let windows = tensors.iter().enumerate().flat_map(|(index, tensor)| {
-        windows(&tensor.info).map(move |(start, len)| Window { tensor: index, start, len })
-    });
+    let windows = order
+        .into_iter()
+        .flat_map(|tensor| windows(&source.tensors()[tensor]).map(move |(start, len)| Window { tensor, start, len }));
     let mut buffers: Vec<_> = (0..rayon::current_num_threads()).map(|_| Buffers::default()).collect();
     share(&mut buffers, windows.enumerate().take_while(|_| failure().is_none()), |buffers, (number, window)| {
-        match convert(source, &tensors[window.tensor], window, writer, isa, buffers) {
+        match convert(source, window, &encodings[window.tensor], isa, buffers) {
             Ok(()) => progress(buffers.input.len() as u64),
             Err(error) => {
                 let mut first = failure();
@@ -59,6 +70,25 @@ pub(crate) fn run(
         }
     });
     failure().take().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// The source tensors that are needed, in the order of the outputs, and the encodings of all `count`.
+fn distinct_encodings<'a>(
+    count: usize,
+    outputs: impl Iterator<Item = (&'a [PlannedTensor], &'a Writer<'a>)>,
+) -> (Vec<usize>, Vec<Vec<Encoding<'a>>>) {
+    let (mut order, mut all) = (Vec::new(), (0..count).map(|_| Vec::new()).collect::<Vec<Vec<Encoding>>>());
+    for (tensors, writer) in outputs {
+        for (index, tensor) in tensors.iter().enumerate() {
+            let (encodings, ty, importance) = (&mut all[tensor.source], tensor.info.ty(), tensor.importance.as_ref());
+            order.extend(encodings.is_empty().then_some(tensor.source));
+            match encodings.iter_mut().find(|known| known.ty == ty && known.importance == importance) {
+                Some(known) => known.destinations.push((writer, index)),
+                None => encodings.push(Encoding { ty, importance, destinations: vec![(writer, index)] }),
+            }
+        }
+    }
+    (order, all)
 }
 
 /// The start and length of each window: whole rows where they fit, since a checkpoint may have to rearrange them.
@@ -72,44 +102,61 @@ pub(crate) fn windows(info: &TensorInfo) -> impl Iterator<Item = (u64, usize)> +
 
 fn convert(
     source: &dyn TensorSource,
-    planned: &PlannedTensor,
     window: Window,
-    writer: &Writer,
+    encodings: &[Encoding],
     isa: Isa,
-    Buffers { input, values, costs, output }: &mut Buffers,
+    buffers: &mut Buffers,
 ) -> Result<()> {
-    let (from, to) = (source.tensors()[planned.source].ty(), planned.info.ty());
+    let from = &source.tensors()[window.tensor];
     let offset = |ty: TensorType| ty.bytes_for(window.start as usize) as u64;
-    input.resize(from.bytes_for(window.len), 0);
-    source.read(planned.source, offset(from), input)?;
-    // Integer tensors have no codec, and nothing to check.
-    let Some((decoder, encoder)) = Codec::of(from).zip(Codec::of(to)) else {
-        return writer.write(window.tensor, offset(to), input);
-    };
+    buffers.input.resize(from.ty().bytes_for(window.len), 0);
+    source.read(window.tensor, offset(from.ty()), &mut buffers.input)?;
+    buffers.outputs.resize_with(encodings.len().max(buffers.outputs.len()), Vec::new);
+    encode(from, window, encodings, isa, buffers).map_err(|problem| Error::model(source.path(), problem))?;
+    for (encoding, output) in encodings.iter().zip(&buffers.outputs) {
+        let bytes = if encoding.ty == from.ty() { &buffers.input } else { output };
+        for &(writer, index) in &encoding.destinations {
+            writer.write(index, offset(encoding.ty), bytes)?;
+        }
+    }
+    Ok(())
+}
 
-    output.resize(to.bytes_for(window.len), 0);
-    let slices = input.chunks(from.bytes_for(SLICE)).zip(output.chunks_mut(to.bytes_for(SLICE)));
-    for (first, (input, output)) in (0..window.len).step_by(SLICE).zip(slices) {
+/// Decodes the input once, and encodes it in every type but its own, in which it is only checked.
+fn encode(
+    from: &TensorInfo,
+    window: Window,
+    encodings: &[Encoding],
+    isa: Isa,
+    Buffers { input, values, costs, outputs }: &mut Buffers,
+) -> Result<(), String> {
+    // Integer tensors have no codec, and nothing to check.
+    let Some(decoder) = Codec::of(from.ty()) else { return Ok(()) };
+    for (first, input) in (0..window.len).step_by(SLICE).zip(input.chunks(from.ty().bytes_for(SLICE))) {
         values.resize(SLICE.min(window.len - first), 0.0);
         decoder.decode(isa, input, values);
         let start = window.start + first as u64;
-        let costs = planned.importance.as_ref().map(|importance| {
-            costs.resize(values.len(), 0.0);
-            importance.fill(start, costs);
-            costs.as_slice()
-        });
-        let checked = if from == to {
-            largest_magnitude(isa, values).map(drop)
-        } else {
-            encoder.encode(isa, values, costs, output)
-        };
-        checked.map_err(|error| Error::model(source.path(), explain(error, &planned.info, start)))?;
+        for (&Encoding { ty, importance, .. }, output) in encodings.iter().zip(&mut *outputs) {
+            let costs = importance.map(|importance| {
+                costs.resize(values.len(), 0.0);
+                importance.fill(start, costs);
+                costs.as_slice()
+            });
+            let checked = match Codec::of(ty).filter(|_| ty != from.ty()) {
+                None => largest_magnitude(isa, values).map(drop),
+                Some(encoder) => {
+                    output.resize(ty.bytes_for(window.len), 0);
+                    encoder.encode(isa, values, costs, &mut output[ty.bytes_for(first)..][..ty.bytes_for(values.len())])
+                }
+            };
+            checked.map_err(|error| explain(error, from, ty, start))?;
+        }
     }
-    writer.write(window.tensor, offset(to), if from == to { input } else { output })
+    Ok(())
 }
 
-/// Words an error met in the values from `start` on of `tensor`.
-fn explain(error: EncodeError, tensor: &TensorInfo, start: u64) -> String {
+/// Words an error met in the values from `start` on of `tensor`, on their way to `ty`.
+fn explain(error: EncodeError, tensor: &TensorInfo, ty: TensorType, start: u64) -> String {
     let name = tensor.name();
     match error {
         EncodeError::NotFinite(index) => {
@@ -118,9 +165,8 @@ fn explain(error: EncodeError, tensor: &TensorInfo, start: u64) -> String {
             format!("tensor {name} holds NaN or infinity at row {row}, column {column}; the source model is damaged")
         }
         EncodeError::Unsupported(_) => format!("tensor {name}: {error}"),
-        EncodeError::OutOfRange(magnitude) => format!(
-            "tensor {name} holds a value of magnitude {magnitude:e}, beyond the range of {}; use BF16 or F32",
-            tensor.ty()
-        ),
+        EncodeError::OutOfRange(magnitude) => {
+            format!("tensor {name} holds a value of magnitude {magnitude:e}, beyond the range of {ty}; use BF16 or F32")
+        }
     }
 }

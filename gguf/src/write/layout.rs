@@ -26,6 +26,8 @@ pub struct Sharding {
     pub metadata_first: bool,
     /// Write a set of one shard, rather than a plain file, when everything fits in one.
     pub always: bool,
+    /// The indices of tensors that must start a shard, in order. One given twice leaves a shard empty.
+    pub cuts: Vec<usize>,
 }
 
 /// One file of a [`Layout`].
@@ -83,7 +85,7 @@ impl Layout {
         let whole = planner.file(path.into(), metadata, 0..tensors.len());
         let fits = sharding.max_bytes.is_none_or(|max| whole.len <= max)
             && sharding.max_tensors.is_none_or(|max| tensors.len() <= max);
-        let files = if fits && !sharding.always && !sharding.metadata_first {
+        let files = if fits && !sharding.always && !sharding.metadata_first && sharding.cuts.is_empty() {
             check_whole_model_name(path)?;
             vec![whole]
         } else {
@@ -118,6 +120,11 @@ impl Layout {
     /// The size of all files together.
     pub fn total_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.len).sum()
+    }
+
+    /// Counts `path` among the inputs, which are never replaced.
+    pub fn protect(&mut self, path: &Path) {
+        self.inputs.push(path.into());
     }
 
     /// Checks, without writing, that the files can be created and harm no input.
@@ -186,7 +193,8 @@ impl Planner<'_> {
             let grown = self.padded(header_len + descriptor) + data_len + data;
             let full = sharding.max_bytes.is_some_and(|max| grown > max)
                 || sharding.max_tensors.is_some_and(|max| index - start >= max);
-            if full || (index == 0 && sharding.metadata_first) {
+            let cuts = sharding.cuts.iter().filter(|&&cut| cut == index).count();
+            for _ in 0..cuts.max((full || (index == 0 && sharding.metadata_first)).into()) {
                 ranges.push(start..index);
                 (start, header_len, data_len) = (index, later_header, 0);
             }

@@ -67,6 +67,16 @@ impl<'a> Writer<'a> {
 
     /// Publishes the files, provided that every tensor was written in full.
     pub fn finish(self) -> Result<()> {
+        Self::finish_all(vec![self])
+    }
+
+    /// Publishes the files of all `writers`, or of none if any tensor is incomplete.
+    pub fn finish_all(writers: Vec<Self>) -> Result<()> {
+        let files = writers.into_iter().map(Self::into_whole_files).collect::<Result<Vec<_>>>()?;
+        StagedFile::publish(files.into_iter().flatten().collect())
+    }
+
+    fn into_whole_files(self) -> Result<Vec<StagedFile>> {
         for (tensor, written) in self.layout.tensors.iter().zip(self.written) {
             let (written, expected) = (written.into_inner(), tensor.byte_len());
             if written != expected {
@@ -74,6 +84,6 @@ impl<'a> Writer<'a> {
                 return Err(Error::output(&self.layout.files[0].path, problem));
             }
         }
-        StagedFile::publish(self.files)
+        Ok(self.files)
     }
 }

@@ -1,24 +1,47 @@
 //! Which type each tensor gets.
 
+mod assign;
 mod role;
+mod rule;
 mod stock;
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::sync::Arc;
 
-use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType};
+use ggufkit_gguf::{FileType, TensorType, Value};
 
 pub(crate) use self::role::Role;
-use self::stock::Mix;
+pub use self::rule::{PatternError, Rule};
 use crate::codec::Codec;
+use crate::imatrix::Imatrix;
 
-/// What to make of a model.
-#[derive(Clone, Debug)]
+/// What to make of a model. The fields that choose types stand in order of precedence.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Recipe {
+    /// Copy `output.weight` as it is.
+    pub leave_output: bool,
+    /// The type of the token embedding.
+    pub embedding_type: Option<TensorType>,
+    /// The type of `output.weight`, or of an embedding that stands in for it.
+    pub output_type: Option<TensorType>,
+    /// Types by pattern. The first match wins, and a rule that matches no matrix is an error.
+    pub rules: Vec<Rule>,
+    /// Types by exact name, such as those of another file.
+    pub types: HashMap<String, TensorType>,
+    /// Give every matrix the preset's main type, without its mix.
+    pub pure: bool,
     /// The preset, with llama-quantize's mix of types. `None` keeps every tensor as it is.
     pub preset: Option<FileType>,
+    /// Weights the rounding errors of the tensors that it covers. Some presets change their mix with one.
+    pub imatrix: Option<Arc<Imatrix>>,
     /// Accept tensors that are quantized already, at the cost of rounding twice.
     pub allow_requantize: bool,
+    /// Layers to drop. The rest are renumbered, and rules see their new names.
+    pub pruned_layers: BTreeSet<usize>,
+    /// Metadata to set in the output.
+    pub overrides: Vec<(String, Value)>,
 }
 
 /// Why a tensor gets its type.
@@ -31,8 +54,20 @@ pub enum Reason {
     Base,
     /// The preset gives this kind of tensor another type.
     Mix,
-    /// Its rows are not a whole number of blocks of this type, which the preset wanted.
+    /// [`Recipe::leave_output`].
+    LeftOutput,
+    /// [`Recipe::embedding_type`].
+    EmbeddingType,
+    /// [`Recipe::output_type`].
+    OutputType,
+    /// The rule at this index of [`Recipe::rules`].
+    Rule(usize),
+    /// [`Recipe::types`].
+    Listed,
+    /// Its rows are not a whole number of blocks of this type, which the recipe wanted.
     Fallback(TensorType),
+    /// The importance matrix lacks it, and this type, which the preset wanted, is poor without one.
+    Uncovered(TensorType),
 }
 
 impl fmt::Display for Reason {
@@ -41,9 +76,15 @@ impl fmt::Display for Reason {
             Self::Kept => f.write_str("kept"),
             Self::Base => f.write_str("preset"),
             Self::Mix => f.write_str("preset's mix"),
+            Self::LeftOutput => f.write_str("--leave-output-tensor"),
+            Self::EmbeddingType => f.write_str("--token-embedding-type"),
+            Self::OutputType => f.write_str("--output-tensor-type"),
+            Self::Rule(index) => write!(f, "--tensor-type rule {}", index + 1),
+            Self::Listed => f.write_str("--recipe-from"),
             Self::Fallback(wanted) => {
                 write!(f, "fallback from {wanted}: row is not a multiple of {}", wanted.block_len())
             }
+            Self::Uncovered(wanted) => write!(f, "raised from {wanted}: not in the importance matrix"),
         }
     }
 }
@@ -51,42 +92,11 @@ impl fmt::Display for Reason {
 impl Recipe {
     /// A recipe for `preset`; `None` keeps every tensor as it is.
     pub fn new(preset: Option<FileType>) -> Self {
-        Self { preset, allow_requantize: false }
+        Self { preset, ..Self::default() }
     }
 
     /// The presets whose types can all be written.
     pub fn presets() -> impl Iterator<Item = FileType> {
         FileType::ALL.iter().copied().filter(|preset| Codec::of(preset.base_type()).is_some_and(Codec::can_encode))
     }
-
-    /// The type of each of `tensors`, which are in layer order.
-    pub(crate) fn assign(&self, metadata: &Metadata, tensors: &[&TensorInfo]) -> Vec<(TensorType, Reason)> {
-        let mut mix = self.preset.map(|preset| Mix::new(preset, metadata, tensors));
-        let assign = |tensor: &&TensorInfo| match mix.as_mut().zip(Role::of(tensor)) {
-            None => (tensor.ty(), Reason::Kept),
-            Some((mix, role)) => {
-                let wanted = mix.next(tensor, role);
-                match fallback(wanted, tensor.row_len()) {
-                    ty if ty != wanted => (ty, Reason::Fallback(wanted)),
-                    ty if ty == mix.base() => (ty, Reason::Base),
-                    ty => (ty, Reason::Mix),
-                }
-            }
-        };
-        tensors.iter().map(assign).collect()
-    }
-}
-
-/// `wanted` if its blocks divide the row, else the nearest type with blocks of 32, else F16.
-fn fallback(wanted: TensorType, row_len: u64) -> TensorType {
-    use TensorType::*;
-    let small_blocks = match wanted {
-        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 => Q4_0,
-        Q4_K => Q5_0,
-        Q5_K => Q5_1,
-        Q6_K => Q8_0,
-        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S | IQ4_XS => IQ4_NL,
-        other => other,
-    };
-    [wanted, small_blocks].into_iter().find(|ty| row_len.is_multiple_of(ty.block_len() as u64)).unwrap_or(F16)
 }

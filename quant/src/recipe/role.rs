@@ -67,6 +67,11 @@ const ROLES: &[(&str, Role)] = &[
 ];
 
 impl Role {
+    /// Whether every importance matrix should cover it. The output head is collected only on request.
+    pub fn is_collected(self) -> bool {
+        !matches!(self, Self::Embedding | Self::Output)
+    }
+
     /// The role of `tensor`, or `None` if it is never quantized.
     pub fn of(tensor: &TensorInfo) -> Option<Self> {
         let name = tensor.name();

@@ -48,7 +48,7 @@ pub(super) struct Mix {
 }
 
 impl Mix {
-    pub fn new(preset: P, metadata: &Metadata, tensors: &[&TensorInfo]) -> Self {
+    pub fn new(preset: P, has_imatrix: bool, metadata: &Metadata, tensors: &[&TensorInfo]) -> Self {
         let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default();
         // Head counts may be given layer by layer; the first layer decides.
         let number = |name: &str| match metadata.get(&format!("{architecture}.{name}"))? {
@@ -62,7 +62,7 @@ impl Mix {
         let experts = number("expert_count").unwrap_or(0);
         Self {
             preset,
-            has_imatrix: false,
+            has_imatrix,
             layers,
             experts,
             grouped: heads.checked_div(kv_heads).is_some_and(|ratio| ratio >= 4),

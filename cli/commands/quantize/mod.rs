@@ -1,0 +1,119 @@
+//! `quantize`: llama-quantize's arguments, from a GGUF file or straight from a checkpoint.
+
+mod recipe;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ggufkit_gguf::FileType;
+use ggufkit_quant::Recipe;
+
+use self::recipe::RecipeArgs;
+use super::Outcome;
+use crate::conversion::{ConversionArgs, Target};
+use crate::model::ModelArg;
+
+/// Stands for the preset's name in the output path.
+const PLACEHOLDER: &str = "{type}";
+
+const EXAMPLE: &str = "\
+Examples:
+  ggufkit quantize hf://openai-community/gpt2 gpt2-Q4_K_M.gguf Q4_K_M --verify
+  ggufkit quantize model-F16.gguf model-Q8_0.gguf Q8_0 --split-max-size 2G
+  ggufkit quantize --imatrix imatrix.gguf model-F16.gguf 'model-{type}.gguf' Q3_K_M,Q4_K_M,Q6_K
+  ggufkit quantize fine-tune-F16.gguf fine-tune.gguf --recipe-from base-Q4_K_M.gguf";
+
+/// Write a model in a smaller type
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = format!("Types: {}\n\n{EXAMPLE}", preset_names()),
+    override_usage = "ggufkit quantize [OPTIONS] <IN> [OUT] <TYPE>[,TYPE...] [THREADS]"
+)]
+pub struct Args {
+    /// GGUF file, shard, checkpoint folder or hf://owner/repo
+    #[arg(value_name = "IN")]
+    input: ModelArg,
+
+    /// The output [default: ggml-model-{type}.gguf beside IN], one or more types, and a number of threads
+    #[arg(value_name = "OUT TYPE THREADS", required_unless_present = "recipe_from")]
+    rest: Vec<OsString>,
+
+    /// Write the same shards as the input has
+    #[arg(long, conflicts_with_all = ["split_max_size", "split_max_tensors"])]
+    keep_split: bool,
+
+    #[command(flatten)]
+    conversion: ConversionArgs,
+
+    #[command(flatten, next_help_heading = "Recipe")]
+    recipe: RecipeArgs,
+}
+
+fn preset_names() -> String {
+    Recipe::presets().map(FileType::name).chain(["COPY"]).collect::<Vec<_>>().join(", ")
+}
+
+/// Reads a preset's name or number. `COPY` gives `None`.
+pub fn parse_preset(text: &str) -> Result<Option<FileType>> {
+    match FileType::parse(text) {
+        Some(preset) if Recipe::presets().any(|known| known == preset) => Ok(Some(preset)),
+        _ if text.eq_ignore_ascii_case("COPY") => Ok(None),
+        _ => bail!("{text} is not a type that can be written; choose from {}", preset_names()),
+    }
+}
+
+fn parse_presets(list: &OsStr) -> Result<Vec<Option<FileType>>> {
+    let mut presets = Vec::new();
+    for name in list.to_string_lossy().split(',') {
+        let preset = parse_preset(name.trim())?;
+        ensure!(!presets.contains(&preset), "the type {name} is given twice");
+        presets.push(preset);
+    }
+    Ok(presets)
+}
+
+/// `template` with the name of `preset` in place of each placeholder.
+fn output_path(template: &Path, preset: Option<FileType>) -> PathBuf {
+    let name = preset.map_or("COPY", FileType::name);
+    let fill = |part: &OsStr| part.to_str().map_or(part.into(), |text| OsString::from(text.replace(PLACEHOLDER, name)));
+    if has_placeholder(template) { template.iter().map(fill).collect() } else { template.into() }
+}
+
+fn has_placeholder(template: &Path) -> bool {
+    template.iter().filter_map(OsStr::to_str).any(|part| part.contains(PLACEHOLDER))
+}
+
+pub fn run(mut args: Args) -> Result<Outcome> {
+    let is_type = |text: &OsString| parse_presets(text).is_ok();
+    let (output, presets, threads) = match &args.rest[..] {
+        [] => (None, None, None),
+        [output] if args.recipe.names_a_model() && !is_type(output) => (Some(output), None, None),
+        [presets] => (None, Some(presets), None),
+        [presets, threads] if is_type(presets) => (None, Some(presets), Some(threads)),
+        [output, presets] => (Some(output), Some(presets), None),
+        [output, presets, threads] => (Some(output), Some(presets), Some(threads)),
+        _ => bail!("too many arguments; the form is IN [OUT] TYPE [THREADS]"),
+    };
+    let presets = presets.map(|presets| parse_presets(presets)).transpose()?;
+    if let Some(threads) = threads.map(|threads| threads.to_string_lossy()) {
+        let count: usize = threads.parse().with_context(|| format!("the number of threads is {threads}"))?;
+        // As in llama-quantize, zero means the default.
+        args.conversion.compute.threads = count.try_into().ok().or(args.conversion.compute.threads);
+    }
+    let default = || args.input.folder().join(format!("ggml-model-{PLACEHOLDER}.gguf"));
+    let template = output.map_or_else(default, PathBuf::from);
+    ensure!(
+        presets.as_ref().is_none_or(|presets| presets.len() == 1) || has_placeholder(&template),
+        "several types need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'"
+    );
+
+    let common = args.recipe.load()?;
+    let target = |preset| {
+        let mut recipe = common.clone();
+        recipe.preset = preset;
+        Target { path: output_path(&template, preset), recipe }
+    };
+    let targets: Vec<_> = presets.unwrap_or(vec![common.preset]).into_iter().map(target).collect();
+    args.conversion.run(&args.input, &targets, args.keep_split)
+}

@@ -1,0 +1,205 @@
+//! The plan of a conversion: every tensor's type and every output byte, before any work.
+
+mod metadata;
+mod selection;
+
+use std::path::Path;
+
+use ggufkit_gguf::{Error, Layout, Result, Sharding, TensorInfo, TensorSource, TensorType, Writer, keys};
+
+use self::selection::Selected;
+use crate::codec::Codec;
+use crate::importance::{Evidence, Importance, Weighting};
+use crate::recipe::{Reason, Recipe, Role};
+use crate::simd::Isa;
+use crate::stream;
+
+/// One tensor of a [`Plan`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlannedTensor {
+    /// Its index in the source.
+    pub source: usize,
+    /// What will be written.
+    pub info: TensorInfo,
+    /// Why it has that type.
+    pub reason: Reason,
+    /// How its rounding errors are weighted. `None` if it is copied, or written as floats.
+    pub weighting: Option<Weighting>,
+    /// Whether the recipe has an importance matrix that should cover it, and does not.
+    pub is_gap: bool,
+    pub(crate) importance: Option<Importance>,
+}
+
+/// A model to be written under a [`Recipe`].
+pub struct Plan<'a> {
+    source: &'a dyn TensorSource,
+    tensors: Vec<PlannedTensor>,
+    layout: Layout,
+    warnings: Vec<String>,
+    /// The first tensor whose type needs the importance matrix that the recipe lacks.
+    wants_imatrix: Option<TensorInfo>,
+}
+
+impl<'a> Plan<'a> {
+    /// Plans `source` under `recipe`, to be written at `path`. Nothing is created yet.
+    ///
+    /// Tensors are put in llama-quantize's order, unless [`Sharding::cuts`] mirrors the source's
+    /// shards: then they keep their order, and the cuts count the source's tensors.
+    pub fn new(source: &'a dyn TensorSource, recipe: &Recipe, path: &Path, sharding: &Sharding) -> Result<Self> {
+        let refuse = |problem| Error::model(source.path(), problem);
+        let selected = selection::select(source.tensors(), &recipe.pruned_layers).map_err(refuse)?;
+        let ordered: Vec<_> = selected.iter().map(|selected| &selected.info).collect();
+        let overridden = metadata::overridden(source.metadata(), recipe).map_err(refuse)?;
+        let choices = recipe.assign(&overridden, &ordered).map_err(refuse)?;
+
+        let evidence = Evidence::new(source, recipe.imatrix.as_deref())?;
+        let plan = |(selected, choice)| plan_tensor(source, recipe, &evidence, selected, choice);
+        let mut tensors = selected.iter().zip(choices).map(plan).collect::<Result<Vec<_>>>()?;
+        let mut sharding = sharding.clone();
+        if !sharding.cuts.is_empty() {
+            tensors.sort_by_key(|tensor| tensor.source);
+            sharding.cuts.iter_mut().for_each(|cut| *cut = tensors.partition_point(|tensor| tensor.source < *cut));
+        }
+
+        let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
+        let metadata = metadata::of_output(overridden, recipe, &infos);
+        let mut layout = Layout::plan(path, &metadata, infos, &sharding, source)?;
+        if let Some(path) = recipe.imatrix.as_ref().and_then(|imatrix| imatrix.path()) {
+            layout.protect(path);
+        }
+        let encoded = tensors.iter().filter(|tensor| tensor.weighting.is_some()).map(|tensor| &tensor.info);
+        let mut demanding = encoded.filter(|info| recipe.imatrix.is_none() && recipe.demands_imatrix(info, info.ty()));
+        let wants_imatrix = demanding.next().cloned();
+        Ok(Self { source, warnings: warnings(source, recipe, &tensors), tensors, layout, wants_imatrix })
+    }
+
+    /// The tensors, in the order of the output.
+    pub fn tensors(&self) -> &[PlannedTensor] {
+        &self.tensors
+    }
+
+    /// The files that will be written.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Parts of the recipe that cannot do for this model what they do for others.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Checks that no type needs an importance matrix that the recipe lacks. Such a plan gives
+    /// types and sizes, but cannot be written.
+    pub fn check_imatrix(&self) -> Result<()> {
+        let Some(tensor) = &self.wants_imatrix else { return Ok(()) };
+        let (name, ty) = (tensor.name(), tensor.ty());
+        let problem = format!(
+            "tensor {name} gets {ty}, which needs an importance matrix; \
+             make one with `ggufkit imatrix` and pass it with --imatrix"
+        );
+        Err(Error::Output { path: self.layout.files()[0].path.clone(), problem })
+    }
+
+    /// Writes the model on the current rayon pool, calling `progress` with each count of source
+    /// bytes done. The bytes depend on neither `isa` nor the number of threads.
+    ///
+    /// On any error nothing is left behind, and existing files are untouched.
+    pub fn write(&self, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        Self::write_all(std::slice::from_ref(self), isa, progress)
+    }
+
+    /// As [`write`](Self::write) for several plans, in one pass over their source. A tensor is
+    /// encoded once for all the plans that give it the same type, and no file appears until all
+    /// are whole.
+    ///
+    /// # Panics
+    /// If the plans have different sources.
+    pub fn write_all(plans: &[Self], isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        let Some(source) = plans.first().map(|plan| plan.source) else { return Ok(()) };
+        assert!(plans.iter().all(|plan| std::ptr::addr_eq(plan.source, source)), "the plans share a source");
+        plans.iter().try_for_each(Self::check_imatrix)?;
+        let writers = plans.iter().map(|plan| Writer::create(&plan.layout)).collect::<Result<Vec<_>>>()?;
+        stream::run(source, plans.iter().map(Self::tensors).zip(&writers), isa, progress)?;
+        Writer::finish_all(writers)
+    }
+}
+
+fn plan_tensor(
+    source: &dyn TensorSource,
+    recipe: &Recipe,
+    evidence: &Evidence,
+    selected: &Selected,
+    choice: (TensorType, Reason),
+) -> Result<PlannedTensor> {
+    let from = &source.tensors()[selected.source];
+    let is_encoded = |ty: TensorType| ty.is_quantized() && ty != from.ty();
+    let measured = if is_encoded(choice.0) { evidence.measured(from)? } else { None };
+    let is_expected =
+        recipe.imatrix.is_some() && is_encoded(choice.0) && Role::of(from).is_some_and(Role::is_collected);
+    let is_gap = is_expected && measured.is_none();
+    let (ty, reason) = if is_gap { recipe.without_entry(from, choice) } else { choice };
+
+    let info = selected.info.with_type(ty).map_err(|error| Error::model(source.path(), error))?;
+    check_convertible(from, ty, recipe).map_err(|problem| Error::model(source.path(), problem))?;
+    let importance = if measured.is_none() && is_encoded(ty) { evidence.estimated(from)? } else { measured };
+    let weighting = is_encoded(ty).then(|| importance.as_ref().map_or(Weighting::Neutral, |found| found.weighting));
+    Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, importance })
+}
+
+fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> Result<(), String> {
+    let (name, source) = (from.name(), from.ty());
+    if matches!(source, TensorType::Unknown(_)) {
+        return Err(format!("tensor {name} has the type {source}, which stock llama.cpp does not define"));
+    }
+    if source == target {
+        return Ok(());
+    }
+    if let Some(ty) = [source, target].into_iter().find(|&ty| Codec::of(ty).is_none()) {
+        return Err(format!("tensor {name} cannot go from {source} to {target}: {ty} is not supported"));
+    }
+    if !Codec::of(target).is_some_and(Codec::can_encode) {
+        return Err(format!("tensor {name} cannot go from {source} to {target}, which can only be read"));
+    }
+    if source.is_quantized() && !recipe.allow_requantize {
+        return Err(format!(
+            "tensor {name} is already {source}, and rounding twice loses quality; \
+             start from the original model, or pass --allow-requantize"
+        ));
+    }
+    Ok(())
+}
+
+fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let any = |reason| tensors.iter().any(|tensor| tensor.reason == reason);
+    let architecture = source.metadata().text(keys::ARCHITECTURE).unwrap_or("unnamed".into());
+    let has_layers = source.metadata().get(&format!("{architecture}.block_count")).is_some()
+        && tensors.iter().any(|tensor| tensor.info.layer().is_some());
+    if !has_layers && tensors.iter().any(|tensor| tensor.reason == Reason::Base && tensor.weighting.is_some()) {
+        warnings.push(format!(
+            "this {architecture} model is not laid out as llama.cpp's language models are, so its tensors are \
+             quantized by shape; check the plan with --dry-run, and protect tensors with --tensor-type"
+        ));
+    }
+    if recipe.leave_output && !any(Reason::LeftOutput) {
+        let (flag, other) = (Reason::LeftOutput, Reason::OutputType);
+        warnings.push(format!("{flag} has no effect: there is no output.weight; {other} also sets a tied embedding"));
+    }
+    let named = [(recipe.output_type, Reason::OutputType), (recipe.embedding_type, Reason::EmbeddingType)];
+    let named = named.into_iter().filter_map(|(ty, reason)| Some((ty?, reason)));
+    for (ty, reason) in named.chain(recipe.rules.iter().zip(0..).map(|(rule, index)| (rule.ty(), Reason::Rule(index))))
+    {
+        if !any(reason) && !any(Reason::Fallback(ty)) {
+            warnings.push(format!("{reason} has no effect: another flag or an earlier rule takes its tensors"));
+        }
+    }
+    let is_unlisted = |info: &&TensorInfo| Role::of(info).is_some() && !recipe.types.contains_key(info.name());
+    let unlisted: Vec<_> = tensors.iter().map(|tensor| &tensor.info).filter(is_unlisted).collect();
+    if let Some(first) = unlisted.first().filter(|_| !recipe.types.is_empty()) {
+        let (flag, count, name) = (Reason::Listed, unlisted.len(), first.name());
+        let rest = recipe.preset.map_or("are copied".into(), |preset| format!("follow {preset}"));
+        warnings.push(format!("the model given to {flag} lacks {count} matrices, such as {name}; they {rest}"));
+    }
+    warnings
+}
