@@ -14,6 +14,7 @@ mod model;
 mod output;
 mod process;
 mod repack;
+mod runtime;
 mod sharding;
 mod size;
 mod text_file;

@@ -10,6 +10,7 @@ use crate::compute::ComputeArgs;
 use crate::corpus::{CorpusArgs, CorpusSummary};
 use crate::model::ModelArg;
 use crate::output::{Format, Report, escape};
+use crate::runtime::RuntimeArgs;
 
 const EXAMPLE: &str = "\
 Example:
@@ -36,6 +37,9 @@ pub struct Args {
 
     #[command(flatten)]
     format: Format,
+
+    #[command(flatten)]
+    runtime: RuntimeArgs,
 }
 
 #[derive(Serialize)]
@@ -62,7 +66,8 @@ impl Report for Score {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let device = args.compute.device()?.with_precision(if args.fast { Precision::Fast } else { Precision::Exact });
+    let device =
+        args.runtime.device(args.compute)?.with_precision(if args.fast { Precision::Fast } else { Precision::Exact });
     let source = args.model.open()?;
     let model = Model::load(&*source, &device)?;
     let (corpus, summary) = args.corpus.load(&model)?;

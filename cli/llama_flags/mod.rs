@@ -1,20 +1,51 @@
-//! llama.cpp's long flags with one dash, which clap would read as a cluster of short flags.
+//! llama.cpp's flags: their spelling, and those that ggufkit has no setting for.
+
+mod table;
 
 use std::ffi::OsString;
 
+pub use self::table::{Flag, FlagTable, TableArgs, Takes, noted, refused};
+
+/// Long flags with one dash, which clap would read as a cluster of short flags.
+///
 /// A command that lacks the long form refuses the flag under that name.
 const LONG_FORMS: &[(&str, &str)] = &[
+    ("-Cb", "--cpu-mask-batch"),
+    ("-Cr", "--cpu-range"),
+    ("-Crb", "--cpu-range-batch"),
     ("-bf", "--binary-file"),
+    ("-cl", "--cache-list"),
+    ("-cmoe", "--cpu-moe"),
     ("-ctk", "--cache-type-k"),
     ("-ctv", "--cache-type-v"),
     ("-dev", "--device"),
+    ("-dio", "--direct-io"),
+    ("-dt", "--defrag-thold"),
+    ("-embd", "--embeddings"),
     ("-fa", "--flash-attn"),
+    ("-fit", "--fit"),
+    ("-fitc", "--fit-ctx"),
+    ("-fitt", "--fit-target"),
     ("-hf", "--hf-repo"),
+    ("-hff", "--hf-file"),
+    ("-hfr", "--hf-repo"),
+    ("-hft", "--hf-token"),
+    ("-kvo", "--kv-offload"),
+    ("-kvu", "--kv-unified"),
+    ("-lv", "--verbosity"),
     ("-mg", "--main-gpu"),
     ("-mmp", "--mmap"),
+    ("-mu", "--model-url"),
+    ("-ncmoe", "--n-cpu-moe"),
+    ("-ndio", "--no-direct-io"),
     ("-ngl", "--n-gpu-layers"),
     ("-nkvo", "--no-kv-offload"),
+    ("-no-kvu", "--no-kv-unified"),
+    ("-nopo", "--no-op-offload"),
+    ("-np", "--parallel"),
+    ("-nr", "--no-repack"),
     ("-oe", "--output-err"),
+    ("-ofreq", "--output-frequency"),
     ("-ot", "--override-tensor"),
     ("-pg", "--prompt-gen"),
     ("-sm", "--split-mode"),
