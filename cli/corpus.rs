@@ -1,7 +1,7 @@
 //! The flags that turn a text into the chunks that a model is scored on.
 
 use anyhow::{Context, Result, ensure};
-use ggufkit_exec::{Corpus, EncodeOptions, Model, Tokenizer, sample_text};
+use ggufkit_exec::{Corpus, EncodeOptions, LogitsFile, Model, Tokenizer, sample_text};
 use serde::Serialize;
 
 use crate::text_file::TextArgs;
@@ -26,6 +26,13 @@ pub struct CorpusArgs {
     /// Read chat markers and other control tokens in the text as those tokens
     #[arg(long)]
     parse_special: bool,
+
+    /// Read \n, \r, \t, \', \", \\ and \xHH in the text as the bytes they stand for
+    #[arg(short, long, overrides_with = "no_escape")]
+    escape: bool,
+
+    #[arg(long, hide = true)]
+    no_escape: bool,
 }
 
 /// What was scored, for reports.
@@ -42,34 +49,88 @@ pub struct CorpusSummary {
 impl CorpusArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
-        self.text.path().is_some() || self.ctx_size.is_some() || self.chunks.is_some() || self.parse_special
+        self.text.path().is_some()
+            || self.ctx_size.is_some()
+            || self.chunks.is_some()
+            || self.parse_special
+            || self.escape
     }
 
     /// Tokenizes the text with the vocabulary of `model`.
     pub fn load(&self, model: &Model) -> Result<(Corpus, CorpusSummary)> {
-        ensure!(
-            self.chunks.is_none_or(|chunks| chunks > 0 || chunks == -1),
-            "--chunks must be at least 1, or -1 for all"
-        );
-        let source = model.source();
-        let tokenizer =
-            Tokenizer::from_metadata(source.metadata()).with_context(|| source.path().display().to_string())?;
+        let tokenizer = tokenizer_of(model)?;
         let file = self.text.read()?;
-        let default_chunks = file.is_none().then_some(BUILT_IN_CHUNKS);
-        let options = EncodeOptions { add_special: true, parse_special: self.parse_special };
-        let tokens = tokenizer.encode(file.as_deref().unwrap_or(sample_text().as_bytes()), options)?;
+        let max_chunks = self.max_chunks(file.is_none().then_some(BUILT_IN_CHUNKS))?;
+        let tokens = self.encode(&tokenizer, file.as_deref().unwrap_or(sample_text().as_bytes()))?;
 
         let trained = model.hyperparameters().trained_context;
         let context = self.ctx_size.unwrap_or(DEFAULT_CONTEXT.min(trained));
         if context > trained && model.max_context().is_none() {
             crate::output::warn(format!("the model was trained for a context of {trained}, not {context}"));
         }
-        let max_chunks = self.chunks.map_or(default_chunks, |chunks| chunks.try_into().ok());
         let text = self.text.path().map_or("built-in".into(), |path| path.display().to_string());
         let corpus = Corpus::new(tokens, tokenizer.bos_to_add(), context, max_chunks).with_context(|| text.clone())?;
         let chunks = corpus.chunk_count();
         let scored_tokens = chunks * corpus.scored().len();
         Ok((corpus, CorpusSummary { text, context, chunks, scored_tokens, parse_special: self.parse_special }))
+    }
+
+    /// Checks the flags against `reference`, whose tokens are the ones scored. Gives the token that
+    /// starts each chunk, if there is one.
+    pub fn match_reference(&self, model: &Model, reference: &LogitsFile) -> Result<(Option<u32>, CorpusSummary)> {
+        let (tokenizer, context, text) = (tokenizer_of(model)?, reference.context(), reference.path().display());
+        if let Some(asked) = self.ctx_size.filter(|&asked| asked != context) {
+            crate::output::note(format!("-c {asked}: no effect, since {text} was made with a context of {context}"));
+        }
+        match self.text.read()? {
+            Some(file) => ensure!(
+                self.encode(&tokenizer, &file)?.starts_with(reference.tokens()),
+                "{text} was made from another text, or with another vocabulary; leave out -f to score its own tokens"
+            ),
+            None => ensure!(!self.parse_special && !self.escape, "-e and --parse-special need a text; give it with -f"),
+        }
+        let chunks = self.max_chunks(None)?.unwrap_or(usize::MAX).min(reference.tokens().len() / context);
+        let (text, scored_tokens) = (text.to_string(), chunks * (context - 1 - context / 2));
+        let summary = CorpusSummary { text, context, chunks, scored_tokens, parse_special: self.parse_special };
+        Ok((tokenizer.bos_to_add(), summary))
+    }
+
+    fn max_chunks(&self, default: Option<usize>) -> Result<Option<usize>> {
+        ensure!(
+            self.chunks.is_none_or(|chunks| chunks > 0 || chunks == -1),
+            "--chunks must be at least 1, or -1 for all"
+        );
+        Ok(self.chunks.map_or(default, |chunks| chunks.try_into().ok()))
+    }
+
+    fn encode(&self, tokenizer: &Tokenizer, text: &[u8]) -> Result<Vec<u32>> {
+        let options = EncodeOptions { add_special: true, parse_special: self.parse_special };
+        Ok(tokenizer.encode(self.escape.then(|| unescape(text)).as_deref().unwrap_or(text), options)?)
+    }
+}
+
+fn tokenizer_of(model: &Model) -> Result<Tokenizer> {
+    Tokenizer::from_metadata(model.source().metadata()).with_context(|| model.source().path().display().to_string())
+}
+
+/// Replaces llama.cpp's escape sequences. Any other backslash stays.
+fn unescape(mut text: &[u8]) -> Vec<u8> {
+    let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
+    let mut bytes = Vec::with_capacity(text.len());
+    loop {
+        let (byte, len) = match *text {
+            [] => return bytes,
+            [b'\\', b'n', ..] => (b'\n', 2),
+            [b'\\', b'r', ..] => (b'\r', 2),
+            [b'\\', b't', ..] => (b'\t', 2),
+            [b'\\', quoted @ (b'\'' | b'"' | b'\\'), ..] => (quoted, 2),
+            [b'\\', b'x', high, low, ..] => {
+                digit(high).zip(digit(low)).map_or((b'\\', 1), |(high, low)| (high << 4 | low, 4))
+            }
+            [byte, ..] => (byte, 1),
+        };
+        bytes.push(byte);
+        text = &text[len..];
     }
 }
 
@@ -85,5 +146,13 @@ impl std::fmt::Display for CorpusSummary {
         let Self { text, context, chunks, scored_tokens, .. } = self;
         let markers = if self.parse_special { "parsed as special tokens" } else { "read as plain text" };
         write!(f, "{text}, {chunks} chunks of {context} tokens, {scored_tokens} scored, chat markers {markers}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_known_escapes_are_replaced() {
+        assert_eq!(super::unescape(br#"a\n\r\t\'\"\\n\x4a\xz1\q\"#), b"a\n\r\t'\"\\nJ\\xz1\\q\\");
     }
 }

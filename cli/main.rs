@@ -9,6 +9,7 @@ mod headers;
 mod http;
 #[cfg(feature = "hub")]
 mod hub;
+mod links;
 mod llama_flags;
 mod model;
 mod output;
@@ -22,7 +23,7 @@ mod verification;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::{Command, Outcome};
 
@@ -41,7 +42,10 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(llama_flags::translate(std::env::args_os()));
+    let arguments = llama_flags::translate(links::expand(std::env::args_os().collect()));
+    // In llama.cpp's tools, the last of a repeated flag counts.
+    let matches = Cli::command().args_override_self(links::is_acting()).get_matches_from(arguments);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match process::prepare().and_then(|()| cli.command.run()) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::CheckFailed) => ExitCode::from(1),

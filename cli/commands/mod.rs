@@ -6,6 +6,7 @@ mod diff;
 mod edit;
 mod hash;
 mod inspect;
+mod links;
 mod merge;
 mod perplexity;
 mod quantize;
@@ -41,6 +42,7 @@ pub enum Command {
     Bench(bench::Args),
     Run(run::Args),
     Tokenize(tokenize::Args),
+    Links(links::Args),
 }
 
 impl Command {
@@ -60,6 +62,7 @@ impl Command {
             Self::Bench(args) => bench::run(args),
             Self::Run(args) => run::run(args),
             Self::Tokenize(args) => tokenize::run(args),
+            Self::Links(args) => links::run(args),
         }
     }
 }

@@ -66,5 +66,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     if !args.limits.is_given() {
         sharding.max_tensors = Some(DEFAULT_MAX_TENSORS);
     }
-    args.repack.run(&Gguf::open(args.input.gguf_path()?)?, &args.output, &sharding)
+    // A final `.gguf` is dropped from the prefix. llama-gguf-split keeps it, and scripts expect that.
+    let mut prefix = args.output.into_os_string();
+    if crate::links::is_acting() {
+        prefix.push(".gguf");
+    }
+    args.repack.run(&Gguf::open(args.input.gguf_path()?)?, prefix.as_ref(), &sharding)
 }

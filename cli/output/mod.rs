@@ -53,6 +53,11 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).context(StdoutFailed)
 }
 
+/// Writes `text`, which is already escaped, to stderr: for results that llama.cpp's tools put there.
+pub fn print_to_stderr(text: &str) -> Result<()> {
+    progress::suspend(|| io::stderr().write_all(text.as_bytes())).context("cannot write to standard error")
+}
+
 /// Marks errors on stdout, because a broken network connection is a broken pipe too.
 #[derive(Debug)]
 struct StdoutFailed;

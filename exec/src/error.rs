@@ -26,6 +26,8 @@ pub enum Error {
         "the text has {tokens} tokens, and a context of {context} needs at least {needed}; use a longer text or a smaller context"
     )]
     TextTooShort { tokens: usize, context: usize, needed: usize },
+    #[error("{}: {problem}", path.display())]
+    LogitsFile { path: PathBuf, problem: String },
     #[error("a context of {0} leaves nothing to score; the least is 4")]
     ContextTooSmall(usize),
     #[error("{} cannot be compared with {}: {difference}", path.display(), reference.display())]

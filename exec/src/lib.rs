@@ -31,7 +31,7 @@ mod weights;
 
 pub use device::Device;
 pub use error::{Error, Result};
-pub use eval::{Comparison, Corpus, Estimate, Perplexity, compare, perplexity};
+pub use eval::{Comparison, Corpus, Estimate, LogitsFile, Perplexity, compare, perplexity};
 pub use model::{DEFAULT_BATCH, Model, Session};
 pub use sample_text::sample_text;
 pub use sampler::Sampler;

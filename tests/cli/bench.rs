@@ -42,3 +42,22 @@ fn a_test_that_cannot_run_is_an_error() {
     sandbox.run("bench -m checkpoint -p 513 -n 0").fails_with("beyond the 512");
     sandbox.run("bench -m checkpoint -p many").fails_with("many");
 }
+
+#[test]
+fn a_command_line_for_a_gpu_runs_and_reports_what_ran() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    sandbox.run("quantize checkpoint m.gguf Q4_K_M").ok();
+    let run = sandbox.run("bench -m m.gguf -ngl 999 -fa 1 -ctk f16 -p 8 -n 0 -r 1 -t 1 -o json -oe md --progress");
+    assert_eq!(run.json()[0]["n_gpu_layers"], 0);
+    for expected in [
+        "note: --n-gpu-layers 999 (-ngl): no effect",
+        "llama-bench: benchmark 1/1: starting",
+        "| model                          |       size |     params | backend    | threads |            test |",
+        "| llama Q4_K_M ",
+    ] {
+        assert_contains(&run.stderr(), expected);
+    }
+    for (flag, name) in [("-ctk f16,q8_0", "-ctk"), ("-embd 1", "-embd"), ("-dev CUDA0", "-dev"), ("-C 0x3", "-C")] {
+        sandbox.run(&format!("bench -m m.gguf {flag}")).fails_with(&format!("({name}) is not supported"));
+    }
+}

@@ -5,11 +5,13 @@ mod bench;
 mod common;
 mod compare;
 mod convert;
+mod divergence;
 mod edit;
 mod faults;
 #[cfg(feature = "hub")]
 mod hub;
 mod inspect;
+mod links;
 #[cfg(feature = "hub")]
 mod mock_hub;
 mod perplexity;

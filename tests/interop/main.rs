@@ -10,6 +10,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod drop_in;
 mod executors;
 mod files;
 mod models;

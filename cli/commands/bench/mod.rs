@@ -1,17 +1,22 @@
 //! `bench`: llama-bench's tests, sweeps and output.
 
+mod flags;
 mod record;
 mod render;
 mod sweep;
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use ggufkit_exec::{Model, Workload};
 
+use self::flags::Unswept;
 use self::record::{Record, Settings};
 use self::render::Style;
 use self::sweep::Sweep;
 use super::Outcome;
 use crate::compute::{Backend, ComputeArgs};
+use crate::llama_flags::TableArgs;
 use crate::model::ModelArg;
 use crate::output::{self, progress};
 
@@ -77,6 +82,21 @@ pub struct Args {
     /// The same as -o json
     #[arg(long, conflicts_with = "output")]
     json: bool,
+
+    /// Also print the results to stderr, in this form (also -oe)
+    #[arg(long, value_enum, value_name = "OUTPUT")]
+    output_err: Option<Style>,
+
+    /// Seconds to wait before each test
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    delay: u32,
+
+    /// Name each test on stderr as it starts
+    #[arg(long)]
+    progress: bool,
+
+    #[command(flatten)]
+    unswept: TableArgs<Unswept>,
 }
 
 impl Args {
@@ -120,20 +140,29 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    args.unswept.settle()?;
     let tests = args.tests()?;
     let sources = args.model.iter().map(ModelArg::open).collect::<Result<Vec<_>>>()?;
-    let bar = progress::count("Testing", (tests.len() * sources.len()) as u64, "tests");
+    let total = tests.len() * sources.len();
+    let bar = progress::count("Testing", total as u64, "tests");
     let mut records = Vec::new();
     for (name, source) in args.model.iter().zip(&sources) {
         for settings in &tests {
             let device = ComputeArgs { threads: settings.threads.try_into().ok(), backend: args.backend }.device()?;
             let model = Model::load(&**source, &device)?;
+            if args.progress {
+                output::print_to_stderr(&format!("llama-bench: benchmark {}/{total}: starting\n", records.len() + 1))?;
+            }
+            std::thread::sleep(Duration::from_secs(args.delay.into()));
             let times = settings.workload.time(&model, args.repetitions as usize)?;
             records.push(Record::new(name.to_string(), &model, &device, settings, &times));
             bar.inc(1);
         }
     }
     drop(bar);
+    if let Some(style) = args.output_err {
+        output::print_to_stderr(&style.render(&records)?)?;
+    }
     output::print(if args.json { Style::Json } else { args.output }.render(&records)?)?;
     Ok(Outcome::Done)
 }

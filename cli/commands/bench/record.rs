@@ -18,8 +18,8 @@ pub struct Settings {
 /// Fields for llama.cpp's own switches hold the value that describes how ggufkit runs.
 #[derive(Serialize)]
 pub struct Record {
-    build_commit: &'static str,
-    build_number: u32,
+    pub build_commit: &'static str,
+    pub build_number: u32,
     cpu_info: String,
     gpu_info: &'static str,
     pub backends: String,

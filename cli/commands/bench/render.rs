@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::record::Record;
-use crate::output::{self, Table, escape};
+use crate::output::{self, escape, escape_markdown};
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum Style {
@@ -28,32 +28,50 @@ impl Style {
     }
 }
 
+/// A title, which starts with `>` to align right; llama-bench's width; and the cell.
+type Column = (&'static str, usize, fn(&Record) -> String);
+
 fn markdown(records: &[Record]) -> String {
-    type Column = (&'static str, fn(&Record) -> String);
     let mut columns: Vec<Column> = vec![
-        ("model", |record| record.model_type.clone()),
-        (">size", |record| match record.model_size as f64 / f64::from(1 << 20) {
+        ("model", 30, |record| record.model_type.clone()),
+        (">size", 10, |record| match record.model_size as f64 / f64::from(1 << 20) {
             mebibytes @ ..1024.0 => format!("{mebibytes:.2} MiB"),
             mebibytes => format!("{:.2} GiB", mebibytes / 1024.0),
         }),
-        (">params", |record| match record.model_n_params as f64 / 1e6 {
+        (">params", 10, |record| match record.model_n_params as f64 / 1e6 {
             millions @ ..1000.0 => format!("{millions:.2} M"),
             millions => format!("{:.2} B", millions / 1000.0),
         }),
-        ("backend", |record| record.backends.clone()),
-        (">threads", |record| record.n_threads.to_string()),
+        ("backend", 10, |record| record.backends.clone()),
+        (">threads", 7, |record| record.n_threads.to_string()),
     ];
     if records.iter().any(|record| record.n_batch != 2048) {
-        columns.push((">n_batch", |record| record.n_batch.to_string()));
+        columns.push((">n_batch", 7, |record| record.n_batch.to_string()));
     }
     if records.iter().any(|record| record.n_ubatch != 512) {
-        columns.push((">n_ubatch", |record| record.n_ubatch.to_string()));
+        columns.push((">n_ubatch", 8, |record| record.n_ubatch.to_string()));
     }
-    columns.push((">test", Record::label));
-    columns.push((">t/s", |record| format!("{:.2} ± {:.2}", record.avg_ts, record.stddev_ts)));
-    let mut table = Table::new(&columns.iter().map(|column| column.0).collect::<Vec<_>>());
-    records.iter().for_each(|record| table.row(columns.iter().map(|column| column.1(record))));
-    table.markdown()
+    columns.push((">test", 15, Record::label));
+    columns.push((">t/s", 20, |record| format!("{:.2} ± {:.2}", record.avg_ts, record.stddev_ts)));
+
+    let line = |cell: &dyn Fn(&Column) -> String| {
+        let padded = columns.iter().map(|column @ &(title, width, _)| {
+            if title.starts_with('>') {
+                format!("{:>width$}", cell(column))
+            } else {
+                format!("{:width$}", cell(column))
+            }
+        });
+        format!("| {} |\n", padded.collect::<Vec<_>>().join(" | "))
+    };
+    let mut table = line(&|(title, ..)| title.trim_start_matches('>').into());
+    table += &line(&|(title, width, _)| "-".repeat(width - 1) + if title.starts_with('>') { ":" } else { "-" });
+    for record in records {
+        // The only underscores are inside words, as in Q4_K_M, where they are not markup.
+        table += &line(&|(.., cell)| escape_markdown(&escape(&cell(record))).replace("\\_", "_"));
+    }
+    let build = records.first().map(|record| format!("\nbuild: {} ({})\n", record.build_commit, record.build_number));
+    table + &build.unwrap_or_default()
 }
 
 type Fields = Vec<(String, Value)>;

@@ -29,6 +29,16 @@ impl Corpus {
         Ok(Self { tokens, bos, context })
     }
 
+    /// `tokens` is a whole number of chunks.
+    pub(super) fn of_chunks(tokens: Vec<u32>, bos: Option<u32>, context: usize) -> Self {
+        Self { tokens, bos, context }
+    }
+
+    /// The tokens of all chunks, as they are in the text.
+    pub(super) fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
     /// Tokens in a chunk.
     pub fn context(&self) -> usize {
         self.context

@@ -12,7 +12,7 @@ const RUN: usize = 16 * LANES;
 
 /// Finite logits, with what turns them into probabilities.
 pub(super) struct Distribution<'a> {
-    logits: &'a [f32],
+    pub logits: &'a [f32],
     /// The first token with the highest logit.
     pub top: usize,
     /// The sum of e^(logit − highest).
@@ -45,8 +45,13 @@ impl<'a> Distribution<'a> {
         })
     }
 
-    fn highest(&self) -> f32 {
+    pub fn highest(&self) -> f32 {
         self.logits[self.top]
+    }
+
+    /// What is taken from a logit to give a log-probability.
+    pub fn log_total(&self) -> f64 {
+        f64::from(self.highest()) + self.total.ln()
     }
 
     /// The negative log-probability of `token`.

@@ -1,10 +1,11 @@
 //! Perplexity and KL divergence, by llama-perplexity's procedure.
 //!
 //! The text is cut into separate chunks, and the second half of each is scored, so that every
-//! scored token has context. Logits are made and used in slices, and never stored.
+//! scored token has context. Logits are made and used in slices, and never held whole.
 
 mod corpus;
 mod distribution;
+mod logits_file;
 mod statistics;
 
 use std::ops::Range;
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 
 pub use self::corpus::Corpus;
 use self::distribution::Distribution;
+pub use self::logits_file::LogitsFile;
 use self::statistics::Observation;
 pub use self::statistics::{Comparison, Estimate, Perplexity};
 use crate::error::{Error, Result};
@@ -32,7 +34,17 @@ fn slices(positions: Range<usize>, vocabulary: usize) -> impl Iterator<Item = Ra
 }
 
 /// The perplexity of `model` on `corpus`. `progress` sees the running result after each chunk.
-pub fn perplexity(model: &Model, corpus: &Corpus, mut progress: impl FnMut(&Perplexity) + Send) -> Result<Perplexity> {
+pub fn perplexity(model: &Model, corpus: &Corpus, progress: impl FnMut(&Perplexity) + Send) -> Result<Perplexity> {
+    score(model, corpus, progress, |_, _| Ok(()))
+}
+
+/// As [`perplexity`]. `tap` sees each slice of logits, in order, with the tokens that they predict.
+fn score(
+    model: &Model,
+    corpus: &Corpus,
+    mut progress: impl FnMut(&Perplexity) + Send,
+    mut tap: impl FnMut(&[f32], &[u32]) -> Result<()> + Send,
+) -> Result<Perplexity> {
     let (isa, vocabulary) = (model.device().isa, model.hyperparameters().vocabulary);
     let mut evaluator = model.evaluator(corpus.context())?;
     let mut result = Perplexity::default();
@@ -40,7 +52,9 @@ pub fn perplexity(model: &Model, corpus: &Corpus, mut progress: impl FnMut(&Perp
         for chunk in corpus.chunks() {
             evaluator.run(&chunk)?;
             for slice in slices(corpus.scored(), vocabulary) {
-                let rows = evaluator.logits(slice.clone())?.par_chunks(vocabulary).zip(&chunk[slice.start + 1..]);
+                let (logits, next) = (evaluator.logits(slice.clone())?, &chunk[slice.start + 1..=slice.end]);
+                tap(logits, next)?;
+                let rows = logits.par_chunks(vocabulary).zip(next);
                 let losses: Vec<_> = rows.map(|(logits, &next)| Distribution::new(isa, logits).loss(next)).collect();
                 losses.into_iter().for_each(|loss| result.add(loss));
             }

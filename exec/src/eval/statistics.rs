@@ -67,6 +67,13 @@ pub(super) struct Observation {
     pub same_top: bool,
 }
 
+impl Observation {
+    /// How much more likely the model finds the true token than the reference does.
+    fn probability_change(&self) -> f64 {
+        (-self.loss).exp() - (-self.reference_loss).exp()
+    }
+}
+
 /// One model's results beside a reference.
 #[derive(Clone, Debug, Default)]
 pub struct Comparison {
@@ -97,7 +104,43 @@ impl Comparison {
 
     /// The model's perplexity over the reference's. Its error is small, since tokens are paired.
     pub fn perplexity_ratio(&self) -> Estimate {
-        self.mean(|observation| observation.loss - observation.reference_loss).exp()
+        self.log_perplexity_ratio().exp()
+    }
+
+    /// The logarithm of that ratio.
+    pub fn log_perplexity_ratio(&self) -> Estimate {
+        self.mean(|observation| observation.loss - observation.reference_loss)
+    }
+
+    /// The model's perplexity less the reference's, with the error of paired tokens.
+    pub fn perplexity_difference(&self) -> Estimate {
+        let (ours, theirs) = (self.perplexity().value, self.reference_perplexity().value);
+        let linearised = self.mean(|observation| ours * observation.loss - theirs * observation.reference_loss);
+        Estimate { value: ours - theirs, error: linearised.error }
+    }
+
+    /// The correlation of the two models' losses over tokens; 0 if either never varies.
+    pub fn loss_correlation(&self) -> f64 {
+        let (ours, theirs) = (self.mean(|at| at.loss).error, self.mean(|at| at.reference_loss).error);
+        let twice_covariance = ours.powi(2) + theirs.powi(2) - self.log_perplexity_ratio().error.powi(2);
+        if ours * theirs > 0.0 { twice_covariance / (2.0 * ours * theirs) } else { 0.0 }
+    }
+
+    /// The mean of Δp: the true token's probability less its probability in the reference.
+    pub fn probability_change(&self) -> Estimate {
+        self.mean(Observation::probability_change)
+    }
+
+    /// The root mean square of Δp.
+    pub fn rms_probability_change(&self) -> Estimate {
+        let square = self.mean(|observation| observation.probability_change().powi(2));
+        let value = square.value.sqrt();
+        Estimate { value, error: if value > 0.0 { square.error / (2.0 * value) } else { 0.0 } }
+    }
+
+    /// Δp at each of `fractions` (0 to 1) of the sorted tokens, interpolated.
+    pub fn probability_change_percentiles<const N: usize>(&self, fractions: [f64; N]) -> [f64; N] {
+        percentiles(self.observations.iter().map(Observation::probability_change).collect(), fractions)
     }
 
     /// The mean KL divergence from the reference, in nats.

@@ -1,0 +1,59 @@
+//! `links`: the binary under the names of llama.cpp's tools.
+
+use std::env::consts::EXE_SUFFIX;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::Outcome;
+use crate::links::TOOLS;
+use crate::output::{Format, Report, escape};
+
+const EXAMPLE: &str = "\
+Example:
+  ggufkit links ~/ggufkit-links && PATH=~/ggufkit-links:$PATH ./publish.sh";
+
+/// Create llama-quantize, llama-gguf-split, llama-imatrix, llama-perplexity and llama-bench as links
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// The folder for the links; it is created if need be
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Links {
+    links: Vec<String>,
+}
+
+impl Report for Links {
+    fn text(&self) -> String {
+        self.links.iter().map(|link| escape(link) + "\n").collect()
+    }
+}
+
+pub fn run(Args { folder, format }: Args) -> Result<Outcome> {
+    let program = std::env::current_exe().context("cannot find the running program")?;
+    let links = TOOLS.map(|(tool, _)| folder.join(format!("{tool}{EXE_SUFFIX}")));
+    let (present, absent): (Vec<_>, Vec<_>) = links.iter().partition(|link| link.symlink_metadata().is_ok());
+    for link in present {
+        let is_ours = same_file::is_same_file(link, &program).unwrap_or(false);
+        ensure!(is_ours, "{} exists and is not this program; delete it, or choose another folder", link.display());
+    }
+    std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    for link in absent {
+        #[cfg(unix)]
+        let created = std::os::unix::fs::symlink(&program, link);
+        // Symbolic links need a privilege on Windows.
+        #[cfg(not(unix))]
+        let created = std::fs::hard_link(&program, link);
+        created.with_context(|| format!("cannot create {}", link.display()))?;
+    }
+    format.print(&Links { links: links.iter().map(|link| link.display().to_string()).collect() })?;
+    Ok(Outcome::Done)
+}

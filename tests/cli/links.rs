@@ -1,0 +1,32 @@
+//! The binary under the names of llama.cpp's tools.
+
+use std::process::Command;
+
+use crate::support::{Run, Sandbox, assert_contains};
+
+#[test]
+fn links_keep_the_habits_of_their_tools() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    assert_eq!(sandbox.run("links bin").ok(), sandbox.run("links bin").ok());
+    let tool = |name: &str, arguments: &str| {
+        let program = sandbox.path("bin").join(format!("llama-{name}"));
+        Run::of(Command::new(program).current_dir(sandbox.path("")).args(arguments.split(' ')))
+    };
+    tool("quantize", "checkpoint q.gguf q8_0 1").ok();
+    tool("gguf-split", "--split-max-tensors 20 q.gguf s.gguf").ok();
+    tool("gguf-split", "--merge s.gguf-00001-of-00002.gguf m.gguf").ok();
+    let perplexity = tool("perplexity", "-m m.gguf -f text -c 512 -c 64 --chunks 1");
+    assert_contains(&perplexity.ok(), "\n[1]");
+    assert_contains(&perplexity.stderr(), "Final estimate: PPL = ");
+    assert_contains(&tool("bench", "-m m.gguf -p 4 -n 0 -r 1").ok(), " pp4 |");
+    assert_contains(&tool("imatrix", "--version").ok(), "ggufkit");
+}
+
+#[test]
+fn another_program_is_never_replaced() {
+    let (sandbox, name) = (Sandbox::new(), format!("llama-bench{}", std::env::consts::EXE_SUFFIX));
+    sandbox.write(&name, "the real one");
+    sandbox.run("links .").fails_with("is not this program");
+    assert_eq!(sandbox.read(&name), b"the real one");
+    assert_eq!(sandbox.names(), [name]);
+}
