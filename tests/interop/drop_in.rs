@@ -40,10 +40,11 @@ fn each_tool_finds_the_same_statistics_in_either_logits_file() {
         let flags = format!("-t 1 -c 128 --chunks 2 --kl-divergence-base {name}");
         run(writer(&format!("perplexity -m model.gguf -f text {flags}")));
         let compare = format!("perplexity -m decoded.gguf {flags} --kl-divergence");
-        let [ours, theirs] = [ggufkit(&compare), llama(&compare)].map(|command| statistics(&run(command)[0]));
-        assert_eq!(ours.len(), 40);
-        // llama-perplexity can exit before its logger has written the last lines.
-        assert!(theirs.len() > 10, "{theirs:?}");
+        let ours = statistics(&run(ggufkit(&compare))[0]);
+        // On a busy machine, llama-perplexity can exit before its logger has written the last lines.
+        let whole = (0..30).map(|_| run(llama(&compare))).find(|[stdout, _]| stdout.contains("Same top p:"));
+        let theirs = statistics(&whole.expect("llama-perplexity never printed all its statistics")[0]);
+        assert_eq!([ours.len(), theirs.len()], [40, 40]);
         for (ours, theirs) in ours.iter().zip(&theirs) {
             let near = |(a, b): (&f64, &f64)| (a - b).abs() <= 0.02 * b.abs() + 0.002;
             let same_shape = ours.0 == theirs.0 && ours.1.len() == theirs.1.len();
@@ -63,7 +64,9 @@ fn a_script_for_llama_cpp_runs_unchanged() {
         names.sort();
         let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
         let columns = read("bench.csv").lines().next().map(String::from);
-        (names, columns, number_after(&[read("kld.log"), String::new()], "Mean    KLD:"))
+        // The files are scored afresh, since llama-perplexity's log may lack its last lines.
+        let mut score = ggufkit("perplexity -m merged.gguf --kl-divergence-base base.kld --kl-divergence");
+        (names, columns, number_after(&run(score.current_dir(folder.path())), "Mean    KLD:"))
     };
     let (ours, theirs) = (publish(links.path()), publish(&variable("LLAMA_CPP_BIN")));
     assert_eq!((ours.0, ours.1), (theirs.0, theirs.1));
