@@ -56,12 +56,27 @@ impl CorpusArgs {
             || self.escape
     }
 
+    /// The text file, if one was named.
+    pub fn text(&self) -> Option<&std::path::Path> {
+        self.text.path()
+    }
+
+    /// The tokens in a chunk, if that was given.
+    pub fn context(&self) -> Option<usize> {
+        self.ctx_size
+    }
+
     /// Tokenizes the text with the vocabulary of `model`.
     pub fn load(&self, model: &Model) -> Result<(Corpus, CorpusSummary)> {
+        self.load_from(model, 0)
+    }
+
+    /// As [`load`](Self::load), without the chunks before `first`.
+    pub fn load_from(&self, model: &Model, first: usize) -> Result<(Corpus, CorpusSummary)> {
         let tokenizer = tokenizer_of(model)?;
         let file = self.text.read()?;
         let max_chunks = self.max_chunks(file.is_none().then_some(BUILT_IN_CHUNKS))?;
-        let tokens = self.encode(&tokenizer, file.as_deref().unwrap_or(sample_text().as_bytes()))?;
+        let mut tokens = self.encode(&tokenizer, file.as_deref().unwrap_or(sample_text().as_bytes()))?;
 
         let trained = model.hyperparameters().trained_context;
         let context = self.ctx_size.unwrap_or(DEFAULT_CONTEXT.min(trained));
@@ -69,7 +84,9 @@ impl CorpusArgs {
             crate::output::warn(format!("the model was trained for a context of {trained}, not {context}"));
         }
         let text = self.text.path().map_or("built-in".into(), |path| path.display().to_string());
-        let corpus = Corpus::new(tokens, tokenizer.bos_to_add(), context, max_chunks).with_context(|| text.clone())?;
+        tokens.drain(..first.saturating_mul(context).min(tokens.len()));
+        let place = || if first == 0 { text.clone() } else { format!("{text}, from chunk {first}") };
+        let corpus = Corpus::new(tokens, tokenizer.bos_to_add(), context, max_chunks).with_context(place)?;
         let chunks = corpus.chunk_count();
         let scored_tokens = chunks * corpus.scored().len();
         Ok((corpus, CorpusSummary { text, context, chunks, scored_tokens, parse_special: self.parse_special }))

@@ -5,6 +5,7 @@ mod convert;
 mod diff;
 mod edit;
 mod hash;
+mod imatrix;
 mod inspect;
 mod links;
 mod merge;
@@ -37,6 +38,7 @@ pub enum Command {
     Merge(merge::Args),
     Convert(convert::Args),
     Quantize(quantize::Args),
+    Imatrix(imatrix::Args),
     Verify(verify::Args),
     Perplexity(perplexity::Args),
     Bench(bench::Args),
@@ -57,6 +59,7 @@ impl Command {
             Self::Merge(args) => merge::run(args),
             Self::Convert(args) => convert::run(args),
             Self::Quantize(args) => quantize::run(args),
+            Self::Imatrix(args) => imatrix::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Perplexity(args) => perplexity::run(args),
             Self::Bench(args) => bench::run(args),

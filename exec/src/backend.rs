@@ -46,6 +46,10 @@ pub(crate) trait Backend {
     /// Adds `addend`, which is repeated if it is shorter.
     fn add(&self, sum: &mut Self::Buffer, addend: &Self::Buffer);
 
+    /// Adds the square of each value of `input`, which holds `tokens` vectors, to its column's sum.
+    /// Empty `sums` start from zero.
+    fn add_squares(&self, input: &Self::Buffer, tokens: usize, sums: &mut Self::Buffer);
+
     fn normalise(&self, norm: &Normalisation<Self::Buffer>, input: &Self::Buffer, out: &mut Self::Buffer);
 
     /// Applies `activation`, then multiplies by `linear` if there is one.

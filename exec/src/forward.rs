@@ -5,11 +5,13 @@ use std::ops::Range;
 use ggufkit_gguf::arch::Position;
 
 use crate::backend::Backend;
+use crate::tap::{Site, Tap};
 use crate::weights::{Linear, Weights};
 
 /// A backend and the working buffers of one batch.
 pub(crate) struct Pass<B: Backend> {
     pub backend: B,
+    pub tap: Tap<B>,
     normed: B::Buffer,
     qkv: [B::Buffer; 3],
     attended: B::Buffer,
@@ -25,7 +27,7 @@ pub(crate) struct Pass<B: Backend> {
 impl<B: Backend> Pass<B> {
     pub fn new(backend: B) -> Self {
         let (normed, qkv, attended, inner, linear, branch, turns, turned) = Default::default();
-        Self { backend, normed, qkv, attended, inner, linear, branch, turns, turned }
+        Self { backend, tap: Tap::closed(), normed, qkv, attended, inner, linear, branch, turns, turned }
     }
 
     /// The first hidden states of `tokens`, which start at `position`.
@@ -42,14 +44,17 @@ impl<B: Backend> Pass<B> {
     pub fn layer(
         &mut self,
         weights: &Weights<B>,
-        layer: usize,
+        index: usize,
         cache: &mut B::Cache,
         positions: Range<usize>,
         hidden: &mut B::Buffer,
     ) {
-        let (backend, model, layer) = (&mut self.backend, &weights.model, &weights.layers[layer]);
+        let (backend, model, layer) = (&mut self.backend, &weights.model, &weights.layers[index]);
+        let mut observe =
+            |backend: &B, site, input: &B::Buffer| self.tap.observe(backend, site, input, positions.len());
 
         backend.normalise(&layer.attention_norm, hidden, &mut self.normed);
+        observe(backend, Site::Attention(index), &self.normed);
         for (linear, out) in layer.qkv.iter().zip(&mut self.qkv) {
             apply(backend, linear, &self.normed, out);
         }
@@ -63,17 +68,26 @@ impl<B: Backend> Pass<B> {
             }
         }
         backend.attend(cache, positions.start, &self.qkv, &mut self.attended);
+        observe(backend, Site::Attended(index), &self.attended);
         apply(backend, &layer.attention_output, &self.attended, &mut self.branch);
         backend.add(hidden, &self.branch);
 
         backend.normalise(&layer.feed_forward_norm, hidden, &mut self.normed);
+        observe(backend, Site::FeedForward(index), &self.normed);
         apply(backend, layer.gate.as_ref().unwrap_or(&layer.up), &self.normed, &mut self.inner);
         if layer.gate.is_some() {
             apply(backend, &layer.up, &self.normed, &mut self.linear);
         }
         backend.activate(model.family.activation, &mut self.inner, layer.gate.as_ref().and(Some(&self.linear)));
+        observe(backend, Site::Inner(index), &self.inner);
         apply(backend, &layer.down, &self.inner, &mut self.branch);
         backend.add(hidden, &self.branch);
+    }
+
+    /// Shows the tap what the output head would multiply, from the last hidden states of `tokens` tokens.
+    pub fn observe_head(&mut self, weights: &Weights<B>, hidden: &B::Buffer, tokens: usize) {
+        self.backend.normalise(&weights.output_norm, hidden, &mut self.normed);
+        self.tap.observe(&self.backend, Site::Head, &self.normed, tokens);
     }
 
     /// The logits of some of the tokens of a batch, from their last hidden states.

@@ -25,13 +25,14 @@ mod forward;
 mod model;
 mod sample_text;
 mod sampler;
+mod tap;
 mod throughput;
 mod tokenizer;
 mod weights;
 
 pub use device::Device;
 pub use error::{Error, Result};
-pub use eval::{Comparison, Corpus, Estimate, LogitsFile, Perplexity, compare, perplexity};
+pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity};
 pub use model::{DEFAULT_BATCH, Model, Session};
 pub use sample_text::sample_text;
 pub use sampler::Sampler;

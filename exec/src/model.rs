@@ -10,6 +10,7 @@ use crate::cpu::Cpu;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::forward::Pass;
+use crate::tap::{Site, Tap};
 use crate::weights::Weights;
 
 /// Tokens that go through a layer together, unless a session asks otherwise.
@@ -169,6 +170,25 @@ pub(crate) struct Evaluator<'m, 'a> {
 }
 
 impl Evaluator<'_, '_> {
+    /// Makes runs sum the squares of the inputs to the layers' matrices.
+    pub fn tapped(mut self) -> Self {
+        self.pass.tap = Tap::open();
+        self
+    }
+
+    /// Does the same for the output head, after a run of `tokens` tokens.
+    pub fn observe_head(&mut self, tokens: usize) {
+        for (start, hidden) in (0..tokens).step_by(DEFAULT_BATCH).zip(&self.batches) {
+            self.pass.observe_head(&self.model.weights, hidden, DEFAULT_BATCH.min(tokens - start));
+        }
+    }
+
+    /// Takes the sums of each site so far, with the number of tokens in them.
+    pub fn observed(&mut self) -> impl Iterator<Item = (Site, Vec<f32>, u64)> {
+        let (sites, backend) = (self.pass.tap.drain(), &self.pass.backend);
+        sites.into_iter().map(|(site, mut squares)| (site, backend.download(&mut squares.sums).into(), squares.tokens))
+    }
+
     /// Computes the last hidden states of `tokens`.
     pub fn run(&mut self, tokens: &[u32]) -> Result<()> {
         let model = self.model;

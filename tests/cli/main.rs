@@ -10,6 +10,7 @@ mod edit;
 mod faults;
 #[cfg(feature = "hub")]
 mod hub;
+mod imatrix;
 mod inspect;
 mod links;
 #[cfg(feature = "hub")]
@@ -17,6 +18,7 @@ mod mock_hub;
 mod perplexity;
 mod process;
 mod quantize;
+mod recipes;
 #[cfg(feature = "hub")]
 mod remote;
 mod run;

@@ -2,9 +2,9 @@
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_gguf::TensorType::{F16, F32, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};
-use ggufkit_quant::Isa;
+use ggufkit_quant::{ImatrixFormat, Isa};
 
-use crate::common::{Llama, number, presets};
+use crate::common::{Llama, made_up_imatrix, number, presets};
 use crate::support::{Run, Sandbox, assert_contains, type_of};
 
 fn sandbox() -> Sandbox {
@@ -14,8 +14,10 @@ fn sandbox() -> Sandbox {
 #[test]
 fn a_dry_run_plans_exactly_what_is_written() {
     let sandbox = sandbox();
+    made_up_imatrix(&sandbox.open("m.gguf"), |_| 1).write(&sandbox.path("i.gguf"), ImatrixFormat::Gguf).unwrap();
     for preset in presets() {
-        let (command, before) = (format!("quantize m.gguf {preset}.gguf {preset} --json"), sandbox.names());
+        let (command, before) =
+            (format!("quantize m.gguf {preset}.gguf {preset} --imatrix i.gguf --json"), sandbox.names());
         let plan = sandbox.run(&format!("{command} --dry-run")).json();
         assert_eq!(sandbox.names(), before);
         sandbox.run(&command).ok();

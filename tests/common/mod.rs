@@ -2,10 +2,12 @@
 
 pub mod defects;
 mod generated;
+mod importance;
 
 use std::process::Command;
 
 pub use self::generated::Llama;
+pub use self::importance::made_up_imatrix;
 
 /// The presets that `quantize --help` lists, without `COPY`.
 pub fn presets() -> Vec<String> {

@@ -24,7 +24,7 @@ fn perplexity_and_divergence_agree_on_quantized_files() {
         let logits = folder.path().join("logits");
         run(llama_perplexity(&reference, context, chunks).arg("--kl-divergence-base").arg(&logits));
 
-        for file in quantize_with_both(&reference, preset, folder.path()) {
+        for file in quantize_with_both(&reference, preset, None, folder.path()) {
             let name = format!("{model}, {}", file.file_name().unwrap().display());
             let mut theirs = llama_perplexity(&file, context, chunks);
             let theirs = run(theirs.args(["--kl-divergence", "--kl-divergence-base"]).arg(&logits));

@@ -13,6 +13,7 @@ mod common;
 mod drop_in;
 mod executors;
 mod files;
+mod imatrix;
 mod models;
 mod presets;
 mod readme;

@@ -38,9 +38,12 @@ pub fn f16(model: &str) -> PathBuf {
 }
 
 /// Quantizes `source` into `folder` with ggufkit and with llama-quantize, in that order.
-pub fn quantize_with_both(source: &Path, preset: &str, folder: &Path) -> [PathBuf; 2] {
+pub fn quantize_with_both(source: &Path, preset: &str, imatrix: Option<&Path>, folder: &Path) -> [PathBuf; 2] {
     [("ours", ggufkit("quantize")), ("stock", llama("quantize"))].map(|(name, mut command)| {
         let path = folder.join(format!("{name}-{preset}.gguf"));
+        if let Some(imatrix) = imatrix {
+            command.arg("--imatrix").arg(imatrix);
+        }
         run(command.arg(source).arg(&path).arg(preset));
         path
     })

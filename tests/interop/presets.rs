@@ -3,25 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ggufkit_gguf::Sharding;
+use ggufkit_gguf::{Gguf, Sharding};
+use ggufkit_quant::ImatrixFormat;
 use serde_json::Value;
 
-use crate::common::{Llama, number, presets};
+use crate::common::{Llama, made_up_imatrix, number, presets};
 use crate::models::{GPT2, SMOLLM2, f16, quantize_with_both, scratch};
 use crate::tools::{ggufkit, json, llama, run, wikitext};
 
 type Types = BTreeMap<String, String>;
 
-fn our_types(source: &Path, preset: &str) -> Types {
-    let plan: Value = json(ggufkit("quantize --dry-run --json").arg(source).arg(preset));
+fn our_types(source: &Path, flags: &[&str], preset: &str) -> Types {
+    let plan: Value = json(ggufkit("quantize --dry-run --json").args(flags).arg(source).arg(preset));
     let text = |value: &Value| value.as_str().unwrap().to_string();
     plan["tensors"].as_array().unwrap().iter().map(|tensor| (text(&tensor["name"]), text(&tensor["type"]))).collect()
 }
 
 /// Reads lines such as `[ 1/ 9] NAME - [SHAPE], type = f16, size = 2 MiB -> 1 MiB (q4_K)`. A tensor
 /// that is copied has no arrow.
-fn stock_types(source: &Path, preset: &str) -> Types {
-    let log = run(llama("quantize --dry-run").arg(source).arg(preset)).concat();
+fn stock_types(source: &Path, flags: &[&str], preset: &str) -> Types {
+    let log = run(llama("quantize --dry-run").args(flags).arg(source).arg(preset)).concat();
     let tensor = |line: &str| {
         let name = line.strip_prefix('[')?.split_once(']')?.1.split_whitespace().next()?;
         let (old, sizes) = line.split_once("type =")?.1.split_once(',')?;
@@ -31,12 +32,44 @@ fn stock_types(source: &Path, preset: &str) -> Types {
     log.lines().filter_map(tensor).collect()
 }
 
-fn assert_same_types(source: &Path) {
+fn assert_same_types(source: &Path, flags: &[&str], preset: &str) {
+    let (ours, stock) = (our_types(source, flags, preset), stock_types(source, flags, preset));
+    assert_eq!(ours.len(), stock.len(), "{preset} {flags:?} of {source:?}");
+    for (name, ty) in &stock {
+        assert_eq!(ours.get(name), Some(ty), "{name} in {preset} {flags:?} of {source:?}");
+    }
+}
+
+/// Every preset, with and without an importance matrix.
+fn assert_same_presets(source: &Path) {
+    let folder = scratch();
+    let imatrix = folder.path().join("imatrix.gguf");
+    made_up_imatrix(&Gguf::open(source).unwrap(), |_| 512).write(&imatrix, ImatrixFormat::Gguf).unwrap();
     for preset in presets() {
-        let (ours, stock) = (our_types(source, &preset), stock_types(source, &preset));
-        assert_eq!(ours.len(), stock.len(), "{preset} of {source:?}");
-        for (name, ty) in &stock {
-            assert_eq!(ours.get(name), Some(ty), "{name} in {preset} of {source:?}");
+        assert_same_types(source, &[], &preset);
+        assert_same_types(source, &["--imatrix", imatrix.to_str().unwrap()], &preset);
+    }
+}
+
+#[test]
+fn each_flag_gives_the_stock_types() {
+    let folder = scratch();
+    let untied = folder.path().join("untied.gguf");
+    Llama { layers: 17, feed_forward: 256, ..Llama::default() }.build().save(&untied, &Sharding::default()).unwrap();
+    for source in [untied, f16(GPT2)] {
+        for flags in [
+            "--pure",
+            "--leave-output-tensor",
+            "--output-tensor-type q5_0",
+            "--token-embedding-type q8_0",
+            "--output-tensor-type q5_0 --token-embedding-type q8_0",
+            r"--tensor-type blk\.[13]\.(attn_v|attn_qkv|ffn_down)=q8_0 --tensor-type ffn_=q3_k",
+            "--prune-layers 1,4",
+            "--override-kv general.name=str:Other",
+        ] {
+            for preset in ["Q4_K_M", "Q3_K_M"] {
+                assert_same_types(&source, &flags.split(' ').collect::<Vec<_>>(), preset);
+            }
         }
     }
 }
@@ -44,7 +77,7 @@ fn assert_same_types(source: &Path) {
 #[test]
 fn real_models_get_the_stock_types() {
     for model in [GPT2, SMOLLM2] {
-        assert_same_types(&f16(model));
+        assert_same_presets(&f16(model));
     }
 }
 
@@ -59,17 +92,32 @@ fn grouped_queries_experts_and_depth_get_the_stock_types() {
     ] {
         let path = folder.path().join(format!("{name}.gguf"));
         model.build().save(&path, &Sharding::default()).unwrap();
-        assert_same_types(&path);
+        assert_same_presets(&path);
     }
 }
 
 #[test]
 fn no_preset_diverges_more_than_the_stock_one() {
-    // llama-quantize refuses Q2_K_S without an importance matrix, and floats involve no search.
+    // Floats involve no search, and the rest need an importance matrix or a model trained for them.
     let mut presets = presets();
-    presets.retain(|preset| !["F32", "F16", "BF16", "Q2_K_S"].contains(&preset.as_str()));
+    presets.retain(|preset| preset.starts_with('Q') && !["Q2_K_S", "Q1_0"].contains(&preset.as_str()));
+    assert_no_worse(&presets, None);
+}
+
+/// llama-quantize's grid searches take minutes, so a few presets stand for all.
+#[test]
+fn nor_with_the_same_importance_matrix() {
+    let folder = scratch();
+    let imatrix = folder.path().join("imatrix.gguf");
+    // These chunks lie beyond those that are scored.
+    let mut collect = ggufkit("imatrix --from-chunk 100 --chunks 8 --no-ppl -f");
+    run(collect.arg(wikitext()).arg("-m").arg(f16(GPT2)).arg("-o").arg(&imatrix));
+    assert_no_worse(&["Q4_K_M", "Q2_K_S", "IQ4_XS", "IQ3_S", "IQ2_XXS"].map(String::from), Some(&imatrix));
+}
+
+fn assert_no_worse(presets: &[String], imatrix: Option<&Path>) {
     let (folder, reference) = (scratch(), f16(GPT2));
-    let files = presets.iter().flat_map(|preset| quantize_with_both(&reference, preset, folder.path()));
+    let files = presets.iter().flat_map(|preset| quantize_with_both(&reference, preset, imatrix, folder.path()));
     let mut verify = ggufkit("verify --json --chunks 4 -f");
     let report: Value = json(verify.arg(wikitext()).arg("--against").arg(&reference).args(files));
 

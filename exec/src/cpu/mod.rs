@@ -117,6 +117,18 @@ impl Backend for Cpu {
         });
     }
 
+    fn add_squares(&self, input: &Vec<f32>, tokens: usize, sums: &mut Vec<f32>) {
+        /// Columns in a task. Each column is summed in token order, whatever the threads.
+        const STRIP: usize = 256;
+        let columns = input.len() / tokens;
+        sums.resize(columns, 0.0);
+        sums.par_chunks_mut(STRIP).enumerate().for_each(|(strip, sums)| {
+            dispatch!(self.isa, _simd => for token in input.chunks_exact(columns) {
+                sums.iter_mut().zip(&token[strip * STRIP..]).for_each(|(sum, value)| *sum += value * value);
+            });
+        });
+    }
+
     fn normalise(&self, norm: &Normalisation<Vec<f32>>, input: &Vec<f32>, out: &mut Vec<f32>) {
         out.resize(input.len(), 0.0);
         for_pieces(out, norm.weight.len(), |offset, out| {

@@ -3,6 +3,7 @@
 //! The text is cut into separate chunks, and the second half of each is scored, so that every
 //! scored token has context. Logits are made and used in slices, and never held whole.
 
+mod collect;
 mod corpus;
 mod distribution;
 mod logits_file;
@@ -13,13 +14,14 @@ use std::ops::Range;
 use ggufkit_gguf::keys;
 use rayon::prelude::*;
 
+pub use self::collect::{CollectOptions, collect};
 pub use self::corpus::Corpus;
 use self::distribution::Distribution;
 pub use self::logits_file::LogitsFile;
 use self::statistics::Observation;
 pub use self::statistics::{Comparison, Estimate, Perplexity};
 use crate::error::{Error, Result};
-use crate::model::{DEFAULT_BATCH, Model};
+use crate::model::{DEFAULT_BATCH, Evaluator, Model};
 
 /// Logits that one model holds at once: 64 MiB.
 const LOGITS_IN_SLICE: usize = 1 << 24;
@@ -45,23 +47,36 @@ fn score(
     mut progress: impl FnMut(&Perplexity) + Send,
     mut tap: impl FnMut(&[f32], &[u32]) -> Result<()> + Send,
 ) -> Result<Perplexity> {
-    let (isa, vocabulary) = (model.device().isa, model.hyperparameters().vocabulary);
     let mut evaluator = model.evaluator(corpus.context())?;
     let mut result = Perplexity::default();
     model.device().install(|| {
         for chunk in corpus.chunks() {
             evaluator.run(&chunk)?;
-            for slice in slices(corpus.scored(), vocabulary) {
-                let (logits, next) = (evaluator.logits(slice.clone())?, &chunk[slice.start + 1..=slice.end]);
-                tap(logits, next)?;
-                let rows = logits.par_chunks(vocabulary).zip(next);
-                let losses: Vec<_> = rows.map(|(logits, &next)| Distribution::new(isa, logits).loss(next)).collect();
-                losses.into_iter().for_each(|loss| result.add(loss));
-            }
+            score_chunk(model, &mut evaluator, corpus, &chunk, &mut result, &mut tap)?;
             progress(&result);
         }
         Ok(result)
     })
+}
+
+/// Adds to `result` the losses of `chunk`, which `evaluator` has just run.
+fn score_chunk(
+    model: &Model,
+    evaluator: &mut Evaluator,
+    corpus: &Corpus,
+    chunk: &[u32],
+    result: &mut Perplexity,
+    mut tap: impl FnMut(&[f32], &[u32]) -> Result<()>,
+) -> Result<()> {
+    let (isa, vocabulary) = (model.device().isa, model.hyperparameters().vocabulary);
+    for slice in slices(corpus.scored(), vocabulary) {
+        let (logits, next) = (evaluator.logits(slice.clone())?, &chunk[slice.start + 1..=slice.end]);
+        tap(logits, next)?;
+        let rows = logits.par_chunks(vocabulary).zip(next);
+        let losses: Vec<_> = rows.map(|(logits, &next)| Distribution::new(isa, logits).loss(next)).collect();
+        losses.into_iter().for_each(|loss| result.add(loss));
+    }
+    Ok(())
 }
 
 /// Compares each of `models` with `reference`, which runs only once. `progress` sees the running

@@ -1,5 +1,6 @@
 //! The executor against what transformers computes from the tiny checkpoints in `tests/fixtures`.
 
+mod collection;
 mod errors;
 mod evaluation;
 mod fixture;
