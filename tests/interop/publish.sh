@@ -1,7 +1,7 @@
 #!/bin/sh
 # A publishing script for llama.cpp's tools. It works on model.gguf and text in the current folder.
 set -eu
-run="-f text -c 128 --chunks 2 -t 1 -ngl 0 -fa on --no-warmup"
+run="-f text -c 128 --chunks 2 -t 1 -ngl 0 -fa on"
 
 llama-imatrix -m model.gguf $run -o imatrix.gguf >imatrix.log 2>&1
 llama-quantize --imatrix imatrix.gguf model.gguf model-Q4_K_M.gguf Q4_K_M 1 >quantize.log 2>&1
