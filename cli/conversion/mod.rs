@@ -65,6 +65,9 @@ impl ConversionArgs {
         let plans = targets.iter().map(plan).collect::<Result<Vec<_>, _>>()?;
         let mut report = Conversion::new(input, &*source, targets, &plans, self.dry_run);
         report.announce();
+        if crate::links::is_acting() {
+            log_sizes(&*source, &plans[0])?;
+        }
         let check_destinations = || plans.iter().try_for_each(|plan| plan.layout().check_destination());
         if self.dry_run {
             plans.iter().filter_map(|plan| plan.check_imatrix().err()).for_each(output::warn);
@@ -88,6 +91,18 @@ impl ConversionArgs {
         self.format.print(&report)?;
         Ok(report.verify.as_ref().map_or(Outcome::Done, |verification| verification.outcome()))
     }
+}
+
+/// The two lines of llama-quantize's log that scripts read.
+fn log_sizes(source: &dyn TensorSource, plan: &Plan) -> Result<()> {
+    for (label, tensors) in [("model", source.tensors()), ("quant", plan.layout().tensors())] {
+        let totals = Totals::of(tensors);
+        let (mebibytes, bpw) = (totals.bytes as f64 / f64::from(1 << 20), totals.bits_per_weight());
+        output::print_to_stderr(&format!(
+            "llama_model_quantize_impl: {label} size  = {mebibytes:8.2} MiB ({bpw:.2} BPW)\n"
+        ))?;
+    }
+    Ok(())
 }
 
 /// The sharding of the model at `path`. As in llama-quantize, one file gives a set of one shard.

@@ -47,11 +47,3 @@ pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};
 pub use recipe::{PatternError, Reason, Recipe, Rule};
 pub use simd::Isa;
-
-#[inline(always)]
-fn tune(index: usize, default: f32) -> f32 {
-    static T: std::sync::LazyLock<Vec<f32>> = std::sync::LazyLock::new(|| {
-        std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|s| s.parse().ok()).collect()
-    });
-    T.get(index).copied().unwrap_or(default)
-}

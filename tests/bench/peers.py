@@ -20,6 +20,9 @@ from timing import Command, Cost, alternate, measure, warm
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN_PRESETS = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 Q3_K_L Q3_K_M Q3_K_S Q2_K"
+FURTHER_PRESETS = (
+    "Q2_K_S IQ4_NL IQ4_XS IQ3_M IQ3_S IQ3_XS IQ3_XXS IQ2_M IQ2_S IQ2_XS IQ2_XXS IQ1_M IQ1_S TQ2_0 TQ1_0 Q1_0 MXFP4_MOE"
+)
 Rows = Iterator[list[str]]
 
 
@@ -32,6 +35,7 @@ class Bench:
     cpu_peer: Path | None
     gguf_dump: Path | None
     text: Path | None
+    calibration_text: Path | None
     model: str
     quality_model: str
     presets: list[str] | None
@@ -104,6 +108,38 @@ def quality(bench: Bench) -> Rows:
         yield [preset, f"{mine:.4f}", f"{peer:.4f}", f"{mine / peer:.2f}"]
 
 
+def imatrix(bench: Bench) -> Rows:
+    """Both sides with llama-imatrix's matrix: time of one run, and KL divergence over 4 chunks of 512 tokens."""
+    if bench.text is None or bench.calibration_text is None:
+        raise SystemExit("the imatrix benchmark needs --text and --calibration-text")
+    yield ["Job", "ggufkit", "llama.cpp", "Speed", "KLD, ggufkit", "KLD, llama.cpp", "Ratio"]
+    source = bench.made(bench.quality_model, "F16")
+
+    def timed(ours: Command, theirs: Command) -> list[str]:
+        warm([source])
+        mine, peer = measure(ours)[0].seconds, measure(theirs)[0].seconds
+        return [f"{mine:.2f} s", f"{peer:.1f} s", f"{peer / mine:.1f}×"]
+
+    with tempfile.TemporaryDirectory(dir=bench.work) as name:
+        folder, matrix = Path(name), Path(name) / "theirs.gguf"
+        collect: Command = ["-m", source, "-f", bench.calibration_text, "--chunks", 16, "-t", bench.threads, "-o"]
+        mine: Command = [bench.ggufkit, "imatrix", *collect, folder / "ours.gguf"]
+        yield ["Collect 16 chunks", *timed(mine, [bench.llama / "llama-imatrix", *collect, matrix]), "", "", ""]
+
+        rows, outputs = [], []
+        for preset in bench.presets or [*PLAIN_PRESETS.split(), *FURTHER_PRESETS.split()]:
+            ours, theirs = folder / f"ours-{preset}.gguf", folder / f"theirs-{preset}.gguf"
+            flags: Command = ["--imatrix", matrix, source]
+            stock: Command = [bench.llama / "llama-quantize", *flags, theirs, preset, bench.threads]
+            rows.append([preset, *timed([bench.ggufkit, "quantize", *flags, ours, preset, bench.threads], stock)])
+            outputs += [ours, theirs]
+        scoring: Command = ["--against", source, "-f", bench.text, "--chunks", 4, "--json"]
+        scores = json.loads(measure([bench.ggufkit, "verify", *outputs, *scoring])[1])["models"]
+        for row, first, second in zip(rows, scores[::2], scores[1::2], strict=True):
+            kld, peer_kld = first["kld_mean"], second["kld_mean"]
+            yield [*row, f"{kld:.4f}", f"{peer_kld:.4f}", f"{kld / peer_kld:.2f}"]
+
+
 def files(bench: Bench) -> Rows:
     """Whole-process time and peak memory, on the F16 model."""
     yield ["Job", "ggufkit", "Peer", "Speed"]
@@ -139,6 +175,7 @@ SECTIONS: dict[str, Callable[[Bench], Rows]] = {
     "files": files,
     "inference": inference,
     "quality": quality,
+    "imatrix": imatrix,
 }
 
 
@@ -149,6 +186,7 @@ def main() -> None:
     parser.add_argument("--gguf-dump", type=Path, help="the gguf package's gguf-dump, to compare inspect with")
     parser.add_argument("--ggufkit", type=Path, help="binary to test (default: build this checkout)")
     parser.add_argument("--text", type=Path, help="text to score (default: the built-in one)")
+    parser.add_argument("--calibration-text", type=Path, help="text from which to collect an importance matrix")
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-1.7B-Instruct", help="model for speed")
     parser.add_argument("--quality-model", default="hf://openai-community/gpt2", help="model for quality")
     parser.add_argument("--presets", type=lambda text: text.split(","), help="presets in place of each section's own")
@@ -158,7 +196,8 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=list(SECTIONS), help="run this section; may be repeated")
     settings = vars(parser.parse_args())
 
-    chosen = settings.pop("only") or [name for name in SECTIONS if name != "inference" or settings["cpu_peer"]]
+    needs = {"inference": "cpu_peer", "imatrix": "calibration_text"}
+    chosen = settings.pop("only") or [name for name in SECTIONS if name not in needs or settings[needs[name]]]
     if settings["ggufkit"] is None:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
         settings["ggufkit"] = ROOT / "target/release/ggufkit"

@@ -15,15 +15,7 @@ const UNIT: f32 = 0.125;
 static POINTS: [u64; 2048] = codebook::IQ1.points();
 
 fn lattice<F: Format>(signs: Signs) -> Lattice {
-    Lattice {
-        ty: F::TYPE,
-        codebook: &codebook::IQ1,
-        group: F::GROUP,
-        signs,
-        highest_sub_scale: 7,
-        unit: UNIT,
-        gain: 1.0,
-    }
+    Lattice { ty: F::TYPE, codebook: &codebook::IQ1, group: F::GROUP, signs, highest_sub_scale: 7, unit: UNIT }
 }
 
 /// The codes of a point: each coordinate plus the zero code and the shift, added modulo 32.

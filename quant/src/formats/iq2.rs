@@ -15,7 +15,7 @@ use crate::simd::{Isa, Target};
 const UNIT: f32 = 0.125;
 
 fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs) -> Lattice {
-    Lattice { ty: F::TYPE, codebook, group: F::GROUP, signs, highest_sub_scale: 15, unit: UNIT, gain: 1.0 }
+    Lattice { ty: F::TYPE, codebook, group: F::GROUP, signs, highest_sub_scale: 15, unit: UNIT }
 }
 
 /// For each 32 weights: four point numbers, and a word of signs and scale.

@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 /// The most combinations of levels in half a point: 3⁴.
-pub(super) const HALVES: usize = 81;
+const HALVES: usize = 81;
 
 /// A set of points with four or eight coordinates.
 pub(crate) struct Codebook {
@@ -27,8 +27,9 @@ pub(crate) static IQ3_S: Codebook =
 
 /// The points as a tree of two levels. A half is numbered by its digits, the first one highest.
 pub(super) struct Index {
-    /// Each first half that occurs, and the second halves that go with it.
-    pub branches: Vec<(u8, Vec<u8>)>,
+    /// Each first half that occurs, and the second halves that go with it, in pairs. An odd one
+    /// is paired with itself.
+    pub branches: Vec<(u8, Vec<[u8; 2]>)>,
     /// The number of the point with each pair of halves.
     pub numbers: Vec<[u16; HALVES]>,
     /// The root mean square of all coordinates.
@@ -67,7 +68,9 @@ impl Codebook {
                 numbers[usize::from(half(first))][usize::from(half(second))] = number;
             }
             let squares: i32 = digits.iter().map(|&digit| i32::from(self.levels[usize::from(digit)]).pow(2)).sum();
-            let branches = (0..).zip(seconds).filter(|(_, seconds)| !seconds.is_empty()).collect();
+            let pairs =
+                |seconds: Vec<u8>| seconds.chunks(2).map(|pair| [pair[0], pair[pair.len() - 1]]).collect::<Vec<_>>();
+            let branches = (0..).zip(seconds.into_iter().map(pairs)).filter(|(_, pairs)| !pairs.is_empty()).collect();
             Index { branches, numbers, rms: (squares as f32 / digits.len() as f32).sqrt() }
         })
     }

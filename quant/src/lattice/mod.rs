@@ -1,7 +1,7 @@
 //! Choosing scales and points for the formats that store runs of weights as points of a codebook.
 //!
 //! As in [`crate::search`], each lane holds one group. A group is rounded to its exactly nearest
-//! points under several trial scales, and the error curve's lowest point is refined. The block's
+//! points under several trial scales, and the best of those is refined. The block's
 //! scale follows from its largest group, and each group then takes the better of the two stored
 //! scales around its own.
 
@@ -14,11 +14,11 @@ use ggufkit_gguf::TensorType;
 use half::f16;
 
 use self::codebook::Codebook;
-use self::nearest::{Nearest, Tables};
+use self::nearest::{Nearest, Tables, Vector};
 use crate::dispatch;
 use crate::formats::UNIT;
 use crate::search::{BATCH, Batch, ScaleOverflow, block_extremes, reciprocal, to_f16, weighted_lanes};
-use crate::simd::{Isa, LANES, Target};
+use crate::simd::{Fused, Isa, LANES, Target};
 
 /// Weights that share a byte of signs.
 const RUN: usize = 8;
@@ -47,9 +47,6 @@ pub(crate) struct Lattice {
     pub signs: Signs,
     pub highest_sub_scale: u8,
     pub unit: f32,
-    /// Least squares shrinks coarsely rounded weights towards zero, and a model does better when
-    /// the stored scale gives part of that back.
-    pub gain: f32,
 }
 
 /// One block's fields, ready to pack.
@@ -121,6 +118,12 @@ struct Rounding<S: Target> {
 }
 
 impl<S: Target> Rounding<S> {
+    #[inline(always)]
+    fn add(&mut self, point: usize, nearest: Nearest<S>) {
+        self.error += nearest.distance;
+        self.halves[point] = nearest.halves;
+    }
+
     /// In each lane, this if its error is lower, else `other`.
     #[inline(always)]
     fn or(mut self, other: &Self) -> Self {
@@ -134,8 +137,8 @@ impl<S: Target> Rounding<S> {
 
 /// Trial scales, as multiples of the one that gives the codebook the group's energy.
 const TRIALS: [f32; 4] = [0.76, 0.89, 1.03, 1.2];
-/// Then steps to either side of the best so far, relative to it.
-const REFINEMENTS: [f32; 2] = [0.07, 0.03];
+/// Then a step to either side of the best, relative to it.
+const REFINEMENT: f32 = 0.06;
 
 impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
     #[inline(always)]
@@ -164,21 +167,31 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
                 let (simd, lattice) = (scale.simd, self.lattice);
                 let (codebook, dimensions) = (lattice.codebook, lattice.codebook.dimensions);
                 let blank = Rounding { scale, error: f32x16::splat(simd, 0.0), halves: [u32x16::splat(simd, 0); 8] };
-                let shifts: &[f32] = if lattice.is_shifted() { &[1.0, -1.0] } else { &[0.0] };
-                let mut roundings = [blank; 2];
-                for (point, (x, w)) in self.x.chunks_exact(dimensions).zip(self.w.chunks_exact(dimensions)).enumerate()
-                {
-                    let mut found = [Nearest { distance: blank.error, halves: blank.halves[0] }; 2];
-                    for (found, &shift) in found.iter_mut().zip(shifts) {
-                        *found = tables.nearest(codebook, x, w, scale, shift);
-                    }
-                    found[1].halves |= DOWN;
-                    if lattice.signs == Signs::PointShift {
-                        found[0] = found[1].or(found[0]);
-                    }
-                    for (rounding, found) in roundings.iter_mut().zip(found) {
-                        rounding.error += found.distance;
-                        rounding.halves[point] = found.halves;
+                let target = |point: usize, shift| Vector {
+                    x: &self.x[point * dimensions..],
+                    w: &self.w[point * dimensions..],
+                    shift,
+                };
+                // A shifted point is sought both ways; otherwise two points are sought together.
+                let (is_shifted, mut roundings) = (lattice.is_shifted(), [blank; 2]);
+                for point in (0..N / dimensions).step_by(if is_shifted { 1 } else { 2 }) {
+                    let pair = if is_shifted {
+                        [target(point, 1.0), target(point, -1.0)]
+                    } else {
+                        [target(point, 0.0), target(point + 1, 0.0)]
+                    };
+                    let [first, second] = tables.nearest(codebook, &pair, scale);
+                    let down = Nearest { halves: second.halves | DOWN, ..second };
+                    match lattice.signs {
+                        Signs::PointShift => roundings[0].add(point, down.or(first)),
+                        Signs::GroupShift => {
+                            roundings[0].add(point, first);
+                            roundings[1].add(point, down);
+                        }
+                        Signs::Free | Signs::Even => {
+                            roundings[0].add(point, first);
+                            roundings[0].add(point + 1, second);
+                        }
                     }
                 }
                 if lattice.signs == Signs::GroupShift { roundings[1].or(&roundings[0]) } else { roundings[0] }
@@ -192,19 +205,20 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
         let (simd, codebook) = (self.span.simd, self.lattice.codebook);
         let mut squares = f32x16::splat(simd, 0.0);
         for x in &self.x {
-            squares = x.mul_add_precise(*x, squares);
+            squares = x.fused(*x, squares);
         }
         let matched = (squares / N as f32).sqrt() / codebook.index().rms;
         // A group with an outlier may do best with that on the top level.
         let top = f32::from(codebook.levels[codebook.levels.len() - 1]);
         let mut best = self.round(tables, f32x16::splat(simd, 1.0 / top));
         for trial in TRIALS {
-            best = self.round(tables, matched * trial * crate::tune(2, 1.0)).or(&best);
+            best = self.round(tables, matched * trial).or(&best);
         }
-        for step in &REFINEMENTS[..crate::tune(3, 2.0) as usize] {
+        // The shifted formats have the largest codebook, and too few stored scales to repay this.
+        if !self.lattice.is_shifted() {
             let centre = best.scale;
-            best = self.round(tables, centre * (1.0 - step)).or(&best);
-            best = self.round(tables, centre * (1.0 + step)).or(&best);
+            best = self.round(tables, centre * (1.0 - REFINEMENT)).or(&best);
+            best = self.round(tables, centre * (1.0 + REFINEMENT)).or(&best);
         }
         best.scale * self.span
     }
@@ -215,7 +229,7 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
         let ideal = self.fit(&mut tables);
         let highest = f32::from(lattice.highest_sub_scale);
         let step = block_extremes(ideal, UNIT / N) / (2.0 * highest + 1.0);
-        let (scales, _) = to_f16(step * (crate::tune(1, lattice.gain) / lattice.unit))?;
+        let (scales, _) = to_f16(step / lattice.unit)?;
 
         // In a group far smaller than its block, the cap keeps the squared distances finite.
         let shrink = reciprocal(self.span);

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::Grid;
 use super::groups::{Groups, Levels};
-use crate::simd::Target;
+use crate::simd::{Fused, Target};
 
 /// Trial positions for the weight of largest magnitude.
 ///
@@ -69,7 +69,7 @@ pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, 
     let zero = f32x16::splat(simd, 0.0);
     let (mut w, mut wx) = (zero, zero);
     for i in 0..N {
-        (w, wx) = (w + groups.w[i], groups.w[i].mul_add_precise(groups.x[i], wx));
+        (w, wx) = (w + groups.w[i], groups.w[i].fused(groups.x[i], wx));
     }
     // Where mins cannot be negative, the lowest level cannot lie above the weight zero.
     let highest_base = match grid.sub_scales {
@@ -120,13 +120,13 @@ impl<S: Target> Sums<S> {
         let zero = f32x16::splat(groups.simd, 0.0);
         let mut sums = Self { wl: zero, wll: zero, wxl: zero };
         for i in 0..N {
-            let level = groups.nearest(groups.x[i].mul_add_precise(slope, intercept));
+            let level = groups.nearest(groups.x[i].fused(slope, intercept));
             let weighted = groups.w[i] * level;
             if MINS {
                 sums.wl += weighted;
             }
-            sums.wll = weighted.mul_add_precise(level, sums.wll);
-            sums.wxl = weighted.mul_add_precise(groups.x[i], sums.wxl);
+            sums.wll = weighted.fused(level, sums.wll);
+            sums.wxl = weighted.fused(groups.x[i], sums.wxl);
         }
         sums
     }

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
 use super::{BATCH, Batch, Grid};
-use crate::simd::{LANES, Target, transpose};
+use crate::simd::{Fused, LANES, Target, transpose};
 
 /// A range or a scale below this counts as zero, which keeps every reciprocal finite.
 pub(super) const TINY: f32 = 1e-30;
@@ -64,10 +64,10 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     #[inline(always)]
     pub fn nearest(&self, position: f32x16<S>) -> f32x16<S> {
         if !TABLE {
-            return position.max(self.lowest).min(self.highest).round_ties_even();
+            return self.simd.round_within(position, self.lowest, self.highest);
         }
         let mut nearest = self.lowest;
-        for (midpoint, level) in self.steps {
+        for &(midpoint, level) in &self.steps {
             nearest = position.simd_gt(midpoint).select(f32x16::splat(self.simd, level), nearest);
         }
         nearest
@@ -90,8 +90,8 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
         for pair in 0..N / 2 {
             for (half, sum) in sums.iter_mut().enumerate() {
                 let (x, w) = (self.x[2 * pair + half], self.w[2 * pair + half]);
-                let miss = self.nearest(x.mul_add_precise(slope, intercept)).mul_sub_precise(step, x + base);
-                *sum = (w * miss).mul_add_precise(miss, *sum);
+                let miss = self.nearest(x.fused(slope, intercept)).fused(step, -(x + base));
+                *sum = (w * miss).fused(miss, *sum);
             }
         }
         sums[0] + sums[1]
@@ -105,7 +105,7 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
         for word in 0..N / 4 {
             let mut packed = i32x16::splat(self.simd, 0);
             for byte in 0..4 {
-                let level = self.nearest(self.x[4 * word + byte].mul_add_precise(slope, intercept));
+                let level = self.nearest(self.x[4 * word + byte].fused(slope, intercept));
                 packed |= (level.to_int::<i32x16<S>>() + i32::from(zero)) << (8 * byte as u32);
             }
             for (lane, four_codes) in packed.to_array().into_iter().enumerate() {
@@ -173,9 +173,9 @@ fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x
     let mut squares = f32x16::splat(shrink.simd, 0.0);
     for value in &mut w {
         *value = (*value * shrink).abs();
-        squares = value.mul_add_precise(*value, squares);
+        squares = value.fused(*value, squares);
     }
-    let floor = (squares * (1.0 / N as f32)).sqrt() * crate::tune(0, 1.5) + 1e-6;
+    let floor = (squares * (1.0 / N as f32)).sqrt() * 1.5 + 1e-6;
     for value in &mut w {
         *value += floor;
     }
@@ -191,6 +191,6 @@ fn weigh<S: Target, const N: usize>(w: &mut [f32x16<S>; N], importance: &[f32x16
     }
     let shrink = reciprocal(largest);
     for (w, importance) in w.iter_mut().zip(importance) {
-        *w *= importance.mul_add_precise(shrink, 1e-5);
+        *w *= importance.fused(shrink, 1e-5);
     }
 }

@@ -130,12 +130,15 @@ impl Grid {
     }
 
     /// Searches the 16 groups from weight `start` on.
-    #[inline(never)]
     fn choose(&self, isa: Isa, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
+        #[inline(never)]
+        fn even<const N: usize>(grid: &Grid, isa: Isa, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
+            dispatch!(isa, simd => grid.search::<_, N>(simd, batch, start))
+        }
         match self.group {
             _ if self.table.is_some() => dispatch!(isa, simd => self.search_table(simd, batch, start)),
-            16 => dispatch!(isa, simd => self.search::<_, 16>(simd, batch, start)),
-            _ => dispatch!(isa, simd => self.search::<_, 32>(simd, batch, start)),
+            16 => even::<16>(self, isa, batch, start),
+            _ => even::<32>(self, isa, batch, start),
         }
     }
 

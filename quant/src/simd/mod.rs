@@ -146,6 +146,18 @@ pub trait Target: Simd {
     /// Whether 32 registers hold a whole vector each.
     const WIDE: bool = false;
 
+    /// `a * b + c` with one rounding.
+    #[inline(always)]
+    fn fused(self, a: f32x16<Self>, b: f32x16<Self>, c: f32x16<Self>) -> f32x16<Self> {
+        a.mul_add_precise(b, c)
+    }
+
+    /// The integer from `lowest` to `highest` that is nearest to `value`, ties to even.
+    #[inline(always)]
+    fn round_within(self, value: f32x16<Self>, lowest: f32x16<Self>, highest: f32x16<Self>) -> f32x16<Self> {
+        value.max(lowest).min(highest).round_ties_even()
+    }
+
     /// Converts f16 bits.
     fn widen_f16(self, bits: u16x16<Self>) -> f32x16<Self>;
 
@@ -154,6 +166,18 @@ pub trait Target: Simd {
 
     /// Sign-extends bytes.
     fn widen_bytes(self, bytes: i8x16<Self>) -> i32x16<Self>;
+}
+
+/// Multiply-add that rounds the same way on every target, as encoders need.
+pub(crate) trait Fused<S: Target>: Sized {
+    fn fused(self, factor: impl SimdInto<Self, S>, addend: impl SimdInto<Self, S>) -> Self;
+}
+
+impl<S: Target> Fused<S> for f32x16<S> {
+    #[inline(always)]
+    fn fused(self, factor: impl SimdInto<Self, S>, addend: impl SimdInto<Self, S>) -> Self {
+        self.simd.fused(self, factor.simd_into(self.simd), addend.simd_into(self.simd))
+    }
 }
 
 /// A target with instructions that multiply bytes. Without them, f32 products are as fast.
