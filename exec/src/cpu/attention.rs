@@ -12,6 +12,7 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::cache::{BLOCK, Cache, Geometry};
 use super::math::exp;
+use crate::backend::AttentionOptions;
 
 /// Query rows in a task: enough to reuse a block while it is in the first-level cache.
 const TASK_ROWS: usize = 32;
@@ -23,7 +24,7 @@ const LANE_NUMBERS: [f32; LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10.,
 /// One thread's state for the rows of its task.
 #[derive(Default)]
 pub(super) struct Scratch {
-    /// Scaled by 1 / √head size.
+    /// Times the attention scale.
     queries: Vec<f32>,
     rows: Vec<Row>,
     /// Values weighted by e^(score − highest).
@@ -32,7 +33,8 @@ pub(super) struct Scratch {
 
 #[derive(Clone, Copy)]
 struct Row {
-    /// How many positions it sees.
+    /// It sees the positions from `hidden` up to `visible`.
+    hidden: usize,
     visible: usize,
     highest: f32,
     /// The sum of its weights.
@@ -43,6 +45,7 @@ pub(super) fn attend(
     isa: Isa,
     cache: &Cache,
     position: usize,
+    options: &AttentionOptions<Vec<f32>>,
     queries: &[f32],
     out: &mut [f32],
     scratch: &mut [Scratch],
@@ -64,7 +67,8 @@ pub(super) fn attend(
     });
     share(scratch, tasks, |scratch, (head, first, mut out)| {
         let tokens = queries.chunks_exact(width).skip(first).take(out.nrows());
-        scratch.start(geometry, position + first, tokens.map(|token| &token[head * group_width..][..group_width]));
+        let sinks = options.sinks.map(|sinks| &sinks[head * geometry.group..][..geometry.group]);
+        scratch.start(geometry, position + first, options, sinks, tokens.map(|token| &token[head * group_width..][..group_width]));
         if geometry.exact {
             dispatch!(isa, simd => scratch.run::<_, F32>(simd, geometry, cache.head(head)));
         } else {
@@ -81,13 +85,24 @@ pub(super) fn attend(
 }
 
 impl Scratch {
-    fn start<'a>(&mut self, geometry: &Geometry, position: usize, tokens: impl Iterator<Item = &'a [f32]>) {
-        let scale = (geometry.head_size as f32).sqrt().recip();
+    fn start<'a>(
+        &mut self,
+        geometry: &Geometry,
+        position: usize,
+        options: &AttentionOptions<Vec<f32>>,
+        sinks: Option<&[f32]>,
+        tokens: impl Iterator<Item = &'a [f32]>,
+    ) {
         self.queries.clear();
         self.rows.clear();
         for (visible, heads) in (position + 1..).zip(tokens) {
-            self.queries.extend(heads.iter().map(|value| value * scale));
-            self.rows.extend(std::iter::repeat_n(Row { visible, highest: f32::MIN, total: 0.0 }, geometry.group));
+            self.queries.extend(heads.iter().map(|value| value * options.scale));
+            let hidden = options.window.map_or(0, |window| visible.saturating_sub(window));
+            // A sink is a score without a value, so it is simply the first one seen.
+            self.rows.extend((0..geometry.group).map(|head| match sinks {
+                Some(sinks) => Row { hidden, visible, highest: sinks[head], total: 1.0 },
+                None => Row { hidden, visible, highest: f32::MIN, total: 0.0 },
+            }));
         }
         self.sums.clear();
         self.sums.resize(self.rows.len() * geometry.value_vectors(), Line::default());
@@ -97,7 +112,7 @@ impl Scratch {
     fn run<S: Target, F: Float>(&mut self, simd: S, geometry: &Geometry, blocks: &[u8]) {
         let (count, tiled) = (self.rows.len(), self.rows.len() / TILE * TILE);
         let starts = (0..self.rows[count - 1].visible).step_by(BLOCK);
-        for (start, block) in starts.zip(blocks.chunks_exact(geometry.block_bytes())) {
+        for (start, block) in starts.zip(blocks.chunks_exact(geometry.block_bytes())).skip(self.rows[0].hidden / BLOCK) {
             for first in (0..tiled).step_by(TILE) {
                 if S::WIDE {
                     self.add_block::<S, F, TILE, BLOCK_VECTORS>(simd, geometry, block, start, first);
@@ -159,11 +174,12 @@ impl Row {
     /// Turns a block's scores into weights, and returns the factor for the earlier blocks' sums.
     #[inline(always)]
     fn weigh<S: Target>(&mut self, simd: S, start: usize, scores: &mut [f32; BLOCK]) -> f32 {
-        let visible = self.visible.saturating_sub(start).min(BLOCK) as f32;
+        let [first, end] = [self.hidden, self.visible].map(|position| position.saturating_sub(start).min(BLOCK) as f32);
         let hidden = f32x16::splat(simd, f32::NEG_INFINITY);
         let (mut masked, mut highest) = ([hidden; BLOCK_VECTORS], f32x16::splat(simd, self.highest));
         for (vector, (masked, scores)) in masked.iter_mut().zip(scores.as_chunks().0).enumerate() {
-            let seen = f32x16::load_array(simd, LANE_NUMBERS).simd_lt(visible - (vector * LANES) as f32);
+            let slots = f32x16::load_array(simd, LANE_NUMBERS) + (vector * LANES) as f32;
+            let seen = slots.simd_ge(first) & slots.simd_lt(end);
             *masked = seen.select(f32x16::load_array_ref(simd, scores), hidden);
             highest = highest.max(*masked);
         }

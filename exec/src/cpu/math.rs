@@ -29,28 +29,56 @@ pub fn exp<S: Simd>(x: f32x16<S>) -> f32x16<S> {
 
 #[inline(always)]
 pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32], linear: Option<&[f32]>) {
-    // Both are x · sigmoid(a·x + b·x³): GELU's (1 + tanh u) / 2 equals sigmoid(2u).
+    const LIMIT: f32 = 7.0;
+    // Each is built on sigmoid(a·x + b·x³): GELU's (1 + tanh u) / 2 equals sigmoid(2u).
     let (a, b) = match activation {
         Activation::Gelu => {
             let a = (8.0 / std::f32::consts::PI).sqrt();
             (a, a * 0.044_715)
         }
-        Activation::Silu => (1.0, 0.0),
+        Activation::Silu | Activation::Sigmoid => (1.0, 0.0),
+        Activation::ClampedSwiglu => (1.702, 0.0),
     };
+    let (one, limit) = (f32x16::splat(simd, 1.0), f32x16::splat(simd, LIMIT));
     for (index, values) in values.chunks_mut(LANES).enumerate() {
-        let x = load_padded(simd, values);
-        let activated = x / (exp((x * x).mul_add(-b, -a) * x) + 1.0);
-        match linear {
-            Some(linear) => store_clipped(activated * load_padded(simd, &linear[index * LANES..]), values),
-            None => store_clipped(activated, values),
+        let mut x = load_padded(simd, values);
+        let mut factor = match linear {
+            Some(linear) => load_padded(simd, &linear[index * LANES..]),
+            None => one,
+        };
+        if activation == Activation::ClampedSwiglu {
+            // Selecting, unlike a minimum, lets a NaN through on every instruction set.
+            x = x.simd_gt(limit).select(limit, x);
+            factor = factor.abs().simd_gt(limit).select(limit.copysign(factor), factor) + 1.0;
         }
+        let numerator = if activation == Activation::Sigmoid { factor } else { factor * x };
+        store_clipped(numerator / (exp((x * x).mul_add(-b, -a) * x) + 1.0), values);
+    }
+}
+
+/// Sets each value to cap · tanh(value / cap).
+#[inline(always)]
+pub fn soft_cap<S: Simd>(simd: S, cap: f32, values: &mut [f32]) {
+    for values in values.chunks_mut(LANES) {
+        let x = load_padded(simd, values);
+        let falling = exp(x.abs() * (-2.0 / cap));
+        store_clipped(((-falling + 1.0) / (falling + 1.0) * cap).copysign(x), values);
     }
 }
 
 #[inline(always)]
+pub fn sum_of_squares<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut squares = f32x16::splat(simd, 0.0);
+    for values in values.chunks(LANES) {
+        let x = load_padded(simd, values);
+        squares = x.mul_add(x, squares);
+    }
+    squares.reduce_sum()
+}
+
+#[inline(always)]
 pub fn normalise<S: Simd>(simd: S, norm: &Normalisation<Vec<f32>>, input: &[f32], out: &mut [f32]) {
-    let zero = f32x16::splat(simd, 0.0);
-    let mut total = zero;
+    let mut total = f32x16::splat(simd, 0.0);
     if norm.kind == Norm::Layer {
         for values in input.chunks(LANES) {
             total += load_padded(simd, values);
@@ -59,12 +87,7 @@ pub fn normalise<S: Simd>(simd: S, norm: &Normalisation<Vec<f32>>, input: &[f32]
     let mean = total.reduce_sum() / input.len() as f32;
     out.iter_mut().zip(input).for_each(|(out, x)| *out = x - mean);
 
-    let mut squares = zero;
-    for values in out.chunks(LANES) {
-        let x = load_padded(simd, values);
-        squares = x.mul_add(x, squares);
-    }
-    let variance = squares.reduce_sum() / input.len() as f32;
+    let variance = sum_of_squares(simd, out) / input.len() as f32;
     // An overflowed variance would silently turn every value into zero.
     let scale = if variance.is_finite() { (variance + norm.epsilon).sqrt().recip() } else { f32::NAN };
     out.iter_mut().zip(&norm.weight).for_each(|(out, weight)| *out *= scale * weight);

@@ -1,111 +1,161 @@
 //! The rows of the architecture table.
 
-use super::Dim::{self, *};
-use super::Need::{self, *};
-use super::{Activation, Family, Norm, Part, Position, When};
+use super::parts::Need::{Absent, Optional, Required};
+use super::parts::When::{Attention, Dense, Experts, Recurrent, SharedExpert};
+use super::parts::*;
+use super::{Activation, Family, Norm, Pattern, Position, Scaling};
 
 /// Every supported family.
-pub static FAMILIES: &[Family] = &[
-    Family {
-        name: "llama",
-        norm: Norm::Rms,
-        position: Position::RopeAdjacent,
-        activation: Activation::Silu,
-        parts: &[
-            EMBEDDING,
-            ROPE_FACTORS,
-            &norms(Absent),
-            &only(When::Lacks("attn_qkv"), separate_qkv(Optional)),
-            &only(When::Has("attn_qkv"), fused_qkv(Optional)),
-            &attention_output(Optional),
-            &only(When::Dense, gate(Optional)),
-            &only(When::Dense, feed_forward(Optional)),
-            &only(When::Experts, EXPERTS),
-        ],
-    },
-    Family {
-        name: "gpt2",
-        norm: Norm::Layer,
-        position: Position::Learned,
-        activation: Activation::Gelu,
-        parts: &[
-            EMBEDDING,
-            POSITIONS,
-            &norms(Required),
-            &fused_qkv(Required),
-            &attention_output(Required),
-            &feed_forward(Required),
-        ],
-    },
-];
+pub static FAMILIES: &[Family] =
+    &[LLAMA, GPT2, GPT_NEOX, GPT_OSS, PHI3, QWEN2, QWEN3, QWEN3_MOE, QWEN35, QWEN35_MOE, GEMMA3, GRANITE, GRANITE_MOE];
 
-const fn global(name: &'static str, shape: &'static [Dim], weight: Need, bias: Need) -> Part {
-    Part { name, per_layer: false, shape, weight, bias, when: When::Always }
-}
+const LLAMA: Family = Family {
+    name: "llama",
+    norm: Norm::Rms,
+    position: Position::RopeAdjacent,
+    activation: Activation::Silu,
+    gated_queries: false,
+    pattern: Pattern::Uniform,
+    scaling: Scaling::None,
+    parts: &[
+        &ends(Optional, Absent),
+        &ROPE_FACTORS,
+        &norms(["attn_norm", "ffn_norm"], Absent),
+        &attention(Optional),
+        &only(Dense, gated_feed_forward(Optional)),
+        &only(Experts, experts(Absent)),
+    ],
+};
 
-const fn layer(name: &'static str, shape: &'static [Dim], bias: Need) -> Part {
-    Part { name, per_layer: true, shape, weight: Required, bias, when: When::Always }
-}
+const GPT2: Family = Family {
+    name: "gpt2",
+    norm: Norm::Layer,
+    position: Position::Learned,
+    activation: Activation::Gelu,
+    parts: &[
+        &ends(Optional, Required),
+        &POSITIONS,
+        &norms(["attn_norm", "ffn_norm"], Required),
+        &fused_attention(Required),
+        &plain_feed_forward(Required),
+    ],
+    ..LLAMA
+};
 
-const fn only<const N: usize>(when: When, mut parts: [Part; N]) -> [Part; N] {
-    let mut index = 0;
-    while index < N {
-        parts[index].when = when;
-        index += 1;
-    }
-    parts
-}
+const GPT_NEOX: Family = Family {
+    name: "gptneox",
+    position: Position::RopeHalves,
+    parts: &[
+        &ends(Required, Required),
+        &norms(["attn_norm", "ffn_norm"], Required),
+        &fused_attention(Required),
+        &plain_feed_forward(Required),
+    ],
+    ..GPT2
+};
 
-/// Without `output`, the embedding serves as the output head too.
-const EMBEDDING: &[Part] = &[
-    global("token_embd", &[Width, Vocabulary], Required, Absent),
-    global("output", &[Width, Vocabulary], Optional, Absent),
-];
+const GPT_OSS: Family = Family {
+    name: "gpt-oss",
+    activation: Activation::ClampedSwiglu,
+    pattern: Pattern::Sliding { period: 2, own_rope: false },
+    parts: &[
+        &ends(Required, Absent),
+        &norms(["attn_norm", "post_attention_norm"], Absent),
+        &attention(Optional),
+        &SINKS,
+        &experts(Required),
+    ],
+    ..QWEN2
+};
 
-const POSITIONS: &[Part] = &[global("position_embd", &[Width, Context], Required, Absent)];
+const PHI3: Family = Family {
+    name: "phi3",
+    parts: &[
+        &ends(Optional, Absent),
+        &ROPE_FACTORS,
+        &norms(["attn_norm", "ffn_norm"], Absent),
+        &attention(Absent),
+        &FUSED_FEED_FORWARD,
+    ],
+    ..QWEN2
+};
 
-/// Divisors of the rotary frequencies.
-const ROPE_FACTORS: &[Part] = &[
-    global("rope_freqs", &[RopePairs], Optional, Absent),
-    global("rope_factors_long", &[RopePairs], Optional, Absent),
-    global("rope_factors_short", &[RopePairs], Optional, Absent),
-];
+const QWEN2: Family = Family {
+    name: "qwen2",
+    position: Position::RopeHalves,
+    parts: &[
+        &ends(Optional, Absent),
+        &norms(["attn_norm", "ffn_norm"], Absent),
+        &attention(Optional),
+        &gated_feed_forward(Absent),
+    ],
+    ..LLAMA
+};
 
-const EXPERTS: [Part; 4] = [
-    layer("ffn_gate_inp", &[Width, Experts], Absent),
-    layer("ffn_gate_exps", &[Width, FeedForward, Experts], Absent),
-    layer("ffn_up_exps", &[Width, FeedForward, Experts], Absent),
-    layer("ffn_down_exps", &[FeedForward, Width, Experts], Absent),
-];
+const QWEN3: Family = Family {
+    name: "qwen3",
+    parts: &[
+        &ends(Optional, Absent),
+        &norms(["attn_norm", "ffn_norm"], Absent),
+        &attention(Optional),
+        &HEAD_NORMS,
+        &only(Dense, gated_feed_forward(Absent)),
+        &only(Experts, experts(Absent)),
+    ],
+    ..QWEN2
+};
 
-const fn norms(bias: Need) -> [Part; 3] {
-    [
-        global("output_norm", &[Width], Required, bias),
-        layer("attn_norm", &[Width], bias),
-        layer("ffn_norm", &[Width], bias),
-    ]
-}
+const QWEN3_MOE: Family = Family { name: "qwen3moe", ..QWEN3 };
 
-const fn separate_qkv(bias: Need) -> [Part; 3] {
-    [
-        layer("attn_q", &[Width, Queries], bias),
-        layer("attn_k", &[Width, KeysOrValues], bias),
-        layer("attn_v", &[Width, KeysOrValues], bias),
-    ]
-}
+const QWEN35: Family = Family {
+    name: "qwen35",
+    gated_queries: true,
+    pattern: Pattern::Recurrent { period: 4 },
+    parts: &[
+        &ends(Optional, Absent),
+        &norms(["attn_norm", "post_attention_norm"], Absent),
+        &only(Attention, attention(Absent)),
+        &only(Attention, HEAD_NORMS),
+        &only(Recurrent, GATED_DELTA),
+        &only(Dense, gated_feed_forward(Absent)),
+        &only(Experts, experts(Absent)),
+        &only(Experts, SHARED_EXPERT),
+        &only(Experts, SHARED_EXPERT_GATE),
+    ],
+    ..QWEN2
+};
 
-const fn fused_qkv(bias: Need) -> [Part; 1] {
-    [layer("attn_qkv", &[Width, Fused], bias)]
-}
+const QWEN35_MOE: Family = Family { name: "qwen35moe", ..QWEN35 };
 
-const fn attention_output(bias: Need) -> [Part; 1] {
-    [layer("attn_output", &[Queries, Width], bias)]
-}
+const GEMMA3: Family = Family {
+    name: "gemma3",
+    activation: Activation::Gelu,
+    pattern: Pattern::Sliding { period: 6, own_rope: true },
+    scaling: Scaling::Gemma,
+    parts: &[
+        &ends(Optional, Absent),
+        &norms(["attn_norm", "ffn_norm"], Absent),
+        &norms(["post_attention_norm", "post_ffw_norm"], Absent),
+        &attention(Absent),
+        &HEAD_NORMS,
+        &gated_feed_forward(Absent),
+    ],
+    ..QWEN2
+};
 
-const fn gate(bias: Need) -> [Part; 1] {
-    [layer("ffn_gate", &[Width, FeedForward], bias)]
-}
+const GRANITE: Family = Family {
+    name: "granite",
+    scaling: Scaling::Granite,
+    parts: &[
+        &ends(Optional, Absent),
+        &ROPE_FACTORS,
+        &norms(["attn_norm", "ffn_norm"], Absent),
+        &attention(Optional),
+        &only(Dense, gated_feed_forward(Optional)),
+        &only(Experts, experts(Absent)),
+        &only(SharedExpert, SHARED_EXPERT),
+    ],
+    ..LLAMA
+};
 
-const fn feed_forward(bias: Need) -> [Part; 2] {
-    [layer("ffn_up", &[Width, FeedForward], bias), layer("ffn_down", &[FeedForward, Width], bias)]
-}
+const GRANITE_MOE: Family = Family { name: "granitemoe", ..GRANITE };

@@ -1,8 +1,7 @@
 //! A model's dimensions and constants, read from its metadata.
 
-use std::borrow::Cow;
-
-use super::{Family, Norm};
+use super::settings::Settings;
+use super::{Family, Norm, Pattern, Rope, RopeScaling, Scaling};
 use crate::metadata::{KeyError, Metadata};
 use crate::value::Array;
 use crate::{keys, limits};
@@ -13,11 +12,13 @@ use crate::{keys, limits};
 pub struct Hyperparameters {
     /// The model's family.
     pub family: &'static Family,
-    /// Transformer blocks.
+    /// The blocks that a token passes through.
     pub layers: usize,
+    /// Further blocks, for drafting later tokens, which ordinary inference skips.
+    pub draft_layers: usize,
     /// The length of a hidden state.
     pub width: usize,
-    /// The inner width of a feed-forward block.
+    /// The inner width of a dense feed-forward block; may be zero in a model with experts.
     pub feed_forward: usize,
     /// Query heads.
     pub heads: usize,
@@ -31,25 +32,76 @@ pub struct Hyperparameters {
     pub trained_context: usize,
     /// Added to the variance in a norm.
     pub norm_epsilon: f32,
-    /// The base of the rotary frequencies.
-    pub rope_base: f32,
-    /// How many values of a head are rotated; at most `head_size`.
-    pub rope_dims: usize,
-    /// How rotation is stretched for a longer context.
-    pub rope_scaling: RopeScaling,
-    /// Experts in each feed-forward block; zero in a dense model.
-    pub experts: usize,
+    /// The rotation of full attention layers.
+    pub rope: Rope,
+    /// The rotation of sliding layers.
+    pub sliding_rope: Rope,
+    /// Absent in a dense model.
+    pub experts: Option<Experts>,
+    /// Absent where every layer attends.
+    pub recurrence: Option<Recurrence>,
+    /// Constant factors.
+    pub scales: Scales,
+    /// Whether the feed-forward block reads the layer's input, beside attention and not after it.
+    pub parallel_residual: bool,
+    /// Of every `period` layers, all but the last are of the `other` kind.
+    period: usize,
+    other: LayerKind,
 }
 
-/// A way to stretch rotary positions.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RopeScaling {
-    /// Positions are divided by this factor, which is 1 for no scaling.
-    Linear(f32),
-    /// Slow pairs are scaled and fast ones are not.
-    Yarn,
-    /// Each pair has a divisor, from one of two tensors.
-    LongRope,
+/// How a layer mixes tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LayerKind {
+    /// Attention to all earlier tokens.
+    Full,
+    /// Attention to this many tokens, the current one included.
+    Sliding(usize),
+    /// A gated delta rule, with a state of fixed size.
+    Recurrent,
+}
+
+/// A mixture of experts. The router's top logits choose them, and the softmax of those weighs them.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Experts {
+    /// Experts in a layer.
+    pub count: usize,
+    /// How many of them a token uses.
+    pub used: usize,
+    /// The inner width of one.
+    pub width: usize,
+    /// The inner width of the expert that every token uses, or zero.
+    pub shared_width: usize,
+}
+
+/// The dimensions of a gated delta layer.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Recurrence {
+    /// The length of the causal convolution.
+    pub kernel: usize,
+    /// Query and key heads. Value head h uses key head h modulo this.
+    pub key_heads: usize,
+    /// Value heads, each with a square state.
+    pub value_heads: usize,
+    /// The length of any head.
+    pub head_size: usize,
+}
+
+/// Constant factors of the forward pass.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Scales {
+    /// Multiplies embeddings.
+    pub embedding: f32,
+    /// Multiplies attention scores.
+    pub attention: f32,
+    /// Multiplies what a block adds to the hidden state.
+    pub residual: f32,
+    /// Multiplies logits.
+    pub logits: f32,
+    /// Logits then become cap · tanh(logit / cap).
+    pub logit_cap: Option<f32>,
 }
 
 impl Hyperparameters {
@@ -57,9 +109,18 @@ impl Hyperparameters {
     pub fn read(metadata: &Metadata) -> Result<Self, KeyError> {
         let family = Family::of(metadata)?;
         let settings = Settings { metadata, family };
-        let width = settings.count("embedding_length", None)?;
+        let (blocks, width) = (settings.count("block_count", None)?, settings.count("embedding_length", None)?);
+        settings.check("block_count", blocks as u64 <= limits::LAYERS, "is above the limit of 4096 layers")?;
+        let draft_layers = settings.count_or_zero("nextn_predict_layers")?;
+        settings.check("nextn_predict_layers", draft_layers < blocks, "must be below the block count")?;
+
         let heads = settings.count("attention.head_count", None)?;
+        let kv_heads = settings.count("attention.head_count_kv", Some(heads))?;
+        settings.check("attention.head_count_kv", heads.is_multiple_of(kv_heads), "must divide the head count")?;
         let head_size = settings.count("attention.key_length", Some(width / heads))?;
+        let value_size = settings.count("attention.value_length", Some(head_size))?;
+        settings.check("attention.value_length", value_size == head_size, "must equal the key length")?;
+
         let epsilon = match family.norm {
             Norm::Rms => "attention.layer_norm_rms_epsilon",
             Norm::Layer => "attention.layer_norm_epsilon",
@@ -68,70 +129,106 @@ impl Hyperparameters {
             Some(tokens) if !tokens.is_empty() => tokens.len(),
             _ => settings.count("vocab_size", None).map_err(|_| KeyError::new(keys::TOKENS, "is missing or empty"))?,
         };
-        let model = Self {
+        let trained_context = settings.count("context_length", None)?;
+        let rope = Rope::read(&settings, head_size, trained_context)?;
+        let experts = Experts::read(&settings)?;
+        let (period, other) = read_pattern(&settings)?;
+        Ok(Self {
             family,
-            layers: settings.count("block_count", None)?,
+            layers: blocks - draft_layers,
+            draft_layers,
             width,
-            feed_forward: settings.count("feed_forward_length", None)?,
+            feed_forward: match experts {
+                Some(_) => settings.count_or_zero("feed_forward_length")?,
+                None => settings.count("feed_forward_length", None)?,
+            },
             heads,
-            kv_heads: settings.count("attention.head_count_kv", Some(heads))?,
+            kv_heads,
             head_size,
             vocabulary,
-            trained_context: settings.count("context_length", None)?,
+            trained_context,
             norm_epsilon: settings.float(epsilon, None)?,
-            rope_base: settings.float("rope.freq_base", Some(10_000.0))?,
-            rope_dims: settings.count("rope.dimension_count", Some(head_size))?,
-            rope_scaling: settings.rope_scaling()?,
-            experts: metadata.optional::<u32>(&family.key("expert_count"))?.unwrap_or(0) as usize,
-        };
-        let value_size = settings.count("attention.value_length", Some(head_size))?;
-        settings.check("attention.value_length", value_size == head_size, "must equal the key length")?;
-        settings.check("block_count", model.layers as u64 <= limits::LAYERS, "is above the limit of 4096 layers")?;
-        settings.check(
-            "attention.head_count_kv",
-            heads.is_multiple_of(model.kv_heads),
-            "must divide the head count",
-        )?;
-        settings.check("rope.dimension_count", model.rope_dims <= head_size, "is larger than a head")?;
-        Ok(model)
+            rope,
+            sliding_rope: match family.pattern {
+                Pattern::Sliding { own_rope: true, .. } => {
+                    Rope { base: settings.factor("rope.freq_base_swa", 10_000.0)?, scaling: RopeScaling::Linear(1.0), ..rope }
+                }
+                _ => Rope { base: settings.factor("rope.freq_base_swa", rope.base)?, ..rope },
+            },
+            experts,
+            recurrence: (other == LayerKind::Recurrent).then(|| Recurrence::read(&settings)).transpose()?,
+            scales: Scales::read(&settings, blocks, width, heads, head_size)?,
+            parallel_residual: settings.get("use_parallel_residual", Some(false))?,
+            period,
+            other,
+        })
+    }
+
+    /// How layer `layer` mixes tokens.
+    pub fn layer_kind(&self, layer: usize) -> LayerKind {
+        if (layer + 1).is_multiple_of(self.period) { LayerKind::Full } else { self.other }
     }
 }
 
-/// The keys under one family's prefix.
-struct Settings<'a> {
-    metadata: &'a Metadata,
-    family: &'a Family,
+fn read_pattern(settings: &Settings) -> Result<(usize, LayerKind), KeyError> {
+    Ok(match settings.family.pattern {
+        Pattern::Uniform => (1, LayerKind::Full),
+        Pattern::Recurrent { period } => (settings.count("full_attention_interval", Some(period))?, LayerKind::Recurrent),
+        Pattern::Sliding { period, .. } => match settings.count_or_zero("attention.sliding_window")? {
+            0 => (1, LayerKind::Full),
+            window => (settings.count("attention.sliding_window_pattern", Some(period))?, LayerKind::Sliding(window)),
+        },
+    })
 }
 
-impl Settings<'_> {
-    fn check(&self, name: &str, holds: bool, problem: &str) -> Result<(), KeyError> {
-        if holds { Ok(()) } else { Err(KeyError::new(&self.family.key(name), problem)) }
-    }
-
-    fn count(&self, name: &str, default: Option<usize>) -> Result<usize, KeyError> {
-        let key = self.family.key(name);
-        let stored = self.metadata.optional::<u32>(&key)?.map(|count| count as usize);
-        let count = stored.or(default).ok_or_else(|| KeyError::new(&key, "is missing"))?;
-        self.check(name, count > 0, "must be above zero").map(|()| count)
-    }
-
-    fn float(&self, name: &str, default: Option<f32>) -> Result<f32, KeyError> {
-        let key = self.family.key(name);
-        let value = self.metadata.optional(&key)?.or(default).ok_or_else(|| KeyError::new(&key, "is missing"))?;
-        self.check(name, value.is_finite() && value >= 0.0, "must be finite and not negative").map(|()| value)
-    }
-
-    fn rope_scaling(&self) -> Result<RopeScaling, KeyError> {
-        let key = self.family.key("rope.scaling.type");
-        let factor = self.float("rope.scaling.factor", Some(self.float("rope.scale_linear", Some(0.0))?))?;
-        match self.metadata.optional::<Cow<str>>(&key)?.as_deref() {
-            None | Some("linear") if factor > 0.0 => Ok(RopeScaling::Linear(factor)),
-            None | Some("linear" | "none") => Ok(RopeScaling::Linear(1.0)),
-            Some("yarn") => Ok(RopeScaling::Yarn),
-            Some("longrope") => Ok(RopeScaling::LongRope),
-            Some(other) => {
-                Err(KeyError::new(&key, format!("is {other}; the known kinds are none, linear, yarn and longrope")))
-            }
+impl Experts {
+    fn read(settings: &Settings) -> Result<Option<Self>, KeyError> {
+        let count = settings.count_or_zero("expert_count")?;
+        if count == 0 {
+            return Ok(None);
         }
+        let used = settings.count("expert_used_count", None)?;
+        settings.check("expert_used_count", used <= count, "is above the expert count")?;
+        let width = match settings.count_or_zero("expert_feed_forward_length")? {
+            0 => settings.count("feed_forward_length", None)?,
+            width => width,
+        };
+        Ok(Some(Self { count, used, width, shared_width: settings.count_or_zero("expert_shared_feed_forward_length")? }))
+    }
+}
+
+impl Recurrence {
+    fn read(settings: &Settings) -> Result<Self, KeyError> {
+        let (key_heads, value_heads) = (settings.count("ssm.group_count", None)?, settings.count("ssm.time_step_rank", None)?);
+        let (kernel, head_size) = (settings.count("ssm.conv_kernel", None)?, settings.count("ssm.state_size", None)?);
+        settings.check("ssm.group_count", value_heads.is_multiple_of(key_heads), "must divide the time step rank")?;
+        let is_square = settings.count("ssm.inner_size", None)? as u64 == value_heads as u64 * head_size as u64;
+        settings.check("ssm.inner_size", is_square, "must be the time step rank times the state size")?;
+        Ok(Self { kernel, key_heads, value_heads, head_size })
+    }
+}
+
+impl Scales {
+    fn read(settings: &Settings, layers: usize, width: usize, heads: usize, head_size: usize) -> Result<Self, KeyError> {
+        /// llama.cpp knows the largest Gemma 3, which scales its scores differently, by its depth.
+        const GEMMA_27B_LAYERS: usize = 62;
+        let inverse_root = |size: usize| (size as f32).sqrt().recip();
+        let plain = Self { embedding: 1.0, attention: inverse_root(head_size), residual: 1.0, logits: 1.0, logit_cap: None };
+        Ok(match settings.family.scaling {
+            Scaling::None => plain,
+            Scaling::Granite => Self {
+                embedding: settings.factor("embedding_scale", 1.0)?,
+                attention: settings.factor("attention.scale", plain.attention)?,
+                residual: settings.factor("residual_scale", 1.0)?,
+                logits: settings.factor("logit_scale", 1.0)?.recip(),
+                ..plain
+            },
+            Scaling::Gemma => Self {
+                embedding: (width as f32).sqrt(),
+                attention: if layers == GEMMA_27B_LAYERS { inverse_root(width / heads) } else { plain.attention },
+                logit_cap: Some(settings.float("final_logit_softcapping", Some(0.0))?).filter(|&cap| cap > 0.0),
+                ..plain
+            },
+        })
     }
 }
