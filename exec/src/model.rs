@@ -1,23 +1,23 @@
 //! A loaded model, and the two orders in which its layers are run.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ggufkit_gguf::TensorSource;
-use ggufkit_gguf::arch::Hyperparameters;
+use ggufkit_gguf::arch::{Hyperparameters, LayerKind};
 
 use crate::backend::Backend;
 use crate::cpu::Cpu;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::forward::Pass;
-use crate::tap::{Site, Tap};
+use crate::forward::{Memory, Pass};
+use crate::tap::{Squares, Tap};
 use crate::weights::Weights;
 
 /// Tokens that go through a layer together, unless a session asks otherwise.
 pub const DEFAULT_BATCH: usize = 512;
 
 type Buffer = <Cpu as Backend>::Buffer;
-type Cache = <Cpu as Backend>::Cache;
 
 /// A model that is ready to run. Its weights stay in the source's mapping where they can.
 pub struct Model<'a> {
@@ -59,22 +59,31 @@ impl<'a> Model<'a> {
     /// Starts a sequence of up to `context` tokens, fed at most `batch` at a time.
     pub fn session(&self, context: usize, batch: usize) -> Result<Session<'_, 'a>> {
         let pass = self.pass(context)?;
-        let caches = self.weights.layers.iter().map(|_| pass.backend.cache(&self.weights.model, context));
-        let caches = caches.collect::<Result<_>>()?;
+        let model = &self.weights.model;
+        let memory = |layer| Memory::new(&pass.products.backend, model, model.layer_kind(layer), context);
+        let memories = (0..model.layers).map(memory).collect::<Result<_>>()?;
         let (hidden, logits) = Default::default();
-        Ok(Session { model: self, pass, caches, hidden, logits, context, batch: batch.max(1), position: 0 })
+        Ok(Session { model: self, pass, memories, hidden, logits, context, batch: batch.max(1), position: 0 })
     }
 
     /// Starts evaluating separate sequences of `context` tokens.
     pub(crate) fn evaluator(&self, context: usize) -> Result<Evaluator<'_, 'a>> {
         let pass = self.pass(context)?;
-        let cache = pass.backend.cache(&self.weights.model, context)?;
-        Ok(Evaluator { model: self, pass, cache, batches: Vec::new(), logits: Buffer::default() })
+        let memory = |kind| Memory::new(&pass.products.backend, &self.weights.model, kind, context);
+        let state = self.weights.model.recurrence.map(|_| memory(LayerKind::Recurrent)).transpose()?;
+        Ok(Evaluator {
+            model: self,
+            cache: memory(LayerKind::Full)?,
+            state,
+            pass,
+            batches: Vec::new(),
+            logits: Buffer::default(),
+        })
     }
 
     fn pass(&self, context: usize) -> Result<Pass<Cpu>> {
         self.check_context(context)?;
-        Ok(Pass::new(Cpu::new(&self.device)))
+        Ok(Pass::new(Cpu::new(&self.device), &self.weights, context))
     }
 
     fn check_fits(&self, asked: usize, limit: usize) -> Result<()> {
@@ -94,11 +103,11 @@ impl<'a> Model<'a> {
         &self,
         pass: &mut Pass<Cpu>,
         layer: usize,
-        cache: &mut Cache,
+        memory: &mut Memory<Cpu>,
         positions: Range<usize>,
         hidden: &mut Buffer,
     ) -> Result<()> {
-        pass.layer(&self.weights, layer, cache, positions, hidden);
+        pass.layer(&self.weights, layer, memory, positions, hidden);
         self.check_finite(pass, hidden, || format!("layer {layer}"))
     }
 
@@ -108,7 +117,7 @@ impl<'a> Model<'a> {
     }
 
     fn check_finite(&self, pass: &Pass<Cpu>, buffer: &Buffer, place: impl Fn() -> String) -> Result<()> {
-        if pass.backend.is_finite(buffer) {
+        if pass.products.backend.is_finite(buffer) {
             return Ok(());
         }
         Err(Error::NotFinite { path: self.source.path().into(), place: place() })
@@ -119,7 +128,7 @@ impl<'a> Model<'a> {
 pub struct Session<'m, 'a> {
     model: &'m Model<'a>,
     pass: Pass<Cpu>,
-    caches: Vec<Cache>,
+    memories: Vec<Memory<Cpu>>,
     hidden: Buffer,
     logits: Buffer,
     context: usize,
@@ -133,9 +142,12 @@ impl Session<'_, '_> {
         self.position
     }
 
-    /// Forgets all tokens from `position` on.
+    /// Forgets all tokens from `position` on. A recurrent state cannot be taken back, so a model that
+    /// has one forgets everything; [`position`](Self::position) tells what is left.
     pub fn rewind(&mut self, position: usize) {
-        self.position = self.position.min(position);
+        if position < self.position {
+            self.position = if self.model.weights.model.recurrence.is_some() { 0 } else { position };
+        }
     }
 
     /// Appends `tokens`, and returns the logits that follow the last one (none if there is none).
@@ -147,14 +159,14 @@ impl Session<'_, '_> {
             for batch in tokens.chunks(self.batch) {
                 let positions = self.position..self.position + batch.len();
                 model.embed(&mut self.pass, batch, positions.start, &mut self.hidden)?;
-                for (layer, cache) in self.caches.iter_mut().enumerate() {
-                    model.layer(&mut self.pass, layer, cache, positions.clone(), &mut self.hidden)?;
+                for (layer, memory) in self.memories.iter_mut().enumerate() {
+                    model.layer(&mut self.pass, layer, memory, positions.clone(), &mut self.hidden)?;
                 }
                 self.position = positions.end;
             }
             model.logits(&mut self.pass, &self.hidden, last..last + 1, &mut self.logits)
         })?;
-        Ok(self.pass.backend.download(&mut self.logits))
+        Ok(self.pass.products.backend.download(&mut self.logits))
     }
 }
 
@@ -163,7 +175,9 @@ impl Session<'_, '_> {
 pub(crate) struct Evaluator<'m, 'a> {
     model: &'m Model<'a>,
     pass: Pass<Cpu>,
-    cache: Cache,
+    cache: Memory<Cpu>,
+    /// For recurrent layers, if the model has any.
+    state: Option<Memory<Cpu>>,
     /// The hidden states of each [`DEFAULT_BATCH`] tokens.
     batches: Vec<Buffer>,
     logits: Buffer,
@@ -172,7 +186,7 @@ pub(crate) struct Evaluator<'m, 'a> {
 impl Evaluator<'_, '_> {
     /// Makes runs sum the squares of the inputs to the layers' matrices.
     pub fn tapped(mut self) -> Self {
-        self.pass.tap = Tap::open();
+        self.pass.products.tap = Tap::open();
         self
     }
 
@@ -183,10 +197,20 @@ impl Evaluator<'_, '_> {
         }
     }
 
-    /// Takes the sums of each site so far, with the number of tokens in them.
-    pub fn observed(&mut self) -> impl Iterator<Item = (Site, Vec<f32>, u64)> {
-        let (sites, backend) = (self.pass.tap.drain(), &self.pass.backend);
-        sites.into_iter().map(|(site, mut squares)| (site, backend.download(&mut squares.sums).into(), squares.tokens))
+    /// Takes what was summed so far: tensors, and for each of their experts the sums and the tokens.
+    pub fn observed(&mut self) -> Vec<(Vec<usize>, Vec<f32>, Vec<u64>)> {
+        let (seen, backend) = (self.pass.products.tap.drain(), &self.pass.products.backend);
+        let gather = |(tensors, experts): (Vec<usize>, BTreeMap<usize, Squares<Buffer>>)| {
+            let info = &self.model.source.tensors()[tensors[0]];
+            let (columns, count) = (info.row_len() as usize, info.shape().get(2).map_or(1, |&count| count as usize));
+            let (mut sums, mut counts) = (vec![0.0; columns * count], vec![0; count]);
+            for (expert, mut squares) in experts {
+                sums[expert * columns..][..columns].copy_from_slice(backend.download(&mut squares.sums));
+                counts[expert] = squares.tokens;
+            }
+            (tensors, sums, counts)
+        };
+        seen.into_iter().map(gather).collect()
     }
 
     /// Computes the last hidden states of `tokens`.
@@ -199,8 +223,10 @@ impl Evaluator<'_, '_> {
             model.embed(&mut self.pass, &tokens[span.clone()], span.start, hidden)?;
         }
         for layer in 0..model.weights.layers.len() {
+            let is_recurrent = model.weights.model.layer_kind(layer) == LayerKind::Recurrent;
+            let memory = self.state.as_mut().filter(|_| is_recurrent).unwrap_or(&mut self.cache);
             for (span, hidden) in spans().zip(&mut self.batches) {
-                model.layer(&mut self.pass, layer, &mut self.cache, span, hidden)?;
+                model.layer(&mut self.pass, layer, memory, span, hidden)?;
             }
         }
         Ok(())
@@ -210,6 +236,6 @@ impl Evaluator<'_, '_> {
     pub fn logits(&mut self, positions: Range<usize>) -> Result<&[f32]> {
         let (hidden, first) = (&self.batches[positions.start / DEFAULT_BATCH], positions.start % DEFAULT_BATCH);
         self.model.logits(&mut self.pass, hidden, first..first + positions.len(), &mut self.logits)?;
-        Ok(self.pass.backend.download(&mut self.logits))
+        Ok(self.pass.products.backend.download(&mut self.logits))
     }
 }

@@ -37,13 +37,13 @@ impl Workload {
         let (prompt, generated) = rest.split_at(self.prompt);
         let run = |session: &mut Session, generated: &[u32]| -> Result<Duration> {
             session.rewind(self.depth);
+            session.feed(&filler[session.position()..])?;
             let start = Instant::now();
             session.feed(prompt)?;
             generated.chunks(1).try_for_each(|token| session.feed(token).map(drop))?;
             Ok(start.elapsed())
         };
         model.device().install(|| {
-            session.feed(filler)?;
             if self.warm_up {
                 run(&mut session, &generated[..self.generation.min(1)])?;
             }

@@ -68,7 +68,13 @@ pub(super) fn attend(
     share(scratch, tasks, |scratch, (head, first, mut out)| {
         let tokens = queries.chunks_exact(width).skip(first).take(out.nrows());
         let sinks = options.sinks.map(|sinks| &sinks[head * geometry.group..][..geometry.group]);
-        scratch.start(geometry, position + first, options, sinks, tokens.map(|token| &token[head * group_width..][..group_width]));
+        scratch.start(
+            geometry,
+            position + first,
+            options,
+            sinks,
+            tokens.map(|token| &token[head * group_width..][..group_width]),
+        );
         if geometry.exact {
             dispatch!(isa, simd => scratch.run::<_, F32>(simd, geometry, cache.head(head)));
         } else {
@@ -112,7 +118,8 @@ impl Scratch {
     fn run<S: Target, F: Float>(&mut self, simd: S, geometry: &Geometry, blocks: &[u8]) {
         let (count, tiled) = (self.rows.len(), self.rows.len() / TILE * TILE);
         let starts = (0..self.rows[count - 1].visible).step_by(BLOCK);
-        for (start, block) in starts.zip(blocks.chunks_exact(geometry.block_bytes())).skip(self.rows[0].hidden / BLOCK) {
+        for (start, block) in starts.zip(blocks.chunks_exact(geometry.block_bytes())).skip(self.rows[0].hidden / BLOCK)
+        {
             for first in (0..tiled).step_by(TILE) {
                 if S::WIDE {
                     self.add_block::<S, F, TILE, BLOCK_VECTORS>(simd, geometry, block, start, first);

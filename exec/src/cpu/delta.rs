@@ -27,7 +27,8 @@ impl State {
     pub fn new(shape: Recurrence) -> Result<Self> {
         let lines = shape.value_heads as u128 * (shape.head_size.div_ceil(LANES) as u128 * shape.head_size as u128);
         let heads = usize::try_from(lines).ok().and_then(|lines| bytemuck::allocation::try_zeroed_vec(lines).ok());
-        let heads = heads.ok_or(Error::Memory { purpose: "the recurrent state", bytes: lines * size_of::<Line>() as u128 })?;
+        let heads =
+            heads.ok_or(Error::Memory { purpose: "the recurrent state", bytes: lines * size_of::<Line>() as u128 })?;
         Ok(Self { shape, history: Vec::new(), heads })
     }
 
@@ -62,11 +63,18 @@ impl State {
     }
 
     /// Runs the recurrence over the convolved tokens. `alpha` and `beta` have a value for each head.
-    pub fn advance(&mut self, isa: Isa, parameters: &DeltaParameters<Vec<f32>>, [mixed, alpha, beta]: &[Vec<f32>; 3], out: &mut Vec<f32>) {
+    pub fn advance(
+        &mut self,
+        isa: Isa,
+        parameters: &DeltaParameters<Vec<f32>>,
+        [mixed, alpha, beta]: &[Vec<f32>; 3],
+        out: &mut Vec<f32>,
+    ) {
         let (channels, Recurrence { key_heads, value_heads, head_size, .. }) = (self.channels(), self.shape);
         let tokens = mixed.len() / channels;
         out.resize(tokens * value_heads * head_size, 0.0);
-        let mut out = ArrayViewMut2::from_shape((tokens, value_heads * head_size), out).expect("the length was just set");
+        let mut out =
+            ArrayViewMut2::from_shape((tokens, value_heads * head_size), out).expect("the length was just set");
         let outputs: Vec<_> = out.axis_chunks_iter_mut(Axis(1), head_size).collect();
         let states = self.heads.par_chunks_mut(head_size.div_ceil(LANES) * head_size);
         states.zip(outputs).enumerate().for_each(|(head, (state, mut out))| {
@@ -106,7 +114,9 @@ impl Step<'_> {
     fn apply<S: Simd>(&self, simd: S, state: &mut [Line], out: &mut [f32]) {
         const CHAINS: usize = 4;
         let (size, zero) = (self.key.len(), f32x16::splat(simd, 0.0));
-        for ((columns, value), out) in state.chunks_exact_mut(size).zip(self.value.chunks(LANES)).zip(out.chunks_mut(LANES)) {
+        for ((columns, value), out) in
+            state.chunks_exact_mut(size).zip(self.value.chunks(LANES)).zip(out.chunks_mut(LANES))
+        {
             let mut sums = [zero; CHAINS];
             for (lines, keys) in columns.chunks(CHAINS).zip(self.key.chunks(CHAINS)) {
                 for (sum, (line, &key)) in sums.iter_mut().zip(lines.iter().zip(keys)) {
@@ -117,7 +127,9 @@ impl Step<'_> {
             let correction = (load_padded(simd, value) - remembered) * self.strength;
 
             let mut sums = [zero; CHAINS];
-            for (lines, (keys, queries)) in columns.chunks_mut(CHAINS).zip(self.key.chunks(CHAINS).zip(self.query.chunks(CHAINS))) {
+            for (lines, (keys, queries)) in
+                columns.chunks_mut(CHAINS).zip(self.key.chunks(CHAINS).zip(self.query.chunks(CHAINS)))
+            {
                 for ((sum, line), (&key, &query)) in sums.iter_mut().zip(lines).zip(keys.iter().zip(queries)) {
                     let updated = correction.mul_add(key, line.load(simd) * self.decay);
                     updated.store_array(&mut line.0);

@@ -2,19 +2,20 @@
 
 mod attention;
 mod cache;
+mod delta;
 pub(crate) mod math;
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use ggufkit_gguf::arch::{Activation, Hyperparameters};
+use ggufkit_gguf::arch::{Activation, Hyperparameters, Position, Recurrence};
 use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Isa, Matrix, Precision, Workspace, dispatch};
 use rayon::prelude::*;
 
 use self::attention::Scratch;
 use self::cache::Cache;
-use crate::backend::{Backend, Normalisation};
+use crate::backend::{AttentionOptions, Backend, DeltaParameters, Normalisation};
 use crate::device::Device;
 use crate::error::Result;
 
@@ -58,6 +59,7 @@ impl Backend for Cpu {
     type Matrix<'a> = StoredMatrix<'a>;
     type Buffer = Vec<f32>;
     type Cache = Cache;
+    type State = delta::State;
 
     fn matrix<'a>(&self, source: &'a dyn TensorSource, tensor: usize, rows: Range<usize>) -> Result<StoredMatrix<'a>> {
         let info = &source.tensors()[tensor];
@@ -78,6 +80,15 @@ impl Backend for Cpu {
         Cache::new(model, context, self.precision)
     }
 
+    fn state(&self, shape: Recurrence) -> Result<delta::State> {
+        delta::State::new(shape)
+    }
+
+    fn zero(&self, out: &mut Vec<f32>, len: usize) {
+        out.clear();
+        out.resize(len, 0.0);
+    }
+
     fn upload(&self, values: &[f32], out: &mut Vec<f32>) {
         values.clone_into(out);
     }
@@ -88,6 +99,11 @@ impl Backend for Cpu {
 
     fn select(&self, from: &Vec<f32>, values: Range<usize>, out: &mut Vec<f32>) {
         from[values].clone_into(out);
+    }
+
+    fn pick(&self, from: &Vec<f32>, width: usize, vectors: &[usize], out: &mut Vec<f32>) {
+        out.resize(vectors.len() * width, 0.0);
+        for_pieces(out, width, |offset, out| out.copy_from_slice(&from[vectors[offset / width] * width..][..width]));
     }
 
     fn is_finite(&self, buffer: &Vec<f32>) -> bool {
@@ -117,6 +133,21 @@ impl Backend for Cpu {
         });
     }
 
+    fn add_weighted(&self, sum: &mut Vec<f32>, vectors: &[usize], weights: &[f32], addend: &Vec<f32>) {
+        let width = addend.len() / vectors.len();
+        dispatch!(self.isa, _simd => for ((vector, weight), addend) in vectors.iter().zip(weights).zip(addend.chunks_exact(width)) {
+            sum[vector * width..].iter_mut().zip(addend).for_each(|(sum, addend)| *sum += weight * addend);
+        });
+    }
+
+    fn scale(&self, values: &mut Vec<f32>, factor: f32) {
+        for_pieces(values, TASK, |_, values| values.iter_mut().for_each(|value| *value *= factor));
+    }
+
+    fn soft_cap(&self, values: &mut Vec<f32>, cap: f32) {
+        for_pieces(values, TASK, |_, values| dispatch!(self.isa, simd => math::soft_cap(simd, cap, values)));
+    }
+
     fn add_squares(&self, input: &Vec<f32>, tokens: usize, sums: &mut Vec<f32>) {
         /// Columns in a task. Each column is summed in token order, whatever the threads.
         const STRIP: usize = 256;
@@ -144,15 +175,18 @@ impl Backend for Cpu {
     }
 
     fn rotate(&self, model: &Hyperparameters, values: &mut Vec<f32>, turns: &Vec<f32>) {
-        let per_token = model.rope_dims / 2 * 2;
+        let per_token = model.rope.dims / 2 * 2;
         let Some(tokens) = turns.len().checked_div(per_token) else { return };
         let width = values.len() / tokens;
         for_pieces(values, width, |offset, token| {
             let turns = &turns[offset / width * per_token..][..per_token];
             dispatch!(self.isa, _simd => for head in token.chunks_exact_mut(model.head_size) {
-                for (pair, &[cos, sin]) in head.as_chunks_mut().0.iter_mut().zip(turns.as_chunks().0) {
-                    let [x, y] = *pair;
-                    *pair = [x * cos - y * sin, x * sin + y * cos];
+                let turn = |[x, y]: [f32; 2], &[cos, sin]: &[f32; 2]| [x * cos - y * sin, x * sin + y * cos];
+                if model.family.position == Position::RopeAdjacent {
+                    head.as_chunks_mut().0.iter_mut().zip(turns.as_chunks().0).for_each(|(pair, by)| *pair = turn(*pair, by));
+                } else {
+                    let (first, second) = head.split_at_mut(per_token / 2);
+                    first.iter_mut().zip(second).zip(turns.as_chunks().0).for_each(|((x, y), by)| [*x, *y] = turn([*x, *y], by));
                 }
             });
         });
@@ -162,11 +196,27 @@ impl Backend for Cpu {
         &mut self,
         cache: &mut Cache,
         position: usize,
+        options: &AttentionOptions<Vec<f32>>,
         [queries, keys, values]: &[Vec<f32>; 3],
         out: &mut Vec<f32>,
     ) {
         cache.store(self.isa, position, keys, values);
         out.resize(queries.len(), 0.0);
-        attention::attend(self.isa, cache, position, queries, out, &mut self.attention);
+        attention::attend(self.isa, cache, position, options, queries, out, &mut self.attention);
+    }
+
+    fn recur(
+        &self,
+        state: &mut delta::State,
+        position: usize,
+        parameters: &DeltaParameters<Vec<f32>>,
+        inputs: &mut [Vec<f32>; 3],
+        out: &mut Vec<f32>,
+    ) {
+        if position == 0 {
+            state.reset();
+        }
+        state.convolve(self.isa, parameters, &mut inputs[0]);
+        state.advance(self.isa, parameters, inputs, out);
     }
 }

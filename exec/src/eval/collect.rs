@@ -39,9 +39,10 @@ pub fn collect(
                 score_chunk(model, &mut evaluator, corpus, &chunk, perplexity, |_, _| Ok(()))?;
             }
             // Summing chunk by chunk keeps small terms from vanishing into a large f32 total.
-            for (site, sums, tokens) in evaluator.observed() {
-                for name in site.readers().iter().filter(|name| source.find(name).is_some()) {
-                    let added = Entry::new(name, sums.clone(), vec![tokens]).and_then(|entry| imatrix.add(name, entry));
+            for (tensors, sums, counts) in evaluator.observed() {
+                for name in tensors.into_iter().map(|tensor| source.tensors()[tensor].name()) {
+                    let added =
+                        Entry::new(name, sums.clone(), counts.clone()).and_then(|entry| imatrix.add(name, entry));
                     added.map_err(|error| SourceError::model(source.path(), error))?;
                 }
             }

@@ -150,9 +150,11 @@ impl Hyperparameters {
             norm_epsilon: settings.float(epsilon, None)?,
             rope,
             sliding_rope: match family.pattern {
-                Pattern::Sliding { own_rope: true, .. } => {
-                    Rope { base: settings.factor("rope.freq_base_swa", 10_000.0)?, scaling: RopeScaling::Linear(1.0), ..rope }
-                }
+                Pattern::Sliding { own_rope: true, .. } => Rope {
+                    base: settings.factor("rope.freq_base_swa", 10_000.0)?,
+                    scaling: RopeScaling::Linear(1.0),
+                    ..rope
+                },
                 _ => Rope { base: settings.factor("rope.freq_base_swa", rope.base)?, ..rope },
             },
             experts,
@@ -173,7 +175,9 @@ impl Hyperparameters {
 fn read_pattern(settings: &Settings) -> Result<(usize, LayerKind), KeyError> {
     Ok(match settings.family.pattern {
         Pattern::Uniform => (1, LayerKind::Full),
-        Pattern::Recurrent { period } => (settings.count("full_attention_interval", Some(period))?, LayerKind::Recurrent),
+        Pattern::Recurrent { period } => {
+            (settings.count("full_attention_interval", Some(period))?, LayerKind::Recurrent)
+        }
         Pattern::Sliding { period, .. } => match settings.count_or_zero("attention.sliding_window")? {
             0 => (1, LayerKind::Full),
             window => (settings.count("attention.sliding_window_pattern", Some(period))?, LayerKind::Sliding(window)),
@@ -193,13 +197,19 @@ impl Experts {
             0 => settings.count("feed_forward_length", None)?,
             width => width,
         };
-        Ok(Some(Self { count, used, width, shared_width: settings.count_or_zero("expert_shared_feed_forward_length")? }))
+        Ok(Some(Self {
+            count,
+            used,
+            width,
+            shared_width: settings.count_or_zero("expert_shared_feed_forward_length")?,
+        }))
     }
 }
 
 impl Recurrence {
     fn read(settings: &Settings) -> Result<Self, KeyError> {
-        let (key_heads, value_heads) = (settings.count("ssm.group_count", None)?, settings.count("ssm.time_step_rank", None)?);
+        let (key_heads, value_heads) =
+            (settings.count("ssm.group_count", None)?, settings.count("ssm.time_step_rank", None)?);
         let (kernel, head_size) = (settings.count("ssm.conv_kernel", None)?, settings.count("ssm.state_size", None)?);
         settings.check("ssm.group_count", value_heads.is_multiple_of(key_heads), "must divide the time step rank")?;
         let is_square = settings.count("ssm.inner_size", None)? as u64 == value_heads as u64 * head_size as u64;
@@ -209,11 +219,18 @@ impl Recurrence {
 }
 
 impl Scales {
-    fn read(settings: &Settings, layers: usize, width: usize, heads: usize, head_size: usize) -> Result<Self, KeyError> {
+    fn read(
+        settings: &Settings,
+        layers: usize,
+        width: usize,
+        heads: usize,
+        head_size: usize,
+    ) -> Result<Self, KeyError> {
         /// llama.cpp knows the largest Gemma 3, which scales its scores differently, by its depth.
         const GEMMA_27B_LAYERS: usize = 62;
         let inverse_root = |size: usize| (size as f32).sqrt().recip();
-        let plain = Self { embedding: 1.0, attention: inverse_root(head_size), residual: 1.0, logits: 1.0, logit_cap: None };
+        let plain =
+            Self { embedding: 1.0, attention: inverse_root(head_size), residual: 1.0, logits: 1.0, logit_cap: None };
         Ok(match settings.family.scaling {
             Scaling::None => plain,
             Scaling::Granite => Self {

@@ -78,8 +78,13 @@ pub enum Activation {
 enum Pattern {
     Uniform,
     /// With `own_rope`, sliding layers rotate unscaled, at a base of their own.
-    Sliding { period: usize, own_rope: bool },
-    Recurrent { period: usize },
+    Sliding {
+        period: usize,
+        own_rope: bool,
+    },
+    Recurrent {
+        period: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -113,7 +113,8 @@ pub(super) const fn norms([first, second]: [&'static str; 2], bias: Need) -> [Pa
     [layer(first, &[Width], bias), layer(second, &[Width], bias)]
 }
 
-pub(super) const HEAD_NORMS: [Part; 2] = [layer("attn_q_norm", &[HeadSize], Absent), layer("attn_k_norm", &[HeadSize], Absent)];
+pub(super) const HEAD_NORMS: [Part; 2] =
+    [layer("attn_q_norm", &[HeadSize], Absent), layer("attn_k_norm", &[HeadSize], Absent)];
 
 pub(super) const SINKS: [Part; 1] = [layer("attn_sinks", &[Heads], Absent)];
 

@@ -64,7 +64,8 @@ impl Rope {
         let (base, dims) = (f64::from(self.base), self.dims as f64);
         // The pair that turns so often in the original context. ggml rounds the ramp's ends outward.
         let pair_turning = |turns: f64| dims * (self.original_context as f64 / (turns * TAU)).ln() / (2.0 * base.ln());
-        let (first, last) = (pair_turning(YARN_FAST_TURNS).floor().max(0.0), pair_turning(YARN_SLOW_TURNS).ceil().min(dims - 1.0));
+        let (first, last) =
+            (pair_turning(YARN_FAST_TURNS).floor().max(0.0), pair_turning(YARN_SLOW_TURNS).ceil().min(dims - 1.0));
         let frequency = |pair: f64| {
             let (factor, share) = match self.scaling {
                 RopeScaling::Linear(factor) => (factor, 1.0),

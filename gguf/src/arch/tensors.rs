@@ -38,11 +38,17 @@ impl Hyperparameters {
         for layer in std::iter::once(None).chain((0..self.layers).map(Some)) {
             let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
             let is_fused = |part: &Part| part.unless.is_some_and(|fused| has(&format!("{prefix}{fused}.weight")));
-            for part in self.family.parts.iter().copied().flatten().filter(|part| self.has_part(part, layer) && !is_fused(part)) {
+            for part in
+                self.family.parts.iter().copied().flatten().filter(|part| self.has_part(part, layer) && !is_fused(part))
+            {
                 let shape: Vec<_> = part.shape.iter().map(|&dim| self.size(dim)).collect();
                 let mut add = |suffix: &str, shape: &[u64], need| {
                     let (name, required) = (format!("{prefix}{}{suffix}", part.name), need == Need::Required);
-                    expected.extend((need != Need::Absent).then(|| ExpectedTensor { name, shape: shape.into(), required }));
+                    expected.extend((need != Need::Absent).then(|| ExpectedTensor {
+                        name,
+                        shape: shape.into(),
+                        required,
+                    }));
                 };
                 add(part.suffix, &shape, part.weight);
                 if part.weight == Need::Optional && !has(&format!("{prefix}{}{}", part.name, part.suffix)) {
@@ -66,7 +72,9 @@ impl Hyperparameters {
         let used = tensors.iter().filter(|tensor| !tensor.layer().is_some_and(is_draft));
         let mut present: HashMap<_, _> = used.map(|tensor| (tensor.name(), tensor)).collect();
         let mut mismatches = Vec::new();
-        for ExpectedTensor { name, shape: expected, required } in self.expected_tensors(|name| present.contains_key(name)) {
+        for ExpectedTensor { name, shape: expected, required } in
+            self.expected_tensors(|name| present.contains_key(name))
+        {
             match present.remove(name.as_str()) {
                 None if required => mismatches.push(TensorMismatch::Missing(name)),
                 Some(tensor) if !tensor.has_shape(&expected) => {
