@@ -12,6 +12,7 @@
 mod common;
 mod drop_in;
 mod executors;
+mod families;
 mod files;
 mod imatrix;
 mod models;

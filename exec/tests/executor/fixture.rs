@@ -27,8 +27,18 @@ impl Expected {
     }
 }
 
+fn root() -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "..", "tests", "fixtures"].iter().collect()
+}
+
+/// The name of every checkpoint.
+pub fn all() -> Vec<String> {
+    let folders = root().read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().join("expected.json").exists());
+    folders.map(|entry| entry.file_name().into_string().unwrap()).collect()
+}
+
 pub fn open(family: &str) -> (Checkpoint, Expected) {
-    let folder: PathBuf = [env!("CARGO_MANIFEST_DIR"), "..", "tests", "fixtures", family].iter().collect();
+    let folder = root().join(family);
     let expected = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     (Checkpoint::open(&folder, &CheckpointOptions::default()).unwrap(), expected)
 }

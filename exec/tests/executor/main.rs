@@ -3,5 +3,6 @@
 mod collection;
 mod errors;
 mod evaluation;
+mod families;
 mod fixture;
 mod logits;
