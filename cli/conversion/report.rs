@@ -28,7 +28,7 @@ pub struct Conversion {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Outputs {
-    One(Output),
+    One(Box<Output>),
     Several { outputs: Vec<Output> },
 }
 
@@ -67,7 +67,7 @@ impl Conversion {
     pub fn new(input: &ModelArg, source: &dyn TensorSource, targets: &[Target], plans: &[Plan], dry_run: bool) -> Self {
         let output = |(target, plan): (&Target, _)| Output::new(source, &target.recipe, plan, dry_run);
         let outputs = match <[_; 1]>::try_from(targets.iter().zip(plans).map(output).collect::<Vec<_>>()) {
-            Ok([output]) => Outputs::One(output),
+            Ok([output]) => Outputs::One(Box::new(output)),
             Err(outputs) => Outputs::Several { outputs },
         };
         Self { source: input.to_string(), outputs, seconds: None, verify: None }
@@ -75,7 +75,7 @@ impl Conversion {
 
     fn outputs(&self) -> &[Output] {
         match &self.outputs {
-            Outputs::One(output) => std::slice::from_ref(output),
+            Outputs::One(output) => std::slice::from_ref(&**output),
             Outputs::Several { outputs } => outputs,
         }
     }

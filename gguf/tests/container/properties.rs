@@ -74,7 +74,7 @@ prop_compose! {
     fn any_sharding()(
         max_bytes in option::of(1..4000u64), max_tensors in option::of(1..5usize), metadata_first: bool, always: bool,
     ) -> Sharding {
-        Sharding { max_bytes, max_tensors, metadata_first, always }
+        Sharding { max_bytes, max_tensors, metadata_first, always, ..Sharding::default() }
     }
 }
 
