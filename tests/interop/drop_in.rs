@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::common::{Llama, assert_near};
 use crate::models::scratch;
-use crate::tools::{ggufkit, llama, number_after, run, variable, wikitext};
+use crate::tools::{ggufkit, llama, number_after, run, run_whole, variable, wikitext};
 
 /// A folder with `model.gguf` and `text`.
 fn workplace() -> TempDir {
@@ -41,9 +41,7 @@ fn each_tool_finds_the_same_statistics_in_either_logits_file() {
         run(writer(&format!("perplexity -m model.gguf -f text {flags}")));
         let compare = format!("perplexity -m decoded.gguf {flags} --kl-divergence");
         let ours = statistics(&run(ggufkit(&compare))[0]);
-        // On a busy machine, llama-perplexity can exit before its logger has written the last lines.
-        let whole = (0..30).map(|_| run(llama(&compare))).find(|[stdout, _]| stdout.contains("Same top p:"));
-        let theirs = statistics(&whole.expect("llama-perplexity never printed all its statistics")[0]);
+        let theirs = statistics(&run_whole(llama(&compare).current_dir(folder.path()), "Same top p:")[0]);
         assert_eq!([ours.len(), theirs.len()], [40, 40]);
         for (ours, theirs) in ours.iter().zip(&theirs) {
             let near = |(a, b): (&f64, &f64)| (a - b).abs() <= 0.02 * b.abs() + 0.002;

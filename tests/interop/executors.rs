@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::common::{assert_near, number};
 use crate::models::{GPT2, SMOLLM2, f16, quantize_with_both, scratch};
-use crate::tools::{ggufkit, json, llama_perplexity, number_after, perplexities, run, wikitext};
+use crate::tools::{ggufkit, json, llama_perplexity, number_after, perplexities, run, run_whole, wikitext};
 
 /// The expected values are those of transformers in f32, on 8 chunks of 512 tokens.
 #[test]
@@ -27,7 +27,8 @@ fn perplexity_and_divergence_agree_on_quantized_files() {
         for file in quantize_with_both(&reference, preset, None, folder.path()) {
             let name = format!("{model}, {}", file.file_name().unwrap().display());
             let mut theirs = llama_perplexity(&file, context, chunks);
-            let theirs = run(theirs.args(["--kl-divergence", "--kl-divergence-base"]).arg(&logits));
+            let theirs =
+                run_whole(theirs.args(["--kl-divergence", "--kl-divergence-base"]).arg(&logits), "Mean    KLD:");
             let report = |mut command: std::process::Command| -> Value {
                 let flags = format!("--json -c {context} --chunks {chunks} -f");
                 json(command.arg(&file).args(flags.split(' ')).arg(wikitext()))

@@ -47,6 +47,14 @@ pub fn run(command: &mut Command) -> [String; 2] {
     [stdout, stderr]
 }
 
+/// Runs llama-perplexity until its output holds `last_line`. On a busy machine it can exit before its
+/// logger has written everything.
+#[track_caller]
+pub fn run_whole(command: &mut Command, last_line: &str) -> [String; 2] {
+    let whole = (0..30).map(|_| run(command)).find(|output| output.concat().contains(last_line));
+    whole.unwrap_or_else(|| panic!("{command:?} never printed {last_line:?}"))
+}
+
 /// Runs a command that prints JSON.
 #[track_caller]
 pub fn json<T: serde::de::DeserializeOwned>(command: &mut Command) -> T {
@@ -72,7 +80,7 @@ pub fn llama_perplexity(model: &Path, context: usize, chunks: usize) -> Command 
 pub fn perplexities(model: &Path, context: usize, chunks: usize) -> [f64; 2] {
     let mut ours = ggufkit(&format!("perplexity --json -c {context} --chunks {chunks} -f"));
     let ours: serde_json::Value = json(ours.arg(wikitext()).arg("-m").arg(model));
-    let theirs = run(&mut llama_perplexity(model, context, chunks));
+    let theirs = run_whole(&mut llama_perplexity(model, context, chunks), "Final estimate");
     [crate::common::number(&ours["ppl"]), number_after(&theirs, "Final estimate: PPL =")]
 }
 

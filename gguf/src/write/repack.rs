@@ -1,6 +1,7 @@
 //! Splitting and merging: the same tensors in other files.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -10,7 +11,7 @@ use crate::error::Result;
 use crate::reader::Gguf;
 use crate::source::TensorSource;
 
-/// Bytes in one call. Progress is reported, and the set id is fed, this often.
+/// Bytes in one call. Progress is reported this often.
 const COPY_WINDOW: u64 = 16 << 20;
 const HASH_WINDOW: u64 = 256 << 10;
 
@@ -38,29 +39,39 @@ impl<'a> Repack<'a> {
     /// meanwhile, so that the set id tells apart models that differ in a single weight.
     pub fn write(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
         let writer = Writer::create(&self.layout)?;
-        let is_set = self.layout.files().len() > 1;
-        let mut content = Xxh3::new();
+        let failed = AtomicBool::new(false);
+        let copy = || {
+            let copied = self.for_each_window(COPY_WINDOW, &failed, |tensor, offset, len| {
+                let (file, position) = self.source.extent(tensor);
+                writer.copy(tensor, offset, file, position + offset, len).map(|()| progress(len))
+            });
+            copied.inspect_err(|_| failed.store(true, Ordering::Relaxed))
+        };
+        let hash = || {
+            let (mut content, mut buffer) = (Xxh3::new(), Vec::new());
+            self.for_each_window(HASH_WINDOW, &failed, |tensor, offset, len| {
+                buffer.resize(len as usize, 0);
+                self.source.read(tensor, offset, &mut buffer).map(|()| content.update(&buffer))
+            })?;
+            writer.refine_set_id(content.digest128())
+        };
+        let (copied, hashed) = rayon::join(copy, || if self.layout.files().len() > 1 { hash() } else { Ok(()) });
+        copied.and(hashed)?;
+        writer.finish()
+    }
+
+    /// Calls `work` with the tensor, offset and length of each window, until told to `stop`.
+    fn for_each_window(
+        &self,
+        size: u64,
+        stop: &AtomicBool,
+        mut work: impl FnMut(usize, u64, u64) -> Result<()>,
+    ) -> Result<()> {
         for (tensor, info) in self.source.tensors().iter().enumerate() {
-            let (file, position) = self.source.extent(tensor);
-            for offset in (0..info.byte_len()).step_by(COPY_WINDOW as usize) {
-                let len = COPY_WINDOW.min(info.byte_len() - offset);
-                let hash = || -> Result<()> {
-                    let mut buffer = Vec::new();
-                    for start in (0..if is_set { len } else { 0 }).step_by(HASH_WINDOW as usize) {
-                        buffer.resize(HASH_WINDOW.min(len - start) as usize, 0);
-                        file.read_at(position + offset + start, &mut buffer)?;
-                        content.update(&buffer);
-                    }
-                    Ok(())
-                };
-                let (copied, hashed) = rayon::join(|| writer.copy(tensor, offset, file, position + offset, len), hash);
-                copied.and(hashed)?;
-                progress(len);
+            for offset in (0..info.byte_len()).step_by(size as usize).take_while(|_| !stop.load(Ordering::Relaxed)) {
+                work(tensor, offset, size.min(info.byte_len() - offset))?;
             }
         }
-        if is_set {
-            writer.refine_set_id(content.digest128())?;
-        }
-        writer.finish()
+        Ok(())
     }
 }

@@ -15,7 +15,15 @@ const UNIT: f32 = 0.125;
 static POINTS: [u64; 2048] = codebook::IQ1.points();
 
 fn lattice<F: Format>(signs: Signs) -> Lattice {
-    Lattice { ty: F::TYPE, codebook: &codebook::IQ1, group: F::GROUP, signs, highest_sub_scale: 7, unit: UNIT }
+    Lattice {
+        ty: F::TYPE,
+        codebook: &codebook::IQ1,
+        group: F::GROUP,
+        signs,
+        highest_sub_scale: 7,
+        unit: UNIT,
+        trials: &[0.8, 0.98, 1.2],
+    }
 }
 
 /// The codes of a point: each coordinate plus the zero code and the shift, added modulo 32.

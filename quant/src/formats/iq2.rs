@@ -15,7 +15,15 @@ use crate::simd::{Isa, Target};
 const UNIT: f32 = 0.125;
 
 fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs) -> Lattice {
-    Lattice { ty: F::TYPE, codebook, group: F::GROUP, signs, highest_sub_scale: 15, unit: UNIT }
+    Lattice {
+        ty: F::TYPE,
+        codebook,
+        group: F::GROUP,
+        signs,
+        highest_sub_scale: 15,
+        unit: UNIT,
+        trials: &[0.74, 0.83, 0.92, 1.01, 1.11, 1.23],
+    }
 }
 
 /// For each 32 weights: four point numbers, and a word of signs and scale.

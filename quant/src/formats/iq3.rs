@@ -11,7 +11,15 @@ use crate::search::{Batch, ScaleOverflow};
 use crate::simd::{Isa, Target};
 
 fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit: f32) -> Lattice {
-    Lattice { ty: F::TYPE, codebook, group: F::GROUP, signs, highest_sub_scale: 15, unit }
+    Lattice {
+        ty: F::TYPE,
+        codebook,
+        group: F::GROUP,
+        signs,
+        highest_sub_scale: 15,
+        unit,
+        trials: &[0.78, 0.9, 1.03, 1.18],
+    }
 }
 
 /// 64 point numbers; then for each 32 weights a word of signs and scale.

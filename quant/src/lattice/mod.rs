@@ -1,7 +1,7 @@
 //! Choosing scales and points for the formats that store runs of weights as points of a codebook.
 //!
 //! As in [`crate::search`], each lane holds one group. A group is rounded to its exactly nearest
-//! points under several trial scales, and the best of those is refined. The block's
+//! points under several trial scales, and keeps the best. The block's
 //! scale follows from its largest group, and each group then takes the better of the two stored
 //! scales around its own.
 
@@ -47,6 +47,9 @@ pub(crate) struct Lattice {
     pub signs: Signs,
     pub highest_sub_scale: u8,
     pub unit: f32,
+    /// Trial scales, as multiples of the one that gives the codebook the group's energy. Each costs
+    /// a search, so large codebooks have few.
+    pub trials: &'static [f32],
 }
 
 /// One block's fields, ready to pack.
@@ -135,11 +138,6 @@ impl<S: Target> Rounding<S> {
     }
 }
 
-/// Trial scales, as multiples of the one that gives the codebook the group's energy.
-const TRIALS: [f32; 4] = [0.76, 0.89, 1.03, 1.2];
-/// Then a step to either side of the best, relative to it.
-const REFINEMENT: f32 = 0.06;
-
 impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
     #[inline(always)]
     fn load(simd: S, lattice: &'a Lattice, batch: &Batch, start: usize) -> Self {
@@ -208,17 +206,15 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
             squares = x.fused(*x, squares);
         }
         let matched = (squares / N as f32).sqrt() / codebook.index().rms;
-        // A group with an outlier may do best with that on the top level.
-        let top = f32::from(codebook.levels[codebook.levels.len() - 1]);
-        let mut best = self.round(tables, f32x16::splat(simd, 1.0 / top));
-        for trial in TRIALS {
+        let mut best = self.round(tables, matched * self.lattice.trials[0]);
+        for &trial in &self.lattice.trials[1..] {
             best = self.round(tables, matched * trial).or(&best);
         }
-        // The shifted formats have the largest codebook, and too few stored scales to repay this.
+        // A group with an outlier may do best with that on the top level.
         if !self.lattice.is_shifted() {
-            let centre = best.scale;
-            best = self.round(tables, centre * (1.0 - REFINEMENT)).or(&best);
-            best = self.round(tables, centre * (1.0 + REFINEMENT)).or(&best);
+            best = self
+                .round(tables, f32x16::splat(simd, 1.0 / f32::from(codebook.levels[codebook.levels.len() - 1])))
+                .or(&best);
         }
         best.scale * self.span
     }

@@ -173,7 +173,7 @@ fn a_large_value_is_kept_or_refused() {
 fn a_grid_that_the_type_can_hold_is_kept_exactly() {
     use TensorType::*;
     // The type, how many weights share a scale, and the ranges of integers to try.
-    let cases: [(TensorType, usize, &[(i32, i32)]); 13] = [
+    let cases: [(_, usize, &[_]); 13] = [
         (Q4_0, 32, &[(-8, 7), (-7, 7), (-5, 3), (-1, 1)]),
         (Q5_0, 32, &[(-16, 15), (-8, 7), (-11, 13)]),
         (Q8_0, 32, &[(-127, 127), (-100, 90), (-8, 7), (0, 1)]),
