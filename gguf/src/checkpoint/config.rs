@@ -1,15 +1,59 @@
 //! config.json: which family a checkpoint belongs to, and the family's GGUF keys.
 
-use super::dialects::{DIALECTS, Dialect, Fallback, Source};
+use serde_json::{Map, Value as Json};
+
+use super::dialects::settings::{Fallback, Source};
+use super::dialects::{DIALECTS, Dialect, Pattern};
 use super::folder::{Document, Folder};
-use super::naming::EMBEDDING;
+use super::view::View;
+use super::{layers, rope};
 use crate::error::Result;
 use crate::metadata::Metadata;
-use crate::tensor::TensorInfo;
 use crate::value::Value;
 
+/// Keys that leave the maths of inference alone, or that the tensors themselves settle. A `*` at
+/// either end stands for any text.
+#[rustfmt::skip]
+const HARMLESS: &[&str] = &[
+    // Bookkeeping
+    "_*", "architectures", "model_type", "auto_map", "transformers*", "*dtype", "*_version", "unsloth_*", "is_llama_config",
+    "name_or_path", "id2label", "label2id", "problem_type", "finetuning_task", "task_specific_params", "tokenizer_class",
+    "*_token_id", "*_token_index", "mtp_*", "initial_context_length",
+    // Training
+    "*dropout", "*dropout_prob", "*pdrop", "initializer_range", "init_method", "router_aux_loss_coef", "router_jitter_noise",
+    "gradient_checkpointing", "pretraining_tp", "summary_*",
+    // How results are computed and returned
+    "use_cache", "cache_implementation", "attn_implementation", "reorder_and_upcast_attn", "chunk_size_feed_forward", "output_*",
+    "return_dict*", "torchscript", "use_bfloat16", "tf_legacy_loss", "is_decoder",
+    // Sampling
+    "do_sample", "temperature", "top_k", "top_p", "typical_p", "max_length", "min_length", "*_penalty", "num_beam*",
+    "num_return_sequences", "early_stopping", "*ngram_size", "remove_invalid_values", "*suppress_tokens",
+    // Settled by the tensors
+    "attention_bias", "mlp_bias", "qkv_bias", "lm_head_bias",
+];
+
+/// Reads the text model's config, with transformers' defaults filled in, and finds its family.
+pub(super) fn read(folder: &mut Folder) -> Result<(Document, &'static Dialect)> {
+    let mut config = folder.required_json("config.json")?;
+    let dialect = dialect(&config)?;
+    let mut keys = config.root.as_object().cloned().unwrap_or_default();
+    if let Some(Json::Object(mut text)) = keys.remove("text_config") {
+        folder.warn("this is a multimodal checkpoint; only its text model is converted");
+        let is_shared = |key: &str| key.ends_with("_token_id") || ["tie_word_embeddings", "quantization_config"].contains(&key);
+        text.extend(keys.into_iter().filter(|(key, value)| is_shared(key) && !value.is_null()));
+        keys = text;
+    }
+    let defaults: Map<String, Json> = serde_json::from_str(dialect.defaults).map_err(|error| config.error(error))?;
+    let states_rope = keys.get("rope_scaling").is_some_and(Json::is_object);
+    for (key, value) in defaults.into_iter().filter(|(key, _)| !(states_rope && key == "rope_parameters")) {
+        keys.entry(key).or_insert(value);
+    }
+    config.root = keys.into();
+    Ok((config, dialect))
+}
+
 /// The row for the class that `config` names.
-pub(super) fn dialect(config: &Document) -> Result<&'static Dialect> {
+fn dialect(config: &Document) -> Result<&'static Dialect> {
     let class = config.list("architectures").first().and_then(|class| class.as_str());
     let name = class.or(config.text("model_type")?);
     let name = name.ok_or_else(|| config.error("it has neither architectures nor model_type"))?;
@@ -20,36 +64,72 @@ pub(super) fn dialect(config: &Document) -> Result<&'static Dialect> {
     })
 }
 
-/// The keys under the family's prefix.
-pub(super) fn settings(config: &Document, dialect: &Dialect, folder: &mut Folder) -> Result<Metadata> {
-    refuse_unsupported(config, dialect)?;
-    let mut settings = Metadata::default();
-    for (name, source) in dialect.settings {
-        let value = evaluate(config, source, |name| dialect.count(&settings, name))?;
-        settings.set(dialect.key(name), value);
+/// What a config becomes.
+pub(super) struct Settings {
+    pub dialect: &'static Dialect,
+    /// The keys under the family's prefix.
+    pub metadata: Metadata,
+    /// Settings that GGUF holds as tensors.
+    pub tensors: Vec<(&'static str, View)>,
+}
+
+impl Settings {
+    pub fn read(config: &Document, dialect: &'static Dialect, folder: &mut Folder) -> Result<Self> {
+        refuse_unsupported(config, dialect)?;
+        let mut settings = Self { dialect, metadata: Metadata::default(), tensors: Vec::new() };
+        for (name, source) in dialect.settings.iter().copied().flatten() {
+            if let Some(value) = settings.evaluate(config, source)? {
+                settings.set(name, value);
+            }
+        }
+        if !dialect.ropes.is_empty() {
+            rope::describe(config, &mut settings, folder)?;
+        }
+        layers::describe(config, &mut settings, folder)?;
+        if config.text("hidden_act")? == Some("gelu") {
+            folder.warn("config.json asks for the exact GELU, and GGUF runtimes use its tanh form: results differ slightly");
+        }
+        if config.flag("norm_topk_prob")? == Some(false) {
+            folder.warn(
+                "norm_topk_prob is false in config.json, and GGUF runtimes always renormalise the chosen experts' weights: \
+                 results differ",
+            );
+        }
+        Ok(settings)
     }
-    if let Some(factor) = linear_rope_factor(config)? {
-        settings.set(dialect.key("rope.scaling.type"), "linear");
-        settings.set(dialect.key("rope.scaling.factor"), factor);
+
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.metadata.set(self.dialect.key(name), value);
     }
-    let window = config.get("sliding_window").and_then(|window| window.as_u64());
-    if let Some(window) = window.filter(|&window| window < dialect.count(&settings, "context_length")) {
-        folder.warn(format!(
-            "config.json sets sliding_window to {window}, and GGUF's {} has no window: results differ beyond {window} tokens",
-            dialect.family
-        ));
+
+    /// The value of a count, or zero if it is not set.
+    pub fn count(&self, name: &str) -> u64 {
+        self.metadata.get(&self.dialect.key(name)).and_then(Value::as_u64).unwrap_or(0)
     }
-    Ok(settings)
+
+    fn evaluate(&self, config: &Document, source: &Source) -> Result<Option<Value>> {
+        let (key, count) = match *source {
+            Source::Float(key, default) => return Ok(config.float(key)?.or(default).map(Value::from)),
+            Source::Flag(key, default) => return Ok(Some(config.flag(key)?.unwrap_or(default).into())),
+            Source::Product(key, name) => (key, config.count(key)?.map(|count| u64::from(count) * self.count(name))),
+            Source::Count(keys, ref fallback) => {
+                let key = config.first_of(keys);
+                let fallback = match *fallback {
+                    Fallback::Omitted if config.get(key).is_none_or(|count| count == 0) => return Ok(None),
+                    Fallback::Required | Fallback::Omitted => None,
+                    Fallback::Times(factor, name) => Some(u64::from(factor) * self.count(name)),
+                    Fallback::Quotient(whole, parts) => self.count(whole).checked_div(self.count(parts)),
+                };
+                (key, config.count(key)?.map(u64::from).or(fallback))
+            }
+        };
+        let count = count.ok_or_else(|| config.error(format!("{key} is missing")))?;
+        let count = u32::try_from(count).map_err(|_| config.error(format!("{key} comes to {count}, which is too large")))?;
+        Ok(Some(count.into()))
+    }
 }
 
 fn refuse_unsupported(config: &Document, dialect: &Dialect) -> Result<()> {
-    if config.get("quantization_config").is_some() {
-        let method = config.text("quantization_config.quant_method")?.unwrap_or("an unnamed method");
-        return Err(config.error(format!(
-            "quantization_config says the weights are already quantized with {method}; \
-             convert the F32, F16 or BF16 checkpoint that they were made from"
-        )));
-    }
     for (key, allowed) in dialect.fixed {
         if let Some(value) = config.get(key).filter(|value| !allowed.contains(&value.to_string().as_str())) {
             let (family, allowed) = (dialect.family, allowed.join(" or "));
@@ -59,53 +139,43 @@ fn refuse_unsupported(config: &Document, dialect: &Dialect) -> Result<()> {
     Ok(())
 }
 
-fn evaluate(config: &Document, source: &Source, earlier: impl Fn(&str) -> u64) -> Result<Value> {
-    let (Source::Count(keys, _) | Source::Float(keys, _)) = source;
-    let key = keys.iter().find(|key| config.get(key).is_some()).or(keys.first()).copied().unwrap_or_default();
-    let fallback = match source {
-        Source::Float(_, default) => return Ok(config.float(key)?.unwrap_or(*default).into()),
-        Source::Count(_, Fallback::Required) => None,
-        Source::Count(_, Fallback::Times(factor, name)) => Some(u64::from(*factor) * earlier(name)),
-        Source::Count(_, Fallback::Quotient(whole, parts)) => earlier(whole).checked_div(earlier(parts)),
+/// Warns of draft layers that config.json promises. They are not counted among the blocks.
+pub(super) fn note_draft_layers(config: &Document, stored: bool, settings: &Settings, folder: &mut Folder) {
+    let key = config.first_of(&["mtp_num_hidden_layers", "num_nextn_predict_layers"]);
+    let blocks = settings.count(super::dialects::settings::LAYERS);
+    if stored {
+        folder.warn(format!("the draft layers, which only speculative decoding uses, are left out; the model has {blocks} blocks"));
+    } else if let Some(promised) = config.get(key).and_then(Json::as_u64).filter(|&count| count > 0) {
+        folder.warn(format!(
+            "{key} is {promised} in config.json, but no draft layer has weights; the model has the {blocks} blocks that are present"
+        ));
+    }
+}
+
+/// The keys that nothing has looked at, and that are not known to be harmless. Rope settings count one by one.
+pub(super) fn unused_keys(config: &Document, dialect: &Dialect) -> Vec<String> {
+    let matches = |key: &str, pattern: &str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(end), _) => key.ends_with(end),
+        (_, Some(start)) => key.starts_with(start),
+        _ => key == pattern,
     };
-    let count = config.count(key)?.or(fallback.and_then(|count| count.try_into().ok()));
-    count.map(Value::U32).ok_or_else(|| config.error(format!("{key} is missing")))
-}
-
-/// Older versions of transformers write `rope_scaling`, newer ones `rope_parameters`.
-fn linear_rope_factor(config: &Document) -> Result<Option<f32>> {
-    let mut factor = None;
-    for section in ["rope_parameters", "rope_scaling"] {
-        let Some(value) = config.get(section) else { continue };
-        if value.as_object().is_none_or(|entries| entries.values().any(|entry| entry.is_object())) {
-            return Err(config.error(format!("{section} must be one set of settings for all layers, not {value}")));
+    let entries = |prefix: &str, value: &'_ Json| -> Vec<(String, Json)> {
+        value.as_object().into_iter().flatten().map(|(key, value)| (format!("{prefix}{key}"), value.clone())).collect()
+    };
+    let (mut pending, mut unused) = (entries("", &config.root), Vec::new());
+    while let Some((key, value)) = pending.pop() {
+        // A feature that is switched off changes nothing, and no layer of a uniform family slides.
+        let is_off = value.is_null() || (value == false && key.starts_with("use_"));
+        let is_moot = dialect.pattern == Pattern::Uniform && key.ends_with(".sliding_attention");
+        if is_off || is_moot || HARMLESS.iter().any(|pattern| matches(&key, pattern)) {
+            continue;
         }
-        let key = |name: &str| format!("{section}.{name}");
-        let stated = || config.float(&key("factor"));
-        match config.text(&key("rope_type"))?.or(config.text(&key("type"))?) {
-            Some("default") => {}
-            Some("linear") => {
-                factor = Some(stated()?.ok_or_else(|| config.error(format!("{section}.factor is missing")))?);
-            }
-            None if stated()?.is_none() => {}
-            kind => {
-                let kind = kind.unwrap_or("unnamed");
-                return Err(config.error(format!("{section} asks for {kind} rope scaling; only linear is supported")));
-            }
+        if value.is_object() && key.starts_with("rope_") {
+            pending.extend(entries(&format!("{key}."), &value));
+        } else if !config.was_read(&key) {
+            unused.push(key);
         }
     }
-    Ok(factor)
-}
-
-/// The rows of the token embedding, which the token list must match.
-pub(super) fn embedding_rows(config: &Document, tensors: &[TensorInfo]) -> Result<usize> {
-    let rows = tensors.iter().find(|tensor| tensor.name() == EMBEDDING).map(TensorInfo::rows);
-    let rows =
-        rows.ok_or_else(|| config.error(format!("the weights do not match it: tensor {EMBEDDING} is missing")))?;
-    match config.count("vocab_size")? {
-        Some(size) if u64::from(size) != rows => {
-            Err(config.error(format!("vocab_size is {size}, but the token embedding has {rows} rows")))
-        }
-        _ => Ok(rows as usize),
-    }
+    unused.sort();
+    unused
 }

@@ -1,5 +1,7 @@
 //! The small files of a checkpoint: text and JSON documents.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +14,8 @@ use crate::limits;
 /// A checkpoint that is being opened, with what has been read and noticed so far.
 pub(super) struct Folder {
     pub path: PathBuf,
+    /// Where the tokenizer and chat templates are: here, or with an adapter that brings its own.
+    pub tokenizer_home: PathBuf,
     pub documents: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
@@ -21,7 +25,7 @@ impl Folder {
         if !path.metadata().map_err(Error::io("open", path))?.is_dir() {
             return Err(Error::model(path, "this is not a folder; give the checkpoint folder that holds config.json"));
         }
-        Ok(Self { path: path.into(), documents: Vec::new(), warnings: Vec::new() })
+        Ok(Self { path: path.into(), tokenizer_home: path.into(), documents: Vec::new(), warnings: Vec::new() })
     }
 
     pub fn error(&self, problem: impl ToString) -> Error {
@@ -32,14 +36,19 @@ impl Folder {
         self.warnings.push(warning.into());
     }
 
+    fn locate(&self, name: &str) -> PathBuf {
+        let is_tokenizer = ["token", "chat_template"].iter().any(|word| name.contains(word));
+        if is_tokenizer { self.tokenizer_home.join(name) } else { self.path.join(name) }
+    }
+
     /// A broken link counts as present, so that it is reported rather than passed over.
     pub fn has(&self, name: &str) -> bool {
-        self.path.join(name).symlink_metadata().is_ok()
+        self.locate(name).symlink_metadata().is_ok()
     }
 
     /// The sorted file names in `subfolder`, if there is one.
     pub fn list(&self, subfolder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path.join(subfolder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.locate(subfolder)).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
         names
@@ -50,7 +59,7 @@ impl Folder {
         if !self.has(name) {
             return Ok(None);
         }
-        let file = open_input(&self.path.join(name))?;
+        let file = open_input(&self.locate(name))?;
         let len = file.bytes().len();
         if len as u64 > limits::HEADER_BYTES {
             let problem = format!("it has {len} bytes, above the limit of {}", limits::HEADER_BYTES);
@@ -67,15 +76,15 @@ impl Folder {
 
     pub fn text(&mut self, name: &str) -> Result<Option<String>> {
         let text = self.bytes(name)?.map(String::from_utf8).transpose();
-        text.map_err(|_| Error::model(&self.path.join(name), "this is not UTF-8 text; save it as UTF-8"))
+        text.map_err(|_| Error::model(&self.locate(name), "this is not UTF-8 text; save it as UTF-8"))
     }
 
     /// A JSON object. An absent file reads as one without keys.
     pub fn json(&mut self, name: &str) -> Result<Document> {
-        let path = self.path.join(name);
-        let Some(text) = self.text(name)? else { return Ok(Document { path, root: Json::Null }) };
+        let path = self.locate(name);
+        let Some(text) = self.text(name)? else { return Ok(Document::new(path, Json::Null)) };
         match serde_json::from_str(&text) {
-            Ok(root @ Json::Object(_)) => Ok(Document { path, root }),
+            Ok(root @ Json::Object(_)) => Ok(Document::new(path, root)),
             Ok(_) => Err(Error::model(&path, "this is not a JSON object")),
             Err(error) => Err(Error::model(&path, format!("this is not valid JSON: {error}"))),
         }
@@ -105,15 +114,32 @@ pub(super) fn open_input(path: &Path) -> Result<InputFile> {
 pub(super) struct Document {
     path: PathBuf,
     pub root: Json,
+    /// The keys that have been asked for.
+    read: RefCell<BTreeSet<String>>,
 }
 
 impl Document {
+    fn new(path: PathBuf, root: Json) -> Self {
+        Self { path, root, read: RefCell::default() }
+    }
+
     pub fn error(&self, problem: impl ToString) -> Error {
         Error::model(&self.path, problem)
     }
 
     pub fn get(&self, key: &str) -> Option<&Json> {
+        self.read.borrow_mut().insert(key.into());
         key.split('.').try_fold(&self.root, |value, part| value.get(part)).filter(|value| !value.is_null())
+    }
+
+    pub fn was_read(&self, key: &str) -> bool {
+        self.read.borrow().contains(key)
+    }
+
+    /// The first of `keys` that is present, else the first. All of them count as read.
+    pub fn first_of<'a>(&self, keys: &[&'a str]) -> &'a str {
+        let present: Vec<_> = keys.iter().filter(|key| self.get(key).is_some()).collect();
+        present.first().copied().or(keys.first()).copied().unwrap_or_default()
     }
 
     fn typed<'a, T>(&'a self, key: &str, expected: &str, convert: fn(&'a Json) -> Option<T>) -> Result<Option<T>> {

@@ -5,12 +5,16 @@
 
 mod card;
 mod config;
+mod decoding;
 mod dialects;
 mod folder;
+mod layers;
+mod lora;
 mod naming;
-mod panels;
 mod pretokenizer;
+mod rope;
 mod special;
+mod steps;
 mod templates;
 mod view;
 mod vocabulary;
@@ -18,9 +22,14 @@ mod weights;
 
 use std::path::{Path, PathBuf};
 
-use self::folder::Folder;
-use self::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
-use self::view::{Order, View};
+use self::config::Settings;
+use self::decoding::{DRAFT, Quantization};
+use self::dialects::settings::VOCABULARY;
+use self::folder::{Document, Folder};
+use self::lora::Adapter;
+use self::naming::EMBEDDING;
+use self::view::View;
+use self::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
 use self::vocabulary::Vocabulary;
 use self::weights::Weights;
 use crate::arch::Hyperparameters;
@@ -38,12 +47,14 @@ pub struct CheckpointOptions {
     pub name: Option<String>,
     /// The value of `tokenizer.ggml.pre`, in place of the one that the tokenizer's structure implies.
     pub tokenizer_pre: Option<String>,
+    /// The folder of a PEFT LoRA adapter, to be merged into the weights.
+    pub lora: Option<PathBuf>,
 }
 
 /// A folder of safetensors weights with its config and tokenizer.
 ///
-/// Tensors have their GGUF names, shapes and row order. Vectors and position embeddings are F32;
-/// other matrices keep the type that they are stored in.
+/// Tensors have their GGUF names, shapes and row order. Vectors, routers and position embeddings are
+/// F32; other matrices keep the type that they are stored in, except that FP8 becomes BF16.
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
@@ -54,6 +65,8 @@ pub struct Checkpoint {
     views: Vec<View>,
     panels: Panels,
     warnings: Vec<String>,
+    unused_config_keys: Vec<String>,
+    skipped_tensors: Vec<String>,
 }
 
 impl Checkpoint {
@@ -61,32 +74,76 @@ impl Checkpoint {
     pub fn open(folder: &Path, options: &CheckpointOptions) -> Result<Self> {
         let path = folder;
         let mut folder = Folder::open(path)?;
-        let config = folder.required_json("config.json")?;
-        let dialect = config::dialect(&config)?;
-        let settings = config::settings(&config, dialect, &mut folder)?;
-        let weights = Weights::open(&mut folder)?;
-        let (tensors, views) = naming::present(&weights, &config, dialect, &settings, &mut folder)?;
+        let (config, dialect) = config::read(&mut folder)?;
+        let quantization = Quantization::read(&config)?;
+        let mut settings = Settings::read(&config, dialect, &mut folder)?;
+        let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
+
+        let mut weights = Weights::open(&mut folder)?;
+        let (mut model, skipped_tensors) = decoding::decode(&weights, &quantization)?;
+        let has_draft = skipped_tensors.iter().any(|name| dialects::without_root(name).starts_with(DRAFT));
+        config::note_draft_layers(&config, has_draft, &settings, &mut folder);
+        let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
+        naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
+        if let Some(adapter) = &adapter {
+            adapter.merge(&mut model, dialect, &mut weights)?;
+        }
+        if tied {
+            naming::drop_tied_head(&mut model, dialect, &weights)?;
+        }
+        let (tensors, views) = naming::present(&model, &settings, &weights, &folder)?;
+        let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
+        if settings.count(VOCABULARY) > 0 {
+            settings.set(VOCABULARY, rows);
+        }
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, dialect.family);
         card::describe(&mut folder, options.name.as_deref(), Totals::of(&tensors).parameters, &mut metadata)?;
-        for (key, value) in settings.iter() {
+        for (key, value) in settings.metadata.iter() {
             metadata.set(key, value.clone());
         }
-        let vocabulary = Vocabulary::read(&mut folder, config::embedding_rows(&config, &tensors)?)?;
+        let vocabulary = Vocabulary::read(&mut folder, rows as usize)?;
         vocabulary.describe(options.tokenizer_pre.as_deref(), &mut folder, &mut metadata)?;
         let templates = templates::read(&mut folder, &vocabulary.config)?;
         special::describe(&vocabulary, &config, &templates, &mut folder, &mut metadata)?;
         templates::describe(&templates, &mut metadata);
         check(path, &metadata, &tensors)?;
 
-        let Folder { path, documents, warnings } = folder;
-        Ok(Self { path, documents, weights, metadata, tensors, views, panels: Panels::default(), warnings })
+        let unused_config_keys = config::unused_keys(&config, dialect);
+        if !unused_config_keys.is_empty() {
+            let keys = unused_config_keys.join(", ");
+            folder.warn(format!("config.json sets keys that went unused; if they affect the maths, results differ: {keys}"));
+        }
+        let (Folder { path, documents, warnings, .. }, panels) = (folder, Panels::default());
+        Ok(Self { path, documents, weights, metadata, tensors, views, panels, warnings, unused_config_keys, skipped_tensors })
+    }
+
+    /// Keys of config.json that may affect the maths and went unused. A warning names them too.
+    pub fn unused_config_keys(&self) -> &[String] {
+        &self.unused_config_keys
+    }
+
+    /// Stored tensors that are left out on purpose, such as a vision tower or a mask. Every other one is used.
+    pub fn skipped_tensors(&self) -> &[String] {
+        &self.skipped_tensors
     }
 
     /// Ways in which the converted model may differ from what its author meant.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+}
+
+/// The rows of the token embedding, which the token list must match. An adapter may have changed their number.
+fn embedding_rows(config: &Document, tensors: &[TensorInfo], is_adapted: bool) -> Result<u32> {
+    let rows = tensors.iter().find(|tensor| tensor.name() == EMBEDDING).and_then(|tensor| tensor.rows().try_into().ok());
+    let rows = rows.ok_or_else(|| config.error(format!("the weights do not match it: tensor {EMBEDDING} is missing")))?;
+    match config.count("vocab_size")? {
+        Some(size) if size != rows && !is_adapted => {
+            Err(config.error(format!("vocab_size is {size}, but the token embedding has {rows} rows")))
+        }
+        _ => Ok(rows),
     }
 }
 
@@ -124,18 +181,17 @@ impl TensorSource for Checkpoint {
             return Err(Error::model(&self.path, format!("a read runs past the end of tensor {}", info.name())));
         }
         let view = &self.views[tensor];
-        let read = |offset, out: &mut [u8]| view.read(&self.weights.files[view.file], offset, out);
+        let read = |offset, out: &mut [u8]| view.read(&self.weights.files, offset, out);
         let row_bytes = info.byte_len() / info.rows();
         let panel_len = PANEL_BYTES as u64 / row_bytes * row_bytes;
-        if view.order == Order::Transposed && panel_len > 0 && WINDOW_BYTES.contains(&out.len()) {
+        if view.is_transposed() && panel_len > 0 && WINDOW_BYTES.contains(&out.len()) {
             return self.panels.read(tensor, (info.byte_len(), panel_len), offset, out, read);
         }
         read(offset, out)
     }
 
     fn mapped(&self, tensor: usize) -> Option<&[u8]> {
-        let view = &self.views[tensor];
-        view.mapped(&self.weights.files[view.file])
+        self.views[tensor].mapped(&self.weights.files)
     }
 }
 

@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
 use safetensors::Dtype;
-use safetensors::tensor::Metadata as Header;
+use safetensors::tensor::{Metadata as Header, TensorInfo as Entry};
 
 use super::folder::{Document, Folder, open_input};
+use super::view::View;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::limits;
+use crate::tensor::TensorType;
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -21,10 +23,16 @@ const INDEX: &str = "model.safetensors.index.json";
 pub(super) struct Stored {
     pub file: usize,
     pub position: u64,
-    pub byte_len: u64,
     pub dtype: Dtype,
     /// The dimensions, row length last.
     pub shape: Vec<u64>,
+}
+
+impl Stored {
+    /// The data as items of `ty`, which has the size of the stored type.
+    pub fn view(&self, ty: TensorType) -> View {
+        View::stored(self.shape.clone(), ty, self.file, self.position)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -66,42 +74,28 @@ impl Weights {
     }
 
     fn add(&mut self, path: &Path) -> Result<()> {
-        let file = open_input(path)?;
-        let (header, data_start) = read_header(&file)?;
-        for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
-            let (start, end) = info.data_offsets;
-            let stored = Stored {
-                file: self.files.len(),
-                position: data_start + start as u64,
-                byte_len: (end - start) as u64,
-                dtype: info.dtype,
-                shape: info.shape.iter().map(|&dim| dim as u64).collect(),
-            };
+        for (name, stored) in self.add_file(path)? {
             if let Some(other) = self.tensors.insert(name.clone(), stored) {
                 let other = self.files[other.file].path.display();
                 return Err(Error::model(path, format!("tensor {name} is also in {other}")));
             }
         }
-        self.files.push(file);
         Ok(())
     }
 
-    /// Whether two tensors hold the same values in the same type.
-    pub fn equal(&self, a: &Stored, b: &Stored) -> Result<bool> {
-        const WINDOW: usize = 1 << 18;
-        if (a.dtype, &a.shape) != (b.dtype, &b.shape) {
-            return Ok(false);
-        }
-        let (mut left, mut right) = (vec![0; WINDOW], vec![0; WINDOW]);
-        for offset in (0..a.byte_len).step_by(WINDOW) {
-            let len = (a.byte_len - offset).min(WINDOW as u64) as usize;
-            self.files[a.file].read_at(a.position + offset, &mut left[..len])?;
-            self.files[b.file].read_at(b.position + offset, &mut right[..len])?;
-            if left[..len] != right[..len] {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// Opens one more file, and returns its tensors without listing them among the model's.
+    pub fn add_file(&mut self, path: &Path) -> Result<BTreeMap<String, Stored>> {
+        let file = open_input(path)?;
+        let (header, data_start) = read_header(&file)?;
+        let stored = |info: &Entry| Stored {
+            file: self.files.len(),
+            position: data_start + info.data_offsets.0 as u64,
+            dtype: info.dtype,
+            shape: info.shape.iter().map(|&dim| dim as u64).collect(),
+        };
+        let tensors = header.tensors().into_iter().map(|(name, info)| (name, stored(info))).collect();
+        self.files.push(file);
+        Ok(tensors)
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::sample::{Sample, assert_warns};
 
 #[track_caller]
-fn assert_key(model: &Checkpoint, key: &str, expected: impl Into<Value>) {
+pub fn assert_key(model: &Checkpoint, key: &str, expected: impl Into<Value>) {
     assert_eq!(model.metadata().get(key), Some(&expected.into()), "{key}");
 }
 
@@ -114,7 +114,7 @@ fn options_name_the_model_and_an_unknown_pre_tokenizer() {
     let mut sample = Sample::llama();
     sample.tokenizer["pre_tokenizer"]["add_prefix_space"] = json!(true);
     sample.save().assert_refused("--tokenizer-pre");
-    let options = CheckpointOptions { name: Some("owner/Tiny-1".into()), tokenizer_pre: Some("olmo".into()) };
+    let options = CheckpointOptions { name: Some("owner/Tiny-1".into()), tokenizer_pre: Some("olmo".into()), lora: None };
     let model = Checkpoint::open(sample.folder(), &options).unwrap();
     assert_key(&model, "tokenizer.ggml.pre", "olmo");
     assert_key(&model, "general.name", "Tiny-1");

@@ -18,7 +18,7 @@ fn configs_that_would_change_the_maths() {
         ),
         ("hidden_act", json!("gelu"), r#"hidden_act is "gelu""#),
         ("rope_scaling", json!({"rope_type": "dynamic", "factor": 8.0}), "dynamic rope scaling"),
-        ("rope_parameters", json!({"full_attention": {"rope_theta": 1e6}}), "for all layers"),
+        ("rope_parameters", json!([1e6]), "must be an object"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor is 0.5"),
         ("quantization_config", json!({"quant_method": "gptq"}), "already quantized with gptq"),
         ("hidden_size", json!(null), "hidden_size is missing"),

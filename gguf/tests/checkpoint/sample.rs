@@ -21,8 +21,14 @@ pub struct Sample {
     folder: TempDir,
     pub dtype: Dtype,
     pub tensors: BTreeMap<String, Tensor>,
+    /// Tensors with a type of their own: the type, the shape and the data.
+    pub raw: BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>,
     pub config: Json,
     pub tokenizer: Json,
+}
+
+pub fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures")
 }
 
 pub fn encode(values: &[f32], dtype: Dtype) -> Vec<u8> {
@@ -35,7 +41,7 @@ pub fn encode(values: &[f32], dtype: Dtype) -> Vec<u8> {
 
 impl Sample {
     /// Six tokens for eight embedding rows.
-    fn new(config: Json) -> Self {
+    pub fn new(config: Json) -> Self {
         let tokenizer = json!({
             "added_tokens": [
                 {"id": 3, "content": "<s>", "special": true},
@@ -46,7 +52,7 @@ impl Sample {
             "model": {"type": "BPE", "vocab": {"b": 1, "a": 0, "ab": 2}, "merges": ["a b"]},
         });
         let folder = tempfile::Builder::new().prefix("mon modèle ").tempdir().unwrap();
-        Self { folder, dtype: Dtype::F32, tensors: BTreeMap::new(), config, tokenizer }
+        Self { folder, dtype: Dtype::F32, tensors: BTreeMap::new(), raw: BTreeMap::new(), config, tokenizer }
     }
 
     /// One layer of width 12, with four query heads and two key heads of size 6.
@@ -104,6 +110,24 @@ impl Sample {
         sample
     }
 
+    /// A copy of one of the checkpoints that transformers made.
+    pub fn fixture(name: &str) -> Self {
+        let read = |file| fs::read(fixtures().join(name).join(file)).unwrap();
+        let mut sample = Self::new(serde_json::from_slice(&read("config.json")).unwrap());
+        sample.dtype = Dtype::BF16;
+        sample.tokenizer = serde_json::from_slice(&read("tokenizer.json")).unwrap();
+        for (name, view) in safetensors::SafeTensors::deserialize(&read("model.safetensors")).unwrap().tensors() {
+            let shape = view.shape().to_vec();
+            if view.dtype() == Dtype::BF16 {
+                let values = view.data().as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32()).collect();
+                sample.tensors.insert(name, Tensor { shape, values });
+            } else {
+                sample.raw.insert(name, (view.dtype(), shape, view.data().to_vec()));
+            }
+        }
+        sample
+    }
+
     /// Adds random values that every float type holds exactly.
     pub fn add(&mut self, name: &str, shape: &[usize]) {
         let mut random = fastrand::Rng::with_seed(self.tensors.len() as u64);
@@ -129,7 +153,10 @@ impl Sample {
         let views = data.iter().map(|(name, tensor, bytes)| {
             (name.as_str(), TensorView::new(self.dtype, tensor.shape.clone(), bytes).unwrap())
         });
-        fs::write(self.path(file), safetensors::serialize(views, None).unwrap()).unwrap();
+        let raw = self.raw.iter().map(|(name, (dtype, shape, bytes))| {
+            (name.as_str(), TensorView::new(*dtype, shape.clone(), bytes).unwrap())
+        });
+        fs::write(self.path(file), safetensors::serialize(views.chain(raw), None).unwrap()).unwrap();
     }
 
     pub fn save(&self) -> &Self {

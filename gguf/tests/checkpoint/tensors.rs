@@ -21,7 +21,7 @@ fn rope_paired(tensor: &Tensor) -> Vec<f32> {
 
 /// Checks the whole tensor, then random byte ranges from several threads.
 #[track_caller]
-fn assert_holds(model: &Checkpoint, name: &str, shape: &[u64], ty: TensorType, expected: &[u8]) {
+pub fn assert_holds(model: &Checkpoint, name: &str, shape: &[u64], ty: TensorType, expected: &[u8]) {
     let index = model.find(name).expect(name);
     assert_eq!((model.tensors()[index].shape(), model.tensors()[index].ty()), (shape, ty), "{name}");
     assert!(data(model, name) == expected, "{name} as {ty}");
@@ -139,7 +139,7 @@ fn a_tied_head_that_differs_is_kept_with_a_warning() {
 }
 
 #[track_caller]
-fn assert_same_tensors(a: &dyn TensorSource, b: &dyn TensorSource) {
+pub fn assert_same_tensors(a: &dyn TensorSource, b: &dyn TensorSource) {
     assert_eq!(a.tensors(), b.tensors());
     for tensor in a.tensors() {
         assert_eq!(data(a, tensor.name()), data(b, tensor.name()));

@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::error::Result;
 
 /// The largest panel.
-pub(super) const PANEL_BYTES: usize = 12 << 20;
+pub(crate) const PANEL_BYTES: usize = 12 << 20;
 /// Reads that gain from a panel: a smaller one is a probe, and a larger one is a panel itself.
-pub(super) const WINDOW_BYTES: Range<usize> = 16 << 10..PANEL_BYTES / 2;
+pub(crate) const WINDOW_BYTES: Range<usize> = 16 << 10..PANEL_BYTES / 2;
 /// Panels kept: enough for the windows that a streaming pipeline has in flight.
 const CAPACITY: usize = 6;
 
@@ -21,7 +21,7 @@ type Panel = Arc<Mutex<Vec<u8>>>;
 
 /// Panels by tensor and offset, the latest used first.
 #[derive(Debug, Default)]
-pub(super) struct Panels(Mutex<VecDeque<((usize, u64), Panel)>>);
+pub(crate) struct Panels(Mutex<VecDeque<((usize, u64), Panel)>>);
 
 impl Panels {
     /// Fills `out` from `offset` on in a tensor of `len` bytes, whose panels `make` produces from their offsets.

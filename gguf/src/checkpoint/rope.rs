@@ -1,0 +1,196 @@
+//! Rotary position settings, wherever a version of transformers has put them.
+
+use std::f64::consts::TAU;
+
+use super::config::Settings;
+use super::dialects::Pattern;
+use super::dialects::settings::{CONTEXT, HEAD_SIZE};
+use super::folder::{Document, Folder, as_u32};
+use super::view::View;
+use crate::error::Result;
+use crate::value::Array;
+
+/// Where a setting may stand, the one that counts first.
+const SECTIONS: [&str; 4] = ["rope_scaling.full_attention", "rope_scaling", "rope_parameters.full_attention", "rope_parameters"];
+const SLIDING: &str = "rope_parameters.sliding_attention";
+const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
+/// Far above any real head. It bounds the table of factors, which is made before any weight is seen.
+const MAX_DIMS: u32 = 1 << 16;
+
+struct Rope<'a> {
+    config: &'a Document,
+    base: f32,
+    dims: u32,
+    context: u32,
+}
+
+pub(super) fn describe(config: &Document, settings: &mut Settings, folder: &mut Folder) -> Result<()> {
+    for section in ["rope_scaling", "rope_parameters"] {
+        if let Some(value) = config.root.get(section).filter(|value| !value.is_null() && !value.is_object()) {
+            return Err(config.error(format!("{section} must be an object, not {value}")));
+        }
+    }
+    let base = config.float(&locate(config, &["rope_theta"], &["rope_theta", "rotary_emb_base"]))?.unwrap_or(10_000.0);
+    let rope = Rope { config, base, dims: dims(config, settings)?, context: settings.count(CONTEXT) as u32 };
+    settings.set("rope.freq_base", base);
+    settings.set("rope.dimension_count", rope.dims);
+    rope.describe_scaling(settings, folder)?;
+    match settings.dialect.pattern {
+        Pattern::Uniform => Ok(()),
+        Pattern::Sliding(_) => rope.describe_sliding(settings),
+        Pattern::Recurrent(_) => rope.describe_sections(settings),
+    }
+}
+
+/// The key that holds a setting called one of `names` in a section, or one of `top_level` outside.
+fn locate(config: &Document, names: &[&str], top_level: &[&str]) -> String {
+    let nested = SECTIONS.iter().flat_map(|section| names.iter().map(move |name| format!("{section}.{name}")));
+    let keys: Vec<_> = nested.chain(top_level.iter().map(|&key| key.into())).collect();
+    config.first_of(&keys.iter().map(String::as_str).collect::<Vec<_>>()).into()
+}
+
+fn dims(config: &Document, settings: &Settings) -> Result<u32> {
+    let key = locate(config, &["partial_rotary_factor"], &["partial_rotary_factor", "rotary_pct"]);
+    let share = config.float(&key)?.unwrap_or(1.0);
+    if share != 1.0 && !settings.dialect.partial_rope {
+        return Err(config.error(format!("{key} is {share}, but a {} model converts only with 1", settings.dialect.family)));
+    }
+    // In f64 and rounded down, as in Python.
+    let dims = (settings.count(HEAD_SIZE) as f64 * config.get(&key).and_then(|share| share.as_f64()).unwrap_or(1.0)) as u32;
+    if !(2..=MAX_DIMS).contains(&dims) {
+        return Err(config.error(format!("rope would cover {dims} values of a head, where 2 to {MAX_DIMS} are possible")));
+    }
+    Ok(dims)
+}
+
+impl Rope<'_> {
+    fn key(&self, name: &str) -> String {
+        locate(self.config, &[name], &[])
+    }
+
+    fn float(&self, name: &str) -> Result<Option<f32>> {
+        self.config.float(&self.key(name))
+    }
+
+    fn required(&self, name: &str) -> Result<f32> {
+        self.float(name)?.ok_or_else(|| self.config.error(format!("the rope scaling's {name} is missing")))
+    }
+
+    /// As in transformers, a value at the top level wins.
+    fn original_context(&self) -> Result<u32> {
+        let nested = self.config.count(&self.key(ORIGINAL_CONTEXT))?;
+        Ok(self.config.count(ORIGINAL_CONTEXT)?.or(nested).unwrap_or(self.context))
+    }
+
+    /// The stated factor, or that between the two contexts.
+    fn stretch(&self) -> Result<f32> {
+        Ok(self.float("factor")?.unwrap_or(self.context as f32 / self.original_context()? as f32))
+    }
+
+    fn describe_scaling(&self, settings: &mut Settings, folder: &mut Folder) -> Result<()> {
+        let known = settings.dialect.ropes;
+        let is_long = known.contains(&"longrope");
+        if is_long {
+            settings.set("rope.scaling.original_context_length", self.original_context()?);
+        }
+        match self.config.text(&locate(self.config, &["rope_type", "type"], &[]))? {
+            Some("default" | "mrope") => Ok(()),
+            None if self.float("factor")?.is_none() => Ok(()),
+            // The first Phi-3 releases had two other names for it.
+            Some("longrope" | "su" | "yarn") if is_long => self.describe_long(settings),
+            Some("yarn") => self.describe_yarn(settings, folder),
+            Some("llama3") if known.contains(&"llama3") => self.describe_llama3(settings),
+            Some("linear") if known.contains(&"linear") => {
+                settings.set("rope.scaling.type", "linear");
+                settings.set("rope.scaling.factor", self.required("factor")?);
+                Ok(())
+            }
+            kind => Err(self.config.error(format!(
+                "it asks for {} rope scaling, and a {} model converts only with {}",
+                kind.unwrap_or("unnamed"),
+                settings.dialect.family,
+                known.join(" or ")
+            ))),
+        }
+    }
+
+    /// Slow pairs are slowed by the factor, fast ones are left alone, and those between are blended.
+    fn describe_llama3(&self, settings: &mut Settings) -> Result<()> {
+        let (factor, original) = (f64::from(self.required("factor")?), f64::from(self.original_context()?));
+        let (low, high) = (f64::from(self.required("low_freq_factor")?), f64::from(self.required("high_freq_factor")?));
+        let divisor = |pair: u32| {
+            let turns = original / TAU * f64::from(self.base).powf(-2.0 * f64::from(pair) / f64::from(self.dims));
+            let kept = if turns <= low { 0.0 } else { ((turns - low) / (high - low).max(0.0)).min(1.0) };
+            ((1.0 - kept) / factor + kept).recip() as f32
+        };
+        settings.tensors.push(("rope_freqs.weight", View::vector(&(0..self.dims / 2).map(divisor).collect::<Vec<_>>())));
+        Ok(())
+    }
+
+    fn describe_yarn(&self, settings: &mut Settings, folder: &mut Folder) -> Result<()> {
+        let factor = self.stretch()?;
+        settings.set("rope.scaling.type", "yarn");
+        settings.set("rope.scaling.factor", factor);
+        settings.set("rope.scaling.original_context_length", self.original_context()?);
+        // Runtimes multiply this key's value by YaRN's usual magnitude.
+        if let Some(magnitude) = self.float("attention_factor")? {
+            settings.set("rope.scaling.attn_factor", magnitude / (1.0 + 0.1 * factor.max(1.0).ln()));
+        }
+        for (name, assumed) in [("beta_fast", 32.0), ("beta_slow", 1.0)] {
+            if let Some(stated) = self.float(name)?.filter(|&stated| stated != assumed) {
+                folder.warn(format!("config.json sets YaRN's {name} to {stated}, and GGUF runtimes use {assumed}: results differ"));
+            }
+        }
+        if self.config.flag(&self.key("truncate"))? == Some(false) {
+            folder.warn("config.json turns YaRN's truncate off, and GGUF runtimes round the ramp's ends: results differ slightly");
+        }
+        Ok(())
+    }
+
+    fn describe_long(&self, settings: &mut Settings) -> Result<()> {
+        let usual = (1.0 + self.stretch()?.max(1.0).ln() / (self.original_context()?.max(2) as f32).ln()).sqrt();
+        settings.set("rope.scaling.attn_factor", self.float("attention_factor")?.unwrap_or(usual));
+        for (name, tensor) in [("long_factor", "rope_factors_long.weight"), ("short_factor", "rope_factors_short.weight")] {
+            let factors = self.config.list(&self.key(name)).iter().map(|factor| Some(factor.as_f64()? as f32).filter(|&f| f > 0.0));
+            let pairs = self.dims as usize / 2;
+            let factors = factors.collect::<Option<Vec<_>>>().filter(|factors| factors.len() == pairs);
+            let factors = factors.ok_or_else(|| self.config.error(format!("{name} must be {pairs} numbers above zero")))?;
+            settings.tensors.push((tensor, View::vector(&factors)));
+        }
+        Ok(())
+    }
+
+    /// Gemma's sliding layers rotate unscaled, at a base of their own. Other families' rotate as full layers do.
+    fn describe_sliding(&self, settings: &mut Settings) -> Result<()> {
+        let config = self.config;
+        if settings.dialect.family != "gemma3" {
+            let Some(sliding) = config.get(SLIDING) else { return Ok(()) };
+            if Some(sliding) != config.get(SECTIONS[2]) {
+                return Err(config.error("rope_parameters must be the same for all layers in this family"));
+            }
+            sliding.as_object().into_iter().flatten().for_each(|(name, _)| _ = config.get(&format!("{SLIDING}.{name}")));
+            return Ok(());
+        }
+        if let Some(kind) = config.text(&format!("{SLIDING}.rope_type"))?.filter(|&kind| kind != "default") {
+            return Err(config.error(format!("{SLIDING} asks for {kind} rope scaling, and GGUF never scales those layers")));
+        }
+        let base = config.float(config.first_of(&[&format!("{SLIDING}.rope_theta"), "rope_local_base_freq"]))?;
+        settings.set("rope.freq_base_swa", base.unwrap_or(10_000.0));
+        Ok(())
+    }
+
+    /// How pairs are shared between time, height and width. Text has the same position in all three.
+    fn describe_sections(&self, settings: &mut Settings) -> Result<()> {
+        self.config.flag(&self.key("mrope_interleaved"))?;
+        let stated = self.config.list(&self.key("mrope_section"));
+        let sections: Option<Vec<i32>> = stated.iter().map(|pairs| as_u32(pairs)?.try_into().ok()).collect();
+        let sections = sections.filter(|sections| sections.len() <= 4);
+        let mut sections = sections.ok_or_else(|| self.config.error("mrope_section must be at most four counts"))?;
+        if sections.is_empty() {
+            sections = vec![11, 11, 10];
+        }
+        sections.resize(4, 0);
+        settings.set("rope.dimension_sections", Array::from(sections.as_slice()));
+        Ok(())
+    }
+}

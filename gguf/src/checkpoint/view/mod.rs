@@ -1,0 +1,224 @@
+//! Tensors that are computed from stored ones as they are read, in fixed memory.
+//!
+//! A view is a small tree: stored tensors at the leaves, and above them steps that move or change
+//! values. Every step can produce any run of items, which are values or, in MXFP4, blocks. All reads
+//! are positioned, so no page of a mapping becomes resident.
+
+mod arithmetic;
+mod moves;
+pub(super) mod panels;
+
+use std::sync::Arc;
+
+pub(super) use self::arithmetic::{BlockScales, Byte, LowRank};
+use self::moves::Gather;
+use crate::error::Result;
+use crate::file::InputFile;
+use crate::tensor::TensorType;
+
+/// The most bytes that a step holds beside its output, unless it says otherwise.
+const SCRATCH_BYTES: usize = 1 << 18;
+
+/// A tensor whose data can be read on demand.
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    /// The dimensions, row length last. None is zero.
+    pub shape: Vec<u64>,
+    pub ty: TensorType,
+    node: Arc<Node>,
+}
+
+#[derive(Debug)]
+enum Node {
+    Stored { file: usize, position: u64 },
+    Constant(Vec<u8>),
+    Gathered(Gather),
+    Transposed(View),
+    Stacked(Vec<View>),
+    Mxfp4 { codes: View, scales: View },
+    Mapped(View, fn(f32) -> f32),
+    Bytes(View, Byte),
+    Scaled(BlockScales),
+    Merged(LowRank),
+}
+
+impl View {
+    fn new(shape: Vec<u64>, ty: TensorType, node: Node) -> Self {
+        Self { shape, ty, node: Arc::new(node) }
+    }
+
+    pub fn stored(shape: Vec<u64>, ty: TensorType, file: usize, position: u64) -> Self {
+        Self::new(shape, ty, Node::Stored { file, position })
+    }
+
+    pub fn vector(values: &[f32]) -> Self {
+        let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        Self::new(vec![values.len() as u64], TensorType::F32, Node::Constant(bytes))
+    }
+
+    /// `parts`, which have one shape and type, along a new first axis.
+    pub fn stacked(parts: Vec<Self>) -> Self {
+        let shape = [&[parts.len() as u64], &parts[0].shape[..]].concat();
+        Self::new(shape, parts[0].ty, Node::Stacked(parts))
+    }
+
+    /// GGUF's blocks from 16 bytes of `codes` for each byte of `scales`.
+    pub fn mxfp4(codes: Self, scales: Self) -> Self {
+        let mut shape = scales.shape.clone();
+        shape[scales.shape.len() - 1] *= TensorType::MXFP4.block_len() as u64;
+        Self::new(shape, TensorType::MXFP4, Node::Mxfp4 { codes, scales })
+    }
+
+    /// Cuts `axis` into `parts` equal parts, and keeps those that `order` lists.
+    pub fn gathered(self, axis: usize, parts: u64, order: Vec<u64>) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = shape[axis] / parts * order.len() as u64;
+        let run = self.shape[axis..].iter().product::<u64>() / parts / self.ty.block_len() as u64;
+        Self::new(shape, self.ty, Node::Gathered(Gather { inner: self, run, parts, order }))
+    }
+
+    /// Swaps the last two axes of a float tensor.
+    pub fn transposed(self) -> Self {
+        let mut shape = self.shape.clone();
+        shape.swap(self.shape.len() - 2, self.shape.len() - 1);
+        Self::new(shape, self.ty, Node::Transposed(self))
+    }
+
+    /// Drops the axes of length one.
+    pub fn squeezed(mut self) -> Self {
+        self.shape.retain(|&len| len > 1);
+        self.shape.resize(self.shape.len().max(1), 1);
+        self
+    }
+
+    /// `function` of each value of a float tensor, in F32.
+    pub fn map(self, function: fn(f32) -> f32) -> Self {
+        Self::new(self.shape.clone(), TensorType::F32, Node::Mapped(self, function))
+    }
+
+    pub fn widened(self) -> Self {
+        if self.ty == TensorType::F32 { self } else { self.map(|value| value) }
+    }
+
+    /// The values of a tensor of one-byte floats. BF16 holds each exactly.
+    pub fn decoded(self, format: Byte) -> Self {
+        Self::new(self.shape.clone(), TensorType::BF16, Node::Bytes(self, format))
+    }
+
+    fn items(&self) -> u64 {
+        self.shape.iter().product::<u64>() / self.ty.block_len() as u64
+    }
+
+    /// Whether a small read costs nearly as much as a large one.
+    pub fn is_transposed(&self) -> bool {
+        match &*self.node {
+            Node::Gathered(gather) => gather.inner.is_transposed(),
+            node => matches!(node, Node::Transposed(_)),
+        }
+    }
+
+    /// The data, if it is stored as presented. safetensors does not promise alignment, and callers
+    /// may cast mapped bytes to floats, so misaligned data has to be read.
+    pub fn mapped<'a>(&self, files: &'a [InputFile]) -> Option<&'a [u8]> {
+        let Node::Stored { file, position } = *self.node else { return None };
+        let size = self.ty.block_bytes() as u64;
+        let bytes = files[file].bytes().get(position as usize..(position + self.items() * size) as usize);
+        bytes.filter(|_| position.is_multiple_of(size))
+    }
+
+    /// Whether two views hold the same values in the same type.
+    pub fn equals(&self, other: &Self, files: &[InputFile]) -> Result<bool> {
+        if (self.ty, &self.shape) != (other.ty, &other.shape) {
+            return Ok(false);
+        }
+        if Arc::ptr_eq(&self.node, &other.node) {
+            return Ok(true);
+        }
+        let total = self.items() * self.ty.block_bytes() as u64;
+        let (mut left, mut right) = (vec![0; SCRATCH_BYTES], vec![0; SCRATCH_BYTES]);
+        for offset in (0..total).step_by(SCRATCH_BYTES) {
+            let len = (total - offset).min(SCRATCH_BYTES as u64) as usize;
+            self.read(files, offset, &mut left[..len])?;
+            other.read(files, offset, &mut right[..len])?;
+            if left[..len] != right[..len] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Fills `out` with bytes from `offset` on. The range must lie in the tensor.
+    pub fn read(&self, files: &[InputFile], offset: u64, out: &mut [u8]) -> Result<()> {
+        let size = self.ty.block_bytes();
+        for_each_piece(offset, size as u64, out, 1, |index, skip, piece| {
+            if piece.len() >= size {
+                return self.read_items(files, index, piece);
+            }
+            let mut item = vec![0; size];
+            self.read_items(files, index, &mut item)?;
+            piece.copy_from_slice(&item[skip as usize..][..piece.len()]);
+            Ok(())
+        })
+    }
+
+    fn read_items(&self, files: &[InputFile], first: u64, out: &mut [u8]) -> Result<()> {
+        let size = self.ty.block_bytes();
+        match &*self.node {
+            Node::Stored { file, position } => files[*file].read_at(position + first * size as u64, out),
+            Node::Constant(bytes) => {
+                out.copy_from_slice(&bytes[first as usize * size..][..out.len()]);
+                Ok(())
+            }
+            Node::Gathered(gather) => gather.read(files, first, out),
+            Node::Transposed(inner) if size == 2 => moves::transpose::<2>(inner, files, first, out),
+            Node::Transposed(inner) => moves::transpose::<4>(inner, files, first, out),
+            Node::Stacked(parts) => for_each_group(first, parts[0].items(), out, size, |part, first, piece| {
+                parts[part as usize].read_items(files, first, piece)
+            }),
+            Node::Mxfp4 { codes, scales } => moves::repack_mxfp4(codes, scales, files, first, out),
+            Node::Mapped(inner, function) => self.compute(first, out, |first, values| {
+                inner.read_floats(files, first, values)?;
+                values.iter_mut().for_each(|value| *value = function(*value));
+                Ok(())
+            }),
+            Node::Bytes(inner, format) => format.read(inner, files, first, out),
+            Node::Scaled(scaled) => self.compute(first, out, |first, values| scaled.read(files, first, values)),
+            Node::Merged(merged) => self.compute(first, out, |first, values| merged.read(files, first, values)),
+        }
+    }
+}
+
+/// Cuts a run of items that starts at item `first` where groups of `group` items meet: into the rest
+/// of a group, whole groups, and the start of a group. An item is `size` elements of `out`. `visit`
+/// gets each piece that is not empty, after the index of its first group and its position in that group.
+fn for_each_piece<T>(
+    first: u64,
+    group: u64,
+    out: &mut [T],
+    size: usize,
+    mut visit: impl FnMut(u64, u64, &mut [T]) -> Result<()>,
+) -> Result<()> {
+    let len = (out.len() / size) as u64;
+    let head = (first.next_multiple_of(group) - first).min(len);
+    let tail = (len - head) % group;
+    for (start, end) in [(0, head), (head, len - tail), (len - tail, len)] {
+        if start < end {
+            let at = first + start;
+            visit(at / group, at % group, &mut out[start as usize * size..end as usize * size])?;
+        }
+    }
+    Ok(())
+}
+
+/// As [`for_each_piece`], but no piece spans two groups.
+fn for_each_group<T>(
+    first: u64,
+    group: u64,
+    out: &mut [T],
+    size: usize,
+    mut visit: impl FnMut(u64, u64, &mut [T]) -> Result<()>,
+) -> Result<()> {
+    for_each_piece(first, group, out, size, |index, position, piece| {
+        piece.chunks_mut(group as usize * size).zip(index..).try_for_each(|(part, index)| visit(index, position, part))
+    })
+}

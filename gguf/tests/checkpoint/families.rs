@@ -1,0 +1,188 @@
+//! Each family's checkpoint, and the other layouts in which it is found. The executor's tests hold
+//! the same fixtures to transformers' logits.
+
+use ggufkit_gguf::{Array, Checkpoint, TensorSource, TensorType};
+use safetensors::Dtype;
+use serde_json::{Value as Json, json};
+
+use crate::metadata::assert_key;
+use crate::sample::{Sample, Tensor, assert_warns, data, encode, fixtures};
+use crate::tensors::{assert_holds, assert_same_tensors};
+
+#[rustfmt::skip]
+const FIXTURES: [(&str, &str); 16] = [
+    ("llama", "llama"), ("llama3", "llama"), ("mixtral", "llama"), ("gpt2", "gpt2"), ("gptneox", "gptneox"), ("phi3", "phi3"),
+    ("gpt-oss", "gpt-oss"), ("gpt-oss-mxfp4", "gpt-oss"), ("qwen2", "qwen2"), ("qwen3", "qwen3"), ("qwen3moe", "qwen3moe"),
+    ("qwen35", "qwen35"), ("qwen35moe", "qwen35moe"), ("gemma3", "gemma3"), ("granite", "granite"), ("granitemoe", "granitemoe"),
+];
+
+/// A fixture with `changes` made to its config. A null removes a key.
+fn changed(name: &str, changes: Json) -> Sample {
+    let mut sample = Sample::fixture(name);
+    let config = sample.config.as_object_mut().unwrap();
+    for (key, value) in changes.as_object().unwrap() {
+        _ = if value.is_null() { config.remove(key) } else { config.insert(key.clone(), value.clone()) };
+    }
+    sample
+}
+
+#[track_caller]
+fn assert_converts_as(sample: &Sample, fixture: &str) -> Checkpoint {
+    let (model, original) = (sample.save().open(), Sample::fixture(fixture));
+    let expected = original.save().open();
+    assert_same_tensors(&model, &expected);
+    let settings = |model: &Checkpoint| -> Vec<_> {
+        let own = model.metadata().iter().filter(|(key, _)| !key.starts_with("general."));
+        own.map(|(key, value)| (key.to_owned(), value.clone())).collect()
+    };
+    assert_eq!(settings(&model), settings(&expected), "{fixture}");
+    assert_eq!(model.unused_config_keys(), [""; 0], "{fixture}");
+    model
+}
+
+#[test]
+fn every_fixture_converts_without_a_warning_and_reads_alike_in_any_pieces() {
+    for (name, family) in FIXTURES {
+        let model = Checkpoint::open(&fixtures().join(name), &Default::default()).unwrap();
+        assert_key(&model, "general.architecture", family);
+        assert_eq!((model.warnings(), model.skipped_tensors()), (&[][..], &[][..]), "{name}");
+        for tensor in model.tensors().iter().filter(|tensor| tensor.layer() == Some(0)) {
+            assert_holds(&model, tensor.name(), tensor.shape(), tensor.ty(), &data(&model, tensor.name()));
+        }
+    }
+}
+
+#[test]
+fn configs_of_transformers_4() {
+    let llama3 = json!({
+        "rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 64,
+    });
+    let long = json!({"type": "su", "long_factor": [1.5, 2, 3, 5, 8, 12], "short_factor": [1, 1, 1.1, 1.2, 1.3, 1.4]});
+    let yarn = json!({"type": "yarn", "factor": 4, "original_max_position_embeddings": 128, "beta_fast": 32});
+    let gemma = json!({
+        "rope_theta": 5000, "rope_local_base_freq": 500, "rope_scaling": {"rope_type": "linear", "factor": 4},
+        "layer_types": null, "sliding_window_pattern": 2, "tie_word_embeddings": null,
+    });
+    for (name, mut changes) in [
+        ("llama3", json!({"rope_theta": 500, "rope_scaling": llama3})),
+        ("phi3", json!({"rope_theta": 500, "partial_rotary_factor": 0.75, "rope_scaling": long})),
+        ("gpt-oss", json!({"rope_theta": 500, "rope_scaling": yarn, "layer_types": null, "experts_per_token": 2})),
+        ("gptneox", json!({"rotary_emb_base": 500, "rotary_pct": 0.5})),
+        ("qwen2", json!({"rope_theta": 500, "sliding_window": 8, "layer_types": null})),
+        ("gemma3", gemma),
+    ] {
+        changes["rope_parameters"] = Json::Null;
+        let model = assert_converts_as(&changed(name, changes), name);
+        assert!(!model.warnings().iter().any(|warning| warning.contains("results differ")), "{:?}", model.warnings());
+    }
+}
+
+#[test]
+fn keys_that_only_llama_cpp_reads() {
+    let open = |name| Checkpoint::open(&fixtures().join(name), &Default::default()).unwrap();
+    assert_key(&open("qwen35"), "qwen35.rope.dimension_sections", Array::from(&[3i32, 3, 2, 0][..]));
+    assert_key(&open("phi3"), "phi3.attention.sliding_window", 0u32);
+}
+
+#[test]
+fn experts_may_be_stacked() {
+    for (name, block, [gate, up, down]) in [
+        ("qwen3moe", "mlp", ["gate_proj", "up_proj", "down_proj"]),
+        ("mixtral", "block_sparse_moe", ["w1", "w3", "w2"]),
+    ] {
+        let mut sample = Sample::fixture(name);
+        for layer in 0..2 {
+            for (stack, parts, shape) in [("gate_up_proj", &[gate, up][..], [4, 64, 64]), ("down_proj", &[down], [4, 64, 32])] {
+                let names = (0..4).flat_map(|expert| {
+                    parts.iter().map(move |part| format!("model.layers.{layer}.{block}.experts.{expert}.{part}.weight"))
+                });
+                let values = names.flat_map(|name| sample.tensors.remove(&name).expect(&name).values).collect();
+                sample.tensors.insert(format!("model.layers.{layer}.mlp.experts.{stack}"), Tensor { shape: shape.into(), values });
+            }
+        }
+        assert_converts_as(&sample, name);
+    }
+}
+
+#[test]
+fn experts_stack_in_numeric_order_and_none_may_be_missing() {
+    let mut sample = changed("mixtral", json!({"num_local_experts": 12}));
+    let name = |layer, expert, part| format!("model.layers.{layer}.block_sparse_moe.experts.{expert}.{part}.weight");
+    for layer in 0..2 {
+        sample.add(&format!("model.layers.{layer}.block_sparse_moe.gate.weight"), &[12, 64]);
+        for expert in 4..12 {
+            for (part, shape) in [("w1", [32, 64]), ("w3", [32, 64]), ("w2", [64, 32])] {
+                sample.add(&name(layer, expert, part), &shape);
+            }
+        }
+    }
+    let values: Vec<_> = (0..12).flat_map(|expert| sample.tensors[&name(1, expert, "w3")].values.clone()).collect();
+    let expected = encode(&values, Dtype::BF16);
+    assert_holds(&sample.save().open(), "blk.1.ffn_up_exps.weight", &[64, 32, 12], TensorType::BF16, &expected);
+    sample.tensors.remove(&name(1, 7, "w3"));
+    sample.save().assert_refused("expert 7 is missing");
+}
+
+#[test]
+fn a_multimodal_checkpoint_gives_its_text_model() {
+    for (name, class, root, tower) in [
+        ("gemma3", "Gemma3ForConditionalGeneration", "language_model.model.", "vision_tower.patch.weight"),
+        ("qwen35", "Qwen3_5ForConditionalGeneration", "model.language_model.", "model.visual.patch.weight"),
+    ] {
+        let mut sample = Sample::fixture(name);
+        sample.config = json!({"architectures": [class], "text_config": sample.config, "vision_config": {"depth": 1}});
+        let tensors = std::mem::take(&mut sample.tensors).into_iter();
+        sample.tensors = tensors.map(|(name, tensor)| (name.replace("language_model.", "").replacen("model.", root, 1), tensor)).collect();
+        sample.add(tower, &[2, 2, 2, 2, 2]);
+        let model = assert_converts_as(&sample, name);
+        assert_warns(&model, "only its text model");
+        assert_eq!(model.skipped_tensors(), [tower]);
+    }
+}
+
+#[test]
+fn draft_layers_are_not_counted() {
+    let mut sample = changed("qwen35", json!({"mtp_num_hidden_layers": 1}));
+    assert_warns(&assert_converts_as(&sample, "qwen35"), "no draft layer has weights; the model has the 2 blocks");
+    sample.add("mtp.fc.weight", &[64, 128]);
+    let model = assert_converts_as(&sample, "qwen35");
+    assert_warns(&model, "are left out");
+    assert_eq!(model.skipped_tensors(), ["mtp.fc.weight"]);
+}
+
+#[test]
+fn unused_keys_are_named() {
+    let rope = json!({"rope_type": "yarn", "factor": 2, "mscale": 0.7});
+    let sample = changed("qwen2", json!({"rope_parameters": rope, "clip_qkv": 8, "attention_dropout": 0.1, "use_mup": false}));
+    let model = sample.save().open();
+    assert_eq!(model.unused_config_keys(), ["clip_qkv", "rope_parameters.mscale"]);
+    assert_warns(&model, "clip_qkv, rope_parameters.mscale");
+}
+
+#[test]
+fn what_runtimes_do_differently_is_a_warning() {
+    for (name, changes, expected) in [
+        ("gptneox", json!({"hidden_act": "gelu"}), "exact GELU"),
+        ("qwen3moe", json!({"norm_topk_prob": null}), "always renormalise"),
+        ("gpt-oss", json!({"rope_parameters": null}), "round the ramp's ends"),
+        ("qwen3", json!({"rope_scaling": {"type": "yarn", "factor": 2, "beta_slow": 2}}), "beta_slow to 2"),
+        ("phi3", json!({"sliding_window": 100}), "beyond 100 tokens"),
+    ] {
+        assert_warns(&changed(name, changes).save().open(), expected);
+    }
+}
+
+#[test]
+fn what_gguf_cannot_express_is_refused() {
+    for (name, changes, expected) in [
+        ("gemma3", json!({"query_pre_attn_scalar": 64}), "GGUF runtimes use 32"),
+        ("gemma3", json!({"layer_types": ["sliding_attention", "full_attention", "full_attention"]}), "regular interval"),
+        ("qwen3moe", json!({"mlp_only_layers": [0]}), "mlp_only_layers is [0]"),
+        ("qwen35", json!({"linear_num_key_heads": 4}), "6 value heads between 4 key heads"),
+        ("gpt-oss", json!({"swiglu_limit": 5}), "swiglu_limit is 5"),
+        ("qwen2", json!({"rope_scaling": {"rope_type": "llama3"}}), "only with linear or yarn"),
+        ("phi3", json!({"rope_scaling": {"type": "longrope", "long_factor": [1]}}), "long_factor must be 6 numbers"),
+    ] {
+        changed(name, changes).save().assert_refused(expected);
+    }
+}
