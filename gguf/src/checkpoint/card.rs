@@ -139,3 +139,18 @@ fn describe_sources(prefix: &str, ids: &[&str], metadata: &mut Metadata) {
 fn strings(field: &Yaml) -> Vec<&str> {
     field.as_vec().map_or(std::slice::from_ref(field), Vec::as_slice).iter().filter_map(Yaml::as_str).collect()
 }
+
+/// llama.cpp takes a model whose name holds `phi3` or `phi-3` to have Phi-3's special tokens, and fails
+/// to load it without them. A space before the digit avoids that.
+pub(super) fn respell_name(metadata: &mut Metadata, has_token: impl Fn(&str) -> bool) {
+    let Some(mut name) = metadata.text(keys::NAME).map(|name| name.into_owned()) else { return };
+    if ["<unk>", "<s>", "</s>", "<|endoftext|>"].into_iter().all(has_token) {
+        return;
+    }
+    for spelling in ["phi3", "phi-3"] {
+        while let Some(start) = name.to_ascii_lowercase().find(spelling) {
+            name.replace_range(start + "phi".len()..start + spelling.len(), " 3");
+        }
+    }
+    metadata.set(keys::NAME, name);
+}

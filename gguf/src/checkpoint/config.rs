@@ -39,7 +39,8 @@ pub(super) fn read(folder: &mut Folder) -> Result<(Document, &'static Dialect)> 
     let mut keys = config.root.as_object().cloned().unwrap_or_default();
     if let Some(Json::Object(mut text)) = keys.remove("text_config") {
         folder.warn("this is a multimodal checkpoint; only its text model is converted");
-        let is_shared = |key: &str| key.ends_with("_token_id") || ["tie_word_embeddings", "quantization_config"].contains(&key);
+        let is_shared =
+            |key: &str| key.ends_with("_token_id") || ["tie_word_embeddings", "quantization_config"].contains(&key);
         text.extend(keys.into_iter().filter(|(key, value)| is_shared(key) && !value.is_null()));
         keys = text;
     }
@@ -87,7 +88,9 @@ impl Settings {
         }
         layers::describe(config, &mut settings, folder)?;
         if config.text("hidden_act")? == Some("gelu") {
-            folder.warn("config.json asks for the exact GELU, and GGUF runtimes use its tanh form: results differ slightly");
+            folder.warn(
+                "config.json asks for the exact GELU, and GGUF runtimes use its tanh form: results differ slightly",
+            );
         }
         if config.flag("norm_topk_prob")? == Some(false) {
             folder.warn(
@@ -124,7 +127,8 @@ impl Settings {
             }
         };
         let count = count.ok_or_else(|| config.error(format!("{key} is missing")))?;
-        let count = u32::try_from(count).map_err(|_| config.error(format!("{key} comes to {count}, which is too large")))?;
+        let count =
+            u32::try_from(count).map_err(|_| config.error(format!("{key} comes to {count}, which is too large")))?;
         Ok(Some(count.into()))
     }
 }
@@ -144,7 +148,9 @@ pub(super) fn note_draft_layers(config: &Document, stored: bool, settings: &Sett
     let key = config.first_of(&["mtp_num_hidden_layers", "num_nextn_predict_layers"]);
     let blocks = settings.count(super::dialects::settings::LAYERS);
     if stored {
-        folder.warn(format!("the draft layers, which only speculative decoding uses, are left out; the model has {blocks} blocks"));
+        folder.warn(format!(
+            "the draft layers, which only speculative decoding uses, are left out; the model has {blocks} blocks"
+        ));
     } else if let Some(promised) = config.get(key).and_then(Json::as_u64).filter(|&count| count > 0) {
         folder.warn(format!(
             "{key} is {promised} in config.json, but no draft layer has weights; the model has the {blocks} blocks that are present"

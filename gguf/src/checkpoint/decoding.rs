@@ -23,8 +23,12 @@ const NOT_WEIGHTS: &[&str] = &[
     ".input_scale", ".input_scale_ub", "activation_scale", ".k_scale", ".v_scale", ".kv_scale",
 ];
 /// Tensors that give away a quantization which config.json does not declare.
-const PACKED: &[(&str, &str)] =
-    &[(".qweight", "GPTQ or AWQ"), (".absmax", "bitsandbytes"), (".SCB", "bitsandbytes"), (".weight_packed", "compressed-tensors")];
+const PACKED: &[(&str, &str)] = &[
+    (".qweight", "GPTQ or AWQ"),
+    (".absmax", "bitsandbytes"),
+    (".SCB", "bitsandbytes"),
+    (".weight_packed", "compressed-tensors"),
+];
 /// The block of DeepSeek's FP8 format, which others adopted.
 const USUAL_BLOCK: (u64, u64) = (128, 128);
 
@@ -54,19 +58,24 @@ impl Quantization {
         let is_bitsandbytes = section["load_in_4bit"] == true || section["load_in_8bit"] == true;
         match section["quant_method"].as_str().or(is_bitsandbytes.then_some("bitsandbytes")) {
             Some("fp8" | "fbgemm_fp8" | "mxfp4") => {}
-            Some("compressed-tensors") if section["format"] == "float-quantized" || section["format"] == "naive-quantized" => {}
+            Some("compressed-tensors")
+                if section["format"] == "float-quantized" || section["format"] == "naive-quantized" => {}
             Some("modelopt") if section["quant_algo"] == "FP8" => {}
             method => return Err(config.error(already_quantized(method.unwrap_or("an unnamed method")))),
         }
         let groups = section["config_groups"].as_object().into_iter().flatten();
-        let mut sizes = [&section["weight_block_size"]].into_iter().chain(groups.map(|(_, group)| &group["weights"]["block_structure"]));
+        let mut sizes = [&section["weight_block_size"]]
+            .into_iter()
+            .chain(groups.map(|(_, group)| &group["weights"]["block_structure"]));
         let side = |size: &Json| as_u32(size).filter(|&size| size > 0).map(u64::from);
         Ok(Self { declared: true, block: sizes.find_map(|size| Some((side(&size[0])?, side(&size[1])?))) })
     }
 }
 
 fn already_quantized(method: &str) -> String {
-    format!("the weights are already quantized with {method}; convert the F32, F16, BF16 or FP8 checkpoint that they were made from")
+    format!(
+        "the weights are already quantized with {method}; convert the F32, F16, BF16 or FP8 checkpoint that they were made from"
+    )
 }
 
 /// The model's weights, and the names of the tensors that are left out on purpose.
@@ -79,7 +88,8 @@ pub(super) fn decode(weights: &Weights, quantization: &Quantization) -> Result<(
     let (mut model, mut skipped) = (Model::new(), Vec::new());
     for (name, stored) in &weights.tensors {
         let path = without_root(name);
-        if OTHER_MODELS.iter().any(|start| path.starts_with(start)) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
+        if OTHER_MODELS.iter().any(|start| path.starts_with(start)) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end))
+        {
             skipped.push(name.clone());
         } else if !is_scale(weights, name) {
             let fault = |problem| weights.fault(name, stored.file, problem);
@@ -130,12 +140,17 @@ fn view(weights: &Weights, name: &str, stored: &Stored, quantization: &Quantizat
     let values = floats(stored)?;
     match scales_of(weights, name) {
         Some(scales) => {
-            let scales = floats(&weights.tensors[&scales]).map_err(|problem| format!("needs {scales}, which {problem}"))?;
+            let scales =
+                floats(&weights.tensors[&scales]).map_err(|problem| format!("needs {scales}, which {problem}"))?;
             let block = block(&values, &scales.shape, quantization.block);
-            let block = block.ok_or_else(|| format!("has shape {:?}, which scales of shape {:?} do not fit", values.shape, scales.shape))?;
+            let block = block.ok_or_else(|| {
+                format!("has shape {:?}, which scales of shape {:?} do not fit", values.shape, scales.shape)
+            })?;
             Ok(BlockScales { values, scales, block }.view())
         }
-        None if quantization.declared && byte_format(stored.dtype).is_some() => Err(format!("is FP8, but {name}_scale is missing")),
+        None if quantization.declared && byte_format(stored.dtype).is_some() => {
+            Err(format!("is FP8, but {name}_scale is missing"))
+        }
         None => Ok(values),
     }
 }
@@ -173,8 +188,15 @@ fn block(values: &View, scales: &[u64], stated: Option<(u64, u64)>) -> Option<(u
 fn mxfp4(codes: &Stored, scales: Option<&Stored>) -> Result<View, String> {
     let scales = scales.ok_or("holds MXFP4 blocks, but their scales are missing")?;
     let are_bytes = codes.dtype == Dtype::U8 && matches!(scales.dtype, Dtype::U8 | Dtype::F8_E8M0);
-    if !are_bytes || scales.shape.len() != 3 || scales.shape.contains(&0) || codes.shape != [&scales.shape[..], &[16]].concat() {
-        return Err(format!("has shape {:?}, where 16 bytes for each of its {:?} scales are expected", codes.shape, scales.shape));
+    if !are_bytes
+        || scales.shape.len() != 3
+        || scales.shape.contains(&0)
+        || codes.shape != [&scales.shape[..], &[16]].concat()
+    {
+        return Err(format!(
+            "has shape {:?}, where 16 bytes for each of its {:?} scales are expected",
+            codes.shape, scales.shape
+        ));
     }
     Ok(View::mxfp4(codes.view(TensorType::I8), scales.view(TensorType::I8)))
 }

@@ -32,10 +32,13 @@ pub(super) fn describe(config: &Document, settings: &mut Settings, folder: &mut 
 fn describe_uniform(config: &Document, settings: &mut Settings, folder: &mut Folder) -> Result<()> {
     let kinds = config.list("layer_types");
     if let Some(kind) = kinds.iter().find(|kind| *kind != FULL && *kind != "sliding_attention") {
-        return Err(config.error(format!("layer_types holds {kind}, which a {} model cannot have", settings.dialect.family)));
+        return Err(
+            config.error(format!("layer_types holds {kind}, which a {} model cannot have", settings.dialect.family))
+        );
     }
     let first_sliding = config.get("max_window_layers").and_then(|count| count.as_u64()).unwrap_or(0);
-    let slides = if kinds.is_empty() { first_sliding < settings.count(LAYERS) } else { kinds.iter().any(|kind| kind != FULL) };
+    let slides =
+        if kinds.is_empty() { first_sliding < settings.count(LAYERS) } else { kinds.iter().any(|kind| kind != FULL) };
     let slides = config.flag("use_sliding_window")?.unwrap_or(true) && slides;
     let window = config.get("sliding_window").and_then(super::folder::as_u32).filter(|_| slides);
     if let Some(window) = window.filter(|&window| u64::from(window) < settings.count(CONTEXT)) {
@@ -59,7 +62,10 @@ fn period(config: &Document, stated: u32, other: &str, settings: &Settings) -> R
     }
     let first_full = kinds.iter().position(|kind| kind == FULL);
     let period = first_full.map_or((stated as usize).max(kinds.len() + 1), |layer| layer + 1);
-    let fits = kinds.iter().zip(1usize..).all(|(kind, number)| kind == if number.is_multiple_of(period) { FULL } else { other });
+    let fits = kinds
+        .iter()
+        .zip(1usize..)
+        .all(|(kind, number)| kind == if number.is_multiple_of(period) { FULL } else { other });
     if !fits || kinds.len() as u64 != settings.count(LAYERS) {
         return Err(config.error(format!(
             "layer_types must list every layer, with {FULL} at a regular interval and {other} between; \
@@ -77,7 +83,9 @@ fn check_attention_scale(config: &Document, settings: &Settings) -> Result<()> {
     let is_27b = settings.dialect.family == "gemma3" && settings.count(LAYERS) == GEMMA_27B_LAYERS;
     let assumed = if is_27b { settings.count(WIDTH) / settings.count(HEADS) } else { settings.count(HEAD_SIZE) };
     if stated != assumed as f32 {
-        return Err(config.error(format!("query_pre_attn_scalar is {stated}, but GGUF runtimes use {assumed} for this model")));
+        return Err(
+            config.error(format!("query_pre_attn_scalar is {stated}, but GGUF runtimes use {assumed} for this model"))
+        );
     }
     Ok(())
 }

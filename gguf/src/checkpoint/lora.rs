@@ -46,10 +46,16 @@ impl Adapter {
     pub fn open(path: &Path, base: &mut Folder) -> Result<Self> {
         let mut folder = Folder::open(path)?;
         if let Some(name) = [CONFIG, WEIGHTS].into_iter().find(|name| !folder.has(name)) {
-            return Err(folder.error(format!("{name} is missing; an adapter folder holds {CONFIG} and {WEIGHTS}, and pickles are never loaded")));
+            return Err(folder.error(format!(
+                "{name} is missing; an adapter folder holds {CONFIG} and {WEIGHTS}, and pickles are never loaded"
+            )));
         }
         let config = folder.json(CONFIG)?;
-        let refuse = |what: String| config.error(format!("{what}, which cannot be merged here; use PEFT's merge_and_unload, and convert the result"));
+        let refuse = |what: String| {
+            config.error(format!(
+                "{what}, which cannot be merged here; use PEFT's merge_and_unload, and convert the result"
+            ))
+        };
         if let Some(kind) = config.text("peft_type")?.filter(|&kind| kind != "LORA") {
             return Err(refuse(format!("peft_type is {kind}")));
         }
@@ -77,7 +83,9 @@ impl Adapter {
             let fault = |problem| weights.fault(source, stored.file, problem);
             let weight = Weight { source: source.clone(), file: stored.file, view: floats(stored).map_err(fault)? };
             let name = source.strip_prefix("base_model.model.").unwrap_or(source);
-            if let Some((slot, module)) = FACTORS.iter().enumerate().find_map(|(slot, end)| Some((slot, name.strip_suffix(end)?))) {
+            if let Some((slot, module)) =
+                FACTORS.iter().enumerate().find_map(|(slot, end)| Some((slot, name.strip_suffix(end)?)))
+            {
                 factors.entry(module.into()).or_default()[slot] = Some(weight);
             } else if !name.contains(".original_module.") {
                 let path = without_root(name).replace(".base_layer.", ".").replace(".modules_to_save.", ".");
@@ -88,7 +96,8 @@ impl Adapter {
         for (module, factors) in factors {
             let path = format!("{}.weight", without_root(&module));
             let base = model.get_mut(&path).filter(|base| base.view.ty.is_float());
-            let base = base.ok_or_else(|| self.folder.error(format!("it adapts {module}, which the text model lacks")))?;
+            let base =
+                base.ok_or_else(|| self.folder.error(format!("it adapts {module}, which the text model lacks")))?;
             // PEFT goes by a module's class, whatever fan_in_fan_out says.
             let is_transposed = dialect.destinations(&path).iter().any(|place| place.steps.contains(&Step::Transpose));
             base.view = self.update(&module, base, factors, is_transposed)?.view();
@@ -98,14 +107,21 @@ impl Adapter {
             return Err(self.folder.error(format!("{WEIGHTS} holds no weights")));
         }
         if self.config.flag("ensure_weight_tying")? == Some(true)
-            && let (Some(from), Some(to)) = (ends.iter().find(|end| changed.contains(*end)), ends.iter().find(|end| !changed.contains(*end)))
+            && let (Some(from), Some(to)) =
+                (ends.iter().find(|end| changed.contains(*end)), ends.iter().find(|end| !changed.contains(*end)))
         {
             model.insert(to.clone(), model[from].clone());
         }
         Ok(())
     }
 
-    fn update(&self, module: &str, base: &Weight, factors: [Option<Weight>; 4], is_transposed: bool) -> Result<LowRank> {
+    fn update(
+        &self,
+        module: &str,
+        base: &Weight,
+        factors: [Option<Weight>; 4],
+        is_transposed: bool,
+    ) -> Result<LowRank> {
         let (a, b, is_transposed) = match factors {
             [Some(a), Some(b), None, None] => (a.view, b.view, is_transposed),
             [None, None, Some(a), Some(b)] => (a.view, b.view, true),
@@ -114,7 +130,9 @@ impl Adapter {
         let rank = self.setting("r", "rank_pattern", module)?;
         let fits = match (&a.shape[..], &b.shape[..]) {
             (&[a_rank, inputs], &[outputs, b_rank]) => {
-                a_rank == b_rank && a_rank as f64 == rank && base.view.shape == if is_transposed { [inputs, outputs] } else { [outputs, inputs] }
+                a_rank == b_rank
+                    && a_rank as f64 == rank
+                    && base.view.shape == if is_transposed { [inputs, outputs] } else { [outputs, inputs] }
             }
             _ => false,
         };
@@ -135,7 +153,9 @@ impl Adapter {
         let mut value = self.config.get(key);
         for (pattern, own) in self.config.get(patterns).and_then(Json::as_object).into_iter().flatten() {
             let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$"));
-            let regex = regex.map_err(|error| self.config.error(format!("{patterns} holds the invalid pattern {pattern:?}: {error}")))?;
+            let regex = regex.map_err(|error| {
+                self.config.error(format!("{patterns} holds the invalid pattern {pattern:?}: {error}"))
+            })?;
             if regex.is_match(module) {
                 value = Some(own);
                 break;

@@ -108,15 +108,29 @@ impl Checkpoint {
         let templates = templates::read(&mut folder, &vocabulary.config)?;
         special::describe(&vocabulary, &config, &templates, &mut folder, &mut metadata)?;
         templates::describe(&templates, &mut metadata);
+        card::respell_name(&mut metadata, |token| vocabulary.id(token).is_some());
         check(path, &metadata, &tensors)?;
 
         let unused_config_keys = config::unused_keys(&config, dialect);
         if !unused_config_keys.is_empty() {
             let keys = unused_config_keys.join(", ");
-            folder.warn(format!("config.json sets keys that went unused; if they affect the maths, results differ: {keys}"));
+            folder.warn(format!(
+                "config.json sets keys that went unused; if they affect the maths, results differ: {keys}"
+            ));
         }
         let (Folder { path, documents, warnings, .. }, panels) = (folder, Panels::default());
-        Ok(Self { path, documents, weights, metadata, tensors, views, panels, warnings, unused_config_keys, skipped_tensors })
+        Ok(Self {
+            path,
+            documents,
+            weights,
+            metadata,
+            tensors,
+            views,
+            panels,
+            warnings,
+            unused_config_keys,
+            skipped_tensors,
+        })
     }
 
     /// Keys of config.json that may affect the maths and went unused. A warning names them too.
@@ -137,8 +151,10 @@ impl Checkpoint {
 
 /// The rows of the token embedding, which the token list must match. An adapter may have changed their number.
 fn embedding_rows(config: &Document, tensors: &[TensorInfo], is_adapted: bool) -> Result<u32> {
-    let rows = tensors.iter().find(|tensor| tensor.name() == EMBEDDING).and_then(|tensor| tensor.rows().try_into().ok());
-    let rows = rows.ok_or_else(|| config.error(format!("the weights do not match it: tensor {EMBEDDING} is missing")))?;
+    let rows =
+        tensors.iter().find(|tensor| tensor.name() == EMBEDDING).and_then(|tensor| tensor.rows().try_into().ok());
+    let rows =
+        rows.ok_or_else(|| config.error(format!("the weights do not match it: tensor {EMBEDDING} is missing")))?;
     match config.count("vocab_size")? {
         Some(size) if size != rows && !is_adapted => {
             Err(config.error(format!("vocab_size is {size}, but the token embedding has {rows} rows")))

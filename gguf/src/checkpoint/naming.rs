@@ -27,17 +27,27 @@ pub(super) fn ends(model: &Model, dialect: &Dialect) -> [String; 2] {
 }
 
 /// Gives the model both an embedding and a head. A tied checkpoint may store either or both.
-pub(super) fn complete_ends(model: &mut Model, tied: bool, dialect: &Dialect, weights: &Weights, folder: &mut Folder) -> Result<()> {
+pub(super) fn complete_ends(
+    model: &mut Model,
+    tied: bool,
+    dialect: &Dialect,
+    weights: &Weights,
+    folder: &mut Folder,
+) -> Result<()> {
     let [embedding, head] = ends(model, dialect);
     match (tied, model.get(&embedding).cloned(), model.get(&head).cloned()) {
         (false, _, None) => {
-            return Err(folder.error(format!("tensor {head} is missing, and config.json does not set tie_word_embeddings")));
+            return Err(
+                folder.error(format!("tensor {head} is missing, and config.json does not set tie_word_embeddings"))
+            );
         }
         (true, Some(first), Some(second)) if !first.view.equals(&second.view, &weights.files)? => folder.warn(format!(
             "config.json ties {} to {}, but their values differ; both are kept",
             second.source, first.source
         )),
-        (true, Some(weight), _) | (true, _, Some(weight)) => model.extend([(embedding, weight.clone()), (head, weight)]),
+        (true, Some(weight), _) | (true, _, Some(weight)) => {
+            model.extend([(embedding, weight.clone()), (head, weight)])
+        }
         _ => {}
     }
     Ok(())
@@ -54,24 +64,34 @@ pub(super) fn drop_tied_head(model: &mut Model, dialect: &Dialect, weights: &Wei
 }
 
 /// The tensors of the GGUF model, each with the way to read it.
-pub(super) fn present(model: &Model, settings: &Settings, weights: &Weights, folder: &Folder) -> Result<(Vec<TensorInfo>, Vec<View>)> {
+pub(super) fn present(
+    model: &Model,
+    settings: &Settings,
+    weights: &Weights,
+    folder: &Folder,
+) -> Result<(Vec<TensorInfo>, Vec<View>)> {
     let fault = |weight: &Weight, problem| weights.fault(&weight.source, weight.file, problem);
     let mut places: BTreeMap<Place, Parts> = BTreeMap::new();
     for (path, weight) in model {
         let destinations = settings.dialect.destinations(path);
         if destinations.is_empty() {
             let family = settings.dialect.family;
-            return Err(fault(weight, format!("is not part of a {family} model, and leaving it out could change the results")));
+            return Err(fault(
+                weight,
+                format!("is not part of a {family} model, and leaving it out could change the results"),
+            ));
         }
         for destination in destinations {
-            let view = rearrange(weight.view.clone(), &destination, settings).map_err(|problem| fault(weight, problem))?;
+            let view =
+                rearrange(weight.view.clone(), &destination, settings).map_err(|problem| fault(weight, problem))?;
             let parts = places.entry((destination.layer, destination.name)).or_default();
             if let Some((other, _)) = parts.insert(destination.expert, (weight, view)) {
                 return Err(fault(weight, format!("names the same weights as {}", other.source)));
             }
         }
     }
-    let mut views: BTreeMap<Place, View> = settings.tensors.iter().map(|(name, view)| ((None, (*name).into()), view.clone())).collect();
+    let mut views: BTreeMap<Place, View> =
+        settings.tensors.iter().map(|(name, view)| ((None, (*name).into()), view.clone())).collect();
     for (place, parts) in places {
         views.insert(place, join(parts).map_err(|(weight, problem)| fault(weight, problem))?);
     }
@@ -114,7 +134,10 @@ fn join(mut parts: Parts<'_>) -> Result<View, (&Weight, String)> {
             return Err((weight, format!("is present, but the same matrix of expert {} is missing", stack.len())));
         }
         if let Some(first) = stack.first().filter(|first| (first.ty, &first.shape) != (view.ty, &view.shape)) {
-            let problem = format!("is {} of shape {:?}, and expert 0 has {} of shape {:?}", view.ty, view.shape, first.ty, first.shape);
+            let problem = format!(
+                "is {} of shape {:?}, and expert 0 has {} of shape {:?}",
+                view.ty, view.shape, first.ty, first.shape
+            );
             return Err((weight, problem));
         }
         stack.push(view);

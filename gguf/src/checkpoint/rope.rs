@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::value::Array;
 
 /// Where a setting may stand, the one that counts first.
-const SECTIONS: [&str; 4] = ["rope_scaling.full_attention", "rope_scaling", "rope_parameters.full_attention", "rope_parameters"];
+const SECTIONS: [&str; 4] =
+    ["rope_scaling.full_attention", "rope_scaling", "rope_parameters.full_attention", "rope_parameters"];
 const SLIDING: &str = "rope_parameters.sliding_attention";
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 /// Far above any real head. It bounds the table of factors, which is made before any weight is seen.
@@ -53,12 +54,17 @@ fn dims(config: &Document, settings: &Settings) -> Result<u32> {
     let key = locate(config, &["partial_rotary_factor"], &["partial_rotary_factor", "rotary_pct"]);
     let share = config.float(&key)?.unwrap_or(1.0);
     if share != 1.0 && !settings.dialect.partial_rope {
-        return Err(config.error(format!("{key} is {share}, but a {} model converts only with 1", settings.dialect.family)));
+        return Err(
+            config.error(format!("{key} is {share}, but a {} model converts only with 1", settings.dialect.family))
+        );
     }
     // In f64 and rounded down, as in Python.
-    let dims = (settings.count(HEAD_SIZE) as f64 * config.get(&key).and_then(|share| share.as_f64()).unwrap_or(1.0)) as u32;
+    let dims =
+        (settings.count(HEAD_SIZE) as f64 * config.get(&key).and_then(|share| share.as_f64()).unwrap_or(1.0)) as u32;
     if !(2..=MAX_DIMS).contains(&dims) {
-        return Err(config.error(format!("rope would cover {dims} values of a head, where 2 to {MAX_DIMS} are possible")));
+        return Err(
+            config.error(format!("rope would cover {dims} values of a head, where 2 to {MAX_DIMS} are possible"))
+        );
     }
     Ok(dims)
 }
@@ -123,7 +129,9 @@ impl Rope<'_> {
             let kept = if turns <= low { 0.0 } else { ((turns - low) / (high - low).max(0.0)).min(1.0) };
             ((1.0 - kept) / factor + kept).recip() as f32
         };
-        settings.tensors.push(("rope_freqs.weight", View::vector(&(0..self.dims / 2).map(divisor).collect::<Vec<_>>())));
+        settings
+            .tensors
+            .push(("rope_freqs.weight", View::vector(&(0..self.dims / 2).map(divisor).collect::<Vec<_>>())));
         Ok(())
     }
 
@@ -138,7 +146,9 @@ impl Rope<'_> {
         }
         for (name, assumed) in [("beta_fast", 32.0), ("beta_slow", 1.0)] {
             if let Some(stated) = self.float(name)?.filter(|&stated| stated != assumed) {
-                folder.warn(format!("config.json sets YaRN's {name} to {stated}, and GGUF runtimes use {assumed}: results differ"));
+                folder.warn(format!(
+                    "config.json sets YaRN's {name} to {stated}, and GGUF runtimes use {assumed}: results differ"
+                ));
             }
         }
         if self.config.flag(&self.key("truncate"))? == Some(false) {
@@ -150,11 +160,18 @@ impl Rope<'_> {
     fn describe_long(&self, settings: &mut Settings) -> Result<()> {
         let usual = (1.0 + self.stretch()?.max(1.0).ln() / (self.original_context()?.max(2) as f32).ln()).sqrt();
         settings.set("rope.scaling.attn_factor", self.float("attention_factor")?.unwrap_or(usual));
-        for (name, tensor) in [("long_factor", "rope_factors_long.weight"), ("short_factor", "rope_factors_short.weight")] {
-            let factors = self.config.list(&self.key(name)).iter().map(|factor| Some(factor.as_f64()? as f32).filter(|&f| f > 0.0));
+        for (name, tensor) in
+            [("long_factor", "rope_factors_long.weight"), ("short_factor", "rope_factors_short.weight")]
+        {
+            let factors = self
+                .config
+                .list(&self.key(name))
+                .iter()
+                .map(|factor| Some(factor.as_f64()? as f32).filter(|&f| f > 0.0));
             let pairs = self.dims as usize / 2;
             let factors = factors.collect::<Option<Vec<_>>>().filter(|factors| factors.len() == pairs);
-            let factors = factors.ok_or_else(|| self.config.error(format!("{name} must be {pairs} numbers above zero")))?;
+            let factors =
+                factors.ok_or_else(|| self.config.error(format!("{name} must be {pairs} numbers above zero")))?;
             settings.tensors.push((tensor, View::vector(&factors)));
         }
         Ok(())
@@ -168,11 +185,17 @@ impl Rope<'_> {
             if Some(sliding) != config.get(SECTIONS[2]) {
                 return Err(config.error("rope_parameters must be the same for all layers in this family"));
             }
-            sliding.as_object().into_iter().flatten().for_each(|(name, _)| _ = config.get(&format!("{SLIDING}.{name}")));
+            sliding
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(name, _)| _ = config.get(&format!("{SLIDING}.{name}")));
             return Ok(());
         }
         if let Some(kind) = config.text(&format!("{SLIDING}.rope_type"))?.filter(|&kind| kind != "default") {
-            return Err(config.error(format!("{SLIDING} asks for {kind} rope scaling, and GGUF never scales those layers")));
+            return Err(
+                config.error(format!("{SLIDING} asks for {kind} rope scaling, and GGUF never scales those layers"))
+            );
         }
         let base = config.float(config.first_of(&[&format!("{SLIDING}.rope_theta"), "rope_local_base_freq"]))?;
         settings.set("rope.freq_base_swa", base.unwrap_or(10_000.0));

@@ -13,7 +13,10 @@ pub(super) fn apply(step: Step, view: View, is_bias: bool, settings: &Settings) 
     let len = view.shape[axis];
     let divide = |count: u64, each: u64, what: &str| match count.checked_mul(each) {
         Some(parts) if len.is_multiple_of(parts) => Ok(parts),
-        _ => Err(format!("has {len} {}, which do not make {count} {what}", if axis == rows { "rows" } else { "columns" })),
+        _ => Err(format!(
+            "has {len} {}, which do not make {count} {what}",
+            if axis == rows { "rows" } else { "columns" }
+        )),
     };
     let (parts, order) = match step {
         // MXFP4 experts are stored as GGUF wants them.

@@ -13,7 +13,9 @@ const QUERY: &str = "model.layers.0.self_attn.q_proj";
 const DOWN: &str = "model.layers.0.mlp.down_proj";
 
 fn adapter(mut config: Json) -> Sample {
-    for (key, value) in [("peft_type", json!("LORA")), ("r", json!(4)), ("lora_alpha", json!(8)), ("use_dora", json!(false))] {
+    for (key, value) in
+        [("peft_type", json!("LORA")), ("r", json!(4)), ("lora_alpha", json!(8)), ("use_dora", json!(false))]
+    {
         config.as_object_mut().unwrap().entry(key).or_insert(value);
     }
     Sample::new(config)
@@ -55,7 +57,8 @@ fn assert_merges(base: &Sample, adapter: &Sample, merged: &Sample) -> Checkpoint
 
 #[test]
 fn ranks_and_alphas_follow_their_patterns() {
-    let patterns = json!({"rank_pattern": {r"layers\.\d+\.mlp\.down_proj": 16}, "alpha_pattern": {"proj": 1, "q_proj": 2}});
+    let patterns =
+        json!({"rank_pattern": {r"layers\.\d+\.mlp\.down_proj": 16}, "alpha_pattern": {"proj": 1, "q_proj": 2}});
     for (rslora, [query, down, embedding]) in [(false, [0.5, 0.5, 2.0]), (true, [1.0, 2.0, 4.0])] {
         for dtype in [Dtype::F32, Dtype::BF16] {
             let (mut base, mut merged, mut adapter) = (Sample::llama(), Sample::llama(), adapter(patterns.clone()));

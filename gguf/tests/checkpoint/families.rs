@@ -1,7 +1,7 @@
 //! Each family's checkpoint, and the other layouts in which it is found. The executor's tests hold
 //! the same fixtures to transformers' logits.
 
-use ggufkit_gguf::{Array, Checkpoint, TensorSource, TensorType};
+use ggufkit_gguf::{Array, Checkpoint, CheckpointOptions, TensorSource, TensorType};
 use safetensors::Dtype;
 use serde_json::{Value as Json, json};
 
@@ -92,12 +92,17 @@ fn experts_may_be_stacked() {
     ] {
         let mut sample = Sample::fixture(name);
         for layer in 0..2 {
-            for (stack, parts, shape) in [("gate_up_proj", &[gate, up][..], [4, 64, 64]), ("down_proj", &[down], [4, 64, 32])] {
+            for (stack, parts, shape) in
+                [("gate_up_proj", &[gate, up][..], [4, 64, 64]), ("down_proj", &[down], [4, 64, 32])]
+            {
                 let names = (0..4).flat_map(|expert| {
                     parts.iter().map(move |part| format!("model.layers.{layer}.{block}.experts.{expert}.{part}.weight"))
                 });
                 let values = names.flat_map(|name| sample.tensors.remove(&name).expect(&name).values).collect();
-                sample.tensors.insert(format!("model.layers.{layer}.mlp.experts.{stack}"), Tensor { shape: shape.into(), values });
+                sample.tensors.insert(
+                    format!("model.layers.{layer}.mlp.experts.{stack}"),
+                    Tensor { shape: shape.into(), values },
+                );
             }
         }
         assert_converts_as(&sample, name);
@@ -132,7 +137,9 @@ fn a_multimodal_checkpoint_gives_its_text_model() {
         let mut sample = Sample::fixture(name);
         sample.config = json!({"architectures": [class], "text_config": sample.config, "vision_config": {"depth": 1}});
         let tensors = std::mem::take(&mut sample.tensors).into_iter();
-        sample.tensors = tensors.map(|(name, tensor)| (name.replace("language_model.", "").replacen("model.", root, 1), tensor)).collect();
+        sample.tensors = tensors
+            .map(|(name, tensor)| (name.replace("language_model.", "").replacen("model.", root, 1), tensor))
+            .collect();
         sample.add(tower, &[2, 2, 2, 2, 2]);
         let model = assert_converts_as(&sample, name);
         assert_warns(&model, "only its text model");
@@ -153,7 +160,8 @@ fn draft_layers_are_not_counted() {
 #[test]
 fn unused_keys_are_named() {
     let rope = json!({"rope_type": "yarn", "factor": 2, "mscale": 0.7});
-    let sample = changed("qwen2", json!({"rope_parameters": rope, "clip_qkv": 8, "attention_dropout": 0.1, "use_mup": false}));
+    let sample =
+        changed("qwen2", json!({"rope_parameters": rope, "clip_qkv": 8, "attention_dropout": 0.1, "use_mup": false}));
     let model = sample.save().open();
     assert_eq!(model.unused_config_keys(), ["clip_qkv", "rope_parameters.mscale"]);
     assert_warns(&model, "clip_qkv, rope_parameters.mscale");
@@ -176,7 +184,11 @@ fn what_runtimes_do_differently_is_a_warning() {
 fn what_gguf_cannot_express_is_refused() {
     for (name, changes, expected) in [
         ("gemma3", json!({"query_pre_attn_scalar": 64}), "GGUF runtimes use 32"),
-        ("gemma3", json!({"layer_types": ["sliding_attention", "full_attention", "full_attention"]}), "regular interval"),
+        (
+            "gemma3",
+            json!({"layer_types": ["sliding_attention", "full_attention", "full_attention"]}),
+            "regular interval",
+        ),
         ("qwen3moe", json!({"mlp_only_layers": [0]}), "mlp_only_layers is [0]"),
         ("qwen35", json!({"linear_num_key_heads": 4}), "6 value heads between 4 key heads"),
         ("gpt-oss", json!({"swiglu_limit": 5}), "swiglu_limit is 5"),
@@ -185,4 +197,10 @@ fn what_gguf_cannot_express_is_refused() {
     ] {
         changed(name, changes).save().assert_refused(expected);
     }
+}
+
+#[test]
+fn a_name_does_not_promise_tokens_that_the_model_lacks() {
+    let options = CheckpointOptions { name: Some("Phi-3-tuned-phi3".into()), ..Default::default() };
+    assert_key(&Checkpoint::open(&fixtures().join("phi3"), &options).unwrap(), "general.name", "Phi 3-tuned-phi 3");
 }

@@ -12,7 +12,8 @@ const UP: &str = "model.layers.0.mlp.up_proj";
 fn fp8(code: u8, dtype: Dtype) -> f32 {
     let (bits, bias) = if dtype == Dtype::F8_E4M3 { (3, 7) } else { (2, 15) };
     let (exponent, fraction) = (i32::from(code & 127) >> bits, f32::from(code % (1 << bits)) / (1 << bits) as f32);
-    let magnitude = if exponent == 0 { fraction * 2f32.powi(1 - bias) } else { (1.0 + fraction) * 2f32.powi(exponent - bias) };
+    let magnitude =
+        if exponent == 0 { fraction * 2f32.powi(1 - bias) } else { (1.0 + fraction) * 2f32.powi(exponent - bias) };
     if code > 127 { -magnitude } else { magnitude }
 }
 
@@ -22,8 +23,10 @@ fn with_fp8(dtype: Dtype) -> (Sample, Vec<f32>) {
     sample.config["hidden_size"] = json!(200);
     sample.config["intermediate_size"] = json!(200);
     for (name, tensor) in sample.tensors.clone() {
-        let is_side = |axis| name.contains("mlp") || name.contains("norm") || axis == usize::from(!name.contains("o_proj"));
-        let shape: Vec<_> = tensor.shape.iter().enumerate().map(|(axis, &len)| if is_side(axis) { 200 } else { len }).collect();
+        let is_side =
+            |axis| name.contains("mlp") || name.contains("norm") || axis == usize::from(!name.contains("o_proj"));
+        let shape: Vec<_> =
+            tensor.shape.iter().enumerate().map(|(axis, &len)| if is_side(axis) { 200 } else { len }).collect();
         sample.add(&name, &shape);
     }
     let finite = if dtype == Dtype::F8_E4M3 { 0x7f } else { 0x7c };
@@ -38,14 +41,21 @@ fn with_fp8(dtype: Dtype) -> (Sample, Vec<f32>) {
 #[test]
 fn fp8_scales_apply_to_a_tensor_its_rows_or_ragged_blocks() {
     let structure = json!({"g": {"weights": {"block_structure": [64, 128]}}});
-    let compressed = json!({"quant_method": "compressed-tensors", "format": "float-quantized", "config_groups": structure});
+    let compressed =
+        json!({"quant_method": "compressed-tensors", "format": "float-quantized", "config_groups": structure});
     let plain = || json!({"quant_method": "fp8"});
     for (dtype, suffix, shape, (height, width), config) in [
         (Dtype::F8_E4M3, "scale", &[][..], (200, 200), plain()),
         (Dtype::F8_E5M2, "scale", &[1], (200, 200), plain()),
         (Dtype::F8_E4M3, "scale", &[200, 1], (1, 200), json!({"quant_method": "fbgemm_fp8"})),
         (Dtype::F8_E4M3, "scale_inv", &[2, 2], (128, 128), plain()),
-        (Dtype::F8_E4M3, "scale_inv", &[2, 2], (100, 100), json!({"quant_method": "fp8", "weight_block_size": [100, 100]})),
+        (
+            Dtype::F8_E4M3,
+            "scale_inv",
+            &[2, 2],
+            (100, 100),
+            json!({"quant_method": "fp8", "weight_block_size": [100, 100]}),
+        ),
         (Dtype::F8_E4M3, "scale", &[4, 2], (64, 128), compressed),
     ] {
         let (mut sample, mut values) = with_fp8(dtype);
@@ -85,10 +95,17 @@ fn mxfp4_experts_keep_every_code_and_scale() {
             [scale].into_iter().chain((0..16).map(|j| codes[j] + 16 * codes[j + 16])).collect::<Vec<_>>()
         });
         let blocks: Vec<_> = blocks.collect();
-        let expected: Vec<_> = blocks.chunks(shape[0] as usize / 32).skip(first).step_by(step).flat_map(<[_]>::concat).collect();
+        let expected: Vec<_> =
+            blocks.chunks(shape[0] as usize / 32).skip(first).step_by(step).flat_map(<[_]>::concat).collect();
         assert_holds(&model, &format!("blk.1.ffn_{name}_exps.weight"), &shape, TensorType::MXFP4, &expected);
     }
-    let biases: Vec<_> = sample.tensors["model.layers.1.mlp.experts.gate_up_proj_bias"].values.iter().skip(1).step_by(2).copied().collect();
+    let biases: Vec<_> = sample.tensors["model.layers.1.mlp.experts.gate_up_proj_bias"]
+        .values
+        .iter()
+        .skip(1)
+        .step_by(2)
+        .copied()
+        .collect();
     assert_eq!(data(&model, "blk.1.ffn_up_exps.bias"), encode(&biases, Dtype::F32));
     assert_eq!(model.tensors()[model.find("blk.1.ffn_gate_inp.weight").unwrap()].ty(), TensorType::F32);
 }

@@ -119,7 +119,8 @@ impl Sample {
         for (name, view) in safetensors::SafeTensors::deserialize(&read("model.safetensors")).unwrap().tensors() {
             let shape = view.shape().to_vec();
             if view.dtype() == Dtype::BF16 {
-                let values = view.data().as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32()).collect();
+                let values =
+                    view.data().as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32()).collect();
                 sample.tensors.insert(name, Tensor { shape, values });
             } else {
                 sample.raw.insert(name, (view.dtype(), shape, view.data().to_vec()));

@@ -5,7 +5,20 @@ use super::settings::*;
 use super::{Dialect, Pattern};
 
 pub(crate) static DIALECTS: &[Dialect] = &[
-    LLAMA, MIXTRAL, GPT2, GPT_NEOX, GPT_OSS, PHI3, QWEN2, QWEN3, QWEN3_MOE, QWEN35, QWEN35_MOE, GEMMA3, GRANITE, GRANITE_MOE,
+    LLAMA,
+    MIXTRAL,
+    GPT2,
+    GPT_NEOX,
+    GPT_OSS,
+    PHI3,
+    QWEN2,
+    QWEN3,
+    QWEN3_MOE,
+    QWEN35,
+    QWEN35_MOE,
+    GEMMA3,
+    GRANITE,
+    GRANITE_MOE,
 ];
 
 const LLAMA: Dialect = Dialect {

@@ -37,7 +37,8 @@ pub(super) const DECAY: &str = "ssm_a";
 pub(super) const ENDS: &[Name] =
     &[("embed_tokens", "token_embd", &[]), ("norm", "output_norm", &[]), ("lm_head", "output", &[])];
 
-pub(super) const NORMS: &[Name] = &[("input_layernorm", "attn_norm", &[]), ("post_attention_layernorm", "ffn_norm", &[])];
+pub(super) const NORMS: &[Name] =
+    &[("input_layernorm", "attn_norm", &[]), ("post_attention_layernorm", "ffn_norm", &[])];
 
 /// The same two norms, in families where GGUF kept the second one's name.
 pub(super) const POST_ATTENTION_NORMS: &[Name] =
@@ -46,7 +47,8 @@ pub(super) const POST_ATTENTION_NORMS: &[Name] =
 pub(super) const FEED_FORWARD_NORMS: &[Name] =
     &[("pre_feedforward_layernorm", "ffn_norm", &[]), ("post_feedforward_layernorm", "post_ffw_norm", &[])];
 
-pub(super) const HEAD_NORMS: &[Name] = &[("self_attn.q_norm", "attn_q_norm", &[]), ("self_attn.k_norm", "attn_k_norm", &[])];
+pub(super) const HEAD_NORMS: &[Name] =
+    &[("self_attn.q_norm", "attn_q_norm", &[]), ("self_attn.k_norm", "attn_k_norm", &[])];
 
 pub(super) const ATTENTION: &[Name] = &[
     ("self_attn.q_proj", "attn_q", &[]),
@@ -133,8 +135,12 @@ pub(super) const GPT_OSS_LAYER: &[Name] = &[
     ("mlp.experts.down_proj", "ffn_down_exps", &[Transpose]),
 ];
 
-pub(super) const GPT2_ENDS: &[Name] =
-    &[("wte", "token_embd", &[]), ("wpe", "position_embd", &[]), ("ln_f", "output_norm", &[]), ("lm_head", "output", &[])];
+pub(super) const GPT2_ENDS: &[Name] = &[
+    ("wte", "token_embd", &[]),
+    ("wpe", "position_embd", &[]),
+    ("ln_f", "output_norm", &[]),
+    ("lm_head", "output", &[]),
+];
 
 pub(super) const GPT2_LAYER: &[Name] = &[
     ("ln_1", "attn_norm", &[]),

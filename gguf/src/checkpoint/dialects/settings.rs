@@ -58,7 +58,8 @@ pub(super) const ROUTING: &[Setting] = &[
     ("expert_used_count", Count(&["num_experts_per_tok", "experts_per_token"], Required)),
 ];
 
-pub(super) const GPT_OSS_EXPERTS: &[Setting] = &[("expert_feed_forward_length", Count(&["intermediate_size"], Required))];
+pub(super) const GPT_OSS_EXPERTS: &[Setting] =
+    &[("expert_feed_forward_length", Count(&["intermediate_size"], Required))];
 
 pub(super) const QWEN_EXPERTS: &[Setting] = &[
     ("feed_forward_length", Count(&["intermediate_size"], Omitted)),

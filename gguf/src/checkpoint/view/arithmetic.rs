@@ -28,7 +28,12 @@ impl View {
     }
 
     /// Fills `out` with what `make` computes, a window at a time, from the index of its first value.
-    pub(super) fn compute(&self, first: u64, out: &mut [u8], make: impl Fn(u64, &mut [f32]) -> Result<()>) -> Result<()> {
+    pub(super) fn compute(
+        &self,
+        first: u64,
+        out: &mut [u8],
+        make: impl Fn(u64, &mut [f32]) -> Result<()>,
+    ) -> Result<()> {
         fn narrow<const N: usize>(values: &[f32], out: &mut [u8], convert: impl Fn(f32) -> [u8; N]) {
             out.as_chunks_mut().0.iter_mut().zip(values).for_each(|(bytes, &value)| *bytes = convert(value));
         }
@@ -59,7 +64,9 @@ impl Byte {
         match self {
             Self::E4M3 if code & 0x7f == 0x7f => f32::NAN,
             // Set into an F16, whose exponent bias is larger by 8, subnormals come out right too.
-            Self::E4M3 => f16::from_bits((u16::from(code & 0x80) << 8) | (u16::from(code & 0x7f) << 7)).to_f32() * 256.0,
+            Self::E4M3 => {
+                f16::from_bits((u16::from(code & 0x80) << 8) | (u16::from(code & 0x7f) << 7)).to_f32() * 256.0
+            }
             Self::E5M2 => f16::from_bits(u16::from(code) << 8).to_f32(),
             Self::E8M0 if code == u8::MAX => f32::NAN,
             Self::E8M0 => 2f64.powi(i32::from(code) - 127) as f32,
@@ -132,7 +139,10 @@ impl LowRank {
         let limit = if self.base.ty == TensorType::F16 { f16::MAX.to_f32() } else { bf16::MAX.to_f32() };
         let Some(value) = values.iter().find(|value| !(-limit..=limit).contains(*value)) else { return Ok(()) };
         let (adapter, module) = &self.origin;
-        Err(Error::model(adapter, format!("merging gives {module} the weight {value}, which {} cannot hold", self.base.ty)))
+        Err(Error::model(
+            adapter,
+            format!("merging gives {module} the weight {value}, which {} cannot hold", self.base.ty),
+        ))
     }
 
     /// `piece` is whole rows, or a part of one.

@@ -52,7 +52,12 @@ impl Gather {
 }
 
 /// Reads `inner` with each of its matrices transposed.
-pub(super) fn transpose<const SIZE: usize>(inner: &View, files: &[InputFile], first: u64, out: &mut [u8]) -> Result<()> {
+pub(super) fn transpose<const SIZE: usize>(
+    inner: &View,
+    files: &[InputFile],
+    first: u64,
+    out: &mut [u8],
+) -> Result<()> {
     let (rows, columns) = inner.matrix_shape();
     let tile_columns = SCRATCH_BYTES / SIZE / BAND_ROWS;
     for_each_group(first, rows * columns, out.as_chunks_mut::<SIZE>().0, 1, |matrix, first, out| {
