@@ -204,3 +204,23 @@ fn a_name_does_not_promise_tokens_that_the_model_lacks() {
     let options = CheckpointOptions { name: Some("Phi-3-tuned-phi3".into()), ..Default::default() };
     assert_key(&Checkpoint::open(&fixtures().join("phi3"), &options).unwrap(), "general.name", "Phi 3-tuned-phi 3");
 }
+
+/// The stack is larger than the windows that reading works in.
+#[test]
+fn float_gpt_oss_experts_are_transposed_and_parted() {
+    const INNER: usize = 4200;
+    let mut sample =
+        changed("gpt-oss", json!({"intermediate_size": INNER, "num_hidden_layers": 1, "layer_types": null}));
+    sample.tensors.retain(|name, _| !name.contains("layers.1."));
+    let name = |part| format!("model.layers.0.mlp.experts.{part}");
+    sample.add(&name("gate_up_proj"), &[4, 64, 2 * INNER]);
+    sample.add(&name("gate_up_proj_bias"), &[4, 2 * INNER]);
+    sample.add(&name("down_proj"), &[4, INNER, 64]);
+    let stored = &sample.tensors[&name("gate_up_proj")].values;
+    let value = |index: usize| {
+        let (expert, row, column) = (index / 64 / INNER, index / 64 % INNER, index % 64);
+        stored[(expert * 64 + column) * 2 * INNER + 2 * row + 1]
+    };
+    let expected = encode(&(0..4 * INNER * 64).map(value).collect::<Vec<_>>(), Dtype::BF16);
+    assert!(data(&sample.save().open(), "blk.0.ffn_up_exps.weight") == expected);
+}
