@@ -1,5 +1,6 @@
 //! The `ggufkit` command line.
 
+mod checks;
 mod commands;
 mod compute;
 mod conversion;

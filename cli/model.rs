@@ -5,13 +5,21 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use ggufkit_gguf::{CheckpointOptions, TensorSource};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, Gguf, TensorSource};
 
+use crate::checks::Origin;
 use crate::output;
 
 /// A model as the user named it.
 #[derive(Clone, Debug)]
 pub struct ModelArg(PathBuf);
+
+/// What to take from a repository, which may hold both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Model,
+    Adapter,
+}
 
 /// A model that is on this machine.
 #[derive(Debug)]
@@ -47,9 +55,21 @@ impl ModelArg {
 
     /// Finds the model's files, downloading them if need be.
     pub fn fetch(&self) -> Result<LocalModel> {
+        self.fetch_as(Wanted::Model)
+    }
+
+    /// The folder of a PEFT adapter, downloaded if need be.
+    pub fn adapter_folder(&self) -> Result<PathBuf> {
+        Ok(self.fetch_as(Wanted::Adapter)?.path)
+    }
+
+    #[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+    fn fetch_as(&self, wanted: Wanted) -> Result<LocalModel> {
         match self.address() {
             #[cfg(feature = "hub")]
-            Some(("hf", address)) => anyhow::Context::with_context(crate::hub::fetch(address), || self.to_string()),
+            Some(("hf", address)) => {
+                anyhow::Context::with_context(crate::hub::fetch(address, wanted), || self.to_string())
+            }
             #[cfg(not(feature = "hub"))]
             Some(("hf", _)) => {
                 bail!("{self}: this build lacks the `hub` feature; download the model and give its path")
@@ -64,11 +84,20 @@ impl ModelArg {
 
 impl LocalModel {
     /// Opens the model and prints its warnings. `options` apply if it is a checkpoint.
-    pub fn open(&self, mut options: CheckpointOptions) -> Result<Box<dyn TensorSource>> {
+    pub fn open(&self, options: CheckpointOptions) -> Result<Box<dyn TensorSource>> {
+        Ok(self.open_reference(options)?.0)
+    }
+
+    /// As [`open`](Self::open), with what `verify` needs to know of a checkpoint.
+    pub fn open_reference(&self, mut options: CheckpointOptions) -> Result<(Box<dyn TensorSource>, Option<Origin>)> {
+        if !self.path.is_dir() {
+            return Ok((Box::new(Gguf::open(&self.path)?), None));
+        }
         options.name = options.name.or_else(|| self.name.clone());
-        let (source, warnings) = ggufkit_gguf::open_model(&self.path, &options)?;
-        warnings.iter().for_each(output::warn);
-        Ok(source)
+        let checkpoint = Checkpoint::open(&self.path, &options)?;
+        checkpoint.warnings().iter().for_each(output::warn);
+        let origin = Origin::of(&checkpoint);
+        Ok((Box::new(checkpoint), Some(origin)))
     }
 }
 

@@ -6,6 +6,7 @@ use ggufkit_gguf::{TensorSource, Totals};
 use ggufkit_quant::Precision;
 use serde::Serialize;
 
+use crate::checks::{self, Check, Checker, Origin};
 use crate::commands::Outcome;
 use crate::corpus::{CorpusArgs, CorpusSummary};
 use crate::output::{Report, Table, escape};
@@ -34,6 +35,7 @@ pub struct Verifier<'a> {
     device: Device,
     reference: Model<'a>,
     name: String,
+    checker: Checker,
     corpus: Corpus,
     summary: CorpusSummary,
     max_kld: Option<f64>,
@@ -45,14 +47,21 @@ impl VerifyArgs {
         self.corpus.is_given() || self.max_kld.is_some() || self.fast
     }
 
-    /// Loads `reference`, which reports call `name`, and the text.
-    pub fn prepare<'a>(&self, reference: &'a dyn TensorSource, name: String, device: &Device) -> Result<Verifier<'a>> {
+    /// Loads `reference`, which reports call `name`, and the text. A checkpoint has an `origin`.
+    pub fn prepare<'a>(
+        &self,
+        reference: &'a dyn TensorSource,
+        origin: Option<Origin>,
+        name: String,
+        device: &Device,
+    ) -> Result<Verifier<'a>> {
         ensure!(self.max_kld.is_none_or(|max| max >= 0.0), "--max-kld must be a number, zero or more");
         let device = device.with_precision(if self.fast { Precision::Fast } else { Precision::Exact });
         let reference = Model::load(reference, &device)?;
         let (corpus, summary) = self.corpus.load(&reference)?;
         reference.check_context(corpus.context())?;
-        Ok(Verifier { device, reference, name, corpus, summary, max_kld: self.max_kld })
+        let checker = Checker::new(reference.source(), origin)?;
+        Ok(Verifier { device, reference, name, checker, corpus, summary, max_kld: self.max_kld })
     }
 }
 
@@ -65,10 +74,12 @@ impl Verifier<'_> {
         let results = compare(&self.reference, &models, &self.corpus, |_| bar.inc(self.corpus.context() as u64))?;
         drop((bar, models));
 
-        let mut models = Vec::new();
+        let (checks, mut models) = (self.checker.run(sources), Vec::new());
         for ((name, source), result) in sources.iter().zip(&results) {
             let speed = with_speed.then(|| Speed::measure(&**source, &self.device)).transpose()?;
-            models.push(Row::new(name, &**source, result, self.max_kld, speed));
+            let mut row = Row::new(name, &**source, result, self.max_kld, speed);
+            row.passed &= !checks.iter().any(|check| check.fails(name));
+            models.push(row);
         }
         let ppl = results.first().map(Comparison::reference_perplexity).unwrap_or_default();
         let (size_bytes, bpw) = size_of_model(self.reference.source());
@@ -79,6 +90,7 @@ impl Verifier<'_> {
             max_kld: self.max_kld,
             passed: models.iter().all(|row| row.passed),
             models,
+            checks,
         })
     }
 }
@@ -98,6 +110,7 @@ pub struct Verification {
     max_kld: Option<f64>,
     passed: bool,
     models: Vec<Row>,
+    checks: Vec<Check>,
 }
 
 #[derive(Serialize)]
@@ -237,10 +250,11 @@ impl Report for Verification {
                 );
             }
             if let Some(max) = self.max_kld {
-                let (verdict, relation) = if row.passed { ("passed", "within") } else { ("FAILED", "above") };
+                let (verdict, relation) = if row.kld_mean <= max { ("passed", "within") } else { ("FAILED", "above") };
                 notes += &format!("{name}: {verdict}, mean KLD {:.5} is {relation} --max-kld {max}\n", row.kld_mean);
             }
         }
-        format!("{head}\n{table}{}{notes}", if notes.is_empty() { "" } else { "\n" })
+        let checks = checks::table(&self.checks);
+        format!("{head}\n{table}\n{checks}{}{notes}", if notes.is_empty() { "" } else { "\n" })
     }
 }

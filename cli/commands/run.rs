@@ -1,7 +1,8 @@
-//! `run`: continue a text, as a quick look at a model.
+//! `run`: continue a text or answer a message, as a quick look at a model.
 
 use anyhow::{Context, Result, ensure};
-use ggufkit_exec::{DEFAULT_BATCH, EncodeOptions, Model, Sampler, Tokenizer};
+use ggufkit_exec::{ChatTemplate, Conversation, DEFAULT_BATCH, EncodeOptions, Model, Sampler, Tokenizer};
+use ggufkit_gguf::{Metadata, keys};
 use serde::Serialize;
 
 use super::Outcome;
@@ -10,10 +11,11 @@ use crate::model::ModelArg;
 use crate::output::{self, Format, Report, escape_lines};
 
 const EXAMPLE: &str = "\
-Example:
-  ggufkit run -m model.gguf -p 'The capital of France is' -n 16";
+Examples:
+  ggufkit run -m model.gguf -p 'The capital of France is' -n 16
+  ggufkit run -m model.gguf --chat --system 'Be brief.' -p 'What is the capital of France?'";
 
-/// Continue a text
+/// Continue a text, or answer a chat message
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
@@ -21,9 +23,17 @@ pub struct Args {
     #[arg(short, long)]
     model: ModelArg,
 
-    /// The text to continue
+    /// The text to continue, or with --chat the user's message
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: String,
+
+    /// Put the prompt in the model's chat template, and say whether the answer ends by itself
+    #[arg(long)]
+    chat: bool,
+
+    /// A system message to go before the prompt
+    #[arg(long, value_name = "TEXT", requires = "chat", allow_hyphen_values = true)]
+    system: Option<String>,
 
     /// The most tokens to add
     #[arg(short = 'n', long, visible_alias = "predict", value_name = "N", default_value_t = 64)]
@@ -48,13 +58,16 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Completion {
+    /// With `--chat`, as the template wrote it.
     prompt: String,
+    prompt_tokens: Vec<u32>,
     text: String,
     tokens: Vec<u32>,
     /// Whether the model ended the text itself.
     stopped: bool,
+    stop_token: Option<String>,
 }
 
 impl Report for Completion {
@@ -64,13 +77,30 @@ impl Report for Completion {
     }
 }
 
+impl Args {
+    /// The text that the model is given, and its ids.
+    fn input(&self, metadata: &Metadata, tokenizer: &Tokenizer) -> Result<(String, Vec<u32>)> {
+        if !self.chat {
+            let options = EncodeOptions { add_special: true, parse_special: true };
+            return Ok((self.prompt.clone(), tokenizer.encode(self.prompt.as_bytes(), options)?));
+        }
+        let template = ChatTemplate::from_metadata(metadata)?.with_context(|| {
+            let key = keys::CHAT_TEMPLATE;
+            format!("it has no chat template; leave out --chat, or add one with `ggufkit edit --set-file {key}=FILE`")
+        })?;
+        let system = self.system.as_deref().map(|text| ("system", text));
+        let prompt = template.render(&Conversation::new(system.into_iter().chain([("user", &*self.prompt)])))?;
+        let ids = tokenizer.encode_prompt(&prompt)?;
+        Ok((prompt, ids))
+    }
+}
+
 pub fn run(args: Args) -> Result<Outcome> {
     ensure!(args.temp >= 0.0 && args.temp.is_finite(), "--temp must be a number, zero or more");
     let source = args.model.open()?;
     let model = Model::load(&*source, &args.compute.device()?)?;
     let tokenizer = Tokenizer::from_metadata(source.metadata()).with_context(|| args.model.to_string())?;
-    let mut input =
-        tokenizer.encode(args.prompt.as_bytes(), EncodeOptions { add_special: true, parse_special: true })?;
+    let (prompt, mut input) = args.input(source.metadata(), &tokenizer).with_context(|| args.model.to_string())?;
     ensure!(!input.is_empty(), "the prompt is empty, and this model has no start token to begin from");
 
     model.check_context(input.len())?;
@@ -79,13 +109,14 @@ pub fn run(args: Args) -> Result<Outcome> {
     let mut sampler = Sampler::new(args.temp, args.top_k, args.seed);
     let show = |text: &str| if args.format.json { Ok(()) } else { output::print(escape_lines(text)) };
 
-    show(&args.prompt)?;
-    let mut completion = Completion { prompt: args.prompt, text: String::new(), tokens: Vec::new(), stopped: false };
+    show(if args.chat { "" } else { &prompt })?;
+    let mut completion = Completion { prompt, prompt_tokens: input.clone(), ..Completion::default() };
     let mut pending = Vec::new();
     while completion.tokens.len() < room && !completion.stopped {
         let token = sampler.sample(session.feed(&input)?).context("the model gave no logits")?;
         completion.tokens.push(token);
         completion.stopped = tokenizer.is_stop(token);
+        completion.stop_token = completion.stopped.then(|| String::from_utf8_lossy(tokenizer.spelling(token)).into());
         pending.extend_from_slice(tokenizer.piece(token));
         let text = take_whole_characters(&mut pending);
         show(&text)?;
@@ -93,8 +124,12 @@ pub fn run(args: Args) -> Result<Outcome> {
         input = vec![token];
     }
     args.format.print(&completion)?;
-    if room < args.n_predict && !completion.stopped {
-        output::note("stopped at the end of the model's context");
+    let count = completion.tokens.len();
+    match completion.stop_token {
+        Some(token) if args.chat => output::note(format!("the model ended its answer with {token}, as token {count}")),
+        None if room < args.n_predict => output::note("stopped at the end of the model's context"),
+        None if args.chat => output::warn(format!("the model did not stop within {count} tokens; -n allows more")),
+        _ => {}
     }
     Ok(Outcome::Done)
 }

@@ -1,6 +1,7 @@
 //! `verify`: how far models are from a reference.
 
 use anyhow::Result;
+use ggufkit_gguf::CheckpointOptions;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;
@@ -13,7 +14,7 @@ Examples:
   ggufkit verify model-Q4_K_M.gguf model-Q8_0.gguf --against model-F16.gguf
   ggufkit verify gpt2-Q4_K_M.gguf --against hf://openai-community/gpt2 -f notes.txt --max-kld 0.2";
 
-/// Compare models with a reference: KL divergence, top-token agreement and perplexity
+/// Compare models with a reference: KL divergence, top-token agreement, perplexity and token ids
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
@@ -41,9 +42,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let device = args.compute.device()?;
-    let reference = args.against.open()?;
+    let (reference, origin) = args.against.fetch()?.open_reference(CheckpointOptions::default())?;
     let models = args.models.iter().map(|model| Ok((model.to_string(), model.open()?))).collect::<Result<Vec<_>>>()?;
-    let verification = args.verify.prepare(&*reference, args.against.to_string(), &device)?.run(&models, args.speed)?;
+    let verifier = args.verify.prepare(&*reference, origin, args.against.to_string(), &device)?;
+    let verification = verifier.run(&models, args.speed)?;
     args.format.print(&verification)?;
     Ok(verification.outcome())
 }

@@ -31,6 +31,10 @@ pub struct ConversionArgs {
     #[arg(long, value_name = "NAME")]
     tokenizer_pre: Option<String>,
 
+    /// For a checkpoint: merge this PEFT adapter, a folder or hf://owner/repo, into its weights
+    #[arg(long, value_name = "ADAPTER")]
+    lora: Option<ModelArg>,
+
     #[command(flatten)]
     pub compute: ComputeArgs,
 
@@ -56,9 +60,14 @@ impl ConversionArgs {
     pub fn run(self, input: &ModelArg, targets: &[Target], keep_split: bool) -> Result<Outcome> {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
         let device = self.compute.device()?;
-        let options = CheckpointOptions { tokenizer_pre: self.tokenizer_pre.clone(), ..CheckpointOptions::default() };
         let local = input.fetch()?;
-        let source = local.open(options)?;
+        ensure!(
+            self.lora.is_none() || !local.path.is_file(),
+            "--lora merges into a checkpoint, and {input} is a file; give the checkpoint that it was made from"
+        );
+        let lora = self.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
+        let options = CheckpointOptions { tokenizer_pre: self.tokenizer_pre.clone(), lora, ..Default::default() };
+        let (source, origin) = local.open_reference(options)?;
         let sharding = if keep_split { mirror(&local.path)? } else { self.sharding.sharding() };
 
         let plan = |target: &Target| Plan::new(&*source, &target.recipe, &target.path, &sharding);
@@ -78,7 +87,7 @@ impl ConversionArgs {
         plans.iter().try_for_each(Plan::check_imatrix)?;
         check_destinations()?;
         // A model or text that cannot be verified is found out before the long part.
-        let verifier = self.verify.then(|| self.verification.prepare(&*source, input.to_string(), &device));
+        let verifier = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
         let verifier = verifier.transpose().context("--verify cannot run, so nothing was written")?;
 
         let read = plans[0].tensors().iter().map(|tensor| &source.tensors()[tensor.source]);

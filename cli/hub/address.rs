@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use crate::model::Wanted;
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Address {
     pub owner: String,
@@ -9,6 +11,7 @@ pub struct Address {
     pub revision: String,
     /// A file or folder in the repository; empty for its root.
     pub path: String,
+    pub wanted: Wanted,
 }
 
 impl Address {
@@ -27,7 +30,7 @@ impl Address {
             is_name(owner) && is_name(repo) && is_plain_path(&revision) && (path.is_empty() || is_plain_path(path)),
             "expected hf://owner/repo[@revision][/path], such as hf://openai-community/gpt2"
         );
-        Ok(Self { owner: owner.into(), repo: repo.into(), revision, path: path.into() })
+        Ok(Self { owner: owner.into(), repo: repo.into(), revision, path: path.into(), wanted: Wanted::Model })
     }
 }
 
@@ -42,7 +45,7 @@ pub fn is_plain_path(path: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Address;
+    use super::{Address, Wanted};
 
     #[test]
     fn revision_and_path_are_optional() {
@@ -53,8 +56,13 @@ mod tests {
             ("o/r@refs/pr/7/m.gguf", "refs/pr/7", "m.gguf"),
             ("o/r@fix%2Frope", "fix/rope", ""),
         ] {
-            let expected =
-                Address { owner: "o".into(), repo: "r".into(), revision: revision.into(), path: path.into() };
+            let expected = Address {
+                owner: "o".into(),
+                repo: "r".into(),
+                revision: revision.into(),
+                path: path.into(),
+                wanted: Wanted::Model,
+            };
             assert_eq!(Address::parse(text).unwrap(), expected);
         }
         for text in ["", "gpt2", "o/", "o/r@", "o/r/../x", "o/r@..", "../r", "o/r?x"] {

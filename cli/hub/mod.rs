@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::model::LocalModel;
+use crate::model::{LocalModel, Wanted};
 use crate::output;
 use address::{Address, is_plain_path};
 use cache::Cache;
@@ -25,8 +25,8 @@ struct Listing {
 }
 
 /// Brings the model at `address`, which is the part after `hf://`, into the cache.
-pub fn fetch(address: &str) -> Result<LocalModel> {
-    let address = Address::parse(address)?;
+pub fn fetch(address: &str, wanted: Wanted) -> Result<LocalModel> {
+    let address = Address { wanted, ..Address::parse(address)? };
     let cache = Cache::of(&address);
     if is_offline() {
         let snapshot =
@@ -48,6 +48,13 @@ fn instead_of_hub(address: &Address, error: anyhow::Error) -> Result<LocalModel>
     Ok(local_model(address, snapshot))
 }
 
+fn needed(files: &BTreeSet<String>, address: &Address, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Vec<String>> {
+    match address.wanted {
+        Wanted::Model => select::needed(files, &address.path, read),
+        Wanted::Adapter => select::adapter(files, &address.path),
+    }
+}
+
 fn is_offline() -> bool {
     std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| matches!(&*value.to_lowercase(), "1" | "on" | "yes" | "true"))
 }
@@ -62,7 +69,7 @@ fn from_hub_or_cache(address: &Address, cache: &Cache) -> Result<LocalModel> {
         ensure!(is_plain_path(file) && files.contains(file), "the model needs {file}, which is not in the repository");
         remote.download(&commit, file)
     };
-    for file in select::needed(&files, &address.path, |file| Ok(std::fs::read(download(file)?)?))? {
+    for file in needed(&files, address, |file| Ok(std::fs::read(download(file)?)?))? {
         download(&file)?;
     }
     if let Err(error) = cache.remember(&address.revision, &commit) {
@@ -75,6 +82,6 @@ fn from_hub_or_cache(address: &Address, cache: &Cache) -> Result<LocalModel> {
 fn from_cache(address: &Address, cache: &Cache) -> Option<PathBuf> {
     let Listing { commit, files } = cache.list(&address.revision)?;
     let snapshot = cache.snapshot(&commit);
-    let needed = select::needed(&files, &address.path, |file| Ok(std::fs::read(snapshot.join(file))?)).ok()?;
+    let needed = needed(&files, address, |file| Ok(std::fs::read(snapshot.join(file))?)).ok()?;
     needed.iter().all(|file| files.contains(file)).then_some(snapshot)
 }

@@ -13,11 +13,11 @@ use super::remote::{Remote, Unreachable};
 use super::{Listing, fetch, is_offline, select};
 use crate::headers::Headers;
 use crate::http::Client;
-use crate::model::LocalModel;
+use crate::model::{LocalModel, Wanted};
 
 /// Reads the headers of the model at `text`, which is the part after `hf://`.
 pub fn headers(text: &str) -> Result<Headers> {
-    let (address, cached) = (Address::parse(text)?, || Headers::of_local(&fetch(text)?));
+    let (address, cached) = (Address::parse(text)?, || Headers::of_local(&fetch(text, Wanted::Model)?));
     if is_offline() {
         return cached();
     }

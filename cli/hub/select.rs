@@ -13,6 +13,7 @@ const WEIGHTS: &str = "model.safetensors";
 const COMPANIONS: &[&str] = &[
     CONFIG,
     "README.md",
+    "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
@@ -47,6 +48,16 @@ pub fn needed(files: &BTreeSet<String>, path: &str, read: impl Fn(&str) -> Resul
         names.extend(inside.iter().filter(|name| is_weights(name)).map(|&name| name.into()));
     }
     Ok(names.iter().map(|name| format!("{folder}{name}")).collect())
+}
+
+/// The files of the PEFT adapter at `path`.
+pub fn adapter(files: &BTreeSet<String>, path: &str) -> Result<Vec<String>> {
+    let find = |name: &str| {
+        let file = if path.is_empty() { name.into() } else { format!("{path}/{name}") };
+        ensure!(files.contains(&file), "there is no {file}; --lora needs a PEFT adapter saved as safetensors");
+        Ok(file)
+    };
+    ["adapter_config.json", "adapter_model.safetensors"].into_iter().map(find).collect()
 }
 
 fn is_weights(name: &str) -> bool {

@@ -17,6 +17,7 @@
 //! ```
 
 mod backend;
+mod chat;
 mod cpu;
 mod device;
 mod error;
@@ -30,6 +31,7 @@ mod throughput;
 mod tokenizer;
 mod weights;
 
+pub use chat::{ChatError, ChatTemplate, Conversation, Message};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity};

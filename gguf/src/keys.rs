@@ -24,6 +24,7 @@ pub const SCORES: &str = "tokenizer.ggml.scores";
 pub const MERGES: &str = "tokenizer.ggml.merges";
 pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
 pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
 
 /// The key that holds the id of a special token, such as `bos` or `padding`.

@@ -1,5 +1,6 @@
 //! `convert`.
 
+use ggufkit_gguf::TensorSource;
 use ggufkit_gguf::TensorType::{BF16, F16, F32, Q8_0};
 
 use crate::common::{assert_near, number};
@@ -49,4 +50,33 @@ fn bad_arguments_write_nothing() {
     sandbox.run("convert checkpoint -o missing/m.gguf").fails_with("the folder missing does not exist");
     sandbox.run("convert absent -o m.gguf").fails_with("absent");
     assert_eq!(sandbox.names(), ["checkpoint", "text"]);
+}
+
+#[test]
+fn an_adapter_is_merged_into_a_checkpoint_but_not_into_a_file() {
+    use safetensors::{Dtype, tensor::TensorView};
+
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    sandbox.run("convert checkpoint -o base.gguf --outtype F32").ok();
+    let values = |file: &str| {
+        let model = sandbox.open(file);
+        let index = model.find("blk.0.ffn_up.weight").unwrap();
+        let bytes = model.load(index).unwrap();
+        let values: Vec<_> = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+        (model.tensors()[index].shape()[0] as usize, values)
+    };
+    let (columns, base) = values("base.gguf");
+    let (rows, halves) = (base.len() / columns, 0.5f32.to_le_bytes().repeat(base.len()));
+    let factors = [("A", vec![1, columns], columns), ("B", vec![rows, 1], rows)].map(|(factor, shape, len)| {
+        let name = format!("base_model.model.model.layers.0.mlp.up_proj.lora_{factor}.weight");
+        (name, TensorView::new(Dtype::F32, shape, &halves[..4 * len]).unwrap())
+    });
+    std::fs::create_dir(sandbox.path("adapter")).unwrap();
+    sandbox.write("adapter/adapter_model.safetensors", safetensors::serialize(factors, None).unwrap());
+    sandbox.write("adapter/adapter_config.json", r#"{"peft_type": "LORA", "r": 1, "lora_alpha": 4}"#);
+
+    sandbox.run("quantize checkpoint merged.gguf F32 --lora adapter").ok();
+    // 4 × 0.5 × 0.5 is added to every weight, which may then be rounded to the checkpoint's type.
+    assert!(values("merged.gguf").1.iter().zip(&base).all(|(merged, base)| (merged - base - 1.0).abs() < 0.01));
+    sandbox.run("quantize base.gguf out.gguf Q8_0 --lora adapter").fails_with("--lora merges into a checkpoint");
 }

@@ -1,6 +1,7 @@
 //! End-to-end tests of the binary, on generated files and with no network beyond a local server.
 
 mod bench;
+mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod compare;

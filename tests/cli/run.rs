@@ -38,3 +38,31 @@ fn the_context_bounds_the_prompt_and_the_completion() {
     run(513).fails_with("beyond the 512");
     run(0).fails_with("the prompt is empty");
 }
+
+#[test]
+fn chat_applies_the_template_and_says_whether_the_answer_stopped() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    sandbox.run("convert checkpoint -o m.gguf").ok();
+    sandbox.run("edit m.gguf --set tokenizer.ggml.add_bos_token=true").ok();
+    let command = "run -m m.gguf --chat --system Brief -p Hi -n 1 --json";
+    let run = sandbox.run(command);
+    let completion = run.json();
+    let prompt = "<|im_start|>system\nBrief<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n";
+    assert_eq!(completion["prompt"], prompt);
+    // BOS is <|im_start|>, which the template has written already.
+    assert!(completion["prompt_tokens"][0] == 1 && completion["prompt_tokens"][1] != 1, "{completion}");
+    assert_eq!(completion["stopped"], false);
+    assert_contains(&run.stderr(), "did not stop within 1 tokens");
+
+    sandbox.run(&format!("edit m.gguf --set tokenizer.ggml.eot_token_id={}", completion["tokens"][0])).ok();
+    let run = sandbox.run(command);
+    assert_eq!(run.json()["stopped"], true);
+    assert_contains(&run.stderr(), "ended its answer");
+}
+
+#[test]
+fn chat_needs_a_template() {
+    let (sandbox, _) = Sandbox::with_checkpoint("gpt2");
+    sandbox.run("run -m checkpoint --chat -p Hi").fails_with("no chat template");
+    sandbox.run("run -m checkpoint --system Brief -p Hi").fails_with("--chat");
+}

@@ -2,7 +2,9 @@
 
 mod alphabet;
 mod bpe;
+mod merging;
 mod pretokenizer;
+mod sentencepiece;
 mod special;
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,7 @@ use std::borrow::Cow;
 use ggufkit_gguf::{KeyError, Metadata, keys};
 
 use bpe::Bpe;
+use sentencepiece::SentencePiece;
 use special::{Fragment, SpecialTokens};
 use vocabulary::{Kind, Vocabulary};
 
@@ -24,7 +27,7 @@ pub enum TokenizerError {
     #[error(transparent)]
     Key(#[from] KeyError),
     /// The kind of tokenizer is not one that is implemented.
-    #[error("tokenizer.ggml.model is {0:?}; only byte-level BPE (\"gpt2\") can be run")]
+    #[error("tokenizer.ggml.model is {0:?}; only byte-level BPE (\"gpt2\") and SentencePiece (\"llama\") can be run")]
     UnsupportedModel(String),
     /// The rule for splitting text into words is not one that is implemented.
     #[error("tokenizer.ggml.pre is {0:?}; the supported pre-tokenizers are {names}", names = pretokenizer::names())]
@@ -32,6 +35,9 @@ pub enum TokenizerError {
     /// The regular-expression engine failed.
     #[error("cannot split the text into words: {0}")]
     Split(String),
+    /// The text has a character that the vocabulary cannot spell.
+    #[error("the text needs a token for the byte 0x{0:02X}, and the vocabulary has none")]
+    NoByteToken(u8),
 }
 
 /// How [`Tokenizer::encode`] treats special tokens.
@@ -54,16 +60,21 @@ pub struct Tokenizer {
     eos_to_add: Option<u32>,
 }
 
+/// Gives the text of an ordinary token.
+type Decode = fn(&[u8]) -> Vec<u8>;
+
 /// The algorithm for the text between special tokens.
 #[derive(Debug)]
 enum Model {
     Bpe(Bpe),
+    SentencePiece(SentencePiece),
 }
 
 impl Model {
     fn read(metadata: &Metadata) -> Result<Self, TokenizerError> {
         match &*metadata.required::<Cow<str>>(keys::TOKENIZER_MODEL)? {
             "gpt2" => Bpe::read(metadata).map(Self::Bpe),
+            "llama" => Ok(Self::SentencePiece(SentencePiece::read(metadata)?)),
             other => Err(TokenizerError::UnsupportedModel(other.into())),
         }
     }
@@ -73,11 +84,14 @@ impl Tokenizer {
     /// Builds the tokenizer that the `tokenizer.ggml.*` keys describe.
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, TokenizerError> {
         let model = Model::read(metadata)?;
-        let (default_id, default_add_bos, decode) = match &model {
-            Model::Bpe(bpe) => (bpe::DEFAULT_BOS_AND_EOS, bpe.adds_bos(), alphabet::decode),
+        let (default_bos, default_eos, default_add_bos, decode): (_, _, _, Decode) = match &model {
+            Model::Bpe(bpe) => (bpe::DEFAULT_BOS_AND_EOS, bpe::DEFAULT_BOS_AND_EOS, bpe.adds_bos(), alphabet::decode),
+            Model::SentencePiece(_) => {
+                (sentencepiece::DEFAULT_BOS, sentencepiece::DEFAULT_EOS, true, sentencepiece::decode)
+            }
         };
-        let vocabulary = Vocabulary::read(metadata, default_id)?;
-        let to_add = |key: &str, default: bool, role: &str| -> Result<_, KeyError> {
+        let vocabulary = Vocabulary::read(metadata, default_eos)?;
+        let to_add = |key: &str, default: bool, role: &str, default_id: u32| -> Result<_, KeyError> {
             if !metadata.optional(key)?.unwrap_or(default) {
                 return Ok(None);
             }
@@ -87,11 +101,12 @@ impl Tokenizer {
         let spellings = vocabulary.tokens.iter().map(|token| match token.kind {
             Kind::Normal => decode(&token.text),
             Kind::Control | Kind::UserDefined => token.text.clone(),
+            Kind::Byte => Vec::from_iter(sentencepiece::decode_byte(&token.text)),
             Kind::Unused => Vec::new(),
         });
         Ok(Self {
-            bos_to_add: to_add(keys::ADD_BOS, default_add_bos, "bos")?,
-            eos_to_add: to_add(keys::ADD_EOS, false, "eos")?,
+            bos_to_add: to_add(keys::ADD_BOS, default_add_bos, "bos", default_bos)?,
+            eos_to_add: to_add(keys::ADD_EOS, false, "eos", default_eos)?,
             special: SpecialTokens::new(&vocabulary, &metadata.text(keys::NAME).unwrap_or_default()),
             spellings: spellings.collect(),
             vocabulary,
@@ -107,10 +122,19 @@ impl Tokenizer {
             match (fragment, &self.model) {
                 (Fragment::Token(id), _) => ids.push(id),
                 (Fragment::Text(text), Model::Bpe(bpe)) => bpe.encode(text, &self.vocabulary, &mut ids)?,
+                (Fragment::Text(text), Model::SentencePiece(model)) => {
+                    model.encode(text, &self.vocabulary, &mut ids)?
+                }
             }
         }
         ids.extend(self.eos_to_add.filter(|_| options.add_special));
         Ok(ids)
+    }
+
+    /// The ids of a rendered chat template. BOS is added only if the template has not written it.
+    pub fn encode_prompt(&self, prompt: &str) -> Result<Vec<u32>, TokenizerError> {
+        let ids = self.encode(prompt.as_bytes(), EncodeOptions { add_special: false, parse_special: true })?;
+        Ok(self.bos_to_add.filter(|bos| ids.first() != Some(bos)).into_iter().chain(ids).collect())
     }
 
     /// The bytes that `id` adds to generated text, which may be part of a character.

@@ -162,3 +162,83 @@ fn unusable_metadata_is_named() {
     assert!(error(keys::TOKEN_TYPES, Array::from(&[1i32][..]).into()).contains("1 entries for 256 tokens"));
     assert!(error(keys::MERGES, 3u32.into()).contains(keys::MERGES));
 }
+
+/// Ids 1 and 2 are `<s>` and `</s>`; then come the bytes, then `pieces` with their scores.
+fn sentencepiece(pieces: &[(&str, f32)]) -> Metadata {
+    let mut tokens = vec![("<unk>".to_owned(), 2), ("<s>".into(), CONTROL), ("</s>".into(), CONTROL)];
+    tokens.extend((0..=255).map(|byte| (format!("<0x{byte:02X}>"), 6)));
+    let mut scores = vec![0.0; tokens.len()];
+    tokens.extend(pieces.iter().map(|piece| (piece.0.into(), NORMAL)));
+    scores.extend(pieces.iter().map(|piece| piece.1));
+    let (texts, kinds): (Vec<String>, Vec<i32>) = tokens.into_iter().unzip();
+    let mut metadata = Metadata::default();
+    metadata.set(keys::TOKENIZER_MODEL, "llama");
+    metadata.set(keys::TOKENS, Array::of_strings(texts));
+    metadata.set(keys::TOKEN_TYPES, Array::from(&kinds[..]));
+    metadata.set(keys::SCORES, Array::from(&scores[..]));
+    metadata
+}
+
+#[test]
+fn sentencepiece_merges_by_score_then_from_the_left() {
+    let metadata = sentencepiece(&[("▁", -9.0), ("ab", -2.0), ("bc", -1.0), ("cd", -1.0), ("▁a", -3.0)]);
+    let tokenizer = Tokenizer::from_metadata(&metadata).unwrap();
+    assert_eq!(pieces(&tokenizer, "abcd ab", PLAIN), " a·bc·d· ·ab");
+}
+
+#[test]
+fn sentencepiece_falls_back_to_bytes_and_keeps_invalid_ones() {
+    let tokenizer = Tokenizer::from_metadata(&sentencepiece(&[("▁", 0.0)])).unwrap();
+    assert_eq!(tokenizer.encode(b"\xc3\xa9\n\xe6", PLAIN).unwrap(), [259, 3 + 0xc3, 3 + 0xa9, 3 + 10, 3 + 0xe6]);
+    assert_eq!(tokenizer.piece(3 + 0xc3), [0xc3]);
+
+    let mut metadata = sentencepiece(&[]);
+    metadata.set(keys::TOKENS, Array::of_strings(["▁", "<s>", "</s>"]));
+    let error = Tokenizer::from_metadata(&metadata).unwrap().encode(b"a", PLAIN).unwrap_err();
+    assert!(error.to_string().contains("0x61"), "{error}");
+}
+
+#[test]
+fn sentencepiece_puts_a_space_before_each_stretch_of_text() {
+    let mut metadata = sentencepiece(&[("▁", 0.0)]);
+    let encode = |metadata: &Metadata, text| pieces(&Tokenizer::from_metadata(metadata).unwrap(), text, SPECIAL);
+    assert_eq!([encode(&metadata, "a</s> b"), encode(&metadata, "")], ["<s>· ·a·</s>· · ·b", "<s>"]);
+    metadata.set(keys::ADD_SPACE_PREFIX, false);
+    assert_eq!(encode(&metadata, "a</s> b"), "<s>·a·</s>· ·b");
+}
+
+#[test]
+fn sentencepiece_equals_a_plain_search_for_the_best_pair() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut word = |length| -> String { (0..length).map(|_| ['a', 'b', 'é', '▁'][random.usize(..4)]).collect() };
+    for _ in 0..30 {
+        let mut texts: Vec<String> = (0..12).map(|index| word(2 + index / 5)).collect();
+        texts.extend(["a", "b", "é", "▁"].map(String::from));
+        texts.sort();
+        texts.dedup();
+        let scored: Vec<_> =
+            texts.iter().enumerate().map(|(index, text)| (text.as_str(), (index % 3) as f32)).collect();
+        let text = word(60);
+
+        let mut symbols: Vec<String> = format!("▁{text}").chars().map(String::from).collect();
+        let score = |pair: &[String]| scored.iter().find(|piece| piece.0 == pair.concat()).map(|piece| piece.1 as i32);
+        while let Some((_, at)) = symbols.windows(2).zip(0..).filter_map(|(pair, at)| Some((-score(pair)?, at))).min() {
+            let right = symbols.remove(at + 1);
+            symbols[at] += &right;
+        }
+        let tokenizer = Tokenizer::from_metadata(&sentencepiece(&scored)).unwrap();
+        assert_eq!(pieces(&tokenizer, &text, PLAIN), symbols.join("·").replace('▁', " "));
+    }
+}
+
+#[test]
+fn sentencepiece_encodes_a_megabyte_without_spaces() {
+    let tokenizer = Tokenizer::from_metadata(&sentencepiece(&[("▁", 0.0), ("AA", 0.0)])).unwrap();
+    assert!(tokenizer.encode(&vec![b'A'; 1 << 20], PLAIN).unwrap()[1..] == vec![260; 1 << 19]);
+}
+
+#[test]
+fn a_prompt_starts_with_one_bos() {
+    let tokenizer = Tokenizer::from_metadata(&sentencepiece(&[("▁a", 0.0)])).unwrap();
+    assert_eq!(["a", "<s>a"].map(|prompt| tokenizer.encode_prompt(prompt).unwrap()), [[1, 259], [1, 259]]);
+}

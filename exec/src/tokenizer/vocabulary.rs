@@ -38,6 +38,8 @@ pub enum Kind {
     Control,
     /// Always matched in text, and stored without the byte alphabet.
     UserDefined,
+    /// One byte, written as `<0x0A>`.
+    Byte,
     Unused,
 }
 
@@ -132,6 +134,7 @@ fn read_kinds(metadata: &Metadata, count: usize) -> Result<Vec<Kind>, KeyError> 
         Some(1) => Ok(Kind::Normal),
         Some(2 | 3) => Ok(Kind::Control),
         Some(4) => Ok(Kind::UserDefined),
+        Some(6) => Ok(Kind::Byte),
         Some(_) => Ok(Kind::Unused),
         None => Err(KeyError::new(keys::TOKEN_TYPES, "must be an array of integers")),
     });

@@ -14,7 +14,8 @@ enum Cut<'a> {
     Pattern(&'a str),
 }
 
-// The patterns are those in the tokenizer.json files published with GPT-2, Llama 3, Qwen2 and Mistral Nemo.
+// The patterns are those in the tokenizer.json files published with GPT-2, Llama 3, Qwen2, Qwen3.5,
+// Mistral Nemo and gpt-oss.
 const GPT2: Cut = Cut::Pattern(r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+");
 const LLAMA3: Cut = Cut::Pattern(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
@@ -22,6 +23,15 @@ const LLAMA3: Cut = Cut::Pattern(
 const QWEN2: Cut = Cut::Pattern(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
+const QWEN35: Cut = Cut::Pattern(concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|",
+    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+));
+const GPT4O: Cut = Cut::Pattern(concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|",
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|",
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+));
 const TEKKEN: Cut = Cut::Pattern(concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|",
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|",
@@ -35,7 +45,9 @@ const KNOWN: &[(&str, &[Cut], bool)] = &[
     ("llama-bpe", &[LLAMA3], true),
     ("dbrx", &[LLAMA3], false),
     ("qwen2", &[QWEN2], false),
+    ("qwen35", &[QWEN35], false),
     ("tekken", &[TEKKEN], true),
+    ("gpt-4o", &[GPT4O], false),
 ];
 
 /// The steps of one stage of a tokenizer, with any sequence (listed under `members`) flattened.
@@ -78,13 +90,22 @@ pub(super) fn identify(tokenizer: &Document, folder: &mut Folder) -> Result<&'st
     let (cuts, skips_merges) = (cuts(tokenizer), tokenizer.flag("model.ignore_merges")?.unwrap_or(false));
     let candidates = || KNOWN.iter().filter(|row| Some(row.1) == cuts.as_deref());
     if let Some(row) = candidates().find(|row| row.2 == skips_merges) {
-        return Ok(row.0);
+        return Ok(customary_name(row.0, tokenizer));
     }
     let name = candidates().next().ok_or_else(|| unknown("pre_tokenizer"))?.0;
     folder.warn(format!(
         "tokenizer.json splits text as {name} does, but with ignore_merges {skips_merges}: rare words may get other ids"
     ));
     Ok(name)
+}
+
+/// llama.cpp has several names for some splits. This picks the one that a family's files usually carry.
+fn customary_name(name: &'static str, tokenizer: &Document) -> &'static str {
+    match name {
+        "gpt-2" if !steps(tokenizer.get("normalizer"), "normalizers").is_empty() => "olmo",
+        "smollm" if tokenizer.list("added_tokens").iter().any(|token| token["content"] == "<fim_prefix>") => "refact",
+        _ => name,
+    }
 }
 
 /// `None` if a step does something that no [`Cut`] describes.

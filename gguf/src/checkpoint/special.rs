@@ -14,8 +14,8 @@ use crate::metadata::Metadata;
 const ROLES: &[(&str, &str)] =
     &[("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("sep", "seperator"), ("pad", "padding"), ("mask", "mask")];
 
-/// Tokens with which the common chat formats end a turn.
-const TERMINATORS: &[&str] = &["<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>", "<|end_of_turn|>"];
+/// Tokens with which the common chat formats end a turn. Beside `<|return|>`, `<|end|>` ends only a message.
+const TERMINATORS: &[&str] = &["<|return|>", "<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>", "<|end_of_turn|>"];
 
 /// Sets the special ids. The tokenizer's files outrank config.json, which outranks the generation config.
 pub(super) fn describe(
@@ -94,7 +94,9 @@ fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &m
     for (role, key, piece) in [("bos", keys::ADD_BOS, frame.first()), ("eos", keys::ADD_EOS, frame.last())] {
         let framing = piece.and_then(|piece| piece.pointer("/SpecialToken/id")).and_then(Json::as_str);
         let framing = framing.and_then(|text| vocabulary.id(text));
-        let adds = vocabulary.config.flag(&format!("add_{role}_token"))?.unwrap_or(framing.is_some());
+        // With only tokenizer.model to go by, transformers adds BOS.
+        let by_default = framing.is_some() || (role == "bos" && vocabulary.tokenizer.root.is_null());
+        let adds = vocabulary.config.flag(&format!("add_{role}_token"))?.unwrap_or(by_default);
         let id_key = keys::token_id(role);
         let stated = metadata.get(&id_key).and_then(|id| id.as_u64());
         if let Some(id) = framing.filter(|&id| adds && stated != Some(id.into())) {

@@ -1,4 +1,4 @@
-//! Byte-level BPE vocabularies, from tokenizer.json.
+//! The token list of a checkpoint: byte-level BPE from tokenizer.json, or SentencePiece.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,100 +6,168 @@ use serde_json::Value as Json;
 
 use super::folder::{Document, Folder, as_u32};
 use super::pretokenizer;
+use super::sentencepiece::{self, MODEL_FILE, SPACE};
 use crate::error::Result;
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::value::Array;
 
+/// Gemma 3's text-only models share the tokenizer of the others, but have no row for this token.
+const IMAGE_PLACEHOLDER: &str = "<image_soft_token>";
+
 /// llama.cpp's token types.
-#[derive(Clone, Copy)]
-enum Kind {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
     Normal = 1,
+    Unknown = 2,
     Control = 3,
     UserDefined = 4,
     Unused = 5,
+    Byte = 6,
+}
+
+pub(super) struct Token {
+    pub text: String,
+    pub kind: Kind,
+    /// SentencePiece makes tokens with higher scores first.
+    pub score: f32,
+}
+
+impl Token {
+    pub fn new(text: impl Into<String>, kind: Kind) -> Self {
+        Self { text: text.into(), kind, score: 0.0 }
+    }
+}
+
+pub(super) type TokensById = BTreeMap<u32, Token>;
+
+enum Algorithm {
+    ByteLevel,
+    SentencePiece { adds_space: bool },
 }
 
 /// One token for each row of the embedding. No two have the same text.
 pub(super) struct Vocabulary {
-    /// tokenizer.json.
+    /// tokenizer.json, which has no keys if tokenizer.model stands alone.
     pub tokenizer: Document,
     /// tokenizer_config.json.
     pub config: Document,
-    tokens: Vec<(String, Kind)>,
+    algorithm: Algorithm,
+    tokens: Vec<Token>,
 }
 
 impl Vocabulary {
     pub fn read(folder: &mut Folder, rows: usize) -> Result<Self> {
-        const SENTENCEPIECE: &str = "this is a SentencePiece tokenizer; only byte-level BPE is supported";
-        if !folder.has("tokenizer.json") && folder.has("tokenizer.model") {
-            return Err(folder.error(format!("tokenizer.model: {SENTENCEPIECE}")));
-        }
-        let tokenizer = folder.required_json("tokenizer.json")?;
+        const NAME: &str = "tokenizer.json";
+        let tokenizer = if folder.has(MODEL_FILE) { folder.json(NAME)? } else { folder.required_json(NAME)? };
         let config = folder.json("tokenizer_config.json")?;
-        match tokenizer.text("model.type")?.unwrap_or("BPE") {
-            "BPE" if pretokenizer::is_byte_level(&tokenizer) => {}
-            "BPE" if tokenizer.flag("model.byte_fallback")? == Some(true) => return Err(tokenizer.error(SENTENCEPIECE)),
-            "Unigram" => return Err(tokenizer.error(SENTENCEPIECE)),
+        let (mut by_id, algorithm) = match tokenizer.text("model.type")?.unwrap_or("BPE") {
+            "BPE" if pretokenizer::is_byte_level(&tokenizer) => (ordinary_tokens(&tokenizer)?, Algorithm::ByteLevel),
+            "BPE" if folder.has(MODEL_FILE) || tokenizer.flag("model.byte_fallback")? == Some(true) => {
+                let (tokens, adds_space) = sentencepiece::read(folder, &tokenizer, &config)?;
+                (tokens, Algorithm::SentencePiece { adds_space })
+            }
             kind => {
-                return Err(tokenizer.error(format!("this {kind} tokenizer is not byte-level BPE, the supported kind")));
+                return Err(tokenizer.error(format!(
+                    "this {kind} tokenizer is not byte-level BPE or SentencePiece BPE, the supported kinds"
+                )));
+            }
+        };
+        if tokenizer.root.is_null() {
+            add_listed_tokens(&folder.json("added_tokens.json")?, &mut by_id)?;
+        }
+        add_tokens(&tokenizer, &config, &mut by_id)?;
+        if let Algorithm::SentencePiece { .. } = algorithm {
+            // These are looked for in the text before its spaces are marked.
+            for token in by_id.values_mut().filter(|token| token.kind == Kind::UserDefined && token.text != SPACE) {
+                token.text = token.text.replace(SPACE, " ");
             }
         }
-        let mut by_id = ordinary_tokens(&tokenizer)?;
-        add_tokens(&tokenizer, &config, &mut by_id)?;
-        let tokens = fit(by_id, rows).map_err(|problem| tokenizer.error(problem))?;
-        Ok(Self { tokenizer, config, tokens })
+        by_id.retain(|&id, token| (id as usize) < rows || token.text != IMAGE_PLACEHOLDER);
+        let error = |problem| if tokenizer.root.is_null() { folder.error(problem) } else { tokenizer.error(problem) };
+        let tokens = fit(by_id, rows).map_err(error)?;
+        Ok(Self { tokenizer, config, algorithm, tokens })
     }
 
     pub fn id(&self, text: &str) -> Option<u32> {
-        self.tokens.iter().position(|(token, _)| token == text).map(|id| id as u32)
+        self.tokens.iter().position(|token| token.text == text).map(|id| id as u32)
     }
 
     pub fn text(&self, id: u32) -> Option<&str> {
-        self.tokens.get(id as usize).map(|(text, _)| text.as_str())
+        self.tokens.get(id as usize).map(|token| token.text.as_str())
     }
 
-    /// Sets the tokenizer's kind, tokens and merges.
+    /// Sets the tokenizer's kind, its tokens, and their merges or scores.
     pub fn describe(&self, pre: Option<&str>, folder: &mut Folder, metadata: &mut Metadata) -> Result<()> {
-        let pre = pre.map_or_else(|| pretokenizer::identify(&self.tokenizer, folder), Ok)?;
-        let kinds: Vec<_> = self.tokens.iter().map(|&(_, kind)| kind as i32).collect();
-        metadata.set(keys::TOKENIZER_MODEL, "gpt2");
+        let (model, pre) = match self.algorithm {
+            Algorithm::ByteLevel => ("gpt2", pre.map_or_else(|| pretokenizer::identify(&self.tokenizer, folder), Ok)?),
+            Algorithm::SentencePiece { .. } => ("llama", pre.unwrap_or("default")),
+        };
+        let kinds: Vec<_> = self.tokens.iter().map(|token| token.kind as i32).collect();
+        metadata.set(keys::TOKENIZER_MODEL, model);
         metadata.set(keys::TOKENIZER_PRE, pre);
-        metadata.set(keys::TOKENS, Array::of_strings(self.tokens.iter().map(|(text, _)| text)));
+        metadata.set(keys::TOKENS, Array::of_strings(self.tokens.iter().map(|token| &token.text)));
         metadata.set(keys::TOKEN_TYPES, Array::from(kinds.as_slice()));
-        metadata.set(keys::MERGES, Array::of_strings(self.merges()?));
+        if let Algorithm::SentencePiece { adds_space } = self.algorithm {
+            let scores: Vec<_> = self.tokens.iter().map(|token| token.score).collect();
+            metadata.set(keys::SCORES, Array::from(scores.as_slice()));
+            metadata.set(keys::ADD_SPACE_PREFIX, adds_space);
+        } else {
+            // A space inside a half takes its byte-level form, so that the joint stays unambiguous.
+            let join = |halves: [&str; 2]| halves.map(|half| half.replace(' ', "Ġ")).join(" ");
+            metadata.set(keys::MERGES, Array::of_strings(merges(&self.tokenizer)?.into_iter().map(join)));
+        }
+        self.warn_of_stripping(&metadata.text(keys::NAME).unwrap_or_default(), folder);
         Ok(())
     }
 
-    /// Older files join a merge's halves with a space, as GGUF does; newer ones store a pair.
-    fn merges(&self) -> Result<Vec<String>> {
-        let join = |merge: &Json| match (merge.as_str(), merge.as_array().map(Vec::as_slice)) {
-            (Some(joined), _) if joined.contains(' ') => Some(joined.to_owned()),
-            // A space inside a half takes its byte-level form, so that the joint stays unambiguous.
-            (_, Some([Json::String(left), Json::String(right)])) => {
-                Some(format!("{} {}", left.replace(' ', "Ġ"), right.replace(' ', "Ġ")))
-            }
-            _ => None,
-        };
-        let merges = self.tokenizer.get("model.merges").and_then(Json::as_array);
-        let merges = merges.ok_or_else(|| self.tokenizer.error("model.merges is missing"))?;
-        let malformed = |merge| self.tokenizer.error(format!("the merge {merge} is not a pair of tokens"));
-        merges.iter().map(|merge| join(merge).ok_or_else(|| malformed(merge))).collect()
+    /// GGUF has no key for tokens that swallow whitespace. llama.cpp knows Phi-3's by the model's name.
+    fn warn_of_stripping(&self, name: &str, folder: &mut Folder) {
+        let is_phi3 = ["phi-3", "phi3"].iter().any(|phi3| name.to_ascii_lowercase().contains(phi3));
+        let strips = |token: &&Json| token["lstrip"] == true || (token["rstrip"] == true && !is_phi3);
+        if let Some(token) = self.tokenizer.list("added_tokens").iter().find(strips) {
+            folder.warn(format!(
+                "tokens such as {} swallow the whitespace beside them; GGUF tokenizers do that only after a token, \
+                 and only if general.name contains \"phi-3\"",
+                token["content"]
+            ));
+        }
     }
 }
 
-type TokensById = BTreeMap<u32, (String, Kind)>;
+/// Older files join a merge's halves with a space, as GGUF does; newer ones store a pair.
+pub(super) fn merges(tokenizer: &Document) -> Result<Vec<[&str; 2]>> {
+    fn halves(merge: &Json) -> Option<[&str; 2]> {
+        match merge.as_array().map(Vec::as_slice) {
+            Some([Json::String(left), Json::String(right)]) => Some([left, right]),
+            _ => merge.as_str()?.split_once(' ').map(Into::into),
+        }
+    }
+    let merges = tokenizer.get("model.merges").and_then(Json::as_array);
+    let merges = merges.ok_or_else(|| tokenizer.error("model.merges is missing"))?;
+    let malformed = |merge| tokenizer.error(format!("the merge {merge} is not a pair of tokens"));
+    merges.iter().map(|merge| halves(merge).ok_or_else(|| malformed(merge))).collect()
+}
 
-fn ordinary_tokens(tokenizer: &Document) -> Result<TokensById> {
+pub(super) fn ordinary_tokens(tokenizer: &Document) -> Result<TokensById> {
     let vocab = tokenizer.get("model.vocab").and_then(Json::as_object);
     let mut by_id = BTreeMap::new();
     for (text, id) in vocab.ok_or_else(|| tokenizer.error("model.vocab is missing"))? {
         let id = as_u32(id).ok_or_else(|| tokenizer.error(format!("token {text:?} has the invalid id {id}")))?;
-        if let Some((other, _)) = by_id.insert(id, (text.clone(), Kind::Normal)) {
-            return Err(tokenizer.error(format!("tokens {other:?} and {text:?} share the id {id}")));
+        if let Some(other) = by_id.insert(id, Token::new(text, Kind::Normal)) {
+            return Err(tokenizer.error(format!("tokens {:?} and {text:?} share the id {id}", other.text)));
         }
     }
     Ok(by_id)
+}
+
+/// added_tokens.json, which stands beside a lone tokenizer.model, maps texts to ids.
+fn add_listed_tokens(list: &Document, by_id: &mut TokensById) -> Result<()> {
+    for (text, id) in list.root.as_object().into_iter().flatten() {
+        let id = as_u32(id).ok_or_else(|| list.error(format!("token {text:?} has the invalid id {id}")))?;
+        add_token(id, text, false, by_id);
+    }
+    Ok(())
 }
 
 /// Both files list added tokens. As in transformers, the config's list has the last word.
@@ -110,27 +178,35 @@ fn add_tokens(tokenizer: &Document, config: &Document, by_id: &mut TokensById) -
         let (Some(id), Some(text)) = (id, token["content"].as_str()) else {
             return Err(document.error(format!("the added token {token} lacks an id or its content")));
         };
-        let is_marker = [("<|", "|>"), ("<｜", "｜>")].iter().any(|(a, b)| text.starts_with(a) && text.ends_with(b));
-        let kind = if token["special"] == true || is_marker { Kind::Control } else { Kind::UserDefined };
-        by_id.insert(id, (text.into(), kind));
+        add_token(id, text, token["special"] == true, by_id);
     }
     Ok(())
 }
 
+fn add_token(id: u32, text: &str, special: bool, by_id: &mut TokensById) {
+    let is_marker = [("<|", "|>"), ("<｜", "｜>")].iter().any(|(a, b)| text.starts_with(a) && text.ends_with(b));
+    let kind = if special || is_marker { Kind::Control } else { Kind::UserDefined };
+    match by_id.get_mut(&id).filter(|token| token.text == text) {
+        Some(Token { kind: Kind::Unknown | Kind::Byte, .. }) => {}
+        Some(token) => token.kind = kind,
+        None => drop(by_id.insert(id, Token::new(text, kind))),
+    }
+}
+
 /// Lists a token for each of `rows` rows, filling gaps with unused ones.
-fn fit(mut by_id: TokensById, rows: usize) -> Result<Vec<(String, Kind)>, String> {
+fn fit(mut by_id: TokensById, rows: usize) -> Result<Vec<Token>, String> {
     let rows = u32::try_from(rows).map_err(|_| format!("the embedding's {rows} rows are more than ids can number"))?;
     let beyond = by_id.split_off(&rows);
-    if let (Some((first, (text, _))), Some((last, _))) = (beyond.first_key_value(), beyond.last_key_value()) {
+    if let (Some((first, Token { text, .. })), Some((last, _))) = (beyond.first_key_value(), beyond.last_key_value()) {
         return Err(format!(
             "ids {first} ({text:?}) to {last} have no row in the embedding, which has {rows}; \
              call resize_token_embeddings and save the model again, or remove those tokens"
         ));
     }
-    let token = |id| by_id.remove(&id).unwrap_or_else(|| (format!("[PAD{id}]"), Kind::Unused));
+    let token = |id| by_id.remove(&id).unwrap_or_else(|| Token::new(format!("[PAD{id}]"), Kind::Unused));
     let tokens: Vec<_> = (0..rows).map(token).collect();
     let mut seen = HashSet::new();
-    if let Some((text, _)) = tokens.iter().find(|(text, _)| !seen.insert(text)) {
+    if let Some(text) = tokens.iter().map(|token| &token.text).find(|&text| !seen.insert(text)) {
         return Err(format!("token {text:?} has two ids, and llama.cpp cannot load such a vocabulary"));
     }
     Ok(tokens)

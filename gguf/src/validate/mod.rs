@@ -9,6 +9,7 @@ use std::fmt;
 
 pub use container::check_container;
 pub use model::check_model;
+pub use template::without_generation_tags;
 
 use crate::error::{Defect, Error};
 

@@ -18,8 +18,8 @@ pub(super) fn check(metadata: &Metadata) -> Vec<Finding> {
     metadata.iter().filter(|(key, _)| is_template(key)).filter_map(check).collect()
 }
 
-/// transformers adds a `generation` block that marks the assistant's text and changes nothing else.
-fn without_generation_tags(template: &str) -> String {
+/// `template` in plain Jinja: transformers adds a `generation` block, which only marks the assistant's text.
+pub fn without_generation_tags(template: &str) -> String {
     let rewrite = |piece: &str| {
         let tag = piece.split_once("%}").map_or("", |(tag, _)| tag.trim_matches(['-', '+', ' ']));
         match tag {

@@ -7,3 +7,4 @@ mod quantized;
 mod refusals;
 mod sample;
 mod tensors;
+mod tokenizers;

@@ -1,0 +1,85 @@
+//! The step that BPE and SentencePiece share: join the best pair of neighbours until none is left.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::hash::Hash;
+use std::ops::Range;
+
+/// Merges `word`, which starts as symbols of the given `lengths`, and gives the symbols that remain.
+///
+/// `rank` sees two neighbours as one text and the length of the first. The lowest rank goes first.
+pub fn merge(
+    word: &[u8],
+    lengths: impl Iterator<Item = usize>,
+    rank: impl FnMut(&[u8], usize) -> Option<usize>,
+) -> impl Iterator<Item = &[u8]> {
+    let (mut end, mut previous, mut start) = (vec![0; word.len() + 1], vec![0; word.len() + 1], 0);
+    for length in lengths {
+        (end[start], previous[start + length]) = (start + length, start);
+        start += length;
+    }
+    let mut chain = Chain { word, rank, end, previous, queue: BinaryHeap::new() };
+    chain.run();
+    chain.end.into_iter().enumerate().filter(|&(_, end)| end > 0).map(move |(start, end)| &word[start..end])
+}
+
+/// Appends the ids of `words`. Most words recur, so a word's ids are copied from its first appearance.
+pub fn encode_words<W: Copy + Eq + Hash, E>(
+    words: impl IntoIterator<Item = W>,
+    ids: &mut Vec<u32>,
+    mut encode: impl FnMut(W, &mut Vec<u32>) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut seen: HashMap<W, Range<usize>> = HashMap::new();
+    for word in words {
+        if let Some(earlier) = seen.get(&word) {
+            ids.extend_from_within(earlier.clone());
+        } else {
+            let start = ids.len();
+            encode(word, ids)?;
+            seen.insert(word, start..ids.len());
+        }
+    }
+    Ok(())
+}
+
+/// One word as a chain of symbols, each known by the position of its first byte.
+struct Chain<'a, F> {
+    word: &'a [u8],
+    rank: F,
+    /// Where the symbol that starts here ends, or zero if none starts here.
+    end: Vec<usize>,
+    /// Where the symbol before this one starts.
+    previous: Vec<usize>,
+    /// Pairs as (rank, start, end): the best rank first, then the leftmost.
+    queue: BinaryHeap<Reverse<(usize, usize, usize)>>,
+}
+
+impl<F: FnMut(&[u8], usize) -> Option<usize>> Chain<'_, F> {
+    /// Queues the symbol at `start` and its successor, if they can be joined.
+    fn offer(&mut self, start: usize) {
+        let middle = self.end[start];
+        if middle == 0 || middle == self.word.len() {
+            return;
+        }
+        let end = self.end[middle];
+        if let Some(rank) = (self.rank)(&self.word[start..end], middle - start) {
+            self.queue.push(Reverse((rank, start, end)));
+        }
+    }
+
+    fn run(&mut self) {
+        (0..self.word.len()).for_each(|start| self.offer(start));
+        while let Some(Reverse((_, start, end))) = self.queue.pop() {
+            let middle = self.end[start];
+            let outdated = middle == 0 || self.end[middle] != end;
+            if outdated {
+                continue;
+            }
+            (self.end[start], self.end[middle], self.previous[end]) = (end, 0, start);
+            self.offer(start);
+            if start > 0 {
+                self.offer(self.previous[start]);
+            }
+        }
+    }
+}
