@@ -22,7 +22,10 @@ fn tiny_models_have_the_perplexity_of_transformers() {
         run(ggufkit("validate").arg(&model));
 
         let mut command = llama(&format!("perplexity -dev none -c {0} -b {0} -m", expected["context"]));
-        let found = number_after(&run_whole(command.arg(&model).arg("-f").arg(&text), "Final estimate"), "Final estimate: PPL =");
+        let found = number_after(
+            &run_whole(command.arg(&model).arg("-f").arg(&text), "Final estimate"),
+            "Final estimate: PPL =",
+        );
         assert_near(&checkpoint.file_name().unwrap().to_string_lossy(), found, number(&expected["perplexity"]), 0.003);
         tested += 1;
     }
@@ -33,7 +36,8 @@ fn tiny_models_have_the_perplexity_of_transformers() {
 #[test]
 fn a_real_mixture_of_experts_converts_quantizes_and_verifies() {
     let folder = scratch();
-    let [model, imatrix, quantized] = ["F16", "imatrix", "Q4_K_M"].map(|name| folder.path().join(format!("{name}.gguf")));
+    let [model, imatrix, quantized] =
+        ["F16", "imatrix", "Q4_K_M"].map(|name| folder.path().join(format!("{name}.gguf")));
     run(ggufkit("convert hf://ibm-granite/granite-3.1-1b-a400m-instruct --outtype F16 -o").arg(&model));
     for (executor, found) in ["ggufkit", "llama.cpp"].into_iter().zip(perplexities(&model, 512, 8)) {
         assert_near(&format!("granite in {executor}"), found, 8.9635, 0.002);

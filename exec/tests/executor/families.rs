@@ -10,13 +10,15 @@ use crate::fixture::{all, device, exact, open, random_tokens};
 /// The largest difference, relative to the largest logit.
 fn distance(found: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(found.len(), expected.len());
-    let largest = |values: &mut dyn Iterator<Item = f32>| values.fold(0.0, |largest: f32, value| largest.max(value.abs()));
+    let largest =
+        |values: &mut dyn Iterator<Item = f32>| values.fold(0.0, |largest: f32, value| largest.max(value.abs()));
     largest(&mut found.iter().zip(expected).map(|(a, b)| a - b)) / largest(&mut expected.iter().copied())
 }
 
 #[test]
 fn every_family_has_a_fixture() {
-    let covered: Vec<String> = all().iter().map(|name| open(name).0.metadata().text(keys::ARCHITECTURE).unwrap().into()).collect();
+    let covered: Vec<String> =
+        all().iter().map(|name| open(name).0.metadata().text(keys::ARCHITECTURE).unwrap().into()).collect();
     for family in FAMILIES {
         assert!(covered.iter().any(|name| name == family.name), "{} has no fixture", family.name);
     }
@@ -36,11 +38,15 @@ fn logits_and_perplexity_match_transformers() {
                     let rest = &expected.tokens[session.position()..=position];
                     worst = worst.max(distance(session.feed(rest).unwrap(), logits));
                 }
-                failures.extend((worst > 1e-3).then(|| format!("{name} on {isa}, batch {batch}: logits are off by {worst}")));
+                failures.extend(
+                    (worst > 1e-3).then(|| format!("{name} on {isa}, batch {batch}: logits are off by {worst}")),
+                );
             }
         }
-        let found = perplexity(&Model::load(&source, &exact()).unwrap(), &expected.corpus(), |_| ()).unwrap().estimate().value;
-        failures.extend(((found / expected.perplexity - 1.0).abs() > 1e-4).then(|| format!("{name}: perplexity {found}")));
+        let found =
+            perplexity(&Model::load(&source, &exact()).unwrap(), &expected.corpus(), |_| ()).unwrap().estimate().value;
+        failures
+            .extend(((found / expected.perplexity - 1.0).abs() > 1e-4).then(|| format!("{name}: perplexity {found}")));
     }
     assert!(failures.is_empty(), "{failures:#?}");
 }
@@ -84,12 +90,16 @@ fn a_scale_tensor_multiplies_its_matrix() {
     for (index, info) in source.tensors().iter().enumerate() {
         let mut data = source.load(index).unwrap().into_owned();
         if info.name() == "blk.0.ffn_down.weight" {
-            let doubled = |bytes: &mut [u8; 2]| *bytes = (half::bf16::from_le_bytes(*bytes) * half::bf16::from_f32(2.0)).to_le_bytes();
+            let doubled = |bytes: &mut [u8; 2]| {
+                *bytes = (half::bf16::from_le_bytes(*bytes) * half::bf16::from_f32(2.0)).to_le_bytes()
+            };
             data.as_chunks_mut().0.iter_mut().for_each(doubled);
         }
         scaled.push(info.clone(), data).unwrap();
     }
-    scaled.push(TensorInfo::new("blk.0.ffn_down.scale", &[1], TensorType::F32).unwrap(), 0.5f32.to_le_bytes().into()).unwrap();
+    scaled
+        .push(TensorInfo::new("blk.0.ffn_down.scale", &[1], TensorType::F32).unwrap(), 0.5f32.to_le_bytes().into())
+        .unwrap();
     let model = Model::load(&scaled, &exact()).unwrap();
     let mut session = model.session(expected.tokens.len(), 512).unwrap();
     assert!(distance(session.feed(&expected.tokens).unwrap(), expected.logits.last().unwrap()) < 1e-3);

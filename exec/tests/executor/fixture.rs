@@ -33,7 +33,8 @@ fn root() -> PathBuf {
 
 /// The name of every checkpoint.
 pub fn all() -> Vec<String> {
-    let folders = root().read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().join("expected.json").exists());
+    let folders =
+        root().read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().join("expected.json").exists());
     folders.map(|entry| entry.file_name().into_string().unwrap()).collect()
 }
 
