@@ -1,4 +1,4 @@
-//! A checkpoint's tokenizer files, read without the converter's help, so that its faults can show.
+//! A checkpoint's tokenizer files, read apart from the conversion, so that its faults can show.
 
 use std::cell::OnceCell;
 use std::io::ErrorKind;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use ggufkit_exec::ChatTemplate;
-use ggufkit_gguf::{Metadata, keys};
+use ggufkit_gguf::{Metadata, keys, to_first_tokenizer_layout};
 use serde_json::{Value as Json, json};
 use tokenizers::Tokenizer;
 
@@ -90,6 +90,7 @@ pub struct SourceTokenizer {
 
 impl SourceTokenizer {
     fn new(mut json: Json, converted: &Metadata) -> Self {
+        to_first_tokenizer_layout(&mut json);
         (json["truncation"], json["padding"]) = (Json::Null, Json::Null);
         let published = json.to_string().parse();
         let limits = LIMITS.iter().filter(|(_, apply)| apply(&mut json, converted)).map(|&(name, _)| name).collect();

@@ -45,7 +45,7 @@ mod value;
 mod wire;
 mod write;
 
-pub use checkpoint::{Checkpoint, CheckpointOptions, open_model};
+pub use checkpoint::{Checkpoint, CheckpointOptions, open_model, to_first_tokenizer_layout};
 pub use edit::{Action, Edit, EditPlan};
 pub use error::{Defect, Error, Result};
 pub use file_type::FileType;

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::folder::{Document, Folder, as_u32};
 use super::pretokenizer;
 use super::sentencepiece::{self, MODEL_FILE, SPACE};
+use super::tokenizer_layout::to_first_tokenizer_layout;
 use crate::error::Result;
 use crate::keys;
 use crate::metadata::Metadata;
@@ -59,7 +60,8 @@ pub(super) struct Vocabulary {
 impl Vocabulary {
     pub fn read(folder: &mut Folder, rows: usize) -> Result<Self> {
         const NAME: &str = "tokenizer.json";
-        let tokenizer = if folder.has(MODEL_FILE) { folder.json(NAME)? } else { folder.required_json(NAME)? };
+        let mut tokenizer = if folder.has(MODEL_FILE) { folder.json(NAME)? } else { folder.required_json(NAME)? };
+        to_first_tokenizer_layout(&mut tokenizer.root);
         let config = folder.json("tokenizer_config.json")?;
         let (mut by_id, algorithm) = match tokenizer.text("model.type")?.unwrap_or("BPE") {
             "BPE" if pretokenizer::is_byte_level(&tokenizer) => (ordinary_tokens(&tokenizer)?, Algorithm::ByteLevel),

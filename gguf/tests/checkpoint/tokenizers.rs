@@ -152,3 +152,27 @@ fn published_splits_get_their_names() {
         assert_key(&sample.save().open(), "pre", expected);
     }
 }
+
+/// The stages are as release 1.0 of `tokenizers` writes them.
+#[test]
+fn the_second_layout_of_tokenizer_json() {
+    let pattern = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+    let mut sample = Sample::llama();
+    sample.tokenizer["version"] = json!("2.0");
+    sample.tokenizer["model"]["byte_level"] = json!(true);
+    sample.tokenizer["pre_tokenizer"] =
+        json!({"type": "Split", "pattern": {"Regex": {"pattern": pattern, "syntax": "fancy_regex"}}});
+    sample.tokenizer["post_processor"] = json!({"type": "TemplateProcessing", "single": [{"ids": [3]}, {"seq": "A"}]});
+    let model = sample.save().open();
+    assert_key(&model, "pre", "gpt-2");
+    assert_key(&model, "bos_token_id", 3u32);
+    assert_key(&model, "add_bos_token", true);
+    sample.tokenizer["piece_normalizer"] = json!({"type": "PrefixSpace"});
+    sample.save().assert_refused("PrefixSpace");
+
+    let mut sample = with_json(json!([]), json!(null));
+    sample.tokenizer["version"] = json!("2.0");
+    sample.tokenizer["piece_normalizer"] =
+        json!({"type": "Metaspace", "replacement": "▁", "prepend": "first", "whitespace_match": "only_space"});
+    assert_key(&sample.save().open(), "add_space_prefix", true);
+}
