@@ -52,12 +52,15 @@ pub fn needed(files: &BTreeSet<String>, path: &str, read: impl Fn(&str) -> Resul
 
 /// The files of the PEFT adapter at `path`.
 pub fn adapter(files: &BTreeSet<String>, path: &str) -> Result<Vec<String>> {
+    let inside = |name: &str| if path.is_empty() { name.into() } else { format!("{path}/{name}") };
     let find = |name: &str| {
-        let file = if path.is_empty() { name.into() } else { format!("{path}/{name}") };
+        let file = inside(name);
         ensure!(files.contains(&file), "there is no {file}; --lora needs a PEFT adapter saved as safetensors");
         Ok(file)
     };
-    ["adapter_config.json", "adapter_model.safetensors"].into_iter().map(find).collect()
+    // A tokenizer beside the adapter replaces the base model's.
+    let companions = COMPANIONS.iter().map(|name| inside(name)).filter(|file| files.contains(file));
+    ["adapter_config.json", "adapter_model.safetensors"].into_iter().map(find).chain(companions.map(Ok)).collect()
 }
 
 fn is_weights(name: &str) -> bool {

@@ -140,6 +140,17 @@ def imatrix(bench: Bench) -> Rows:
             yield [*row, f"{kld:.4f}", f"{peer_kld:.4f}", f"{kld / peer_kld:.2f}"]
 
 
+def convert(bench: Bench) -> Rows:
+    """Whole-process time and peak memory, from the checkpoint to a GGUF file in its own precision."""
+    yield ["Job", "ggufkit", "cp", "Speed"]
+    listed = json.loads(measure([bench.ggufkit, "inspect", bench.model, "--json"])[1])["files"]
+    weights = [Path(file["path"]) for file in listed if file["path"].endswith(".safetensors")]
+    if not weights or not weights[0].is_file():
+        raise SystemExit("the convert benchmark needs a checkpoint that is on this machine; run another section first")
+    ours: Command = [bench.ggufkit, "convert", weights[0].parent, "-o", bench.scratch / "out.gguf"]
+    yield bench.race("convert", ours, ["cp", *weights, bench.scratch], weights)
+
+
 def files(bench: Bench) -> Rows:
     """Whole-process time and peak memory, on the F16 model."""
     yield ["Job", "ggufkit", "Peer", "Speed"]
@@ -172,6 +183,7 @@ def files(bench: Bench) -> Rows:
 
 SECTIONS: dict[str, Callable[[Bench], Rows]] = {
     "quantize": quantize,
+    "convert": convert,
     "files": files,
     "inference": inference,
     "quality": quality,

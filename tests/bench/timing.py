@@ -48,6 +48,8 @@ def warm(paths: Sequence[Path]) -> None:
 def alternate(commands: Sequence[Command], inputs: Sequence[Path], scratch: Path, rounds: int) -> list[Cost]:
     """The median time and highest memory of each command, run in turn with warm inputs and an empty `scratch`."""
     costs: list[list[Cost]] = [[] for _ in commands]
+    # The first write into memory that a virtual machine has never touched is several times slower.
+    measure(commands[0])
     for _ in range(rounds):
         for command, samples in zip(commands, costs, strict=True):
             warm(inputs)
