@@ -36,5 +36,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
-    args.conversion.run(&args.source, &[Target { path: args.output, recipe: Recipe::new(preset) }], false)
+    let mut recipe = Recipe::new(preset);
+    recipe.keep_mxfp4 = true;
+    args.conversion.run(&args.source, &[Target { path: args.output, recipe }], false)
 }

@@ -1,7 +1,7 @@
 //! `convert`.
 
 use ggufkit_gguf::TensorSource;
-use ggufkit_gguf::TensorType::{BF16, F16, F32, Q8_0};
+use ggufkit_gguf::TensorType::{BF16, F16, F32, MXFP4, Q8_0};
 
 use crate::common::{assert_near, number};
 use crate::support::{Sandbox, type_of};
@@ -79,4 +79,15 @@ fn an_adapter_is_merged_into_a_checkpoint_but_not_into_a_file() {
     // 4 × 0.5 × 0.5 is added to every weight, which may then be rounded to the checkpoint's type.
     assert!(values("merged.gguf").1.iter().zip(&base).all(|(merged, base)| (merged - base - 1.0).abs() < 0.01));
     sandbox.run("quantize base.gguf out.gguf Q8_0 --lora adapter").fails_with("--lora merges into a checkpoint");
+}
+
+#[test]
+fn mxfp4_experts_stay_as_they_are_under_any_outtype() {
+    let (sandbox, _) = Sandbox::with_checkpoint("gpt-oss-mxfp4");
+    for (outtype, file_type) in [("auto", "38"), ("F16", "1"), ("Q8_0", "7")] {
+        sandbox.run(&format!("convert checkpoint -o m.gguf --outtype {outtype}")).ok();
+        let experts = type_of(&sandbox.open("m.gguf"), "blk.0.ffn_down_exps.weight");
+        assert_eq!(experts, MXFP4);
+        assert_eq!(sandbox.run("inspect m.gguf --key general.file_type").ok().trim(), file_type);
+    }
 }

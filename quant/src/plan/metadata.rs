@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ggufkit_gguf::{Array, FileType, KeyType, Metadata, TensorInfo, Value, keys};
+use ggufkit_gguf::{Array, FileType, KeyType, Metadata, TensorInfo, TensorType, Value, keys};
 
 use crate::imatrix::Imatrix;
 use crate::recipe::Recipe;
@@ -29,12 +29,12 @@ pub(super) fn overridden(source: &Metadata, recipe: &Recipe) -> Result<Metadata,
 /// Adds to [`overridden`] metadata what was done to the model. Overrides have the last word.
 pub(super) fn of_output(mut metadata: Metadata, recipe: &Recipe, tensors: &[TensorInfo]) -> Metadata {
     metadata.set(keys::QUANTIZATION_VERSION, QUANTIZATION_VERSION);
-    let main_float = || {
-        let main = tensors.iter().max_by_key(|tensor| tensor.elements())?.ty();
-        let unlabelled = metadata.get(keys::FILE_TYPE).is_none() && main.is_float();
+    let of_source = || {
+        let main = tensors.iter().max_by_key(|tensor| (tensor.ty() == TensorType::MXFP4, tensor.elements()))?.ty();
+        let unlabelled = metadata.get(keys::FILE_TYPE).is_none() && (main.is_float() || main == TensorType::MXFP4);
         FileType::ALL.iter().copied().find(|preset| unlabelled && preset.base_type() == main)
     };
-    if let Some(preset) = recipe.preset.or_else(main_float) {
+    if let Some(preset) = recipe.preset.or_else(of_source) {
         metadata.set(keys::FILE_TYPE, preset as u32);
     }
     if let Some(imatrix) = &recipe.imatrix {

@@ -38,6 +38,8 @@ pub struct Recipe {
     pub imatrix: Option<Arc<Imatrix>>,
     /// Accept tensors that are quantized already, at the cost of rounding twice.
     pub allow_requantize: bool,
+    /// Copy MXFP4 tensors whatever the preset. In a checkpoint they are the trained weights.
+    pub keep_mxfp4: bool,
     /// Layers to drop. The rest are renumbered, and rules see their new names.
     pub pruned_layers: BTreeSet<usize>,
     /// Metadata to set in the output.
