@@ -7,9 +7,9 @@ use ggufkit_gguf::{Gguf, Sharding};
 use ggufkit_quant::ImatrixFormat;
 use serde_json::Value;
 
-use crate::common::{Llama, made_up_imatrix, number, presets};
+use crate::common::{Llama, assert_near, made_up_imatrix, number, presets};
 use crate::models::{GPT2, SMOLLM2, f16, quantize_with_both, scratch};
-use crate::tools::{ggufkit, json, llama, run, wikitext};
+use crate::tools::{ggufkit, json, llama, number_after, run, run_whole, wikitext};
 
 type Types = BTreeMap<String, String>;
 
@@ -40,12 +40,12 @@ fn assert_same_types(source: &Path, flags: &[&str], preset: &str) {
     }
 }
 
-/// Every preset, with and without an importance matrix.
-fn assert_same_presets(source: &Path) {
+/// Every preset but the `excepted`, with and without an importance matrix.
+fn assert_same_presets(source: &Path, excepted: &[&str]) {
     let folder = scratch();
     let imatrix = folder.path().join("imatrix.gguf");
     made_up_imatrix(&Gguf::open(source).unwrap(), |_| 512).write(&imatrix, ImatrixFormat::Gguf).unwrap();
-    for preset in presets() {
+    for preset in presets().into_iter().filter(|preset| !excepted.contains(&preset.as_str())) {
         assert_same_types(source, &[], &preset);
         assert_same_types(source, &["--imatrix", imatrix.to_str().unwrap()], &preset);
     }
@@ -76,8 +76,33 @@ fn each_flag_gives_the_stock_types() {
 
 #[test]
 fn real_models_get_the_stock_types() {
-    for model in [GPT2, SMOLLM2] {
-        assert_same_presets(&f16(model));
+    assert_same_presets(&f16(GPT2), &[]);
+    // llama-quantize has no fallback for Q1_0, and fails on these rows.
+    assert_same_presets(&f16(SMOLLM2), &["Q1_0"]);
+}
+
+#[test]
+fn every_preset_gives_the_same_perplexity_in_llama_cpp() {
+    let folder = scratch();
+    let [source, imatrix, text, output] =
+        ["source.gguf", "imatrix.gguf", "text", "out.gguf"].map(|name| folder.path().join(name));
+    std::fs::write(&text, std::fs::read_to_string(wikitext()).unwrap().chars().take(4000).collect::<String>()).unwrap();
+    // Only experts get MXFP4.
+    for (experts, presets) in [(0, presets()), (4, vec!["MXFP4_MOE".into()])] {
+        let model = Llama { experts, ..Llama::default() }.build();
+        model.save(&source, &Sharding::default()).unwrap();
+        made_up_imatrix(&model, |_| 512).write(&imatrix, ImatrixFormat::Gguf).unwrap();
+        for preset in presets {
+            run(ggufkit("quantize --imatrix").args([&imatrix, &source, &output]).arg(&preset));
+            let [mut ours, mut theirs] = [ggufkit, llama].map(|tool| tool("perplexity -t 1 -c 128 --chunks 2 -f"));
+            let score = |command: &mut std::process::Command| {
+                number_after(
+                    &run_whole(command.arg(&text).arg("-m").arg(&output), "Final estimate"),
+                    "Final estimate: PPL =",
+                )
+            };
+            assert_near(&preset, score(&mut ours), score(&mut theirs), 0.01);
+        }
     }
 }
 
@@ -92,7 +117,7 @@ fn grouped_queries_experts_and_depth_get_the_stock_types() {
     ] {
         let path = folder.path().join(format!("{name}.gguf"));
         model.build().save(&path, &Sharding::default()).unwrap();
-        assert_same_presets(&path);
+        assert_same_presets(&path, &[]);
     }
 }
 
