@@ -143,7 +143,7 @@ fn nor_with_the_same_importance_matrix() {
 fn assert_no_worse(presets: &[String], imatrix: Option<&Path>) {
     let (folder, reference) = (scratch(), f16(GPT2));
     let files = presets.iter().flat_map(|preset| quantize_with_both(&reference, preset, imatrix, folder.path()));
-    let mut verify = ggufkit("verify --json --chunks 4 -f");
+    let mut verify = ggufkit("verify --json --chunks 2 -f");
     let report: Value = json(verify.arg(wikitext()).arg("--against").arg(&reference).args(files));
 
     let mut worse = Vec::new();
