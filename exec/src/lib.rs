@@ -24,6 +24,7 @@ mod error;
 mod eval;
 mod forward;
 mod model;
+pub mod plan;
 mod sample_text;
 mod sampler;
 mod tap;
