@@ -4,6 +4,7 @@ mod bench;
 mod convert;
 mod diff;
 mod edit;
+mod fit;
 mod hash;
 mod imatrix;
 mod inspect;
@@ -42,6 +43,7 @@ pub enum Command {
     Verify(verify::Args),
     Perplexity(perplexity::Args),
     Bench(bench::Args),
+    Fit(fit::Args),
     Run(run::Args),
     Tokenize(tokenize::Args),
     Links(links::Args),
@@ -63,6 +65,7 @@ impl Command {
             Self::Verify(args) => verify::run(args),
             Self::Perplexity(args) => perplexity::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Fit(args) => fit::run(args),
             Self::Run(args) => run::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Links(args) => links::run(args),

@@ -15,7 +15,7 @@ use crate::model::{LocalModel, Wanted};
 use crate::output;
 use address::{Address, is_plain_path};
 use cache::Cache;
-pub use preview::headers;
+pub use preview::{files, headers};
 use remote::{Remote, Unreachable};
 
 /// The files of one commit.

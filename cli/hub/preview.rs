@@ -61,6 +61,22 @@ pub fn headers(text: &str) -> Result<Headers> {
     Ok(headers)
 }
 
+/// The paths of all files in the folder at `text`, relative to it. Without the hub, those that are in the cache.
+pub fn files(text: &str) -> Result<Vec<String>> {
+    let address = Address::parse(text)?;
+    let cached = || Cache::of(&address).list(&address.revision);
+    let listing = match is_offline() {
+        true => cached(),
+        false => match Remote::new(&address)?.list(&address.revision) {
+            Err(error) if error.is::<Unreachable>() => Some(cached().ok_or(error)?),
+            listing => Some(listing?),
+        },
+    };
+    let folder = if address.path.is_empty() { String::new() } else { format!("{}/", address.path) };
+    let files = listing.into_iter().flat_map(|listing| listing.files);
+    Ok(files.filter_map(|file| file.strip_prefix(&folder).map(String::from)).collect())
+}
+
 /// Writes a sparse file with the length and the header of the safetensors file at `url`.
 fn hollow_copy(client: &Client, url: Url, path: &Path) -> Result<()> {
     let mut remote = client.open(url)?;

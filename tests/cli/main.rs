@@ -9,6 +9,8 @@ mod convert;
 mod divergence;
 mod edit;
 mod faults;
+mod fit;
+mod fit_cases;
 #[cfg(feature = "hub")]
 mod hub;
 mod imatrix;
@@ -18,6 +20,8 @@ mod links;
 mod mock_hub;
 mod perplexity;
 mod process;
+#[path = "../memory/headers.rs"]
+mod published;
 mod quantize;
 mod recipes;
 #[cfg(feature = "hub")]

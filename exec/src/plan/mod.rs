@@ -1,10 +1,23 @@
 //! How much memory a model needs, and where, from its header alone.
+//!
+//! A [`Shape`] is read from any header. [`predict`] turns it into the [`MemoryPlan`] of llama.cpp under some
+//! [`Settings`], and [`Verdict`] says whether a plan fits a [`Machine`], why not, and what would.
 
 mod host;
+mod llama_cpp;
+mod machine;
 mod placement;
+mod settings;
+mod shape;
+mod verdict;
 
 pub use host::available_memory;
+pub use llama_cpp::{Allocator, PredictionError, predict};
+pub use machine::{Limit, Machine, Shortfall};
 pub use placement::{Location, Offload, Override, Placement, PlacementError};
+pub use settings::Settings;
+pub use shape::Shape;
+pub use verdict::{Cause, Change, Remedy, Verdict};
 
 /// The bytes that running a model takes on each device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,8 +79,35 @@ impl MemoryPlan {
         }
     }
 
+    /// Each device with its usage: the GPUs, then the host.
+    pub fn devices(&self) -> impl Iterator<Item = (Location, Usage)> {
+        let gpus = self.gpus.iter().enumerate().map(|(index, &usage)| (Location::Gpu(index), usage));
+        gpus.chain([(Location::Host, self.host)])
+    }
+
+    /// The usage at `location`; nothing if the plan has no such device.
+    pub fn usage(&self, location: Location) -> Usage {
+        self.devices().find(|device| device.0 == location).map(|device| device.1).unwrap_or_default()
+    }
+
+    /// Adds a model that is loaded beside this one, on the same machine. `layer_caches` stays as it is.
+    pub fn add(&mut self, other: Self) {
+        self.host = self.host.plus(&other.host);
+        self.gpus.iter_mut().zip(&other.gpus).for_each(|(gpu, other)| *gpu = gpu.plus(other));
+        for reason in other.approximations {
+            if !self.approximations.contains(&reason) {
+                self.approximations.push(reason);
+            }
+        }
+    }
+
     /// The sum over the host and all GPUs.
     pub fn sum(&self) -> Usage {
         self.gpus.iter().fold(self.host, |sum, gpu| sum.plus(gpu))
     }
+}
+
+/// Multiplies sizes from a header. A product beyond any machine stays there.
+fn product<const N: usize>(factors: [u64; N]) -> u64 {
+    factors.into_iter().fold(1, u64::saturating_mul)
 }

@@ -97,6 +97,14 @@ enum Scaling {
 }
 
 impl Family {
+    /// In a family with a sliding window, the last of every so many layers sees the whole context.
+    pub fn sliding_period(&self) -> Option<usize> {
+        match self.pattern {
+            Pattern::Sliding { period, .. } => Some(period),
+            Pattern::Uniform | Pattern::Recurrent { .. } => None,
+        }
+    }
+
     /// The family called `name`.
     pub fn named(name: &str) -> Option<&'static Self> {
         FAMILIES.iter().find(|family| family.name == name)

@@ -1,0 +1,118 @@
+//! llama.cpp's flags as settings, and settings as flags to paste.
+
+use ggufkit_exec::plan::{Offload, Override, Settings, Shape};
+use ggufkit_gguf::TensorType;
+
+/// llama.cpp's `-b`, which caps `-ub`.
+const DEFAULT_LOGICAL_BATCH: u64 = 2048;
+const ALL_LAYERS: usize = 999;
+const CACHE_TYPES: [&str; 9] = ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
+
+#[derive(Debug, clap::Args)]
+pub struct RunFlags {
+    /// Tokens of context; 0 is the trained context
+    #[arg(short, long, value_name = "N", default_value_t = 0)]
+    ctx_size: u32,
+
+    /// Tokens that go through a layer at once (-ub)
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    ubatch_size: u32,
+
+    /// A cap on -ub [default: none]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    batch_size: Option<u32>,
+
+    /// Flash attention (-fa): on, off, or auto, which is on
+    #[arg(long, value_name = "MODE", num_args = 0..=1, default_value = "auto", default_missing_value = "on")]
+    #[arg(value_parser = ["on", "off", "auto", "1", "0", "true", "false"], hide_possible_values = true)]
+    flash_attn: String,
+
+    /// Type of the cached keys (-ctk)
+    #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_k: TensorType,
+
+    /// Type of the cached values (-ctv)
+    #[arg(long, value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_v: TensorType,
+
+    /// Keep the whole context in sliding-window layers too
+    #[arg(long)]
+    swa_full: bool,
+
+    /// Layers on the GPUs, with the output head as the first of them (-ngl)
+    #[arg(long, alias = "gpu-layers", value_name = "N", default_value = "all", value_parser = layer_count)]
+    #[arg(allow_negative_numbers = true)]
+    n_gpu_layers: usize,
+
+    /// Place the tensors that match REGEX on CPU, Vulkan0, CUDA1 and so on (-ot)
+    #[arg(long, value_name = "REGEX=DEVICE", value_delimiter = ',')]
+    override_tensor: Vec<Override>,
+
+    /// Keep the experts of the first N layers on the host (-ncmoe)
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    n_cpu_moe: usize,
+
+    /// Keep all experts on the host (-cmoe)
+    #[arg(long)]
+    cpu_moe: bool,
+}
+
+fn cache_type(name: &str) -> Result<TensorType, String> {
+    let ty = TensorType::from_name(name).filter(|_| CACHE_TYPES.contains(&&*name.to_lowercase()));
+    ty.ok_or_else(|| format!("expected one of {}", CACHE_TYPES.join(", ")))
+}
+
+fn layer_count(text: &str) -> Result<usize, String> {
+    match text {
+        "all" | "auto" | "-1" | "-2" => Ok(usize::MAX),
+        _ => text.parse().map_err(|_| "expected a number of layers, or `all`".into()),
+    }
+}
+
+impl RunFlags {
+    pub fn settings(&self, model: &Shape) -> Settings {
+        let mut settings =
+            Settings::new(if self.ctx_size == 0 { model.trained_context() } else { self.ctx_size.into() });
+        settings.batch = self.ubatch_size.min(self.batch_size.unwrap_or(u32::MAX)).into();
+        settings.flash_attention = !matches!(&*self.flash_attn, "off" | "0" | "false");
+        (settings.key_type, settings.value_type) = (self.cache_type_k, self.cache_type_v);
+        settings.full_window = self.swa_full;
+        settings.offload = Offload {
+            gpu_layers: Some(self.n_gpu_layers).filter(|&layers| layers != usize::MAX),
+            overrides: self.override_tensor.clone(),
+            cpu_experts: if self.cpu_moe { usize::MAX } else { self.n_cpu_moe },
+        };
+        settings
+    }
+}
+
+/// The arguments that give `settings`, to llama.cpp or to `fit`. Those that llama.cpp would otherwise choose for
+/// itself are always there.
+pub fn arguments(settings: &Settings, has_gpu: bool) -> Vec<String> {
+    let Settings { batch, offload, .. } = settings;
+    let cache = |ty: TensorType| (ty != TensorType::F16).then(|| ty.to_string().to_lowercase());
+    let rules: Vec<_> = offload.overrides.iter().map(Override::to_string).collect();
+    let all_experts = offload.cpu_experts == usize::MAX;
+    let valued = [
+        ("-c", Some(settings.context.to_string())),
+        ("-b", (*batch > DEFAULT_LOGICAL_BATCH).then(|| batch.to_string())),
+        ("-ub", (*batch != Settings::DEFAULT_BATCH).then(|| batch.to_string())),
+        ("-fa", Some(if settings.flash_attention { "on" } else { "off" }.into())),
+        ("-ctk", cache(settings.key_type)),
+        ("-ctv", cache(settings.value_type)),
+        ("-ngl", has_gpu.then(|| offload.gpu_layers.unwrap_or(ALL_LAYERS).to_string())),
+        ("-ot", (!rules.is_empty()).then(|| rules.join(","))),
+        ("-ncmoe", (offload.cpu_experts > 0 && !all_experts).then(|| offload.cpu_experts.to_string())),
+    ];
+    let switches = [("-cmoe", all_experts), ("--swa-full", settings.full_window)];
+    let valued = valued.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
+    valued.chain(switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0.into())).collect()
+}
+
+/// `arguments` as one line for a POSIX shell.
+pub fn quoted(arguments: &[String]) -> String {
+    let is_plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=.,".contains(c));
+    let quote =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    arguments.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
