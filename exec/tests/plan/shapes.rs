@@ -33,7 +33,8 @@ fn a_window_applies_only_where_the_header_or_the_architecture_says() {
     assert_eq!(caches("novel", &pattern(2u32.into())), [sliding, full, sliding, full]);
     assert_eq!(caches("novel", &pattern(Array::from(&[0, 1, 1, 0][..]).into())), [full, sliding, sliding, full]);
     assert_eq!(caches("cohere2", std::slice::from_ref(&window)), [sliding, sliding, sliding, full]);
-    assert_eq!(caches("smallthinker", std::slice::from_ref(&window)), [full, sliding, sliding, sliding]);
+    let fixed = (4096 + 512) * 1024;
+    assert_eq!(caches("smallthinker", std::slice::from_ref(&window)), [full, fixed, fixed, fixed]);
 
     let unplaced = made_up("novel", &[window], "attn_q").unwrap();
     assert_eq!(unplaced.layer_caches, [full; 4]);

@@ -1,5 +1,6 @@
 //! The working tensors of an attention layer.
 
+use super::Allocator;
 use super::graph::Id;
 use super::pass::Pass;
 use crate::plan::shape::{Attention, Layer};
@@ -33,11 +34,11 @@ impl Pass<'_> {
 
         // New keys and values are written where the cache is. If the work is done elsewhere, all of it then travels.
         self.graph.run_on(home);
-        self.graph.step(0, &[keys, inputs.cells[0]]);
+        self.graph.read(&[keys, inputs.cells[0]]);
         let is_strided = !is_flash && self.has(layer, "attn_qkv");
         let values =
             if is_strided { self.graph.step(self.activations(attention.value_width()), &[values]) } else { values };
-        self.graph.step(0, &[values, inputs.cells[1]]);
+        self.graph.read(&[values, inputs.cells[1]]);
         self.go_to(home);
         let [keys, values] = self.cache.bytes(attention).map(|bytes| self.graph.borrow(bytes, home));
 
@@ -74,7 +75,8 @@ impl Pass<'_> {
     fn scores(&mut self, per_token: u64, sources: &[Id]) -> Id {
         // Vulkan leaves the product with a quantized cache to the host.
         let device = self.graph.device();
-        self.graph.run_on(if self.settings.key_type.is_quantized() { Location::Host } else { device });
+        let falls_back = self.cache.allocator == Allocator::Blocks && self.settings.key_type.is_quantized();
+        self.graph.run_on(if falls_back { Location::Host } else { device });
         let scores = self.graph.step(self.activations(per_token), sources);
         self.graph.run_on(device);
         scores
@@ -97,7 +99,7 @@ impl Pass<'_> {
         }
         if self.has(layer, "attn_qkv") {
             let fused = self.project(layer, "attn_qkv", 0, &[input]);
-            self.graph.step(0, &[positions]);
+            self.graph.read(&[positions]);
             let inputs = self.inputs(attention);
             let rotates = self.shape.find("position_embd.weight").is_none();
             let [queries, keys] =
@@ -110,7 +112,7 @@ impl Pass<'_> {
         let values = self.project(layer, "attn_v", attention.value_width(), &[input]);
         let keys = keys.unwrap_or_else(|| self.project(layer, "attn_k", attention.key_width(), &[input]));
         let gates = (self.graph.bytes(queries) > query_bytes).then_some(queries);
-        self.graph.step(0, &[positions]);
+        self.graph.read(&[positions]);
         let early = (!self.has(layer, "attn_q_norm")).then(|| self.inputs(attention));
         // Split into heads, these are views, and a view is never overwritten.
         let (queries, keys) = (self.graph.step(query_bytes, &[queries]), self.graph.step(key_bytes, &[keys]));
@@ -127,7 +129,7 @@ impl Pass<'_> {
         let indices = [1, if is_flash || attention.is_latent { 1 } else { self.cache.widest_values }];
         let cells = indices.map(|count| self.graph.input(product([count, self.cache.tokens, CELL_INDEX])));
         if self.placement.of_layer(0) == self.graph.device() {
-            self.graph.step(0, &cells);
+            self.graph.read(&cells);
         }
         let mut mask = self.graph.input(self.activations(self.attended_cells(attention)));
         if is_flash {

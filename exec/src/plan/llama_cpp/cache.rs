@@ -10,8 +10,7 @@ pub(super) struct Cache<'a> {
     pub settings: &'a Settings,
     /// Tokens in a batch, which is never longer than the context.
     pub tokens: u64,
-    /// Cell counts are multiples of this.
-    rounding: u64,
+    pub allocator: Allocator,
     /// Without flash attention values are stored transposed, and as wide in every layer as in the widest.
     pub widest_values: u64,
 }
@@ -36,7 +35,7 @@ impl<'a> Cache<'a> {
         Ok(Self {
             settings,
             tokens: settings.batch.min(settings.context),
-            rounding: allocator.rounding(settings),
+            allocator,
             widest_values: layers().map(|attention| attention.value_width()).max().unwrap_or(0),
         })
     }
@@ -45,7 +44,8 @@ impl<'a> Cache<'a> {
     pub fn cells(&self, attention: &Attention) -> u64 {
         let window = attention.window.filter(|_| !self.settings.full_window);
         let wanted = window.map_or(u64::MAX, |window| window.saturating_add(self.tokens)).min(self.settings.context);
-        product([wanted.div_ceil(self.rounding), self.rounding])
+        let rounding = if self.allocator == Allocator::Legacy && !self.settings.flash_attention { 32 } else { 256 };
+        product([wanted.div_ceil(rounding), rounding])
     }
 
     /// The bytes of the keys and of the values that a layer reads, each one tensor.

@@ -72,6 +72,11 @@ impl Graph {
         self.push(bytes, Kind::Fresh, sources)
     }
 
+    /// A step that makes no tensor, such as a write to the cache. Its sources must be here, and last until now.
+    pub fn read(&mut self, sources: &[Id]) {
+        self.push(0, Kind::Fresh, sources);
+    }
+
     /// A step with the size of its first source, such as a norm or a sum.
     pub fn in_place(&mut self, sources: &[Id]) -> Id {
         self.push(self.bytes(sources[0]), Kind::InPlace, sources)

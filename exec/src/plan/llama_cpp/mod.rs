@@ -30,13 +30,6 @@ pub enum Allocator {
     Legacy,
 }
 
-impl Allocator {
-    /// Contexts and sliding windows are rounded up to a multiple of this.
-    pub fn rounding(self, settings: &Settings) -> u64 {
-        if self == Self::Legacy && !settings.flash_attention { 32 } else { 256 }
-    }
-}
-
 /// Settings that llama.cpp refuses.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

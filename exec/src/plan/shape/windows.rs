@@ -16,10 +16,12 @@ struct Cycle {
     full_first: bool,
     /// The window of a header that names none.
     window: u64,
+    /// The window that is used in place of any that the header names.
+    fixed: Option<u64>,
 }
 
 const fn every(period: u64) -> Cycle {
-    Cycle { period, full_first: false, window: 0 }
+    Cycle { period, full_first: false, window: 0, fixed: None }
 }
 
 /// What llama.cpp assumes for architectures outside our own table.
@@ -30,10 +32,10 @@ const CYCLES: &[(&str, Cycle)] = &[
     ("exaone4", every(4)),
     ("gemma2", Cycle { window: 4096, ..every(2) }),
     ("gemma3n", every(5)),
-    ("llama4", Cycle { window: 8192, ..every(4) }),
+    ("llama4", Cycle { window: 8192, fixed: Some(8192), ..every(4) }),
     ("olmo2", every(4)),
     ("plamo3", every(8)),
-    ("smallthinker", Cycle { full_first: true, ..every(4) }),
+    ("smallthinker", Cycle { full_first: true, fixed: Some(4096), ..every(4) }),
 ];
 
 /// Each layer's window, if it has one. `None` if the header has a window and nothing says where.
@@ -48,6 +50,7 @@ pub(super) fn read(keys: &Keys, layers: usize) -> Result<Option<Vec<Option<u64>>
     if window == 0 {
         return Ok(Some(vec![None; layers]));
     }
+    let window = cycle.and_then(|cycle| cycle.fixed).unwrap_or(window);
     if keys.get(PATTERN).is_some_and(|pattern| pattern.as_array().is_some()) {
         let listed = keys.per_layer(PATTERN, layers)?.unwrap_or_default();
         return Ok(Some(listed.iter().map(|&slides| (slides != 0).then_some(window)).collect()));

@@ -3,7 +3,7 @@
 use ggufkit_gguf::TensorType;
 
 use super::{Cause, SMALLEST_BATCH, Trial, last_where};
-use crate::plan::{MemoryPlan, Settings, Shape};
+use crate::plan::{Machine, MemoryPlan, Settings, Shape};
 
 /// The share of each device that a remedy leaves free if it can, since plans are not exact.
 const SPARE_PERCENT: u64 = 3;
@@ -124,7 +124,7 @@ impl Trial<'_> {
 
     /// The settings that keep the most on the GPUs, short of `all`. What leaves them must then fit the host.
     fn most_on_gpus(&self, all: u64, keeping: impl Fn(u64) -> Option<Settings>) -> Option<Settings> {
-        let machine = crate::plan::Machine { host: None, ..self.machine.clone() };
+        let machine = Machine { host: None, ..self.machine.clone() };
         let gpus = Trial { machine: &machine, engine: self.engine };
         let kept = last_where(0..all, |kept| keeping(kept).is_some_and(|settings| gpus.fits(&settings)))?;
         keeping(kept).filter(|settings| self.fits(settings))
