@@ -56,6 +56,7 @@ pub enum EncodeError {
     Unsupported(TensorType),
 }
 
+type Codes = fn(Isa, &[u8], &mut [[u8; UNIT]]);
 type Encode = fn(Isa, &[f32], Option<&[f32]>, &mut [u8]) -> bool;
 
 /// The decoder, encoder and matrix kernels of one tensor type.
@@ -63,6 +64,8 @@ type Encode = fn(Isa, &[f32], Option<&[f32]>, &mut [u8]) -> bool;
 pub struct Codec {
     ty: TensorType,
     decode: fn(Isa, &[u8], &mut [f32]),
+    /// Writes each weight's unsigned code. A float has none.
+    pub(crate) codes: Option<Codes>,
     /// Takes finite values below `overflow`, and returns whether every scale could be stored.
     encode: Option<Encode>,
     overflow: f32,
@@ -74,6 +77,7 @@ impl Codec {
         Self {
             ty: F::TYPE,
             decode: |isa, bytes, out| dispatch!(isa, simd => decode_floats::<_, F>(simd, bytes, out)),
+            codes: None,
             encode: Some(|isa, values, _, out| dispatch!(isa, simd => encode_floats::<_, F>(simd, values, out))),
             overflow: F::OVERFLOW,
             kernels: Kernels::float::<F>(),
@@ -84,6 +88,7 @@ impl Codec {
         Self {
             ty: F::TYPE,
             decode: |isa, bytes, out| dispatch!(isa, simd => decode_units::<_, F>(simd, bytes, out)),
+            codes: Some(|isa, bytes, out| dispatch!(isa, simd => unit_codes::<_, F>(simd, bytes, out))),
             encode: if F::ENCODES { Some(encode_batches::<F>) } else { None },
             overflow: f32::INFINITY,
             kernels: Kernels::integer::<F>(),
@@ -206,6 +211,17 @@ fn decode_units<S: Target, F: Format>(simd: S, bytes: &[u8], out: &mut [f32]) {
                 Some(mins) => (scaled - mins[lane]).store_array(out),
                 None => scaled.store_array(out),
             }
+        }
+    }
+}
+
+#[inline(always)]
+fn unit_codes<S: Target, F: Format>(simd: S, bytes: &[u8], out: &mut [[u8; UNIT]]) {
+    let mut spare = Spare::new();
+    for (bytes, out) in bytes.chunks(F::UNIT_BYTES).zip(out) {
+        let unit = spare.unit::<F>(bytes);
+        for (quarter, out) in out.chunks_exact_mut(64).enumerate() {
+            F::codes(simd, unit, quarter).store_slice(out);
         }
     }
 }

@@ -21,6 +21,8 @@
 //! ```
 
 mod codec;
+#[doc(hidden)]
+pub mod device;
 mod formats;
 mod imatrix;
 mod importance;
@@ -40,7 +42,7 @@ pub use codec::{Codec, EncodeError};
 pub use formats::float::{F16, F32, Float};
 pub use imatrix::{Entry, EntryError, EntryStatistics, Imatrix, ImatrixFormat};
 pub use importance::Weighting;
-pub use matmul::{Matrix, Precision, Workspace};
+pub use matmul::{Matrix, Precision, Workspace, WorkspacePlan};
 pub use measure::{Difference, Distance, Statistics, check_data};
 #[doc(hidden)]
 pub use parallel::share;

@@ -17,10 +17,11 @@ struct Table {
     nibbles: [u8; 256],
 }
 
-const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 static IQ4: Table = Table::new(IQ4_LEVELS, 128);
 /// The 4-bit floats of the OCP microscaling formats, doubled.
-static FP4: Table = Table::new([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], 12);
+pub const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+static FP4: Table = Table::new(FP4_LEVELS, 12);
 const FP4_RISING: [i8; 16] = [-12, -8, -6, -4, -3, -2, -1, 0, 0, 1, 2, 3, 4, 6, 8, 12];
 
 impl Table {

@@ -56,6 +56,11 @@ impl Codebook {
         points
     }
 
+    /// The coordinates of every point, in order.
+    pub fn coordinates(&self) -> impl Iterator<Item = i8> {
+        self.text.iter().filter(|byte| byte.is_ascii_digit()).map(|digit| self.levels[usize::from(digit - b'0')])
+    }
+
     pub(super) fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let digits: Vec<u8> =

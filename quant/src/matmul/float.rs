@@ -21,9 +21,19 @@ const WIDE_TILE: (usize, usize) = (4, 6);
 const NARROW_TILE: (usize, usize) = (1, 6);
 const TILE: usize = WIDE_TILE.1;
 
+fn strip_vectors(isa: Isa) -> usize {
+    if isa.is_wide() { WIDE_TILE.0 } else { NARROW_TILE.0 }
+}
+
+/// The lines that the arranged inputs take, and those of a strip.
+pub(super) fn room(isa: Isa, columns: usize, inputs: usize) -> (usize, usize) {
+    let strip = strip_vectors(isa) * columns.min(SPAN).next_multiple_of(LANES);
+    (inputs.next_multiple_of(TILE) * columns.div_ceil(LANES), strip)
+}
+
 pub(super) fn multiply(matrix: &Matrix, inputs: &[f32], output: ArrayViewMut2<f32>, workspace: &mut Workspace) {
     let (isa, columns) = (workspace.isa, matrix.columns());
-    let vectors = if isa.is_wide() { WIDE_TILE.0 } else { NARROW_TILE.0 };
+    let vectors = strip_vectors(isa);
     let inputs = arrange(inputs, columns, &mut workspace.lines);
     matrix.by_strips(vectors * LANES, output, &mut workspace.strips, |strip, rows, mut output| {
         for start in (0..columns).step_by(SPAN) {

@@ -51,6 +51,10 @@ impl Shape {
     const fn lines(&self) -> usize {
         lines(self.group, self.has_mins)
     }
+
+    fn panel_lines(&self, columns: usize) -> usize {
+        columns.next_multiple_of(UNIT) / GROUP * self.lines()
+    }
 }
 
 const CODE_LINES: usize = GROUP / 4;
@@ -63,6 +67,16 @@ const fn lines(group: usize, has_mins: bool) -> usize {
 const WIDE_TILE: (usize, usize) = (2, 6);
 const NARROW_TILE: (usize, usize) = (1, 4);
 
+fn tile_of(isa: Isa) -> (usize, usize) {
+    if isa.is_wide() { WIDE_TILE } else { NARROW_TILE }
+}
+
+/// The groups that the rounded inputs take, and the lines of a strip.
+pub(super) fn room(isa: Isa, kernels: &IntegerKernels, columns: usize, inputs: usize) -> (usize, usize) {
+    let (vectors, tile) = tile_of(isa);
+    (inputs.next_multiple_of(tile) * columns / GROUP, vectors * kernels.shape.panel_lines(columns))
+}
+
 pub(super) fn multiply(
     matrix: &Matrix,
     kernels: &IntegerKernels,
@@ -71,9 +85,9 @@ pub(super) fn multiply(
     workspace: &mut Workspace,
 ) {
     let (isa, shape, columns) = (workspace.isa, &kernels.shape, matrix.columns());
-    let (vectors, tile) = if isa.is_wide() { WIDE_TILE } else { NARROW_TILE };
+    let (vectors, tile) = tile_of(isa);
     let inputs = inputs::round_to_tiles(isa, inputs, columns, tile, shape, &mut workspace.groups);
-    let panel_lines = columns.next_multiple_of(UNIT) / GROUP * shape.lines();
+    let panel_lines = shape.panel_lines(columns);
     matrix.by_strips(vectors * LANES, output, &mut workspace.strips, |strip, rows, mut output| {
         let strip = sized(strip, vectors * panel_lines);
         for (first, panel) in (0..rows.len()).step_by(LANES).zip(strip.chunks_exact_mut(panel_lines)) {

@@ -9,11 +9,14 @@ mod float;
 mod inputs;
 mod integer;
 mod vector;
+mod workspace;
 
 use ggufkit_gguf::TensorType;
 use ndarray::{ArrayViewMut2, Axis};
 
-use self::inputs::{InputGroup, InputUnit};
+use self::inputs::InputUnit;
+use self::workspace::sized;
+pub use self::workspace::{Workspace, WorkspacePlan};
 use crate::codec::Codec;
 use crate::formats::Format;
 use crate::formats::float::Float;
@@ -93,35 +96,6 @@ impl<'a> Rows<'a> {
 pub struct Matrix<'a> {
     codec: &'static Codec,
     rows: Rows<'a>,
-}
-
-/// Scratch space for [`Matrix::multiply`]. It grows to the largest product and is then reused.
-#[derive(Debug)]
-pub struct Workspace {
-    isa: Isa,
-    precision: Precision,
-    units: Vec<InputUnit>,
-    groups: Vec<InputGroup>,
-    lines: Vec<Line>,
-    /// One unpacked strip for each thread.
-    strips: Vec<Vec<Line>>,
-}
-
-impl Workspace {
-    /// Space for products that run on `threads` threads of the current rayon pool.
-    pub fn new(isa: Isa, precision: Precision, threads: usize) -> Self {
-        let precision = if isa.has_byte_dot() { precision } else { Precision::Exact };
-        let strips = vec![Vec::new(); threads.max(1)];
-        Self { isa, precision, units: Vec::new(), groups: Vec::new(), lines: Vec::new(), strips }
-    }
-}
-
-/// The first `len` elements of a buffer that only grows.
-fn sized<T: bytemuck::Zeroable + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
-    if buffer.len() < len {
-        buffer.resize(len, T::zeroed());
-    }
-    &mut buffer[..len]
 }
 
 impl<'a> Matrix<'a> {
