@@ -1,40 +1,70 @@
 //! The flags that choose what a command runs on.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
-use ggufkit_exec::Device;
+use ggufkit_exec::{Budget, Device};
 use ggufkit_quant::Isa;
+
+use crate::gpus::{self, Backend, OffloadArgs};
+use crate::{output, size};
 
 /// More threads than this are a typing mistake.
 const MAX_THREADS: usize = 1024;
 /// Names an instruction set to use in place of the fastest.
 const SIMD_VARIABLE: &str = "GGUFKIT_SIMD";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Backend {
-    #[default]
-    Auto,
-    Cpu,
-}
-
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct ComputeArgs {
     /// Threads [default: one for each core]
     #[arg(short, long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
 
-    /// Where models run
+    #[command(flatten)]
+    pub hardware: HardwareArgs,
+
+    #[command(flatten)]
+    pub offload: OffloadArgs,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct HardwareArgs {
+    /// Where models run; auto takes a GPU if there is one, but never a software device
     #[arg(long, value_enum, default_value_t)]
-    pub backend: Backend,
+    backend: Backend,
+
+    /// The most memory to use: of the GPU (repeat it for each), or on the CPU of the whole process
+    /// [default: what is available]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    memory: Vec<u64>,
+
+    /// The largest single allocation on a GPU [default: the device's limit]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_buffer: Option<u64>,
 }
 
 impl ComputeArgs {
-    pub fn device(self) -> Result<Device> {
+    /// The threads alone, for work that runs no model.
+    pub fn cpu(&self) -> Result<Device> {
         ensure!(self.threads.is_none_or(|threads| threads.get() <= MAX_THREADS), "use at most {MAX_THREADS} threads");
-        match self.backend {
-            Backend::Auto | Backend::Cpu => Ok(Device::cpu(self.threads, isa()?)?),
-        }
+        Ok(Device::cpu(self.threads, isa()?)?.with_notes(note_once))
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        let HardwareArgs { backend, memory, max_buffer } = self.hardware.clone();
+        let device = gpus::attach(self.cpu()?, backend, &self.offload)?;
+        let host = memory.iter().copied().max().filter(|_| device.gpus().is_empty());
+        Ok(device.with_budget(Budget { host, whole_process: true, gpus: memory, max_buffer }))
+    }
+}
+
+/// A sweep would otherwise repeat the same note for every test.
+pub fn note_once(note: &str) {
+    static SEEN: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
+    if SEEN.lock().unwrap_or_else(PoisonError::into_inner).insert(note.into()) {
+        output::note(note);
     }
 }
 

@@ -5,6 +5,7 @@ mod commands;
 mod compute;
 mod conversion;
 mod corpus;
+mod gpus;
 mod headers;
 #[cfg(feature = "hub")]
 mod http;
@@ -53,6 +54,9 @@ fn main() -> ExitCode {
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
+            if let Some(ggufkit_exec::Error::GpuLost { .. }) = error.downcast_ref() {
+                process::exit_at_once(2);
+            }
             ExitCode::from(2)
         }
     }

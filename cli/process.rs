@@ -12,6 +12,14 @@ pub fn prepare() -> Result<()> {
 fn stop(status: i32) -> ! {
     ggufkit_gguf::abandon_outputs();
     crate::output::note("interrupted; no partial output was kept");
+    exit_at_once(status)
+}
+
+/// Skips the exit handlers of libraries. A GPU driver's can wait for ever on a device that is busy or lost.
+pub fn exit_at_once(status: i32) -> ! {
+    #[cfg(unix)]
+    signal_hook::low_level::exit(status);
+    #[cfg(not(unix))]
     std::process::exit(status)
 }
 

@@ -6,12 +6,12 @@ use ggufkit_exec::Device;
 use crate::compute::ComputeArgs;
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, noted, refused};
 
-pub const ON_THE_CPU: &str = "models run on the CPU";
+pub const PLACED: &str = "caches and work follow the weights, which are placed by -ngl, -ot and --memory";
 pub const FUSED_ATTENTION: &str = "attention is always fused";
 pub const MAPPED: &str = "weights are always mapped";
 pub const NO_LOG: &str = "there is no log, only results, notes and errors";
 pub const HUB_ADDRESS: &str = "name the model as -m hf://owner/repo/file.gguf, with any token in HF_TOKEN";
-const BATCHES: &str = "batches are sized automatically, and do not change the result";
+const BATCHES: &str = "only -ub sizes batches";
 const SCHEDULING: &str = "the system places threads and memory";
 const NO_SAMPLING: &str = "nothing is sampled";
 
@@ -20,23 +20,14 @@ struct Runtime;
 
 impl FlagTable for Runtime {
     const FLAGS: &[Flag] = &[
-        noted("n-gpu-layers gpu-layers", Takes::Text, ON_THE_CPU).unless(&["0"]),
-        noted("device", Takes::Text, ON_THE_CPU).unless(&["none"]),
-        noted("override-tensor", Takes::Text, ON_THE_CPU),
-        noted("split-mode", Takes::Text, ON_THE_CPU),
-        noted("tensor-split", Takes::Text, ON_THE_CPU),
-        noted("main-gpu", Takes::Number, ON_THE_CPU),
-        noted("n-cpu-moe", Takes::Number, ON_THE_CPU),
-        noted("cpu-moe", Takes::Nothing, ON_THE_CPU),
-        noted("kv-offload no-kv-offload", Takes::Nothing, ON_THE_CPU),
-        noted("op-offload no-op-offload", Takes::Nothing, ON_THE_CPU),
-        noted("no-host", Takes::Nothing, ON_THE_CPU),
-        noted("fit", Takes::Switch, ON_THE_CPU),
-        noted("fit-target", Takes::Text, ON_THE_CPU),
-        noted("fit-ctx", Takes::Number, ON_THE_CPU),
+        noted("kv-offload no-kv-offload", Takes::Nothing, PLACED),
+        noted("op-offload no-op-offload", Takes::Nothing, PLACED),
+        noted("no-host", Takes::Nothing, PLACED),
+        noted("fit", Takes::Switch, PLACED),
+        noted("fit-target", Takes::Text, PLACED),
+        noted("fit-ctx", Takes::Number, PLACED),
         noted("flash-attn", Takes::Switch, FUSED_ATTENTION).unless(&["on", "1", "true", "auto"]),
         noted("b batch-size", Takes::Number, BATCHES),
-        noted("ubatch-size", Takes::Number, BATCHES),
         noted("parallel", Takes::Number, BATCHES),
         noted("kv-unified no-kv-unified", Takes::Nothing, BATCHES),
         noted("swa-full", Takes::Nothing, BATCHES),
@@ -84,6 +75,9 @@ pub struct RuntimeArgs {
     #[arg(long, value_name = "N", hide = true, allow_negative_numbers = true)]
     threads_batch: Option<isize>,
 
+    #[arg(long, value_name = "N", hide = true, allow_negative_numbers = true, overrides_with = "ubatch_size")]
+    ubatch_size: Option<isize>,
+
     #[command(flatten)]
     table: TableArgs<Runtime>,
 }
@@ -92,9 +86,11 @@ impl RuntimeArgs {
     /// Refuses or notes each flag, and gives the device to run on. Call it before any other work.
     ///
     /// Scoring and collecting are all batch work, so `-tb` takes the place of `-t`.
-    pub fn device(&self, compute: ComputeArgs) -> Result<Device> {
+    pub fn device(&self, compute: &ComputeArgs) -> Result<Device> {
         self.table.settle()?;
-        let batch_threads = self.threads_batch.and_then(|count| usize::try_from(count).ok()?.try_into().ok());
-        ComputeArgs { threads: batch_threads.or(compute.threads), ..compute }.device()
+        let positive = |count: Option<isize>| usize::try_from(count?).ok()?.try_into().ok();
+        let device =
+            ComputeArgs { threads: positive(self.threads_batch).or(compute.threads), ..compute.clone() }.device()?;
+        Ok(positive(self.ubatch_size).map(|batch| device.with_batch(batch)).unwrap_or(device))
     }
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod convert;
+mod devices;
 mod diff;
 mod edit;
 mod fit;
@@ -45,6 +46,7 @@ pub enum Command {
     Bench(bench::Args),
     Fit(fit::Args),
     Run(run::Args),
+    Devices(devices::Args),
     Tokenize(tokenize::Args),
     Links(links::Args),
 }
@@ -67,6 +69,7 @@ impl Command {
             Self::Bench(args) => bench::run(args),
             Self::Fit(args) => fit::run(args),
             Self::Run(args) => run::run(args),
+            Self::Devices(args) => devices::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Links(args) => links::run(args),
         }

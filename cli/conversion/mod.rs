@@ -59,7 +59,7 @@ impl ConversionArgs {
     /// Writes `input` to all of `targets`. With `keep_split`, each mirrors the shards of `input`.
     pub fn run(self, input: &ModelArg, targets: &[Target], keep_split: bool) -> Result<Outcome> {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
-        let device = self.compute.device()?;
+        let device = if self.verify && !self.dry_run { self.compute.device()? } else { self.compute.cpu()? };
         let local = input.fetch()?;
         ensure!(
             self.lora.is_none() || !local.path.is_file(),

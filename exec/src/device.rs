@@ -7,13 +7,35 @@ use ggufkit_quant::{Isa, Precision};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
+use crate::gpu::Gpu;
+use crate::model::DEFAULT_BATCH;
+use crate::plan::Offload;
 
-/// A pool of CPU threads, an instruction set and a precision. Models may share one.
+/// CPU threads, any GPUs, and how models are to use them. Models may share one.
 #[derive(Clone, Debug)]
 pub struct Device {
     pool: Arc<ThreadPool>,
     pub(crate) isa: Isa,
     pub(crate) precision: Precision,
+    pub(crate) gpus: Vec<Gpu>,
+    pub(crate) offload: Offload,
+    pub(crate) split: Vec<u64>,
+    pub(crate) budget: Budget,
+    pub(crate) batch: usize,
+    pub(crate) note: fn(&str),
+}
+
+/// Limits on memory. Where there is none, what is available is used.
+#[derive(Clone, Debug, Default)]
+pub struct Budget {
+    /// The bytes of the computer's own memory.
+    pub host: Option<u64>,
+    /// Whether `host` bounds the whole process, so that what it holds already counts.
+    pub whole_process: bool,
+    /// The bytes of each GPU. The last figure serves for any further ones.
+    pub gpus: Vec<u64>,
+    /// The largest allocation on a GPU, if it is below the device's own limit.
+    pub max_buffer: Option<u64>,
 }
 
 impl Device {
@@ -22,17 +44,54 @@ impl Device {
         let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|cause| Error::Threads { threads, cause: cause.to_string() })?;
-        Ok(Self { pool: Arc::new(pool), isa, precision: Precision::default() })
+        let (precision, gpus, offload, split, budget) = Default::default();
+        Ok(Self {
+            pool: Arc::new(pool),
+            isa,
+            precision,
+            gpus,
+            offload,
+            split,
+            budget,
+            batch: DEFAULT_BATCH,
+            note: |_| (),
+        })
     }
 
-    /// The same threads at another precision. [`Precision::Exact`] also keeps the cache in f32.
+    /// The same threads, with GPUs that take what `offload` says. They share the layers in
+    /// proportion to `split`; if it is empty, the first takes all that fits.
+    pub fn with_gpus(&self, gpus: Vec<Gpu>, offload: Offload, split: Vec<u64>) -> Self {
+        Self { gpus, offload, split, ..self.clone() }
+    }
+
+    /// The same device under limits on memory.
+    pub fn with_budget(&self, budget: Budget) -> Self {
+        Self { budget, ..self.clone() }
+    }
+
+    /// The same device, on which at most `batch` tokens of a scored text pass through a layer together.
+    pub fn with_batch(&self, batch: NonZeroUsize) -> Self {
+        Self { batch: batch.get(), ..self.clone() }
+    }
+
+    /// The same device, which calls `note` with a sentence when a model runs otherwise than asked.
+    pub fn with_notes(&self, note: fn(&str)) -> Self {
+        Self { note, ..self.clone() }
+    }
+
+    /// The GPUs.
+    pub fn gpus(&self) -> &[Gpu] {
+        &self.gpus
+    }
+
+    /// The same threads at another precision. [`Precision::Exact`] also keeps the CPU's cache in f32.
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
     }
 
     /// The backend's name in reports.
     pub fn backend(&self) -> &'static str {
-        "cpu"
+        self.gpus.first().map_or("cpu", |gpu| gpu.info().api.name())
     }
 
     /// The number of threads.

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::plan::{PlacementError, Usage};
+
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,4 +34,26 @@ pub enum Error {
     ContextTooSmall(usize),
     #[error("{} cannot be compared with {}: {difference}", path.display(), reference.display())]
     Vocabulary { path: PathBuf, reference: PathBuf, difference: String },
+    #[error(
+        "{}: even one layer at a time, this needs {} of memory (weights {}, cache {}, working buffers {}) and {} is available; use a smaller context or allow more memory",
+        path.display(),
+        megabytes(needed.total()),
+        megabytes(needed.weights),
+        megabytes(needed.cache.saturating_add(needed.state)),
+        megabytes(needed.compute),
+        megabytes(*available)
+    )]
+    Budget { path: PathBuf, needed: Usage, available: u64 },
+    #[error(transparent)]
+    Placement(#[from] PlacementError),
+    #[error("no GPU can be used: {0}")]
+    NoGpu(String),
+    #[error("{device} could not allocate {}", megabytes(*bytes))]
+    GpuMemory { device: String, bytes: u64 },
+    #[error("{device} stopped working: {cause}; run again, or use the CPU")]
+    GpuLost { device: String, cause: String },
+}
+
+pub(crate) fn megabytes(bytes: u64) -> String {
+    format!("{:.1} MB", bytes as f64 / 1e6)
 }

@@ -23,21 +23,28 @@ mod device;
 mod error;
 mod eval;
 mod forward;
+mod gpu;
 mod model;
 pub mod plan;
+mod runner;
 mod sample_text;
 mod sampler;
-mod tap;
+mod schedule;
+mod session;
 mod throughput;
 mod tokenizer;
-mod weights;
 
 pub use chat::{ChatError, ChatTemplate, Conversation, Message};
-pub use device::Device;
+pub use device::{Budget, Device};
 pub use error::{Error, Result};
-pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity};
-pub use model::{DEFAULT_BATCH, Model, Session};
+pub use eval::{
+    CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity, scoring_memory,
+};
+pub use gpu::{Adapter, Api, Gpu, GpuInfo, GpuKind, KernelCheck};
+pub use model::{DEFAULT_BATCH, Model};
 pub use sample_text::sample_text;
 pub use sampler::Sampler;
+pub use schedule::predict_session;
+pub use session::Session;
 pub use throughput::Workload;
 pub use tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

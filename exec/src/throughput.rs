@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
-use crate::model::{DEFAULT_BATCH, Model, Session};
+use crate::model::{DEFAULT_BATCH, Model};
+use crate::session::Session;
 
 /// One throughput test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

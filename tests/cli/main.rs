@@ -1,6 +1,7 @@
 //! End-to-end tests of the binary, on generated files and with no network beyond a local server.
 
 mod bench;
+mod budget;
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
@@ -11,6 +12,8 @@ mod edit;
 mod faults;
 mod fit;
 mod fit_cases;
+#[cfg(feature = "gpu")]
+mod gpu;
 #[cfg(feature = "hub")]
 mod hub;
 mod imatrix;

@@ -68,7 +68,7 @@ impl Sandbox {
             }
         }
         command.current_dir(self.0.path()).env("HF_HOME", self.path("hf-home")).env("HF_HUB_OFFLINE", "1");
-        command.args(arguments.split_whitespace());
+        command.env("GGUFKIT_BACKEND", "cpu").args(arguments.split_whitespace());
         command
     }
 

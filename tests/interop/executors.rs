@@ -16,6 +16,36 @@ fn f16_files_have_the_perplexity_of_transformers() {
     }
 }
 
+#[cfg(feature = "gpu")]
+#[test]
+fn a_vulkan_device_has_the_perplexity_of_the_cpu() {
+    let [gpu, cpu] = ["vulkan", "cpu"].map(|backend| {
+        let mut command = ggufkit(&format!("perplexity --json -c 128 --chunks 1 --backend {backend} -m"));
+        let report: Value = json(command.arg(f16(SMOLLM2)).arg("-f").arg(wikitext()));
+        assert_eq!(report["backend"], backend);
+        number(&report["ppl"])
+    });
+    assert_near("SmolLM2 on Vulkan", gpu, cpu, 0.003);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_model_larger_than_the_budget_is_scored_within_it() {
+    const BUDGET: u64 = 200_000_000;
+    let model = f16(SMOLLM2);
+    assert!(model.metadata().unwrap().len() > BUDGET);
+    let score = |mut command: std::process::Command, flags: String| {
+        let flags = format!("perplexity --json -c 128 --chunks 2 --backend cpu {flags} -m");
+        number(&json::<Value>(command.args(flags.split_whitespace()).arg(&model).arg("-f").arg(wikitext()))["ppl"])
+    };
+    let (folder, mut timed) = (scratch(), std::process::Command::new("time"));
+    let peak = folder.path().join("peak");
+    timed.args(["-f", "%M", "-o"]).arg(&peak).arg(env!("CARGO_BIN_EXE_ggufkit"));
+    assert_eq!(score(timed, format!("--memory {BUDGET}")), score(ggufkit(""), String::new()));
+    let kibibytes: u64 = std::fs::read_to_string(peak).unwrap().trim().parse().unwrap();
+    assert!(kibibytes * 1024 < BUDGET, "{kibibytes} KiB");
+}
+
 #[test]
 fn perplexity_and_divergence_agree_on_quantized_files() {
     let (context, chunks) = (256, 3);

@@ -20,7 +20,7 @@ pub fn wikitext() -> PathBuf {
 /// The binary with `arguments`, which are split at spaces.
 pub fn ggufkit(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ggufkit"));
-    command.args(arguments.split_whitespace());
+    command.env("GGUFKIT_BACKEND", "cpu").args(arguments.split_whitespace());
     command
 }
 

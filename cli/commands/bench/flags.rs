@@ -1,8 +1,8 @@
 //! llama-bench's flags that set nothing here. A time is the result, so a flag that asks for other
-//! work, or for a place to do it, is refused.
+//! work is refused.
 
 use crate::llama_flags::{Flag, FlagTable, Takes, noted, refused};
-use crate::runtime::{FUSED_ATTENTION, HUB_ADDRESS, MAPPED, NO_LOG, ON_THE_CPU};
+use crate::runtime::{FUSED_ATTENTION, HUB_ADDRESS, MAPPED, NO_LOG, PLACED};
 
 const F16_CACHE: &str = "the cache is f16";
 const PLACEMENT: &str = "start the program under taskset, numactl or nice instead";
@@ -12,26 +12,18 @@ pub struct Unswept;
 
 impl FlagTable for Unswept {
     const FLAGS: &[Flag] = &[
-        noted("n-gpu-layers", Takes::Text, ON_THE_CPU).unless(&["0"]),
-        noted("n-cpu-moe", Takes::Text, ON_THE_CPU).unless(&["0"]),
-        noted("split-mode", Takes::Text, ON_THE_CPU).unless(&["none"]),
-        noted("main-gpu", Takes::Text, ON_THE_CPU).unless(&["0"]),
-        noted("tensor-split", Takes::Text, ON_THE_CPU),
-        noted("override-tensor", Takes::Text, ON_THE_CPU),
-        noted("no-kv-offload no-op-offload no-host", Takes::Text, ON_THE_CPU).unless(&["0"]),
-        noted("fit-target fit-ctx", Takes::Text, ON_THE_CPU),
+        noted("no-kv-offload no-op-offload no-host", Takes::Text, PLACED).unless(&["0"]),
+        noted("fit-target fit-ctx", Takes::Text, PLACED),
         noted("flash-attn", Takes::Text, FUSED_ATTENTION).unless(&["1", "on", "auto"]),
         noted("mmap", Takes::Text, MAPPED).unless(&["1"]),
         noted("direct-io", Takes::Text, MAPPED).unless(&["0"]),
         noted("poll", Takes::Text, "threads do not poll").unless(&["0"]),
         noted("v verbose", Takes::Nothing, NO_LOG),
-        refused("device", Takes::Text, ON_THE_CPU).unless(&["auto", "none"]),
         refused("cache-type-k cache-type-v", Takes::Text, F16_CACHE).unless(&["f16"]),
         refused("embeddings", Takes::Text, "only text generation is timed").unless(&["0"]),
         refused("C cpu-mask", Takes::Text, PLACEMENT).unless(&["0x0", "0"]),
         refused("cpu-strict prio", Takes::Text, PLACEMENT).unless(&["0"]),
         refused("numa", Takes::Text, PLACEMENT),
         refused("hf-repo hf-file hf-token", Takes::Text, HUB_ADDRESS),
-        refused("list-devices", Takes::Nothing, ON_THE_CPU),
     ];
 }

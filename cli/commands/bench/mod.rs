@@ -1,6 +1,7 @@
 //! `bench`: llama-bench's tests, sweeps and output.
 
 mod flags;
+mod placements;
 mod record;
 mod render;
 mod sweep;
@@ -11,14 +12,16 @@ use anyhow::{Result, ensure};
 use ggufkit_exec::{Model, Workload};
 
 use self::flags::Unswept;
+use self::placements::PlacementArgs;
 use self::record::{Record, Settings};
 use self::render::Style;
 use self::sweep::Sweep;
 use super::Outcome;
-use crate::compute::{Backend, ComputeArgs};
+use super::devices::Devices;
+use crate::compute::{ComputeArgs, HardwareArgs};
 use crate::llama_flags::TableArgs;
 use crate::model::ModelArg;
-use crate::output::{self, progress};
+use crate::output::{self, Report, progress};
 
 const EXAMPLE: &str = "\
 Numbers may be swept: 1,2,4 or 1-8 or 0-512+128 or 32-512*2.
@@ -32,7 +35,7 @@ Examples:
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// GGUF files, shards, checkpoint folders or hf://owner/repo
-    #[arg(short, long, required = true, value_delimiter = ',')]
+    #[arg(short, long, required_unless_present = "list_devices", value_delimiter = ',')]
     model: Vec<ModelArg>,
 
     /// Prompt lengths to test; 0 for none
@@ -63,9 +66,14 @@ pub struct Args {
     #[arg(short, long, value_name = "N")]
     threads: Vec<Sweep>,
 
-    /// Where models run
-    #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    #[command(flatten)]
+    hardware: HardwareArgs,
+
+    #[command(flatten)]
+    placements: PlacementArgs,
+
+    #[arg(long, hide = true)]
+    list_devices: bool,
 
     /// Timed runs of each test
     #[arg(short, long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -141,21 +149,28 @@ impl Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     args.unswept.settle()?;
-    let tests = args.tests()?;
+    if args.list_devices {
+        return output::print(Devices::find()?.text()).map(|()| Outcome::Done);
+    }
+    let (tests, placements) = (args.tests()?, args.placements.all()?);
     let sources = args.model.iter().map(ModelArg::open).collect::<Result<Vec<_>>>()?;
-    let total = tests.len() * sources.len();
+    let total = tests.len() * placements.len() * sources.len();
     let bar = progress::count("Testing", total as u64, "tests");
     let mut records = Vec::new();
     for (name, source) in args.model.iter().zip(&sources) {
-        for settings in &tests {
-            let device = ComputeArgs { threads: settings.threads.try_into().ok(), backend: args.backend }.device()?;
+        for (flags, settings) in placements.iter().flat_map(|flags| tests.iter().map(move |test| (flags, test))) {
+            let (threads, hardware) = (settings.threads.try_into().ok(), args.hardware.clone());
+            let device = ComputeArgs { threads, hardware, offload: flags.clone() }.device()?;
+            if let Some(names) = flags.device.as_deref().filter(|names| !["auto", "none"].contains(names)) {
+                ensure!(!device.gpus().is_empty(), "--device {names} (-dev) is not supported: no GPU is in use");
+            }
             let model = Model::load(&**source, &device)?;
             if args.progress {
                 output::print_to_stderr(&format!("llama-bench: benchmark {}/{total}: starting\n", records.len() + 1))?;
             }
             std::thread::sleep(Duration::from_secs(args.delay.into()));
             let times = settings.workload.time(&model, args.repetitions as usize)?;
-            records.push(Record::new(name.to_string(), &model, &device, settings, &times));
+            records.push(Record::new(name.to_string(), &model, &device, settings, &times).placed(&device, flags)?);
             bar.inc(1);
         }
     }

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use anyhow::Result;
 use ggufkit_exec::{Device, Model, Workload};
 use ggufkit_gguf::{FileType, Totals, keys};
 use serde::Serialize;
+
+use crate::gpus::OffloadArgs;
 
 /// One combination of the swept flags.
 pub struct Settings {
@@ -21,7 +24,7 @@ pub struct Record {
     pub build_commit: &'static str,
     pub build_number: u32,
     cpu_info: String,
-    gpu_info: &'static str,
+    gpu_info: String,
     pub backends: String,
     model_filename: String,
     pub model_type: String,
@@ -35,15 +38,15 @@ pub struct Record {
     poll: u32,
     type_k: &'static str,
     type_v: &'static str,
-    n_gpu_layers: u32,
-    n_cpu_moe: u32,
+    pub n_gpu_layers: usize,
+    pub n_cpu_moe: usize,
     split_mode: &'static str,
-    main_gpu: u32,
+    main_gpu: usize,
     no_kv_offload: bool,
     flash_attn: bool,
-    devices: &'static str,
-    tensor_split: &'static str,
-    tensor_buft_overrides: &'static str,
+    pub devices: String,
+    pub tensor_split: String,
+    pub tensor_buft_overrides: String,
     use_mmap: bool,
     use_direct_io: bool,
     embeddings: bool,
@@ -77,8 +80,12 @@ impl Record {
             build_commit: concat!("ggufkit ", env!("CARGO_PKG_VERSION")),
             build_number: 0,
             cpu_info: format!("{} ({})", cpu_name(), device.isa()),
-            gpu_info: "",
-            backends: device.backend().to_uppercase(),
+            gpu_info: device.gpus().iter().map(|gpu| &*gpu.info().name).collect::<Vec<_>>().join(", "),
+            backends: match device.backend() {
+                "vulkan" => "Vulkan".into(),
+                "metal" => "Metal".into(),
+                other => other.to_uppercase(),
+            },
             model_filename: name,
             model_type: preset.map_or(family.into(), |preset| format!("{family} {preset}")),
             model_size: totals.bytes,
@@ -97,9 +104,9 @@ impl Record {
             main_gpu: 0,
             no_kv_offload: false,
             flash_attn: true,
-            devices: "auto",
-            tensor_split: "0.00",
-            tensor_buft_overrides: "none",
+            devices: "auto".into(),
+            tensor_split: "0.00".into(),
+            tensor_buft_overrides: "none".into(),
             use_mmap: true,
             use_direct_io: false,
             embeddings: false,
@@ -118,6 +125,26 @@ impl Record {
             samples_ns: times.iter().map(|time| time.as_nanos() as u64).collect(),
             samples_ts,
         }
+    }
+
+    /// Records what `flags` asked of the device's GPUs, if it has any.
+    pub fn placed(self, device: &Device, flags: &OffloadArgs) -> Result<Self> {
+        /// llama-bench's default, which means all.
+        const ALL_LAYERS: usize = 99;
+        if device.gpus().is_empty() {
+            return Ok(self);
+        }
+        let offload = flags.offload()?;
+        Ok(Self {
+            n_gpu_layers: offload.gpu_layers.unwrap_or(ALL_LAYERS),
+            n_cpu_moe: offload.cpu_experts,
+            split_mode: if flags.split_mode.as_deref() == Some("none") { "none" } else { "layer" },
+            main_gpu: flags.main_gpu.unwrap_or(0),
+            devices: flags.device.clone().unwrap_or(self.devices),
+            tensor_split: flags.tensor_split.clone().unwrap_or(self.tensor_split),
+            tensor_buft_overrides: flags.override_tensor.first().cloned().unwrap_or(self.tensor_buft_overrides),
+            ..self
+        })
     }
 
     /// Such as `pp512`, `tg128` or `pp512+tg128 @ d1024`.

@@ -45,12 +45,18 @@ fn markdown(records: &[Record]) -> String {
         ("backend", 10, |record| record.backends.clone()),
         (">threads", 7, |record| record.n_threads.to_string()),
     ];
-    if records.iter().any(|record| record.n_batch != 2048) {
-        columns.push((">n_batch", 7, |record| record.n_batch.to_string()));
-    }
-    if records.iter().any(|record| record.n_ubatch != 512) {
-        columns.push((">n_ubatch", 8, |record| record.n_ubatch.to_string()));
-    }
+    // These are shown where a test departs from the usual value.
+    let optional: [(Column, &str); 7] = [
+        ((">ngl", 3, |record| record.n_gpu_layers.to_string()), "0"),
+        ((">n_cpu_moe", 10, |record| record.n_cpu_moe.to_string()), "0"),
+        ((">n_batch", 7, |record| record.n_batch.to_string()), "2048"),
+        ((">n_ubatch", 8, |record| record.n_ubatch.to_string()), "512"),
+        (("dev", 12, |record| record.devices.clone()), "auto"),
+        (("ts", 12, |record| record.tensor_split.clone()), "0.00"),
+        (("ot", 21, |record| record.tensor_buft_overrides.clone()), "none"),
+    ];
+    let is_used = |((.., cell), usual): &(Column, &str)| records.iter().any(|record| cell(record) != *usual);
+    columns.extend(optional.into_iter().filter(is_used).map(|(column, _)| column));
     columns.push((">test", 15, Record::label));
     columns.push((">t/s", 20, |record| format!("{:.2} ± {:.2}", record.avg_ts, record.stddev_ts)));
 

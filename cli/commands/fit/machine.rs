@@ -1,8 +1,9 @@
 //! The machine to plan for: this one, or one that the flags describe.
 
+use ggufkit_exec::Adapter;
 use ggufkit_exec::plan::{Allocator, Machine, available_memory};
 
-use crate::size;
+use crate::{gpus, size};
 
 #[derive(Debug, clap::Args)]
 pub struct MachineArgs {
@@ -58,5 +59,6 @@ impl MachineArgs {
 }
 
 fn this_machine() -> Machine {
-    Machine { host: available_memory(), ..Machine::default() }
+    let gpus = gpus::default_adapters().into_iter().map(Adapter::free_memory).collect();
+    Machine { host: available_memory(), gpus, max_buffer: None }
 }

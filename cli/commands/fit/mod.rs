@@ -8,11 +8,13 @@ mod wording;
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_exec::plan::{Machine, MemoryPlan, Offload, Settings, Shape, Verdict, predict};
+use ggufkit_exec::{Device, predict_session};
 
 use self::flags::RunFlags;
 use self::machine::MachineArgs;
 use self::report::Fit;
 use super::Outcome;
+use crate::compute::ComputeArgs;
 use crate::headers::Headers;
 use crate::model::ModelArg;
 use crate::output::Format;
@@ -38,6 +40,10 @@ pub struct Args {
     #[arg(long, visible_aliases = ["model-draft", "lora"], value_name = "FILE")]
     mmproj: Vec<ModelArg>,
 
+    /// The program to plan for
+    #[arg(long, value_enum, default_value = "llama.cpp")]
+    engine: Engine,
+
     #[command(flatten)]
     format: Format,
 
@@ -48,19 +54,26 @@ pub struct Args {
     flags: RunFlags,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Engine {
+    #[value(name = "llama.cpp")]
+    LlamaCpp,
+    /// As in `run` and `bench`
+    Ggufkit,
+}
+
 /// A model, projector or adapter.
 struct Component {
     name: String,
     shape: Shape,
+    headers: Headers,
 }
 
 impl Component {
     fn read(model: &ModelArg) -> Result<Self> {
-        let Headers { metadata, tensors, .. } = Headers::read(model)?;
-        Ok(Self {
-            name: model.to_string(),
-            shape: Shape::read(&metadata, &tensors).with_context(|| model.to_string())?,
-        })
+        let headers = Headers::read(model)?;
+        let shape = Shape::read(&headers.metadata, &headers.tensors).with_context(|| model.to_string())?;
+        Ok(Self { name: model.to_string(), shape, headers })
     }
 }
 
@@ -69,18 +82,31 @@ struct Question<'a> {
     args: &'a Args,
     machine: Machine,
     further: Vec<Component>,
+    cpu: Device,
 }
 
 impl Question<'_> {
     fn answer(&self, model: &Component) -> Result<Fit> {
         ensure!(model.shape.is_model(), "{} is a projector or an adapter; name its model first", model.name);
         let settings = self.args.flags.settings(&model.shape);
+        let usual = Settings::new(0);
+        let caching = |settings: &Settings| {
+            (settings.flash_attention, settings.key_type, settings.value_type, settings.full_window)
+        };
+        ensure!(
+            self.args.engine == Engine::LlamaCpp || (caching(&settings) == caching(&usual) && self.further.is_empty()),
+            "ggufkit runs one file, with tiled attention and an f16 cache; leave out -fa, -ctk, -ctv, --swa-full and further files"
+        );
         let verdict = Verdict::reach(&model.shape, &settings, &self.machine, |settings| self.plan(model, settings))?;
         Ok(Fit::new(model, &self.further, &settings, &self.machine, verdict))
     }
 
-    /// What llama.cpp allocates for `model` and the further files.
+    /// What the engine allocates for `model` and the further files.
     fn plan(&self, model: &Component, settings: &Settings) -> Result<MemoryPlan> {
+        if self.args.engine == Engine::Ggufkit {
+            let Headers { metadata, tensors, .. } = &model.headers;
+            return Ok(predict_session(model.name.as_ref(), metadata, tensors, settings, &self.machine, &self.cpu)?);
+        }
         let plan_of = |part: &Component, settings: &Settings| {
             predict(&part.shape, settings, &self.machine, self.args.machine.allocator())
                 .with_context(|| part.name.clone())
@@ -98,7 +124,8 @@ impl Question<'_> {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let further = args.further.iter().chain(&args.mmproj).map(Component::read).collect::<Result<_>>()?;
-    let question = Question { args: &args, machine: args.machine.machine(), further };
+    let question =
+        Question { args: &args, machine: args.machine.machine(), further, cpu: ComputeArgs::default().cpu()? };
     let candidates = choice::candidates(&args.model)?;
     let fits = match &candidates[..] {
         [] | [_] => {

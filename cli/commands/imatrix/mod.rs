@@ -77,7 +77,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let precision = if args.fast { Precision::Fast } else { Precision::Exact };
-    let device = args.runtime.device(args.compute)?.with_precision(precision);
+    let device = args.runtime.device(&args.compute)?.with_precision(precision);
     let (imatrix, destination, collection) = match args.corpus.text() {
         Some(text) => {
             let (imatrix, destination, collection) = args.collect(text, &device)?;

@@ -121,7 +121,7 @@ fn check_replaceable(path: &Path, force: bool) -> Result<()> {
 pub fn run(args: Args) -> Result<Outcome> {
     args.others.settle()?;
     let precision = if args.fast { Precision::Fast } else { Precision::Exact };
-    let device = args.runtime.device(args.compute)?.with_precision(precision);
+    let device = args.runtime.device(&args.compute)?.with_precision(precision);
     let reference = match &args.kl_divergence_base {
         Some(path) if args.kl_divergence => Some(LogitsFile::open(path)?),
         Some(path) => check_replaceable(path, args.force).map(|()| None)?,

@@ -12,7 +12,6 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::cache::{BLOCK, Cache, Geometry};
 use super::math::exp;
-use crate::backend::AttentionOptions;
 
 /// Query rows in a task: enough to reuse a block while it is in the first-level cache.
 const TASK_ROWS: usize = 32;
@@ -21,8 +20,35 @@ const TILE: usize = 4;
 const BLOCK_VECTORS: usize = BLOCK / LANES;
 const LANE_NUMBERS: [f32; LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
-/// One thread's state for the rows of its task.
+/// As in [`Attend`](crate::forward::op::Attend).
+pub(super) struct Options<'o> {
+    pub scale: f32,
+    pub window: Option<usize>,
+    pub sinks: Option<&'o [f32]>,
+}
+
+/// The lengths of a [`Scratch`].
 #[derive(Default)]
+pub(super) struct ScratchSize([usize; 3]);
+
+impl ScratchSize {
+    pub fn add(&mut self, geometry: &Geometry) {
+        let rows = TASK_ROWS.next_multiple_of(geometry.group);
+        let lens = [rows * geometry.head_size, rows, rows * geometry.value_vectors()];
+        self.0 = std::array::from_fn(|index| self.0[index].max(lens[index]));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0[0] * size_of::<f32>() + self.0[1] * size_of::<Row>() + self.0[2] * size_of::<Line>()
+    }
+
+    pub fn allocate(&self) -> Scratch {
+        let [queries, rows, sums] = self.0;
+        Scratch { queries: Vec::with_capacity(queries), rows: Vec::with_capacity(rows), sums: Vec::with_capacity(sums) }
+    }
+}
+
+/// One thread's state for the rows of its task.
 pub(super) struct Scratch {
     /// Times the attention scale.
     queries: Vec<f32>,
@@ -45,7 +71,7 @@ pub(super) fn attend(
     isa: Isa,
     cache: &Cache,
     position: usize,
-    options: &AttentionOptions<Vec<f32>>,
+    options: &Options,
     queries: &[f32],
     out: &mut [f32],
     scratch: &mut [Scratch],
@@ -91,11 +117,15 @@ pub(super) fn attend(
 }
 
 impl Scratch {
+    pub fn bytes(&self) -> usize {
+        ScratchSize([self.queries.capacity(), self.rows.capacity(), self.sums.capacity()]).bytes()
+    }
+
     fn start<'a>(
         &mut self,
         geometry: &Geometry,
         position: usize,
-        options: &AttentionOptions<Vec<f32>>,
+        options: &Options,
         sinks: Option<&[f32]>,
         tokens: impl Iterator<Item = &'a [f32]>,
     ) {
@@ -117,9 +147,8 @@ impl Scratch {
     #[inline(always)]
     fn run<S: Target, F: Float>(&mut self, simd: S, geometry: &Geometry, blocks: &[u8]) {
         let (count, tiled) = (self.rows.len(), self.rows.len() / TILE * TILE);
-        let starts = (0..self.rows[count - 1].visible).step_by(BLOCK);
-        for (start, block) in starts.zip(blocks.chunks_exact(geometry.block_bytes())).skip(self.rows[0].hidden / BLOCK)
-        {
+        for start in (self.rows[0].hidden / BLOCK * BLOCK..self.rows[count - 1].visible).step_by(BLOCK) {
+            let block = &blocks[geometry.block_of(start)];
             for first in (0..tiled).step_by(TILE) {
                 if S::WIDE {
                     self.add_block::<S, F, TILE, BLOCK_VECTORS>(simd, geometry, block, start, first);

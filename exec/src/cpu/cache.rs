@@ -1,18 +1,21 @@
 //! One layer's keys and values, laid out for the attention kernel.
 //!
-//! Each head is a row of blocks of 64 positions. In a block the keys come first, transposed, so that
+//! Each head is a ring of blocks of 64 positions. In a block the keys come first, transposed, so that
 //! a vector holds one dimension of 16 positions. The values follow, one position after another, each
 //! padded to whole vectors.
 
-use ggufkit_gguf::arch::Hyperparameters;
+use std::ops::Range;
+
 use ggufkit_quant::simd::{LANES, Line, Target, load_padded};
 use ggufkit_quant::{F16, F32, Float, Isa, Precision, dispatch};
 use rayon::prelude::*;
 
-use crate::error::{Error, Result};
+use super::zeroed;
+use crate::error::Result;
+use crate::forward::op::Heads;
 
 /// Positions in a block.
-pub(super) const BLOCK: usize = 64;
+pub(super) const BLOCK: usize = Heads::BLOCK;
 
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
@@ -22,9 +25,27 @@ pub(super) struct Geometry {
     pub head_size: usize,
     /// Whether entries are f32 rather than f16.
     pub exact: bool,
+    /// In the ring of one head.
+    blocks: usize,
 }
 
 impl Geometry {
+    pub fn new(Heads { heads, kv_heads, size, cells }: Heads, precision: Precision) -> Self {
+        let exact = precision == Precision::Exact;
+        Self { kv_heads, group: heads / kv_heads, head_size: size, exact, blocks: cells / BLOCK }
+    }
+
+    pub fn cache_bytes(&self) -> u64 {
+        (self.blocks as u64).saturating_mul((self.kv_heads * self.block_bytes()) as u64)
+    }
+
+    /// The bytes of a head that hold the block with `position`.
+    #[inline]
+    pub fn block_of(&self, position: usize) -> Range<usize> {
+        let start = position / BLOCK % self.blocks * self.block_bytes();
+        start..start + self.block_bytes()
+    }
+
     /// Vectors in one position's values.
     pub fn value_vectors(&self) -> usize {
         self.head_size.div_ceil(LANES)
@@ -43,19 +64,22 @@ impl Geometry {
     }
 }
 
-pub(crate) struct Cache {
+pub(super) struct Cache {
     pub(super) geometry: Geometry,
     lines: Vec<Line>,
 }
 
 impl Cache {
-    pub fn new(model: &Hyperparameters, context: usize, precision: Precision) -> Result<Self> {
-        let (kv_heads, head_size, exact) = (model.kv_heads, model.head_size, precision == Precision::Exact);
-        let geometry = Geometry { kv_heads, group: model.heads / kv_heads, head_size, exact };
-        let bytes = context.max(1).div_ceil(BLOCK) as u128 * (kv_heads * geometry.block_bytes()) as u128;
-        let lines = usize::try_from(bytes / size_of::<Line>() as u128).ok();
-        let lines = lines.and_then(|count| bytemuck::allocation::try_zeroed_vec(count).ok());
-        Ok(Self { geometry, lines: lines.ok_or(Error::Memory { purpose: "the key/value cache", bytes })? })
+    pub fn new(shape: Heads, precision: Precision) -> Result<Self> {
+        let geometry = Geometry::new(shape, precision);
+        Ok(Self {
+            geometry,
+            lines: zeroed(geometry.cache_bytes() as usize / size_of::<Line>(), "the key/value cache")?,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.lines.capacity() * size_of::<Line>()
     }
 
     /// The blocks of one key/value head.
@@ -75,7 +99,7 @@ impl Cache {
                 for (position, (keys, values)) in
                     (position..).zip(keys.chunks_exact(width).zip(values.chunks_exact(width)))
                 {
-                    let block = &mut blocks[position / BLOCK * geometry.block_bytes()..];
+                    let block = &mut blocks[geometry.block_of(position)];
                     let (key, value, slot) = (&keys[own.clone()], &values[own.clone()], position % BLOCK);
                     if geometry.exact {
                         dispatch!(isa, simd => store_one::<_, F32>(simd, &geometry, key, value, slot, block));

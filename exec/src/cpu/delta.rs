@@ -11,70 +11,83 @@ use ggufkit_quant::{Isa, dispatch};
 use ndarray::{ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use super::{for_pieces, math};
-use crate::backend::DeltaParameters;
-use crate::error::{Error, Result};
+use super::{Task, Work, for_pieces, math, zeroed};
+use crate::error::Result;
+use crate::forward::op::{Recur, Slot, channels};
 
-pub(crate) struct State {
-    shape: Recurrence,
-    /// The last `kernel - 1` inputs of the convolution, oldest first; within a call, the batch too.
+pub(super) struct State {
+    /// The last `kernel - 1` inputs of the convolution, oldest first.
     history: Vec<f32>,
     /// For each head and each 16 values, a line for each key dimension.
     heads: Vec<Line>,
 }
 
+impl Work {
+    pub(super) fn recur(&mut self, task: Task, op: &Recur) {
+        let state = self.states.get_mut(&op.memory).expect("every memory is allocated");
+        if task.batch.position == 0 {
+            state.history.fill(0.0);
+            state.heads.fill(Line::default());
+        }
+        let (new, kept) = (task.input(&self.buffers, Slot::Queries, channels(op.shape)), state.history.len());
+        let [inputs, mixed] = &mut self.scratch;
+        inputs[..kept].copy_from_slice(&state.history);
+        inputs[kept..][..new.len()].copy_from_slice(new);
+        state.history.copy_from_slice(&inputs[new.len()..][..kept]);
+        let mixed = &mut mixed[..new.len()];
+        State::convolve(self.isa, task, op, inputs, mixed);
+        let len = task.batch.tokens * op.shape.value_heads * op.shape.head_size;
+        task.output(&mut self.buffers, Slot::Branch, len, |out, buffers| {
+            let [alpha, beta] = [Slot::Keys, Slot::Values].map(|slot| task.input(buffers, slot, op.shape.value_heads));
+            state.advance(self.isa, task, op, [mixed, alpha, beta], out);
+        });
+    }
+}
+
 impl State {
+    fn lens(shape: Recurrence) -> (usize, usize) {
+        ((shape.kernel - 1) * channels(shape), shape.value_heads * shape.head_size.div_ceil(LANES) * shape.head_size)
+    }
+
+    pub fn bytes_for(shape: Recurrence) -> u64 {
+        let (history, lines) = Self::lens(shape);
+        (4 * history + lines * size_of::<Line>()) as u64
+    }
+
     pub fn new(shape: Recurrence) -> Result<Self> {
-        let lines = shape.value_heads as u128 * (shape.head_size.div_ceil(LANES) as u128 * shape.head_size as u128);
-        let heads = usize::try_from(lines).ok().and_then(|lines| bytemuck::allocation::try_zeroed_vec(lines).ok());
-        let heads =
-            heads.ok_or(Error::Memory { purpose: "the recurrent state", bytes: lines * size_of::<Line>() as u128 })?;
-        Ok(Self { shape, history: Vec::new(), heads })
+        let ((history, lines), purpose) = (Self::lens(shape), "the recurrent state");
+        Ok(Self { history: zeroed(history, purpose)?, heads: zeroed(lines, purpose)? })
     }
 
-    fn channels(&self) -> usize {
-        (2 * self.shape.key_heads + self.shape.value_heads) * self.shape.head_size
+    pub fn bytes(&self) -> usize {
+        4 * self.history.capacity() + self.heads.capacity() * size_of::<Line>()
     }
 
-    pub fn reset(&mut self) {
-        self.history.clear();
-        self.history.resize((self.shape.kernel - 1) * self.channels(), 0.0);
-        self.heads.fill(Line::default());
-    }
-
-    /// Replaces `mixed` by its activated convolution, with each query and key of unit length.
-    pub fn convolve(&mut self, isa: Isa, parameters: &DeltaParameters<Vec<f32>>, mixed: &mut [f32]) {
-        let (channels, Recurrence { key_heads, head_size, .. }) = (self.channels(), self.shape);
-        self.history.extend_from_slice(mixed);
+    /// Sets `mixed` to the activated convolution of `inputs`, with each query and key of unit length.
+    fn convolve(isa: Isa, task: Task, op: &Recur, inputs: &[f32], mixed: &mut [f32]) {
+        let (channels, taps, Recurrence { key_heads, head_size, .. }) =
+            (channels(op.shape), task.constant(op.taps), op.shape);
         for_pieces(mixed, channels, |offset, out| {
             dispatch!(isa, simd => {
                 out.fill(0.0);
-                for (taps, inputs) in parameters.kernel.chunks_exact(channels).zip(self.history[offset..].chunks_exact(channels)) {
+                for (taps, inputs) in taps.chunks_exact(channels).zip(inputs[offset..].chunks_exact(channels)) {
                     out.iter_mut().zip(taps.iter().zip(inputs)).for_each(|(out, (tap, input))| *out += tap * input);
                 }
                 math::activate(simd, Activation::Silu, out, None);
                 for head in out.chunks_exact_mut(head_size).take(2 * key_heads) {
-                    let scale = math::sum_of_squares(simd, head).sqrt().max(parameters.epsilon).recip();
+                    let scale = math::sum_of_squares(simd, head).sqrt().max(op.epsilon).recip();
                     head.iter_mut().for_each(|value| *value *= scale);
                 }
             });
         });
-        self.history.drain(..mixed.len());
     }
 
     /// Runs the recurrence over the convolved tokens. `alpha` and `beta` have a value for each head.
-    pub fn advance(
-        &mut self,
-        isa: Isa,
-        parameters: &DeltaParameters<Vec<f32>>,
-        [mixed, alpha, beta]: &[Vec<f32>; 3],
-        out: &mut Vec<f32>,
-    ) {
-        let (channels, Recurrence { key_heads, value_heads, head_size, .. }) = (self.channels(), self.shape);
-        let tokens = mixed.len() / channels;
-        out.resize(tokens * value_heads * head_size, 0.0);
+    fn advance(&mut self, isa: Isa, task: Task, op: &Recur, [mixed, alpha, beta]: [&[f32]; 3], out: &mut [f32]) {
+        let (channels, Recurrence { key_heads, value_heads, head_size, .. }) = (channels(op.shape), op.shape);
+        let (tokens, rates, biases) = (task.batch.tokens, task.constant(op.decay_rates), task.constant(op.time_bias));
         let mut out =
-            ArrayViewMut2::from_shape((tokens, value_heads * head_size), out).expect("the length was just set");
+            ArrayViewMut2::from_shape((tokens, value_heads * head_size), out).expect("one output for each head");
         let outputs: Vec<_> = out.axis_chunks_iter_mut(Axis(1), head_size).collect();
         let states = self.heads.par_chunks_mut(head_size.div_ceil(LANES) * head_size);
         states.zip(outputs).enumerate().for_each(|(head, (state, mut out))| {
@@ -85,7 +98,7 @@ impl State {
                     query: part(head % key_heads),
                     key: part(key_heads + head % key_heads),
                     value: part(2 * key_heads + head),
-                    decay: (parameters.decay_rates[head] * softplus(alpha + parameters.time_bias[head])).exp(),
+                    decay: (rates[head] * softplus(alpha + biases[head])).exp(),
                     strength: (1.0 + (-beta).exp()).recip(),
                 };
                 let out = out.into_slice().expect("a token's outputs are contiguous");

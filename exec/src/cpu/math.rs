@@ -5,7 +5,13 @@ use fearless_simd::{f32x16, i32x16};
 use ggufkit_gguf::arch::{Activation, Norm};
 use ggufkit_quant::simd::{LANES, load_padded, store_clipped};
 
-use crate::backend::Normalisation;
+/// A norm's kind and parameters.
+pub struct Normaliser<'n> {
+    pub kind: Norm,
+    pub epsilon: f32,
+    pub weight: &'n [f32],
+    pub bias: Option<&'n [f32]>,
+}
 
 /// e to the power `x`, within 3e-7 relative. Results below 1e-37 are zero; inputs above 88 count
 /// as 88.
@@ -77,7 +83,7 @@ pub fn sum_of_squares<S: Simd>(simd: S, values: &[f32]) -> f32 {
 }
 
 #[inline(always)]
-pub fn normalise<S: Simd>(simd: S, norm: &Normalisation<Vec<f32>>, input: &[f32], out: &mut [f32]) {
+pub fn normalise<S: Simd>(simd: S, norm: &Normaliser, input: &[f32], out: &mut [f32]) {
     let mut total = f32x16::splat(simd, 0.0);
     if norm.kind == Norm::Layer {
         for values in input.chunks(LANES) {
@@ -90,8 +96,8 @@ pub fn normalise<S: Simd>(simd: S, norm: &Normalisation<Vec<f32>>, input: &[f32]
     let variance = sum_of_squares(simd, out) / input.len() as f32;
     // An overflowed variance would silently turn every value into zero.
     let scale = if variance.is_finite() { (variance + norm.epsilon).sqrt().recip() } else { f32::NAN };
-    out.iter_mut().zip(&norm.weight).for_each(|(out, weight)| *out *= scale * weight);
-    if let Some(bias) = &norm.bias {
+    out.iter_mut().zip(norm.weight).for_each(|(out, weight)| *out *= scale * weight);
+    if let Some(bias) = norm.bias {
         out.iter_mut().zip(bias).for_each(|(out, bias)| *out += bias);
     }
 }

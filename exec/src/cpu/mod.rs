@@ -3,50 +3,89 @@
 mod attention;
 mod cache;
 mod delta;
+mod heads;
 pub(crate) mod math;
+mod mixture;
+mod project;
+mod sizes;
+mod weights;
 
-use std::borrow::Cow;
-use std::ops::Range;
+use std::collections::BTreeMap;
 
-use ggufkit_gguf::arch::{Activation, Hyperparameters, Position, Recurrence};
-use ggufkit_gguf::{TensorSource, TensorType};
-use ggufkit_quant::{Isa, Matrix, Precision, Workspace, dispatch};
+use ggufkit_gguf::TensorSource;
+use ggufkit_quant::{Isa, Workspace, dispatch};
 use rayon::prelude::*;
 
-use self::attention::Scratch;
 use self::cache::Cache;
-use crate::backend::{AttentionOptions, Backend, DeltaParameters, Normalisation};
+use self::heads::Turns;
+pub(crate) use self::mixture::routes_to;
+use self::sizes::Sizes;
+pub(crate) use self::sizes::{memory_bytes, usage};
+use self::weights::Weights;
+use crate::backend::{Backend, Share, buffer_of};
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::forward::op::{Activate, Finish, Memory, Normalisation, Normalise, Op, Slot};
+use crate::forward::tensors::Constant;
+use crate::forward::{Batch, Step};
 
 /// Values below which an element-wise task is not worth another thread.
 const TASK: usize = 1 << 15;
 
-pub(crate) struct Cpu {
+pub(crate) struct Cpu<'a> {
+    weights: Weights<'a>,
+    work: Work,
+}
+
+/// Everything that operations change.
+struct Work {
     isa: Isa,
-    precision: Precision,
+    buffers: Vec<Vec<f32>>,
+    /// What an operation needs within itself.
+    scratch: [Vec<f32>; 2],
     workspace: Workspace,
-    attention: Vec<Scratch>,
+    attention: Vec<attention::Scratch>,
+    turns: Turns,
+    caches: BTreeMap<usize, Cache>,
+    states: BTreeMap<usize, delta::State>,
 }
 
-pub(crate) struct StoredMatrix<'a> {
-    ty: TensorType,
-    columns: usize,
-    bytes: Cow<'a, [u8]>,
+/// One step on one batch.
+#[derive(Clone, Copy)]
+struct Task<'t> {
+    step: &'t Step,
+    batch: &'t Batch,
+    constants: &'t [u32],
 }
 
-impl StoredMatrix<'_> {
-    fn view(&self) -> Matrix<'_> {
-        Matrix::new(self.ty, self.columns, &self.bytes).expect("types and shapes are checked before loading")
+impl<'t> Task<'t> {
+    fn constant(&self, constant: Constant) -> &'t [f32] {
+        bytemuck::cast_slice(&self.constants[self.step.span(constant)])
+    }
+
+    fn norm(&self, norm: Normalisation) -> math::Normaliser<'t> {
+        let (weight, bias) = (self.constant(norm.weight), norm.bias.map(|bias| self.constant(bias)));
+        math::Normaliser { kind: norm.kind, epsilon: norm.epsilon, weight, bias }
+    }
+
+    /// The batch's values in `slot`, which has `width` for each token.
+    fn input<'b>(&self, buffers: &'b [Vec<f32>], slot: Slot, width: usize) -> &'b [f32] {
+        let first = if slot == Slot::Hidden { self.batch.first } else { 0 };
+        &buffers[buffer_of(slot, self.batch.lane)][first * width..][..self.batch.tokens * width]
+    }
+
+    /// Calls `work` with `len` values of `slot` to change, and the other buffers to read.
+    fn output(&self, buffers: &mut [Vec<f32>], slot: Slot, len: usize, work: impl FnOnce(&mut [f32], &[Vec<f32>])) {
+        let index = buffer_of(slot, self.batch.lane);
+        let mut out = std::mem::take(&mut buffers[index]);
+        work(&mut out[..len], buffers);
+        buffers[index] = out;
     }
 }
 
-impl Cpu {
-    pub fn new(device: &Device) -> Self {
-        let (isa, precision, threads) = (device.isa, device.precision, device.threads());
-        let attention = (0..threads).map(|_| Scratch::default()).collect();
-        Self { isa, precision, workspace: Workspace::new(isa, precision, threads), attention }
-    }
+fn zeroed<T: bytemuck::Zeroable>(len: usize, purpose: &'static str) -> Result<Vec<T>> {
+    let bytes = len as u128 * size_of::<T>() as u128;
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::Memory { purpose, bytes })
 }
 
 /// Calls `work` with each piece of `len` values and its offset, in parallel if there is much to do.
@@ -55,168 +94,113 @@ fn for_pieces(values: &mut [f32], len: usize, work: impl Fn(usize, &mut [f32]) +
     pieces.for_each(|(index, piece)| work(index * len, piece));
 }
 
-impl Backend for Cpu {
-    type Matrix<'a> = StoredMatrix<'a>;
-    type Buffer = Vec<f32>;
-    type Cache = Cache;
-    type State = delta::State;
+fn normalise(isa: Isa, norm: &math::Normaliser, input: &[f32], out: &mut [f32]) {
+    for_pieces(out, norm.weight.len(), |offset, out| {
+        dispatch!(isa, simd => math::normalise(simd, norm, &input[offset..][..out.len()], out));
+    });
+}
 
-    fn matrix<'a>(&self, source: &'a dyn TensorSource, tensor: usize, rows: Range<usize>) -> Result<StoredMatrix<'a>> {
-        let info = &source.tensors()[tensor];
-        let (ty, columns) = (info.ty(), info.row_len() as usize);
-        let range = rows.start * ty.bytes_for(columns)..rows.end * ty.bytes_for(columns);
-        let bytes = match source.mapped(tensor) {
-            Some(all) => all[range].into(),
-            None => {
-                let mut bytes = vec![0; range.len()];
-                source.read(tensor, range.start as u64, &mut bytes)?;
-                bytes.into()
-            }
+fn finish(isa: Isa, Finish { factor, adds }: Finish, result: &[f32], out: &mut [f32]) {
+    for_pieces(out, TASK, |offset, out| {
+        dispatch!(isa, _simd => for (out, value) in out.iter_mut().zip(&result[offset..]) {
+            *out = if adds { *out + value * factor } else { value * factor };
+        });
+    });
+}
+
+pub(crate) fn is_finite(isa: Isa, values: &[f32]) -> bool {
+    let finite = |values: &[f32]| dispatch!(isa, _simd => values.iter().fold(true, |all, x| all & x.is_finite()));
+    values.par_chunks(4 * TASK).all(finite)
+}
+
+impl<'a> Cpu<'a> {
+    pub fn new(share: &Share, device: &Device, source: &'a dyn TensorSource) -> Result<Self> {
+        let sizes = Sizes::of(share, device);
+        let buffer = |len| zeroed(len, "working buffers");
+        let mut work = Work {
+            isa: device.isa,
+            buffers: share.buffers().map(buffer).collect::<Result<_>>()?,
+            scratch: [buffer(sizes.scratch[0])?, buffer(sizes.scratch[1])?],
+            workspace: sizes.workspace.allocate(),
+            attention: (0..device.threads()).map(|_| sizes.attention.allocate()).collect(),
+            turns: Turns::new(sizes.turns),
+            caches: BTreeMap::new(),
+            states: BTreeMap::new(),
         };
-        Ok(StoredMatrix { ty, columns, bytes })
-    }
-
-    fn cache(&self, model: &Hyperparameters, context: usize) -> Result<Cache> {
-        Cache::new(model, context, self.precision)
-    }
-
-    fn state(&self, shape: Recurrence) -> Result<delta::State> {
-        delta::State::new(shape)
-    }
-
-    fn zero(&self, out: &mut Vec<f32>, len: usize) {
-        out.clear();
-        out.resize(len, 0.0);
-    }
-
-    fn upload(&self, values: &[f32], out: &mut Vec<f32>) {
-        values.clone_into(out);
-    }
-
-    fn download<'b>(&self, buffer: &'b mut Vec<f32>) -> &'b [f32] {
-        buffer
-    }
-
-    fn select(&self, from: &Vec<f32>, values: Range<usize>, out: &mut Vec<f32>) {
-        from[values].clone_into(out);
-    }
-
-    fn pick(&self, from: &Vec<f32>, width: usize, vectors: &[usize], out: &mut Vec<f32>) {
-        out.resize(vectors.len() * width, 0.0);
-        for_pieces(out, width, |offset, out| out.copy_from_slice(&from[vectors[offset / width] * width..][..width]));
-    }
-
-    fn is_finite(&self, buffer: &Vec<f32>) -> bool {
-        let finite =
-            |values: &[f32]| dispatch!(self.isa, _simd => values.iter().fold(true, |all, x| all & x.is_finite()));
-        buffer.par_chunks(4 * TASK).all(finite)
-    }
-
-    fn gather(&self, matrix: &StoredMatrix, rows: &[u32], out: &mut Vec<f32>) {
-        out.resize(rows.len() * matrix.columns, 0.0);
-        for_pieces(out, matrix.columns, |offset, out| {
-            matrix.view().decode_row(self.isa, rows[offset / matrix.columns] as usize, out);
-        });
-    }
-
-    fn multiply(&mut self, matrix: &StoredMatrix, input: &Vec<f32>, out: &mut Vec<f32>) {
-        let matrix = matrix.view();
-        out.resize(input.len() / matrix.columns() * matrix.rows(), 0.0);
-        matrix.multiply(input, out, &mut self.workspace);
-    }
-
-    fn add(&self, sum: &mut Vec<f32>, addend: &Vec<f32>) {
-        let piece = if addend.len() < sum.len() { addend.len() } else { TASK };
-        for_pieces(sum, piece, |offset, sum| {
-            let addend = &addend[offset % addend.len()..];
-            dispatch!(self.isa, _simd => sum.iter_mut().zip(addend).for_each(|(sum, addend)| *sum += addend));
-        });
-    }
-
-    fn add_weighted(&self, sum: &mut Vec<f32>, vectors: &[usize], weights: &[f32], addend: &Vec<f32>) {
-        let width = addend.len() / vectors.len();
-        dispatch!(self.isa, _simd => for ((vector, weight), addend) in vectors.iter().zip(weights).zip(addend.chunks_exact(width)) {
-            sum[vector * width..].iter_mut().zip(addend).for_each(|(sum, addend)| *sum += weight * addend);
-        });
-    }
-
-    fn scale(&self, values: &mut Vec<f32>, factor: f32) {
-        for_pieces(values, TASK, |_, values| values.iter_mut().for_each(|value| *value *= factor));
-    }
-
-    fn soft_cap(&self, values: &mut Vec<f32>, cap: f32) {
-        for_pieces(values, TASK, |_, values| dispatch!(self.isa, simd => math::soft_cap(simd, cap, values)));
-    }
-
-    fn add_squares(&self, input: &Vec<f32>, tokens: usize, sums: &mut Vec<f32>) {
-        /// Columns in a task. Each column is summed in token order, whatever the threads.
-        const STRIP: usize = 256;
-        let columns = input.len() / tokens;
-        sums.resize(columns, 0.0);
-        sums.par_chunks_mut(STRIP).enumerate().for_each(|(strip, sums)| {
-            dispatch!(self.isa, _simd => for token in input.chunks_exact(columns) {
-                sums.iter_mut().zip(&token[strip * STRIP..]).for_each(|(sum, value)| *sum += value * value);
-            });
-        });
-    }
-
-    fn normalise(&self, norm: &Normalisation<Vec<f32>>, input: &Vec<f32>, out: &mut Vec<f32>) {
-        out.resize(input.len(), 0.0);
-        for_pieces(out, norm.weight.len(), |offset, out| {
-            dispatch!(self.isa, simd => math::normalise(simd, norm, &input[offset..][..out.len()], out));
-        });
-    }
-
-    fn activate(&self, activation: Activation, values: &mut Vec<f32>, linear: Option<&Vec<f32>>) {
-        for_pieces(values, TASK, |offset, values| {
-            let linear = linear.map(|linear| &linear[offset..][..values.len()]);
-            dispatch!(self.isa, simd => math::activate(simd, activation, values, linear));
-        });
-    }
-
-    fn rotate(&self, model: &Hyperparameters, values: &mut Vec<f32>, turns: &Vec<f32>) {
-        let per_token = model.rope.dims / 2 * 2;
-        let Some(tokens) = turns.len().checked_div(per_token) else { return };
-        let width = values.len() / tokens;
-        for_pieces(values, width, |offset, token| {
-            let turns = &turns[offset / width * per_token..][..per_token];
-            dispatch!(self.isa, _simd => for head in token.chunks_exact_mut(model.head_size) {
-                let turn = |[x, y]: [f32; 2], &[cos, sin]: &[f32; 2]| [x * cos - y * sin, x * sin + y * cos];
-                if model.family.position == Position::RopeAdjacent {
-                    head.as_chunks_mut().0.iter_mut().zip(turns.as_chunks().0).for_each(|(pair, by)| *pair = turn(*pair, by));
-                } else {
-                    let (first, second) = head.split_at_mut(per_token / 2);
-                    first.iter_mut().zip(second).zip(turns.as_chunks().0).for_each(|((x, y), by)| [*x, *y] = turn([*x, *y], by));
-                }
-            });
-        });
-    }
-
-    fn attend(
-        &mut self,
-        cache: &mut Cache,
-        position: usize,
-        options: &AttentionOptions<Vec<f32>>,
-        [queries, keys, values]: &[Vec<f32>; 3],
-        out: &mut Vec<f32>,
-    ) {
-        cache.store(self.isa, position, keys, values);
-        out.resize(queries.len(), 0.0);
-        attention::attend(self.isa, cache, position, options, queries, out, &mut self.attention);
-    }
-
-    fn recur(
-        &self,
-        state: &mut delta::State,
-        position: usize,
-        parameters: &DeltaParameters<Vec<f32>>,
-        inputs: &mut [Vec<f32>; 3],
-        out: &mut Vec<f32>,
-    ) {
-        if position == 0 {
-            state.reset();
+        for (number, memory) in share.memories() {
+            match memory {
+                Memory::Cache(shape) => drop(work.caches.insert(number, Cache::new(shape, device.precision)?)),
+                Memory::State(shape) => drop(work.states.insert(number, delta::State::new(shape)?)),
+            }
         }
-        state.convolve(self.isa, parameters, &mut inputs[0]);
-        state.advance(self.isa, parameters, inputs, out);
+        Ok(Self { weights: Weights::new(share, source)?, work })
+    }
+
+    pub fn slot(&self, slot: Slot, lane: usize) -> &[f32] {
+        &self.work.buffers[buffer_of(slot, lane)]
+    }
+
+    pub fn slot_mut(&mut self, slot: Slot, lane: usize) -> &mut [f32] {
+        &mut self.work.buffers[buffer_of(slot, lane)]
+    }
+}
+
+impl<'a> Backend<'a> for Cpu<'a> {
+    fn load(&mut self, source: &'a dyn TensorSource, step: &Step) -> Result<()> {
+        self.weights.load(source, step)
+    }
+
+    fn unload(&mut self) -> Result<()> {
+        self.weights.clear();
+        Ok(())
+    }
+
+    fn run(&mut self, step: &Step, batch: &Batch) -> Result<()> {
+        let (isa, work) = (self.work.isa, &mut self.work);
+        let task = Task { step, batch, constants: self.weights.constants(step) };
+        match &step.op {
+            Op::Project(op) => work.project(task, op, &self.weights),
+            Op::Normalise(op) => work.normalise(task, op),
+            Op::Activate(op) => work.activate(task, op),
+            Op::Attend(op) => work.attend(task, op),
+            Op::Recur(op) => work.recur(task, op),
+            Op::Route { experts, used } => work.route(task, *experts, *used),
+            Op::Combine(op) => work.combine(task, op),
+            Op::Squares(op) => work.squares(task, op),
+            &Op::Cap { cap, width } => task.output(&mut work.buffers, Slot::Logits, batch.tokens * width, |out, _| {
+                for_pieces(out, TASK, |_, values| dispatch!(isa, simd => math::soft_cap(simd, cap, values)));
+            }),
+        }
+        Ok(())
+    }
+
+    fn allocated(&self) -> u64 {
+        let work = &self.work;
+        let floats: usize = work.buffers.iter().chain(&work.scratch).map(Vec::capacity).sum();
+        let attention: usize = work.attention.iter().map(attention::Scratch::bytes).sum();
+        let caches = work.caches.values().map(Cache::bytes).chain(work.states.values().map(delta::State::bytes));
+        (4 * floats + attention + work.workspace.bytes() + work.turns.bytes() + caches.sum::<usize>()) as u64
+            + self.weights.bytes()
+    }
+}
+
+impl Work {
+    fn normalise(&mut self, task: Task, op: &Normalise) {
+        let (isa, norm, width) = (self.isa, task.norm(op.norm), op.vectors * op.norm.weight.len);
+        task.output(&mut self.buffers, op.to, task.batch.tokens * width, |out, buffers| {
+            let normed = &mut self.scratch[0][..out.len()];
+            normalise(isa, &norm, task.input(buffers, op.from, width), normed);
+            finish(isa, op.finish, normed, out);
+        });
+    }
+
+    fn activate(&mut self, task: Task, op: &Activate) {
+        task.output(&mut self.buffers, op.values, task.batch.tokens * op.width, |out, buffers| {
+            let linear = op.linear.map(|slot| task.input(buffers, slot, op.width));
+            for_pieces(out, TASK, |offset, values| {
+                let linear = linear.map(|linear| &linear[offset..][..values.len()]);
+                dispatch!(self.isa, simd => math::activate(simd, op.activation, values, linear));
+            });
+        });
     }
 }

@@ -3,9 +3,12 @@
 use ggufkit_gguf::Error as SourceError;
 use ggufkit_quant::{Entry, Imatrix};
 
-use super::{Corpus, Perplexity, score_chunk};
+use super::{Corpus, Evaluator, Perplexity, add_losses};
 use crate::error::Result;
+use crate::forward::Taps;
 use crate::model::Model;
+use crate::runner::Observed;
+use crate::schedule::Job;
 
 /// What [`collect`] does beyond the matrices of the layers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,19 +30,17 @@ pub fn collect(
     mut progress: impl FnMut(&Imatrix, Option<&Perplexity>) -> Result<()> + Send,
 ) -> Result<Option<Perplexity>> {
     let source = model.source();
-    let mut evaluator = model.evaluator(corpus.context())?.tapped();
+    let mut evaluator =
+        Evaluator::one(model, corpus, &Job { taps: Taps { layers: true, head: options.output }, ..corpus.job(model) })?;
     let mut perplexity = options.perplexity.then(Perplexity::default);
     model.device().install(|| {
-        for chunk in corpus.chunks() {
-            evaluator.run(&chunk)?;
-            if options.output {
-                evaluator.observe_head(chunk.len());
-            }
+        for chunk in 0..corpus.chunk_count() {
+            evaluator.enter(chunk)?;
             if let Some(perplexity) = &mut perplexity {
-                score_chunk(model, &mut evaluator, corpus, &chunk, perplexity, |_, _| Ok(()))?;
+                add_losses(&mut evaluator, perplexity)?;
             }
             // Summing chunk by chunk keeps small terms from vanishing into a large f32 total.
-            for (tensors, sums, counts) in evaluator.observed() {
+            for Observed { tensors, sums, counts, .. } in evaluator.observed() {
                 for name in tensors.into_iter().map(|tensor| source.tensors()[tensor].name()) {
                     let added =
                         Entry::new(name, sums.clone(), counts.clone()).and_then(|entry| imatrix.add(name, entry));
@@ -49,6 +50,6 @@ pub fn collect(
             imatrix.chunk_count = imatrix.chunk_count.saturating_add(1);
             progress(imatrix, perplexity.as_ref())?;
         }
-        Ok(perplexity)
+        evaluator.finish().map(|()| perplexity)
     })
 }

@@ -54,7 +54,9 @@ impl Corpus {
         self.context / 2..self.context - 1
     }
 
-    pub(crate) fn chunks(&self) -> impl Iterator<Item = Vec<u32>> {
-        self.tokens.chunks_exact(self.context).map(|chunk| [&[self.bos.unwrap_or(chunk[0])], &chunk[1..]].concat())
+    /// The tokens that a model is given at these positions of a chunk.
+    pub(super) fn input(&self, chunk: usize, positions: Range<usize>) -> Vec<u32> {
+        let tokens = &self.tokens[chunk * self.context..];
+        positions.map(|position| self.bos.filter(|_| position == 0).unwrap_or(tokens[position])).collect()
     }
 }

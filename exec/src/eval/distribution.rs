@@ -4,11 +4,32 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use ggufkit_quant::simd::LANES;
 use ggufkit_quant::{Isa, dispatch};
+use rayon::prelude::*;
 
+use super::Observation;
 use crate::cpu::math::exp;
 
 /// Values that are summed in f32 before the sum moves to an f64.
 const RUN: usize = 16 * LANES;
+
+/// Scores a row of `logits` for each of the tokens that come `next`.
+pub(crate) fn score_on_host(isa: Isa, logits: &[f32], reference: Option<&[f32]>, next: &[u32]) -> Vec<Observation> {
+    let vocabulary = logits.len() / next.len();
+    let observe = |(row, &next): (usize, &u32)| {
+        let row = row * vocabulary..(row + 1) * vocabulary;
+        let found = Distribution::new(isa, &logits[row.clone()]);
+        let expected = reference.map(|logits| Distribution::new(isa, &logits[row]));
+        let (divergence, expected) =
+            expected.as_ref().map_or((0.0, &found), |expected| (expected.divergence(isa, &found), expected));
+        Observation {
+            loss: found.loss(next),
+            reference_loss: expected.loss(next),
+            divergence,
+            same_top: expected.top == found.top,
+        }
+    };
+    next.par_iter().enumerate().map(observe).collect()
+}
 
 /// Finite logits, with what turns them into probabilities.
 pub(super) struct Distribution<'a> {

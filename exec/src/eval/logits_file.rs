@@ -17,9 +17,10 @@ use rayon::prelude::*;
 
 use super::distribution::Distribution;
 use super::statistics::Observation;
-use super::{Comparison, Corpus, Perplexity, score, slices};
+use super::{Comparison, Corpus, Evaluator, Perplexity};
 use crate::error::{Error, Result};
 use crate::model::Model;
+use crate::schedule::Job;
 
 const MAGIC: &[u8; 8] = b"_logits_";
 const HEADER_BYTES: usize = 20;
@@ -35,6 +36,11 @@ fn row_bytes(vocabulary: usize) -> usize {
 fn file_bytes(context: usize, vocabulary: usize, chunks: usize) -> u128 {
     let rows = (context - 1 - context / 2) as u128;
     HEADER_BYTES as u128 + chunks as u128 * (4 * context as u128 + rows * row_bytes(vocabulary) as u128)
+}
+
+/// The plan counts the rows of the file that a slice has.
+fn evaluator<'c, 'a>(model: &Model<'a>, corpus: &'c Corpus) -> Result<Evaluator<'c, 'a>> {
+    Evaluator::one(model, corpus, &Job { spare_per_logit: size_of::<u16>(), ..corpus.job(model) })
 }
 
 fn problem(path: &Path, problem: impl ToString) -> Error {
@@ -101,7 +107,7 @@ impl LogitsFile {
         path: &Path,
         model: &Model,
         corpus: &Corpus,
-        progress: impl FnMut(&Perplexity) + Send,
+        mut progress: impl FnMut(&Perplexity) + Send,
     ) -> Result<Perplexity> {
         let (isa, vocabulary) = (model.device().isa, model.hyperparameters().vocabulary);
         let mut bytes = MAGIC.to_vec();
@@ -109,20 +115,33 @@ impl LogitsFile {
             bytes.extend(i32::try_from(count).map_err(|cause| problem(path, cause))?.to_le_bytes());
         }
         bytes.extend(corpus.tokens().iter().flat_map(|token| token.to_le_bytes()));
+        let mut evaluator = evaluator(model, corpus)?;
         let staged = StagedFile::create(path)?;
         staged
             .reserve(file_bytes(corpus.context(), vocabulary, corpus.chunk_count()).try_into().unwrap_or(u64::MAX))?;
         staged.write_at(0, &bytes)?;
 
-        let mut position = bytes.len() as u64;
-        let result = score(model, corpus, progress, |logits, next| {
-            bytes.clear();
-            bytes.resize(next.len() * row_bytes(vocabulary), 0);
-            let rows = bytes.par_chunks_mut(row_bytes(vocabulary)).zip(logits.par_chunks(vocabulary)).zip(next);
-            rows.for_each(|((row, logits), &next)| encode(&Distribution::new(isa, logits), next, row));
-            staged.write_at(position, &bytes)?;
-            position += bytes.len() as u64;
-            Ok(())
+        let (mut position, mut result) = (bytes.len() as u64, Perplexity::default());
+        model.device().install(|| {
+            for chunk in 0..corpus.chunk_count() {
+                evaluator.enter(chunk)?;
+                for slice in evaluator.slices() {
+                    let (next, logits) = (evaluator.next(&slice), evaluator.logits(slice)?);
+                    bytes.clear();
+                    bytes.resize(next.len() * row_bytes(vocabulary), 0);
+                    let rows = bytes.par_chunks_mut(row_bytes(vocabulary)).zip(logits.par_chunks(vocabulary)).zip(next);
+                    let losses = rows.map(|((row, logits), &next)| {
+                        let distribution = Distribution::new(isa, logits);
+                        encode(&distribution, next, row);
+                        distribution.loss(next)
+                    });
+                    losses.collect::<Vec<_>>().into_iter().for_each(|loss| result.add(loss));
+                    staged.write_at(position, &bytes)?;
+                    position += bytes.len() as u64;
+                }
+                progress(&result);
+            }
+            Ok::<_, Error>(())
         })?;
         StagedFile::publish(vec![staged])?;
         Ok(result)
@@ -164,19 +183,23 @@ impl LogitsFile {
     ) -> Result<Comparison> {
         self.check_vocabulary(model)?;
         let (isa, vocabulary, path) = (model.device().isa, self.vocabulary, &self.path);
-        let corpus = Corpus::of_chunks(self.tokens.clone(), bos, self.context);
+        let corpus = Corpus::of_chunks(
+            self.tokens.iter().copied().take(chunks.saturating_mul(self.context)).collect(),
+            bos,
+            self.context,
+        );
         let unreadable = |cause| problem(path, format!("cannot read it: {cause}"));
         self.file.seek(SeekFrom::Start((HEADER_BYTES + 4 * self.tokens.len()) as u64)).map_err(unreadable)?;
-        let mut evaluator = model.evaluator(self.context)?;
+        let mut evaluator = evaluator(model, &corpus)?;
         let (mut result, mut bytes) = (Comparison::default(), Vec::new());
         model.device().install(|| {
-            for (number, chunk) in (1..).zip(corpus.chunks().take(chunks)) {
-                evaluator.run(&chunk)?;
-                for slice in slices(corpus.scored(), vocabulary) {
+            for number in 1..=corpus.chunk_count() {
+                evaluator.enter(number - 1)?;
+                for slice in evaluator.slices() {
                     bytes.resize(slice.len() * row_bytes(vocabulary), 0);
                     self.file.read_exact(&mut bytes).map_err(unreadable)?;
-                    let rows = evaluator.logits(slice.clone())?.par_chunks(vocabulary);
-                    let rows = rows.zip(bytes.par_chunks(row_bytes(vocabulary))).zip(&chunk[slice.start + 1..]);
+                    let (next, rows) = (evaluator.next(&slice), evaluator.logits(slice)?.par_chunks(vocabulary));
+                    let rows = rows.zip(bytes.par_chunks(row_bytes(vocabulary))).zip(next);
                     let observed: Option<Vec<_>> = rows
                         .map(|((logits, row), &next)| observe(&Distribution::new(isa, logits), next, row))
                         .collect();

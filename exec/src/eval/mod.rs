@@ -6,75 +6,41 @@
 mod collect;
 mod corpus;
 mod distribution;
+mod evaluator;
 mod logits_file;
 mod statistics;
 
-use std::ops::Range;
-
 use ggufkit_gguf::keys;
-use rayon::prelude::*;
 
 pub use self::collect::{CollectOptions, collect};
 pub use self::corpus::Corpus;
-use self::distribution::Distribution;
+pub(crate) use self::distribution::score_on_host;
+use self::evaluator::Evaluator;
+pub use self::evaluator::scoring_memory;
 pub use self::logits_file::LogitsFile;
-use self::statistics::Observation;
+pub(crate) use self::statistics::Observation;
 pub use self::statistics::{Comparison, Estimate, Perplexity};
 use crate::error::{Error, Result};
-use crate::model::{DEFAULT_BATCH, Evaluator, Model};
-
-/// Logits that one model holds at once: 64 MiB.
-const LOGITS_IN_SLICE: usize = 1 << 24;
-
-/// Cuts `positions` into slices that lie within a batch and have a bounded number of logits.
-fn slices(positions: Range<usize>, vocabulary: usize) -> impl Iterator<Item = Range<usize>> {
-    let (step, mut start) = ((LOGITS_IN_SLICE / vocabulary).max(1), positions.start);
-    std::iter::from_fn(move || {
-        let end = (start + step).min((start + 1).next_multiple_of(DEFAULT_BATCH)).min(positions.end);
-        (start < end).then(|| std::mem::replace(&mut start, end)..end)
-    })
-}
+use crate::model::Model;
 
 /// The perplexity of `model` on `corpus`. `progress` sees the running result after each chunk.
-pub fn perplexity(model: &Model, corpus: &Corpus, progress: impl FnMut(&Perplexity) + Send) -> Result<Perplexity> {
-    score(model, corpus, progress, |_, _| Ok(()))
-}
-
-/// As [`perplexity`]. `tap` sees each slice of logits, in order, with the tokens that they predict.
-fn score(
-    model: &Model,
-    corpus: &Corpus,
-    mut progress: impl FnMut(&Perplexity) + Send,
-    mut tap: impl FnMut(&[f32], &[u32]) -> Result<()> + Send,
-) -> Result<Perplexity> {
-    let mut evaluator = model.evaluator(corpus.context())?;
+pub fn perplexity(model: &Model, corpus: &Corpus, mut progress: impl FnMut(&Perplexity) + Send) -> Result<Perplexity> {
+    let mut evaluator = Evaluator::one(model, corpus, &corpus.job(model))?;
     let mut result = Perplexity::default();
     model.device().install(|| {
-        for chunk in corpus.chunks() {
-            evaluator.run(&chunk)?;
-            score_chunk(model, &mut evaluator, corpus, &chunk, &mut result, &mut tap)?;
+        for chunk in 0..corpus.chunk_count() {
+            evaluator.enter(chunk)?;
+            add_losses(&mut evaluator, &mut result)?;
             progress(&result);
         }
         Ok(result)
     })
 }
 
-/// Adds to `result` the losses of `chunk`, which `evaluator` has just run.
-fn score_chunk(
-    model: &Model,
-    evaluator: &mut Evaluator,
-    corpus: &Corpus,
-    chunk: &[u32],
-    result: &mut Perplexity,
-    mut tap: impl FnMut(&[f32], &[u32]) -> Result<()>,
-) -> Result<()> {
-    let (isa, vocabulary) = (model.device().isa, model.hyperparameters().vocabulary);
-    for slice in slices(corpus.scored(), vocabulary) {
-        let (logits, next) = (evaluator.logits(slice.clone())?, &chunk[slice.start + 1..=slice.end]);
-        tap(logits, next)?;
-        let rows = logits.par_chunks(vocabulary).zip(next);
-        let losses: Vec<_> = rows.map(|(logits, &next)| Distribution::new(isa, logits).loss(next)).collect();
-        losses.into_iter().for_each(|loss| result.add(loss));
+/// Adds to `result` the losses of the chunk that `evaluator` has entered.
+fn add_losses(evaluator: &mut Evaluator, result: &mut Perplexity) -> Result<()> {
+    for slice in evaluator.slices() {
+        evaluator.score(slice, None)?.into_iter().for_each(|scored| result.add(scored.loss));
     }
     Ok(())
 }
@@ -88,30 +54,17 @@ pub fn compare(
     mut progress: impl FnMut(&[Comparison]) + Send,
 ) -> Result<Vec<Comparison>> {
     models.iter().try_for_each(|model| check_same_vocabulary(reference, model))?;
-    let (isa, vocabulary) = (reference.device().isa, reference.hyperparameters().vocabulary);
-    let mut baseline = reference.evaluator(corpus.context())?;
-    let mut evaluators = models.iter().map(|model| model.evaluator(corpus.context())).collect::<Result<Vec<_>>>()?;
-    let mut results = vec![Comparison::default(); models.len()];
+    let all: Vec<_> = std::iter::once(reference).chain(models).collect();
+    let mut evaluators = Evaluator::open(&all, corpus, &corpus.job(reference))?;
+    let (mut baseline, mut results) = (evaluators.remove(0), vec![Comparison::default(); models.len()]);
     reference.device().install(|| {
-        for chunk in corpus.chunks() {
-            baseline.run(&chunk)?;
-            evaluators.iter_mut().try_for_each(|evaluator| evaluator.run(&chunk))?;
-            for slice in slices(corpus.scored(), vocabulary) {
-                let rows = baseline.logits(slice.clone())?.par_chunks(vocabulary);
-                let expected: Vec<_> = rows.map(|logits| Distribution::new(isa, logits)).collect();
+        for chunk in 0..corpus.chunk_count() {
+            baseline.enter(chunk)?;
+            evaluators.iter_mut().try_for_each(|evaluator| evaluator.enter(chunk))?;
+            for slice in baseline.slices() {
+                baseline.lead(&slice)?;
                 for (evaluator, result) in evaluators.iter_mut().zip(&mut results) {
-                    let rows = evaluator.logits(slice.clone())?.par_chunks(vocabulary);
-                    let rows = rows.zip(&expected).zip(&chunk[slice.start + 1..]);
-                    let observe = |((logits, expected), &next): ((_, &Distribution), &u32)| {
-                        let found = Distribution::new(isa, logits);
-                        Observation {
-                            loss: found.loss(next),
-                            reference_loss: expected.loss(next),
-                            divergence: expected.divergence(isa, &found),
-                            same_top: expected.top == found.top,
-                        }
-                    };
-                    result.observations.par_extend(rows.map(observe));
+                    result.observations.extend(evaluator.score(slice.clone(), Some(&mut baseline))?);
                 }
             }
             progress(&results);
@@ -142,19 +95,4 @@ fn check_same_vocabulary(reference: &Model, model: &Model) -> Result<()> {
         reference: reference.source().path().into(),
         difference,
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slices_cover_a_huge_vocabulary_in_bounded_memory() {
-        let all: Vec<_> = slices(5000..9999, 262_144).collect();
-        assert!(all.iter().cloned().flatten().eq(5000..9999));
-        for slice in all {
-            assert!(slice.len() * 262_144 * 4 <= 64 << 20);
-            assert_eq!(slice.start / DEFAULT_BATCH, (slice.end - 1) / DEFAULT_BATCH);
-        }
-    }
 }

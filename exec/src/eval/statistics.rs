@@ -58,9 +58,9 @@ impl Perplexity {
     }
 }
 
-/// Two models at one position.
+/// A model and a reference at one position. A model that is scored alone is its own reference.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Observation {
+pub(crate) struct Observation {
     pub loss: f64,
     pub reference_loss: f64,
     pub divergence: f64,

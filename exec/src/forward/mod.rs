@@ -1,161 +1,123 @@
-//! The forward pass, for every family and backend. Its unit is one layer over a batch of tokens.
+//! The forward pass, for every family and backend.
+//!
+//! It is a list of operations, made from a model's header alone. The memory plan adds up what the
+//! list needs, and backends carry it out, so the two cannot disagree.
 
-mod mixer;
-mod rotation;
-mod transform;
+mod build;
+pub(crate) mod op;
+pub(crate) mod tensors;
 
 use std::ops::Range;
 
-use ggufkit_gguf::arch::LayerKind;
+use ggufkit_gguf::TensorSource;
 
-pub(crate) use self::mixer::Memory;
-use self::mixer::MixerBuffers;
-use self::rotation::Rotation;
-use self::transform::TransformBuffers;
-use crate::backend::{Backend, Normalisation};
-use crate::tap::Tap;
-use crate::weights::{Linear, Weights};
+use self::op::{Op, Use};
+use self::tensors::{Constant, Matrix};
+use crate::error::Result;
+use crate::plan::Location;
 
-/// A backend, and the tap that sees what its matrices multiply.
-pub(crate) struct Products<B: Backend> {
-    pub backend: B,
-    pub tap: Tap<B>,
+/// What a program is made for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    /// The most tokens in a sequence.
+    pub context: usize,
+    /// The most that pass through a layer together.
+    pub batch: usize,
+    /// The most that pass through the output head together.
+    pub logit_rows: usize,
+    /// Whether a sequence is finished with one layer before it enters the next, so that layers can
+    /// take turns with one cache.
+    pub by_layer: bool,
+    pub taps: Taps,
 }
 
-/// The vectors of some tokens, on their way into matrices.
-struct Input<'i, B: Backend> {
-    values: &'i B::Buffer,
-    tokens: usize,
-    /// The expert that they were routed to; zero for any other matrix.
-    expert: usize,
+/// The matrices whose inputs are summed for an importance matrix.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Taps {
+    pub layers: bool,
+    pub head: bool,
 }
 
-impl<'i, B: Backend> Input<'i, B> {
-    fn new(values: &'i B::Buffer, tokens: usize) -> Self {
-        Self { values, tokens, expert: 0 }
+pub(crate) struct Program {
+    pub extent: Extent,
+    pub embedding: Matrix,
+    pub embedding_scale: f32,
+    pub positions: Option<Matrix>,
+    /// The layers; then what the head's tap needs, which may be nothing; then the head.
+    pub stages: Vec<Stage>,
+}
+
+/// Steps whose weights are loaded together.
+pub(crate) struct Stage {
+    /// The most tokens that it takes at once.
+    pub tokens: usize,
+    pub steps: Vec<Step>,
+}
+
+/// An operation and where it runs.
+#[derive(Debug)]
+pub(crate) struct Step {
+    /// Its place in the program.
+    pub id: usize,
+    pub op: Op,
+    pub location: Location,
+    pub uses: Vec<Use>,
+    /// Its constants, which are loaded as one run of words, each from a multiple of four.
+    constants: Vec<(Constant, usize)>,
+}
+
+/// The tokens that a step runs on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Batch {
+    /// Named in the error if a value is not finite.
+    pub stage: usize,
+    /// Which hidden states they are among, and from which token on. Only the head starts past zero.
+    pub lane: usize,
+    pub first: usize,
+    pub tokens: usize,
+    /// Of the first token, in its sequence.
+    pub position: usize,
+}
+
+impl Program {
+    /// Each step, with the most tokens that it takes.
+    pub fn steps(&self) -> impl Iterator<Item = (&Step, usize)> {
+        self.stages.iter().flat_map(|stage| stage.steps.iter().map(|step| (step, stage.tokens)))
+    }
+
+    /// The stage of the output head.
+    pub fn head(&self) -> usize {
+        self.stages.len() - 1
     }
 }
 
-impl<B: Backend> Products<B> {
-    /// Applies each of several matrices to one input.
-    fn apply<const N: usize>(&mut self, linears: [&Linear<B>; N], input: &Input<B>, outputs: [&mut B::Buffer; N]) {
-        self.tap.observe(&self.backend, &linears.map(|linear| linear.tensor), input.expert, input.values, input.tokens);
-        for (linear, out) in linears.into_iter().zip(outputs) {
-            self.apply_unseen(linear, input.values, out);
+impl Step {
+    pub fn new(id: usize, op: Op, location: Location) -> Self {
+        let mut step = Self { id, uses: op.uses(), op, location, constants: Vec::new() };
+        for constant in step.op.constants() {
+            if step.constants.iter().all(|(known, _)| *known != constant) {
+                step.constants.push((constant, step.constant_words()));
+            }
         }
+        step
     }
 
-    fn apply_unseen(&mut self, linear: &Linear<B>, input: &B::Buffer, out: &mut B::Buffer) {
-        self.backend.multiply(&linear.matrix, input, out);
-        self.scale(out, linear.scale.unwrap_or(1.0));
-        if let Some(bias) = &linear.bias {
-            self.backend.add(out, bias);
-        }
+    pub fn constant_words(&self) -> usize {
+        self.constants.last().map_or(0, |(constant, start)| start + constant.len.next_multiple_of(4))
     }
 
-    fn scale(&self, values: &mut B::Buffer, factor: f32) {
-        if factor != 1.0 {
-            self.backend.scale(values, factor);
-        }
+    /// Where one of the step's constants lies among them.
+    pub fn span(&self, wanted: Constant) -> Range<usize> {
+        let (_, start) = self.constants.iter().find(|(constant, _)| *constant == wanted).expect("it is the step's own");
+        *start..start + wanted.len
     }
 
-    /// Normalises `values` if there is a norm, with the help of `spare`.
-    fn normalise(&self, norm: Option<&Normalisation<B::Buffer>>, values: &mut B::Buffer, spare: &mut B::Buffer) {
-        if let Some(norm) = norm {
-            self.backend.normalise(norm, values, spare);
-            std::mem::swap(values, spare);
+    pub fn load_constants(&self, source: &dyn TensorSource) -> Result<Vec<u32>> {
+        let mut words = Vec::with_capacity(self.constant_words());
+        for (constant, _) in &self.constants {
+            constant.load(source, &mut words)?;
+            words.resize(words.len().next_multiple_of(4), 0);
         }
-    }
-}
-
-/// The working buffers of one batch.
-pub(crate) struct Pass<B: Backend> {
-    pub products: Products<B>,
-    normed: B::Buffer,
-    /// What a block adds to the hidden states.
-    branch: B::Buffer,
-    spare: B::Buffer,
-    mixer: MixerBuffers<B::Buffer>,
-    transform: TransformBuffers<B::Buffer>,
-    /// For full and for sliding layers.
-    rotations: [Rotation<B::Buffer>; 2],
-}
-
-impl<B: Backend> Pass<B> {
-    /// A pass over sequences of up to `context` tokens.
-    pub fn new(backend: B, weights: &Weights<B>, context: usize) -> Self {
-        let (model, (normed, branch, spare, mixer, transform)) = (&weights.model, Default::default());
-        let divisors = weights.rope_divisors[usize::from(context > model.rope.original_context)].as_deref();
-        let rotations = [&model.rope, &model.sliding_rope].map(|rope| Rotation::new(rope, divisors));
-        Self { products: Products { backend, tap: Tap::closed() }, normed, branch, spare, mixer, transform, rotations }
-    }
-
-    /// The first hidden states of `tokens`, which start at `position`.
-    pub fn embed(&mut self, weights: &Weights<B>, tokens: &[u32], position: usize, hidden: &mut B::Buffer) {
-        let backend = &self.products.backend;
-        backend.gather(&weights.embedding.matrix, tokens, hidden);
-        self.products.scale(hidden, weights.model.scales.embedding);
-        if let Some(table) = &weights.positions {
-            let positions: Vec<u32> = (position as u32..).take(tokens.len()).collect();
-            backend.gather(&table.matrix, &positions, &mut self.branch);
-            backend.add(hidden, &self.branch);
-        }
-    }
-
-    /// Takes the hidden states of the tokens at `positions` through one layer.
-    pub fn layer(
-        &mut self,
-        weights: &Weights<B>,
-        index: usize,
-        memory: &mut Memory<B>,
-        positions: Range<usize>,
-        hidden: &mut B::Buffer,
-    ) {
-        let (model, layer, products) = (&weights.model, &weights.layers[index], &mut self.products);
-        let window = match model.layer_kind(index) {
-            LayerKind::Sliding(window) => Some(window),
-            LayerKind::Full | LayerKind::Recurrent => None,
-        };
-        let mut add = |products: &Products<B>, norm: &Option<_>, branch: &mut B::Buffer, hidden: &mut B::Buffer| {
-            products.normalise(norm.as_ref(), branch, &mut self.spare);
-            products.scale(branch, model.scales.residual);
-            products.backend.add(hidden, branch);
-        };
-
-        products.backend.normalise(&layer.mixer.before, hidden, &mut self.normed);
-        let turns = self.rotations[usize::from(window.is_some())].turns(&products.backend, model, &positions);
-        let place = mixer::Place { model, position: positions.start, window, turns };
-        let input = Input::new(&self.normed, positions.len());
-        self.mixer.run(products, &layer.mixer.block, &place, memory, &input, &mut self.branch);
-
-        if model.parallel_residual {
-            products.backend.normalise(&layer.transform.before, hidden, &mut self.normed);
-        }
-        add(products, &layer.mixer.after, &mut self.branch, hidden);
-        if !model.parallel_residual {
-            products.backend.normalise(&layer.transform.before, hidden, &mut self.normed);
-        }
-        let input = Input::new(&self.normed, positions.len());
-        self.transform.run(products, model, &layer.transform.block, &input, &mut self.branch);
-        add(products, &layer.transform.after, &mut self.branch, hidden);
-    }
-
-    /// Shows the tap what an untied output head would multiply, from the last hidden states.
-    pub fn observe_head(&mut self, weights: &Weights<B>, hidden: &B::Buffer, tokens: usize) {
-        let (Some(head), Products { backend, tap }) = (&weights.output, &mut self.products) else { return };
-        backend.normalise(&weights.output_norm, hidden, &mut self.normed);
-        tap.observe(backend, &[head.tensor], 0, &self.normed, tokens);
-    }
-
-    /// The logits of some of the tokens of a batch, from their last hidden states.
-    pub fn logits(&mut self, weights: &Weights<B>, hidden: &B::Buffer, tokens: Range<usize>, logits: &mut B::Buffer) {
-        let (model, products) = (&weights.model, &mut self.products);
-        products.backend.select(hidden, tokens.start * model.width..tokens.end * model.width, &mut self.branch);
-        products.backend.normalise(&weights.output_norm, &self.branch, &mut self.normed);
-        products.apply_unseen(weights.output.as_ref().unwrap_or(&weights.embedding), &self.normed, logits);
-        products.scale(logits, model.scales.logits);
-        if let Some(cap) = model.scales.logit_cap {
-            products.backend.soft_cap(logits, cap);
-        }
+        Ok(words)
     }
 }

@@ -174,8 +174,9 @@ struct Layers {
 
 impl Layers {
     fn new(count: usize, gpu_layers: Option<usize>, shares: &[u64]) -> Self {
+        let least = u64::from(shares.iter().all(|&share| share == 0));
         let sums = shares.iter().scan(0.0, |sum, &share| {
-            *sum += share.max(1) as f32;
+            *sum += share.max(least) as f32;
             Some(*sum)
         });
         let sums: Vec<f32> = sums.collect();
@@ -229,6 +230,7 @@ mod tests {
         assert_eq!(devices(Some(1), &[1]), ([Host; 4], Gpu(0)));
         assert_eq!(devices(Some(4), &[1]), ([Host, Gpu(0), Gpu(0), Gpu(0)], Gpu(0)));
         assert_eq!(devices(Some(99), &[1, 1]), ([Gpu(0), Gpu(0), Gpu(0), Gpu(1)], Gpu(1)));
+        assert_eq!(devices(None, &[0, 5]), ([Gpu(1); 4], Gpu(1)));
         assert_eq!(devices(Some(4), &[1, 3]), ([Host, Gpu(0), Gpu(1), Gpu(1)], Gpu(1)));
     }
 

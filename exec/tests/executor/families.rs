@@ -8,7 +8,7 @@ use ggufkit_quant::{Imatrix, Isa, Precision};
 use crate::fixture::{all, device, exact, open, random_tokens};
 
 /// The largest difference, relative to the largest logit.
-fn distance(found: &[f32], expected: &[f32]) -> f32 {
+pub fn distance(found: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(found.len(), expected.len());
     let largest =
         |values: &mut dyn Iterator<Item = f32>| values.fold(0.0, |largest: f32, value| largest.max(value.abs()));

@@ -5,4 +5,7 @@ mod errors;
 mod evaluation;
 mod families;
 mod fixture;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod logits;
+mod memory;

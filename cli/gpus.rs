@@ -1,0 +1,251 @@
+//! Choosing GPUs, and llama.cpp's flags about what goes on them.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::ValueEnum;
+use ggufkit_exec::plan::{Offload, Override};
+use ggufkit_exec::{Adapter, Api, Device, Error, Gpu, GpuKind};
+
+use crate::compute::note_once;
+
+/// What `--backend auto` means, for scripts that cannot be given a flag.
+const BACKEND_VARIABLE: &str = "GGUFKIT_BACKEND";
+/// If it is set, the plain kernels stand in for those on cooperative matrices.
+const PLAIN_VARIABLE: &str = "GGUFKIT_PLAIN_KERNELS";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Backend {
+    #[default]
+    Auto,
+    Cpu,
+    Vulkan,
+    Metal,
+}
+
+impl Backend {
+    fn resolved(self) -> Result<Self> {
+        match std::env::var(BACKEND_VARIABLE) {
+            Ok(name) if self == Self::Auto && !name.is_empty() => Self::from_str(&name, true)
+                .map_err(|_| anyhow!("{BACKEND_VARIABLE} is {name}; expected auto, cpu, vulkan or metal")),
+            _ => Ok(self),
+        }
+    }
+}
+
+/// The values stay text until a GPU is found, since on the CPU they are only noted.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct OffloadArgs {
+    /// Layers on the GPU, counted from the end, with the output head as one (also -ngl) [default: all]
+    #[arg(
+        long,
+        alias = "gpu-layers",
+        value_name = "N",
+        allow_negative_numbers = true,
+        overrides_with = "n_gpu_layers"
+    )]
+    pub n_gpu_layers: Option<String>,
+
+    /// Place the matrices whose names match, as in 'exps=CPU' (also -ot)
+    #[arg(long, value_name = "REGEX=DEVICE")]
+    pub override_tensor: Vec<String>,
+
+    /// Keep the experts of the first N layers on the CPU (also -ncmoe)
+    #[arg(long, value_name = "N", overrides_with = "n_cpu_moe")]
+    pub n_cpu_moe: Option<usize>,
+
+    /// Keep all experts on the CPU (also -cmoe)
+    #[arg(long)]
+    pub cpu_moe: bool,
+
+    /// The GPUs to share the layers between, as in Vulkan0,Vulkan1 (also -dev)
+    #[arg(long, value_name = "NAMES", overrides_with = "device")]
+    pub device: Option<String>,
+
+    /// Each GPU's share of the layers, as in 3,1 (also -ts) [default: by memory]
+    #[arg(long, value_name = "SHARES", overrides_with = "tensor_split")]
+    pub tensor_split: Option<String>,
+
+    #[arg(long, hide = true, overrides_with = "split_mode")]
+    pub split_mode: Option<String>,
+
+    #[arg(long, hide = true, overrides_with = "main_gpu")]
+    pub main_gpu: Option<usize>,
+}
+
+/// llama-bench separates with slashes where the other tools use commas.
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', '/'])
+}
+
+impl OffloadArgs {
+    fn rules(&self) -> impl Iterator<Item = &String> {
+        self.override_tensor.iter().filter(|rules| *rules != "none")
+    }
+
+    fn wants_cpu(&self) -> bool {
+        self.device.as_deref() == Some("none")
+            || (self.n_gpu_layers.as_deref() == Some("0") && self.rules().all(|rules| rules.ends_with("=CPU")))
+    }
+
+    /// The flags that ask for something of a GPU, as a note shows them.
+    fn given(&self) -> Vec<String> {
+        let flags = [
+            ("n-gpu-layers", "ngl", self.n_gpu_layers.clone().filter(|count| count != "0")),
+            ("device", "dev", self.device.clone().filter(|names| names != "none" && names != "auto")),
+            ("override-tensor", "ot", self.rules().next().cloned()),
+            ("split-mode", "sm", self.split_mode.clone().filter(|mode| mode != "none")),
+            ("tensor-split", "ts", self.tensor_split.clone()),
+            ("main-gpu", "mg", self.main_gpu.filter(|&index| index > 0).map(|index| index.to_string())),
+            ("n-cpu-moe", "ncmoe", self.n_cpu_moe.filter(|&count| count > 0).map(|count| count.to_string())),
+        ];
+        let shown =
+            flags.into_iter().filter_map(|(long, short, value)| Some(format!("--{long} {} (-{short})", value?)));
+        shown.chain(self.cpu_moe.then(|| "--cpu-moe (-cmoe)".into())).collect()
+    }
+
+    pub fn offload(&self) -> Result<Offload> {
+        let gpu_layers = match self.n_gpu_layers.as_deref() {
+            None | Some("auto" | "all") => None,
+            Some(count) => count
+                .parse::<i64>()
+                .with_context(|| format!("-ngl is {count}; expected a number, auto or all"))?
+                .try_into()
+                .ok(),
+        };
+        let overrides =
+            self.rules().map(|rules| Override::parse_list(&rules.replace(';', ","))).collect::<Result<Vec<_>, _>>()?;
+        let cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
+        Ok(Offload { gpu_layers, overrides: overrides.concat(), cpu_experts })
+    }
+
+    /// The numbers of the adapters to use, out of `usable`.
+    fn choose(&self, adapters: &[Adapter], usable: Vec<usize>) -> Result<Vec<usize>> {
+        let named = |name: &str| {
+            let index = name.trim_start_matches(|c: char| c.is_ascii_alphabetic()).parse().ok();
+            index
+                .filter(|&index: &usize| index < adapters.len())
+                .with_context(|| format!("there is no device {name}; `ggufkit devices` lists them"))
+        };
+        let chosen = match self.device.as_deref() {
+            None | Some("auto") => usable,
+            Some(names) => items(names).map(named).collect::<Result<_>>()?,
+        };
+        match self.split_mode.as_deref() {
+            Some("none") => {
+                Ok(vec![*chosen.get(self.main_gpu.unwrap_or(0)).context("--main-gpu (-mg) is past the last GPU")?])
+            }
+            None | Some("layer") => Ok(chosen),
+            Some(mode) => {
+                note_once(&format!("--split-mode {mode} (-sm): no effect, since GPUs always share a model by layers"));
+                Ok(chosen)
+            }
+        }
+    }
+
+    /// Each GPU's share of the layers. GPUs that were named are all used.
+    fn split(&self, gpus: &[Gpu]) -> Result<Vec<u64>> {
+        let share = |text: &str| {
+            text.parse::<f64>().ok().filter(|share| (0.0..1e9).contains(share)).map(|share| (share * 1e6) as u64)
+        };
+        let shares = self.tensor_split.iter().flat_map(|shares| items(shares)).map(share).collect::<Option<Vec<_>>>();
+        let mut shares = shares.context("--tensor-split (-ts) takes a number for each GPU, as in 3,1")?;
+        if shares.iter().any(|&share| share > 0) {
+            ensure!(
+                shares.len() <= gpus.len(),
+                "--tensor-split (-ts) has {} shares for {} GPUs",
+                shares.len(),
+                gpus.len()
+            );
+            shares.resize(gpus.len(), 0);
+            return Ok(shares);
+        }
+        let is_named = self.device.as_deref().is_some_and(|names| names != "auto");
+        Ok(gpus.iter().filter(|_| is_named).map(|gpu| gpu.info().memory.unwrap_or(1)).collect())
+    }
+}
+
+/// The adapters of this machine, looked for once.
+pub fn adapters() -> Result<&'static [Adapter], &'static str> {
+    static ALL: LazyLock<Result<Vec<Adapter>, String>> = LazyLock::new(|| {
+        Adapter::all(Api::NATIVE)
+            .map_err(|error| if let Error::NoGpu(reason) = error { reason } else { error.to_string() })
+    });
+    ALL.as_deref().map_err(String::as_str)
+}
+
+/// What llama.cpp calls the adapter with this number.
+pub fn label(index: usize) -> String {
+    format!("{}{index}", if Api::NATIVE == Api::Metal { "MTL" } else { "Vulkan" })
+}
+
+/// Opens an adapter, once, so that its kernels are compiled once.
+pub fn open(index: usize, adapter: &Adapter) -> Result<Gpu> {
+    static OPEN: LazyLock<Mutex<HashMap<usize, Gpu>>> = LazyLock::new(Mutex::default);
+    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(gpu) = open.get(&index) {
+        return Ok(gpu.clone());
+    }
+    let gpu = adapter.open(std::env::var_os(PLAIN_VARIABLE).is_none_or(|value| value.is_empty()))?;
+    Ok(open.entry(index).or_insert(gpu).clone())
+}
+
+/// The adapters of the best kind that can run the kernels, or why there is none.
+fn usable(takes_software: bool) -> Result<Vec<usize>, String> {
+    let adapters = adapters()?;
+    let is_usable = |adapter: &&Adapter| {
+        adapter.info().obstacle.is_none() && (takes_software || adapter.info().kind != GpuKind::Software)
+    };
+    let Some(best) = adapters.iter().find(is_usable) else {
+        let info = adapters[0].info();
+        return Err(format!(
+            "{}: {}",
+            info.name,
+            info.obstacle.as_deref().unwrap_or("it is a software device, and slower")
+        ));
+    };
+    let is_alike = |index: &usize| is_usable(&&adapters[*index]) && adapters[*index].info().kind == best.info().kind;
+    Ok((0..adapters.len()).filter(is_alike).collect())
+}
+
+/// The real GPUs that a model would use unless told otherwise.
+pub fn default_adapters() -> Vec<&'static Adapter> {
+    let wanted = Backend::Auto.resolved().is_ok_and(|backend| backend != Backend::Cpu);
+    let indices = wanted.then(|| usable(false).ok()).flatten().unwrap_or_default();
+    indices.into_iter().filter_map(|index| adapters().ok()?.get(index)).collect()
+}
+
+/// Gives `cpu` the GPUs that `backend` and `flags` ask for.
+pub fn attach(cpu: Device, backend: Backend, flags: &OffloadArgs) -> Result<Device> {
+    let backend = backend.resolved()?;
+    let asked = match backend {
+        Backend::Vulkan => Some(Api::Vulkan),
+        Backend::Metal => Some(Api::Metal),
+        Backend::Auto | Backend::Cpu => None,
+    };
+    if let Some(api) = asked.filter(|&api| api != Api::NATIVE) {
+        bail!("--backend {}: this system has {}", api.name(), Api::NATIVE.name());
+    }
+    let found = (backend != Backend::Cpu && !flags.wants_cpu()).then(|| usable(asked.is_some()));
+    let obstacle = match found {
+        Some(Ok(usable)) => {
+            let adapters = adapters().unwrap_or_default();
+            let gpus = flags.choose(adapters, usable)?.into_iter().map(|index| open(index, &adapters[index]));
+            match gpus.collect::<Result<Vec<_>>>() {
+                Ok(gpus) => return Ok(cpu.with_gpus(gpus.clone(), flags.offload()?, flags.split(&gpus)?)),
+                Err(error) => Some(error.to_string()),
+            }
+        }
+        found => found.and_then(Result::err),
+    };
+    match (obstacle, asked) {
+        (Some(obstacle), Some(api)) => bail!("--backend {}: {obstacle}", api.name()),
+        (Some(obstacle), None) => note_once(&format!("running on the CPU, with no GPU to use ({obstacle})")),
+        (None, _) => {}
+    }
+    if !flags.given().is_empty() {
+        note_once(&format!("{}: no effect, since the model runs on the CPU", flags.given().join(", ")));
+    }
+    Ok(cpu)
+}

@@ -1,0 +1,133 @@
+//! Running the chunks of a corpus.
+
+use std::ops::Range;
+
+use super::{Corpus, Observation};
+use crate::error::Result;
+use crate::forward::{Batch, Taps};
+use crate::model::Model;
+use crate::plan::MemoryPlan;
+use crate::runner::{Observed, Runner};
+use crate::schedule::Job;
+
+/// Takes a group of chunks through one layer before any enters the next. So a single layer's cache
+/// serves the whole model, and a model that does not fit is read once for the group.
+pub(super) struct Evaluator<'c, 'a> {
+    corpus: &'c Corpus,
+    runner: Runner<'a>,
+    /// The chunks whose last hidden states are held, and what the taps saw of each.
+    group: Range<usize>,
+    observed: Vec<Vec<Observed>>,
+    chunk: usize,
+}
+
+impl Corpus {
+    pub(super) fn job(&self, model: &Model) -> Job {
+        let (context, chunks) = (self.context(), Some(self.chunk_count()));
+        Job { context, batch: model.device().batch, chunks, taps: Taps::default(), spare_per_logit: 0 }
+    }
+}
+
+/// The memory that scoring `corpus` is planned to take, and the most bytes that are then held on the
+/// host and on each GPU, counted from the allocations while the first chunk runs.
+pub fn scoring_memory(model: &Model, corpus: &Corpus) -> Result<(MemoryPlan, Vec<u64>)> {
+    let mut evaluator = Evaluator::one(model, corpus, &corpus.job(model))?;
+    let before = evaluator.runner.allocated();
+    model.device().install(|| {
+        evaluator.enter(0)?;
+        evaluator.slices().try_for_each(|slice| evaluator.score(slice, None).map(drop))
+    })?;
+    let most = before.into_iter().zip(evaluator.runner.allocated()).map(|(before, after)| before.max(after));
+    Ok((evaluator.runner.schedule().plan.clone(), most.collect()))
+}
+
+impl<'c, 'a> Evaluator<'c, 'a> {
+    /// One for each of `models`, which share the memory and cut chunks into the same slices.
+    pub fn open(models: &[&Model<'a>], corpus: &'c Corpus, job: &Job) -> Result<Vec<Self>> {
+        let evaluator = |runner| Self { corpus, runner, group: 0..0, observed: Vec::new(), chunk: 0 };
+        Ok(Runner::open(models, job)?.into_iter().map(evaluator).collect())
+    }
+
+    pub fn one(model: &Model<'a>, corpus: &'c Corpus, job: &Job) -> Result<Self> {
+        Ok(Self::open(&[model], corpus, job)?.remove(0))
+    }
+
+    /// Makes `chunk` the one that is scored, running it and those after it if need be.
+    pub fn enter(&mut self, chunk: usize) -> Result<()> {
+        self.chunk = chunk;
+        if self.group.contains(&chunk) {
+            return Ok(());
+        }
+        let schedule = self.runner.schedule();
+        let (head, size, lanes) = (schedule.program.head(), schedule.settings.batch, schedule.lanes_per_chunk());
+        let (group, context) =
+            (chunk..self.corpus.chunk_count().min(chunk + schedule.settings.chunks), self.corpus.context());
+        let batches = (0..group.len() * lanes).map(|lane| {
+            let position = lane % lanes * size;
+            Batch { lane, position, tokens: size.min(context - position), ..Batch::default() }
+        });
+        for batch in batches.clone() {
+            let tokens = self.corpus.input(chunk + batch.lane / lanes, batch.position..batch.position + batch.tokens);
+            self.runner.embed(&tokens, batch)?;
+        }
+        self.observed = group.clone().map(|_| Vec::new()).collect();
+        for stage in 0..head {
+            for batch in batches.clone() {
+                self.runner.run(Batch { stage, ..batch }, &mut self.observed[batch.lane / lanes])?;
+            }
+        }
+        self.group = group;
+        Ok(())
+    }
+
+    /// Takes what the taps saw of the chunk.
+    pub fn observed(&mut self) -> Vec<Observed> {
+        std::mem::take(&mut self.observed[self.chunk - self.group.start])
+    }
+
+    /// The scored positions, in slices that lie within a batch and whose logits fit the plan.
+    pub fn slices(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (settings, positions) = (&self.runner.schedule().settings, self.corpus.scored());
+        let (rows, batch, mut start) = (settings.logit_rows, settings.batch, positions.start);
+        std::iter::from_fn(move || {
+            let end = (start + rows).min((start + 1).next_multiple_of(batch)).min(positions.end);
+            (start < end).then(|| std::mem::replace(&mut start, end)..end)
+        })
+    }
+
+    /// The tokens that the positions of `slice` predict.
+    pub fn next(&self, slice: &Range<usize>) -> &'c [u32] {
+        &self.corpus.tokens()[self.chunk * self.corpus.context()..][slice.start + 1..=slice.end]
+    }
+
+    fn run_head(&mut self, slice: &Range<usize>) -> Result<()> {
+        let schedule = self.runner.schedule();
+        let (stage, size) = (schedule.program.head(), schedule.settings.batch);
+        let lane = (self.chunk - self.group.start) * schedule.lanes_per_chunk() + slice.start / size;
+        let batch = Batch { stage, lane, first: slice.start % size, tokens: slice.len(), position: slice.start };
+        self.runner.run(batch, &mut Vec::new())
+    }
+
+    /// The logits of `slice`, on the host.
+    pub fn logits(&mut self, slice: Range<usize>) -> Result<&[f32]> {
+        self.run_head(&slice)?;
+        self.runner.logits(slice.len())
+    }
+
+    /// Makes the logits of `slice`, for others to be scored against.
+    pub fn lead(&mut self, slice: &Range<usize>) -> Result<()> {
+        self.run_head(slice)?;
+        self.runner.wait()
+    }
+
+    /// Scores `slice`, beside a `reference` that has just led it.
+    pub fn score(&mut self, slice: Range<usize>, reference: Option<&mut Evaluator>) -> Result<Vec<Observation>> {
+        self.run_head(&slice)?;
+        self.runner.score(self.next(&slice), reference.map(|reference| &mut reference.runner))
+    }
+
+    /// Reports any fault that a GPU has not told of yet.
+    pub fn finish(mut self) -> Result<()> {
+        self.runner.wait()
+    }
+}

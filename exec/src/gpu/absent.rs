@@ -1,0 +1,65 @@
+//! The backend's types in a build without the `gpu` feature, where they have no values.
+
+#![allow(missing_docs, reason = "they are documented where they exist")]
+
+use std::convert::Infallible;
+
+use ggufkit_gguf::TensorSource;
+use ggufkit_quant::Isa;
+
+use super::{Api, GpuInfo, KernelCheck, Traits};
+use crate::backend::{Backend, Share};
+use crate::error::{Error, Result};
+use crate::eval::Observation;
+use crate::forward::{Batch, Program, Step};
+
+#[derive(Clone, Debug)]
+pub struct Gpu(Infallible);
+pub type Adapter = Gpu;
+pub(crate) struct GpuBackend(Infallible);
+
+macro_rules! unreachable_methods {
+    ($($visibility:vis fn $name:ident($this:ident: $receiver:ty $(, $argument:ty)*) -> $result:ty;)*) => {
+        $($visibility fn $name($this: $receiver $(, _: $argument)*) -> $result {
+            match $this.0 {}
+        })*
+    };
+}
+
+impl Gpu {
+    pub fn all(_: Api) -> Result<Vec<Self>> {
+        Err(Error::NoGpu("this build lacks the `gpu` feature".into()))
+    }
+
+    unreachable_methods! {
+        pub fn info(self: &Self) -> &GpuInfo;
+        pub fn free_memory(self: &Self) -> Option<u64>;
+        pub fn open(self: &Self, bool) -> Result<Gpu>;
+        pub fn check(self: &Self, &(dyn Fn(usize) + Sync)) -> Result<Vec<KernelCheck>>;
+        pub(crate) fn traits(self: &Self) -> Traits;
+    }
+}
+
+impl GpuBackend {
+    pub fn new(_: &Share, gpu: &Gpu, _: Traits, _: Isa) -> Result<Self> {
+        match gpu.0 {}
+    }
+
+    unreachable_methods! {
+        pub fn read(self: &mut Self, usize, &mut [f32]) -> Result<()>;
+        pub fn write(self: &mut Self, usize, &[f32]) -> Result<()>;
+        pub fn run_token(self: &mut Self, &Program, usize) -> Result<()>;
+        pub fn take_fault(self: &mut Self) -> Option<usize>;
+        pub fn shares_device(self: &Self, &Self) -> bool;
+        pub fn score(self: &mut Self, &[u32], usize, Option<&Self>) -> Result<Vec<Observation>>;
+    }
+}
+
+impl<'a> Backend<'a> for GpuBackend {
+    unreachable_methods! {
+        fn load(self: &mut Self, &'a dyn TensorSource, &Step) -> Result<()>;
+        fn unload(self: &mut Self) -> Result<()>;
+        fn run(self: &mut Self, &Step, &Batch) -> Result<()>;
+        fn allocated(self: &Self) -> u64;
+    }
+}

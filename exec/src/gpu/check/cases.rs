@@ -1,0 +1,228 @@
+//! Single operations on random tensors, in sizes that fill no tile evenly.
+
+use ggufkit_gguf::arch::{Activation, Hyperparameters, Norm, Recurrence};
+use ggufkit_gguf::{MemoryModel, Metadata, TensorInfo, TensorSource, TensorType};
+use ggufkit_quant::{Codec, Isa};
+
+use crate::forward::op::*;
+use crate::forward::tensors::{Constant, Matrix, Origin};
+
+/// What rounding can explain, relative to the largest value: with inputs in f32, f16 and bytes.
+const SINGLE: f64 = 2e-5;
+const HALF: f64 = 2e-3;
+const BYTE: f64 = 1.5e-2;
+
+pub(in crate::gpu) struct Case {
+    pub name: String,
+    pub op: Op,
+    /// The tokens of each batch of one sequence.
+    pub batches: Vec<usize>,
+    /// Multiplies the inputs.
+    pub magnitude: f32,
+    pub max_buffer: Option<u64>,
+    pub tolerance: f64,
+}
+
+/// The cases, and the tensors that they name.
+pub(in crate::gpu) struct Cases {
+    pub source: MemoryModel,
+    pub all: Vec<Case>,
+    random: fastrand::Rng,
+}
+
+const ADD: Finish = Finish { factor: 0.7, adds: true };
+
+fn project(outputs: impl IntoIterator<Item = Matrix>) -> Project {
+    let outputs = outputs.into_iter().zip([Slot::Queries, Slot::Keys, Slot::Values, Slot::Gate]).collect();
+    Project { input: Slot::Hidden, norm: None, outputs, routing: None, finish: Finish::STORE, activation: None }
+}
+
+impl Cases {
+    pub fn new() -> Self {
+        let mut cases = Self { source: MemoryModel::default(), all: Vec::new(), random: fastrand::Rng::with_seed(7) };
+        cases.products();
+        cases.attention();
+        cases.others();
+        cases
+    }
+
+    fn add(&mut self, name: impl Into<String>, op: Op, batches: &[usize], tolerance: f64) -> &mut Case {
+        self.all.push(Case {
+            name: name.into(),
+            op,
+            batches: batches.into(),
+            magnitude: 1.0,
+            max_buffer: None,
+            tolerance,
+        });
+        self.all.last_mut().expect("one was just added")
+    }
+
+    fn tensor(&mut self, ty: TensorType, shape: &[usize], centre: f32) -> usize {
+        let (index, shape) = (self.source.tensors().len(), Vec::from_iter(shape.iter().map(|&len| len as u64)));
+        let info = TensorInfo::new(index.to_string(), &shape, ty).expect("shapes are whole blocks");
+        // Sizes vary within a block, so that its scales differ.
+        let value = |index: u64| centre + (self.random.f32() - self.random.f32()) / (1 + index / 16 % 7) as f32;
+        let (values, mut bytes) = (Vec::from_iter((0..info.elements()).map(value)), vec![0; info.byte_len() as usize]);
+        let codec = Codec::of(ty).expect("the type has a codec");
+        if codec.encode(Isa::best(), &values, None, &mut bytes).is_err() {
+            // Any bytes are valid in the one type that cannot be written.
+            self.random.fill(&mut bytes);
+        }
+        self.source.push(info, bytes).expect("the length is the tensor's");
+        index
+    }
+
+    fn constant(&mut self, len: usize, centre: f32) -> Constant {
+        Constant { origin: Origin::Tensor(self.tensor(TensorType::F32, &[len], centre)), len }
+    }
+
+    fn norm(&mut self, len: usize) -> Normalisation {
+        Normalisation { kind: Norm::Rms, epsilon: 1e-5, weight: self.constant(len, 1.0), bias: None }
+    }
+
+    fn matrix(&mut self, ty: TensorType, columns: usize, rows: usize, experts: usize) -> Matrix {
+        let tensor = self.tensor(ty, &[columns, rows, experts], 0.0);
+        Matrix { tensor, ty, columns, first: 0, rows, experts, stride: rows, scale: None, bias: None }
+    }
+
+    /// The later rows of a fused matrix that has a scale and a bias.
+    fn adjusted(&mut self, ty: TensorType, columns: usize, rows: usize, experts: usize) -> Matrix {
+        let (scale, bias) = (Some(self.constant(experts, 1.0)), Some(self.constant((rows + 3) * experts, 0.0)));
+        Matrix { first: 3, rows, scale, bias, ..self.matrix(ty, columns, rows + 3, experts) }
+    }
+
+    /// Adds `op` for the vector kernel and for tiles.
+    fn product(&mut self, name: &str, op: Project) -> &mut [Case] {
+        let is_float = op.outputs.iter().all(|(matrix, _)| matrix.ty.block_len() == 1);
+        self.add(format!("vector {name}"), Op::Project(op.clone()), &[1, 3], if is_float { SINGLE } else { BYTE });
+        self.add(format!("tiles {name}"), Op::Project(op), &[135], HALF);
+        let count = self.all.len();
+        &mut self.all[count - 2..]
+    }
+
+    fn products(&mut self) {
+        use TensorType::{BF16, F16, F32, IQ3_S, IQ4_NL, MXFP4, Q4_K, Q6_K, Q8_0};
+        for ty in Codec::all().iter().map(Codec::ty) {
+            let columns = if ty.block_len() == 1 { 301 } else { (2 * 256 + 1usize).next_multiple_of(ty.block_len()) };
+            let matrix = self.matrix(ty, columns, if ty == F32 { 517 } else { 139 }, 1);
+            self.product(&ty.to_string(), project([matrix]));
+        }
+        let fused = [(Q4_K, 150), (Q6_K, 37), (F32, 5), (BF16, 21)].map(|(ty, rows)| self.adjusted(ty, 256, rows, 1));
+        let norm = Some(self.norm(256));
+        self.product("normed, four matrices", Project { norm, ..project(fused) });
+        let gated = [self.matrix(IQ3_S, 256, 75, 1), self.matrix(IQ4_NL, 256, 75, 1)];
+        self.product("gated", Project { norm, activation: Some(Activation::Silu), ..project(gated) });
+        let plain = self.adjusted(F16, 172, 70, 1);
+        self.product("activated", Project { activation: Some(Activation::Gelu), ..project([plain]) });
+        for (ty, columns) in [(Q8_0, 16384 + 96), (F16, 4096 + 72)] {
+            let (long, norm) = (self.matrix(ty, columns, 9, 1), Some(self.norm(columns)));
+            self.add(
+                format!("vector {ty}, long rows"),
+                Op::Project(Project { norm, ..project([long]) }),
+                &[2],
+                if ty == F16 { SINGLE } else { BYTE },
+            );
+        }
+        let tall = self.matrix(Q8_0, 32, 32768 + 9, 1);
+        self.product("tall", project([tall])).iter_mut().for_each(|case| case.batches[0] = case.batches[0].min(65));
+        let large = self.adjusted(Q4_K, 256, 200, 1);
+        for case in self.product("sums beyond f16", Project { finish: ADD, ..project([large]) }) {
+            case.magnitude = 2e5;
+        }
+        let split = self.adjusted(Q6_K, 512, 170, 1);
+        self.product("split by rows", project([split])).iter_mut().for_each(|case| case.max_buffer = Some(30_000));
+
+        let experts = [self.adjusted(MXFP4, 96, 70, 13), self.adjusted(MXFP4, 96, 70, 13)];
+        let (routing, activation, norm) =
+            (Some(Routing { used: 3, sharing: 3 }), Some(Activation::ClampedSwiglu), Some(self.norm(96)));
+        // The product of two rounded results has the error of both.
+        self.product("experts, gated", Project { routing, activation, norm, ..project(experts) })[0].tolerance *= 2.0;
+        let experts = self.adjusted(Q4_K, 256, 40, 3);
+        self.product(
+            "experts, by route",
+            Project { routing: Some(Routing { used: 2, sharing: 1 }), ..project([experts]) },
+        );
+    }
+
+    fn attention(&mut self) {
+        let shapes = [
+            ("plain", 128, 128, None, false),
+            ("window and sinks", 64, 64, Some(45), false),
+            ("gated, normed", 256, 64, None, true),
+            ("odd heads, split cache", 20, 10, None, false),
+        ];
+        for (name, size, rotated, window, gated) in shapes {
+            let (tokens, heads) = (if size == 20 { 270usize } else { 70 }, 4);
+            let cells = window.map_or(2 * tokens, |window| window + tokens).next_multiple_of(Heads::BLOCK);
+            let turns =
+                Constant { origin: Origin::Turns { rope: settings(rotated).rope, divisors: None }, len: rotated };
+            let op = Attend {
+                memory: 0,
+                shape: Heads { heads, kv_heads: 2, size, cells },
+                gated,
+                norms: [(); 2].map(|()| gated.then(|| self.norm(size))),
+                rotation: Some(Rotation { turns, adjacent: size == 128, magnitude: 1.1 }),
+                scale: (size as f32).sqrt().recip(),
+                window,
+                sinks: window.map(|_| self.constant(heads, 2.0)),
+            };
+            let case = self.add(format!("attention, {name}"), Op::Attend(op), &[1, tokens, 1, 63, 1, 1], 3.0 * HALF);
+            // Scores spread widely enough that sums must be rescaled.
+            case.magnitude = 4.0;
+            case.max_buffer = (size == 20).then_some(100_000);
+        }
+    }
+
+    fn others(&mut self) {
+        let layer = Normalisation { kind: Norm::Layer, bias: Some(self.constant(301, 0.0)), ..self.norm(301) };
+        for (name, norm, vectors, finish) in
+            [("layer norm", layer, 1, Finish::STORE), ("RMS norm, added", self.norm(20), 3, ADD)]
+        {
+            self.add(
+                name,
+                Op::Normalise(Normalise { norm, vectors, from: Slot::Branch, to: Slot::Hidden, finish }),
+                &[5],
+                SINGLE,
+            );
+        }
+        for activation in [Activation::Silu, Activation::Gelu, Activation::Sigmoid, Activation::ClampedSwiglu] {
+            let op = Activate { activation, values: Slot::Inner, linear: Some(Slot::Linear), width: 301 };
+            self.add(format!("activation {activation:?}"), Op::Activate(op), &[3], SINGLE).magnitude = 12.0;
+        }
+        self.add("logit cap", Op::Cap { cap: 3.0, width: 301 }, &[3], SINGLE).magnitude = 12.0;
+        self.add("routing", Op::Route { experts: 45, used: 5 }, &[1, 11], 1e-6);
+        let op = Combine { used: 3, width: 301, shared: true, gated: true, to: Slot::Hidden, finish: ADD };
+        self.add("joining experts", Op::Combine(op), &[7], SINGLE);
+        for (name, experts, routing) in
+            [("imatrix sums", 1, None), ("imatrix sums by expert", 13, Some(Routing { used: 3, sharing: 3 }))]
+        {
+            self.add(
+                name,
+                Op::Squares(Squares { input: Slot::Normed, columns: 301, experts, routing, tensors: Vec::new() }),
+                &[37],
+                SINGLE,
+            );
+        }
+        for head_size in [18, 128] {
+            let mut shape = Recurrence::default();
+            (shape.kernel, shape.key_heads, shape.value_heads, shape.head_size) = (4, 2, 4, head_size);
+            let (taps, decay_rates, time_bias) =
+                (self.constant(4 * channels(shape), 0.0), self.constant(4, -1.0), self.constant(4, -2.0));
+            let op = Recur { memory: 0, shape, taps, decay_rates, time_bias, epsilon: 1e-6 };
+            self.add(format!("gated delta, heads of {head_size}"), Op::Recur(op), &[2, 9, 1, 1], 5.0 * SINGLE);
+        }
+    }
+}
+
+/// A model that rotates this many values of a head.
+fn settings(rotated: usize) -> Hyperparameters {
+    let mut metadata = Metadata::default();
+    metadata.set("general.architecture", "llama");
+    metadata.set("llama.attention.layer_norm_rms_epsilon", 0f32);
+    for key in ["block_count", "embedding_length", "feed_forward_length", "vocab_size", "context_length"] {
+        metadata.set(format!("llama.{key}"), rotated as u32);
+    }
+    metadata.set("llama.attention.head_count", 1u32);
+    Hyperparameters::read(&metadata).expect("every required key is set")
+}

@@ -1,0 +1,39 @@
+//! The GPU backend: one set of WGSL kernels, through wgpu, for Vulkan and Metal.
+//!
+//! `kernels` turns an operation into launches without touching a device. The memory plan reads its
+//! sizes from those launches, and `backend` carries them out.
+
+#![cfg_attr(not(feature = "gpu"), allow(dead_code, reason = "plans for GPUs are made without the backend too"))]
+
+#[cfg(not(feature = "gpu"))]
+mod absent;
+#[cfg(feature = "gpu")]
+mod adapter;
+#[cfg(feature = "gpu")]
+mod backend;
+#[cfg(feature = "gpu")]
+mod check;
+#[cfg(feature = "gpu")]
+mod device;
+#[cfg(all(test, feature = "gpu"))]
+mod failures;
+mod info;
+mod kernels;
+#[cfg(feature = "gpu")]
+mod queue;
+mod sizes;
+#[cfg(feature = "gpu")]
+mod upload;
+
+#[cfg(not(feature = "gpu"))]
+pub(crate) use self::absent::GpuBackend;
+#[cfg(not(feature = "gpu"))]
+pub use self::absent::{Adapter, Gpu};
+#[cfg(feature = "gpu")]
+pub(crate) use self::backend::GpuBackend;
+pub(crate) use self::info::Traits;
+pub use self::info::{Api, GpuInfo, GpuKind, KernelCheck};
+pub(crate) use self::kernels::LARGEST_HEAD;
+pub(crate) use self::sizes::{memory_bytes, usage};
+#[cfg(feature = "gpu")]
+pub use self::{adapter::Adapter, device::Gpu};

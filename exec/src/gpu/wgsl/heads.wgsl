@@ -1,0 +1,89 @@
+// What the attention kernels share: making queries and keys ready, the cache's layout, and results.
+// A kernel serves KV_COUNT key/value heads from FIRST_KV on, which lie in one buffer.
+
+{{ bind("queries", "f32") }}
+{{ bind("keys", "f32") }}
+{{ bind("values", "f32") }}
+{{ bind("cache", "vec4<u32>") }}
+{{ bind("mixed", "f32") }}
+
+const SHARED_BY = HEADS / KV_HEADS;
+const PADDED = 8u * QUADS;
+const LOWEST = -1e30;
+
+fn query_at(token: u32, head: u32) -> u32 {
+    return (token * HEADS + head) * (1u + GATED) * SIZE;
+}
+
+// For each head of the buffer: the keys of all cells as f16, then their values.
+fn cell_at(kv_head: u32, is_value: u32, position: u32) -> u32 {
+    let cell = position{{ " % args.cells" if WINDOW is defined }};
+    return ((2u * (kv_head - FIRST_KV) + is_value) * args.cells + cell) * QUADS;
+}
+
+// The first position that the token at `position` sees.
+fn oldest(position: u32) -> u32 {
+    return {% if WINDOW is defined %}max(position + 1u, WINDOW) - WINDOW{% else %}0u{% endif %};
+}
+
+{% if PAIRS is defined %}
+// A pair's phase is kept in 64 bits, of which the top 32 give the angle.
+fn turn(pair: u32, position: u32) -> vec2<f32> {
+    let carry = u32(f32(constant_word(TURNS_AT + 2u * pair)) * f32(position) * 0x1p-32f);
+    let angle = f32(bitcast<i32>(constant_word(TURNS_AT + 2u * pair + 1u) * position + carry)) * (6.2831853 * 0x1p-32f);
+    return vec2(cos(angle), sin(angle)) * MAGNITUDE;
+}
+{% endif %}
+
+{% for name, norm_at in [("queries", QUERY_NORM_AT), ("keys", KEY_NORM_AT), ("values", undefined)] if name in bindings %}
+// What a head is multiplied by before its gains. A whole team calls it.
+fn {{ name }}_factor(head_at: u32, lane: u32) -> f32 {
+  {% if norm_at is defined %}
+    var squares = 0.0;
+    for (var index = lane; index < SIZE; index += TEAM) {
+        squares += {{ name }}[head_at + index] * {{ name }}[head_at + index];
+    }
+    squares = team_sum(squares);
+    watch(squares);
+    return inverseSqrt(squares / f32(SIZE) + EPSILON);
+  {% else %}
+    return 1.0;
+  {% endif %}
+}
+
+fn {{ name }}_gained(head_at: u32, index: u32) -> f32 {
+    return {{ name }}[head_at + index]{% if norm_at is defined %} * constant_at({{ norm_at }}u + index){% endif %};
+}
+
+fn {{ name }}_rotated(head_at: u32, index: u32, position: u32) -> f32 {
+    var value = {{ name }}_gained(head_at, min(index, SIZE - 1u));
+  {% if PAIRS is defined and name != "values" %}
+    let within = min(index, 2u * PAIRS - 1u);
+    let is_second = {{ "(within & 1u) == 1u" if ADJACENT else "within >= PAIRS" }};
+    let other = {{ name }}_gained(head_at, {{ "within ^ 1u" if ADJACENT else "(within + PAIRS) % (2u * PAIRS)" }});
+    let by = turn({{ "within / 2u" if ADJACENT else "within % PAIRS" }}, position);
+    value = select(value, value * by.x + select(-other, other, is_second) * by.y, index == within);
+  {% endif %}
+    return select(0.0, value, index < SIZE);
+}
+
+fn {{ name }}_eight(head_at: u32, quad: u32, position: u32, factor: f32) -> Eight {
+    var result: Eight;
+    for (var index = 0u; index < 4u; index++) {
+        result.low[index] = {{ name }}_rotated(head_at, 8u * quad + index, position) * factor;
+        result.high[index] = {{ name }}_rotated(head_at, 8u * quad + 4u + index, position) * factor;
+    }
+    return result;
+}
+{% endfor %}
+
+{% if "mixed" in bindings %}
+// `sum` and `total` are of weights e^(score − highest).
+fn emit(token: u32, head: u32, index: u32, sum: f32, highest: f32, total: f32) {
+    var value = sum / (total{% if SINKS_AT is defined %} + exp(min(constant_at(SINKS_AT + head) - highest, 80.0)){% endif %});
+  {% if GATED %}
+    value *= sigmoid(queries[query_at(token, head) + SIZE + index]);
+  {% endif %}
+    mixed[(token * HEADS + head) * SIZE + index] = value;
+}
+{% endif %}

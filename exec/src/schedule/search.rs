@@ -1,0 +1,243 @@
+//! Choosing the fastest settings that fit.
+
+use super::{Header, Job, Schedule, Settings};
+use crate::device::Device;
+use crate::error::{Error, Result, megabytes};
+use crate::gpu::{LARGEST_HEAD, Traits};
+use crate::model::DEFAULT_BATCH;
+use crate::plan::{Location, Offload, Usage, available_memory};
+
+/// Logits that one model holds at once, with a full batch: 64 MiB.
+const LOGITS_IN_SLICE: usize = 1 << 24;
+/// A smaller batch saves next to nothing, so only a limit on one buffer goes below this.
+const LEAST_BATCH: usize = 16;
+/// Keeps a GPU's dispatches within 65,535 workgroups a side.
+const MOST_GPU_BATCH: usize = 1 << 14;
+/// With this many tokens between loads, loading takes a negligible share of the time.
+const TOKENS_PER_LOAD: usize = 1 << 15;
+/// What the process takes beyond its plan while it runs: stacks, code and statistics.
+const PROCESS_SLACK: u64 = 24 << 20;
+
+/// The memory that plans may use.
+#[derive(Clone, Debug)]
+pub(crate) struct Room {
+    pub host: u64,
+    pub gpus: Vec<u64>,
+    pub traits: Vec<Traits>,
+}
+
+impl Room {
+    pub fn of(device: &Device) -> Self {
+        let budget = &device.budget;
+        let held = if budget.whole_process { resident_bytes() + PROCESS_SLACK } else { 0 };
+        let available = || available_memory().map_or(u64::MAX, |bytes| bytes.saturating_sub(PROCESS_SLACK));
+        let host = budget.host.map_or_else(available, |bytes| bytes.saturating_sub(held));
+        let memory = |(index, gpu): (usize, &crate::Gpu)| {
+            let bytes = budget.gpus.get(index).or(budget.gpus.last()).copied().or_else(|| gpu.free_memory());
+            // Drivers allocate in blocks, and need memory of their own.
+            bytes.map_or(u64::MAX, |bytes| bytes - bytes / 16)
+        };
+        let traits = device.gpus.iter().map(|gpu| gpu.traits().limited_to(budget.max_buffer)).collect();
+        Self { host, gpus: device.gpus.iter().enumerate().map(memory).collect(), traits }
+    }
+}
+
+fn resident_bytes() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse::<u64>().ok());
+    kibibytes.unwrap_or(0) * 1024
+}
+
+/// Schedules for models that run side by side with the same settings.
+struct Trial {
+    schedules: Vec<Schedule>,
+    host: Usage,
+    gpus: Vec<Usage>,
+    /// The devices whose memory it exceeds.
+    over: Vec<Location>,
+    buffers_fit: bool,
+}
+
+impl Trial {
+    fn fits(&self) -> bool {
+        self.over.is_empty() && self.buffers_fit
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.schedules[0].settings
+    }
+}
+
+struct Search<'s> {
+    headers: &'s [Header<'s>],
+    job: &'s Job,
+    device: &'s Device,
+    room: &'s Room,
+}
+
+/// One schedule for each of `headers`, and a sentence if they depart from what `device` asks.
+pub(crate) fn search(
+    headers: &[Header],
+    job: &Job,
+    device: &Device,
+    room: &Room,
+) -> Result<(Vec<Schedule>, Option<String>)> {
+    let search = Search { headers, job, device, room };
+    if !room.gpus.is_empty()
+        && device.offload.gpu_layers != Some(0)
+        && headers.iter().any(|header| header.model.head_size > LARGEST_HEAD)
+    {
+        let on_cpu =
+            device.with_gpus(device.gpus.clone(), Offload { gpu_layers: Some(0), ..Offload::default() }, Vec::new());
+        let note = format!("it runs on the CPU, since the GPU's kernels take heads of up to {LARGEST_HEAD} values");
+        return Ok((self::search(headers, job, &on_cpu, room)?.0, Some(note)));
+    }
+    let asked = search.settings(device.offload.clone(), search.first_batch());
+    if device.split.is_empty() && room.gpus.len() > 1 {
+        let split = (0..room.gpus.len()).map(|index| if index == 0 { u64::MAX } else { 0 }).collect();
+        let alone = search.trial(&Settings { split, ..asked.clone() })?;
+        if alone.fits() {
+            return Ok((alone.schedules, None));
+        }
+    }
+    let whole = search.trial(&asked)?;
+    if whole.fits() {
+        return Ok((whole.schedules, None));
+    }
+    let found = search.fall_back(&asked)?;
+    if !found.fits() {
+        let weights = if job.chunks.is_some() { found.host.weights } else { 0 };
+        let (path, needed) = (headers[0].path.into(), Usage { weights, ..found.host });
+        return Err(Error::Budget { path, needed, available: room.host });
+    }
+    let note = format!("{}; {}", search.shortfall(&whole), search.departures(&asked, found.settings()));
+    Ok((found.schedules, Some(note)))
+}
+
+impl Search<'_> {
+    fn first_batch(&self) -> usize {
+        let most = if self.room.gpus.is_empty() { usize::MAX } else { MOST_GPU_BATCH };
+        self.job.batch.min(self.job.context).clamp(1, most)
+    }
+
+    fn settings(&self, offload: Offload, batch: usize) -> Settings {
+        let (vocabulary, scores) = (self.headers[0].model.vocabulary, self.job.chunks.is_some());
+        let logits = self.room.traits.iter().map(|traits| traits.max_buffer as usize / 4);
+        let logits = logits.fold(LOGITS_IN_SLICE / DEFAULT_BATCH * batch.min(DEFAULT_BATCH), usize::min);
+        let logit_rows = if scores { (logits / vocabulary).min(self.job.context / 2).clamp(1, batch) } else { 1 };
+        let split = if self.device.split.is_empty() { self.room.gpus.clone() } else { self.device.split.clone() };
+        Settings { offload, split, batch, logit_rows, chunks: 1, streamed: Vec::new() }
+    }
+
+    fn trial(&self, settings: &Settings) -> Result<Trial> {
+        let schedule = |&header| Schedule::new(header, self.job, settings, self.device, &self.room.traits);
+        let schedules: Vec<_> = self.headers.iter().map(schedule).collect::<Result<_>>()?;
+        let sum =
+            |of: &dyn Fn(&Schedule) -> Usage| schedules.iter().fold(Usage::default(), |sum, each| sum.plus(&of(each)));
+        let host = sum(&|schedule| schedule.plan.host);
+        let gpus: Vec<_> = (0..self.room.gpus.len()).map(|index| sum(&|schedule| schedule.plan.gpus[index])).collect();
+
+        // A sequence that grows cannot be streamed, so its mapped weights are left to the system's paging.
+        let mut on_host = if self.job.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
+        let (mut over, mut buffers_fit) = (Vec::new(), true);
+        for (index, (usage, traits)) in gpus.iter().zip(&self.room.traits).enumerate() {
+            on_host = on_host.saturating_add(if traits.unified { usage.total() } else { 0 });
+            over.extend((usage.total() > self.room.gpus[index]).then_some(Location::Gpu(index)));
+            buffers_fit &= usage.largest_buffer <= traits.max_buffer;
+        }
+        over.extend((on_host > self.room.host).then_some(Location::Host));
+        Ok(Trial { schedules, host, gpus, over, buffers_fit })
+    }
+
+    /// Moves ever more to the CPU. The result does not fit if nothing does.
+    fn fall_back(&self, asked: &Settings) -> Result<Trial> {
+        let found = self.shrink(&asked.offload)?;
+        if found.fits() || self.room.gpus.is_empty() {
+            return Ok(found);
+        }
+        let layers = self.headers.iter().map(|header| header.model.layers).max().unwrap_or(0);
+        let mut offload = asked.offload.clone();
+        if self.headers.iter().any(|header| header.model.experts.is_some()) {
+            let on_cpu = |kept| Offload { cpu_experts: offload.cpu_experts.max(layers - kept), ..offload.clone() };
+            if let Some(found) = largest(layers, |kept| self.shrink(&on_cpu(kept)))? {
+                return Ok(found);
+            }
+            offload.cpu_experts = layers;
+        }
+        let most = offload.gpu_layers.unwrap_or(usize::MAX).min(layers + 1);
+        let fewer = largest(most, |count| self.shrink(&Offload { gpu_layers: Some(count), ..offload.clone() }))?;
+        fewer.map_or_else(|| self.shrink(&Offload { gpu_layers: Some(0), ..Offload::default() }), Ok)
+    }
+
+    /// Streams weights and halves the batch until this placement fits, or gives the last attempt.
+    fn shrink(&self, offload: &Offload) -> Result<Trial> {
+        let mut batch = self.first_batch();
+        loop {
+            let mut settings = self.settings(offload.clone(), batch);
+            let mut trial = self.trial(&settings)?;
+            if let Some(chunks) = self.job.chunks.filter(|_| !trial.over.is_empty() && trial.buffers_fit) {
+                settings.streamed = trial.over;
+                let further = chunks.min(TOKENS_PER_LOAD / self.job.context).saturating_sub(1);
+                let grouped =
+                    largest(further, |further| self.trial(&Settings { chunks: 1 + further, ..settings.clone() }))?;
+                trial = grouped.map_or_else(|| self.trial(&settings), Ok)?;
+            }
+            if trial.fits() || batch <= if trial.buffers_fit { LEAST_BATCH } else { 1 } {
+                return Ok(trial);
+            }
+            batch /= 2;
+        }
+    }
+
+    fn shortfall(&self, whole: &Trial) -> String {
+        let (needed, limit, place) = match whole.over.first() {
+            Some(&Location::Gpu(index)) => {
+                (whole.gpus[index].total(), self.room.gpus[index], format!("on GPU {index}"))
+            }
+            Some(Location::Host) => (whole.host.total(), self.room.host, "of memory".into()),
+            None => {
+                let mut gpus = whole
+                    .gpus
+                    .iter()
+                    .zip(&self.room.traits)
+                    .map(|(gpu, traits)| (gpu.largest_buffer, traits.max_buffer));
+                let (needed, limit) = gpus.find(|(needed, limit)| needed > limit).unwrap_or_default();
+                (needed, limit, "in one buffer".into())
+            }
+        };
+        format!("the job as asked needs {} {place}, where {} can be used", megabytes(needed), megabytes(limit))
+    }
+
+    fn departures(&self, asked: &Settings, found: &Settings) -> String {
+        let mut changes = Vec::new();
+        match found.offload.gpu_layers.filter(|_| found.offload.gpu_layers != asked.offload.gpu_layers) {
+            Some(0) => changes.push("it runs on the CPU".into()),
+            Some(count) => changes.push(format!("{count} layers run on the GPU")),
+            None => {}
+        }
+        if found.offload.cpu_experts > asked.offload.cpu_experts && found.offload.gpu_layers != Some(0) {
+            changes.push(format!("the experts of {} layers stay on the CPU", found.offload.cpu_experts));
+        }
+        if !found.streamed.is_empty() {
+            changes.push(format!("it goes layer by layer, {} chunks at a time", found.chunks));
+        }
+        if found.batch < asked.batch {
+            changes.push(format!("batches have {} tokens", found.batch));
+        }
+        changes.join(", and ")
+    }
+}
+
+/// The trial of the largest count up to `most` that fits, given that smaller counts take less.
+fn largest(most: usize, trial: impl Fn(usize) -> Result<Trial>) -> Result<Option<Trial>> {
+    let (mut counts, mut best) = (0..most + 1, None);
+    while !counts.is_empty() {
+        let middle = counts.start + counts.len() / 2;
+        match trial(middle)? {
+            found if found.fits() => (counts.start, best) = (middle + 1, Some(found)),
+            _ => counts.end = middle,
+        }
+    }
+    Ok(best)
+}

@@ -1,0 +1,140 @@
+//! Whole models on a GPU, beside the CPU. These need a Vulkan or Metal driver; lavapipe will do:
+//! `cargo test -- --ignored gpu`.
+
+use std::sync::LazyLock;
+
+use ggufkit_exec::plan::{Offload, Override};
+use ggufkit_exec::{
+    Adapter, Api, Budget, CollectOptions, Device, Gpu, Model, collect, compare, perplexity, scoring_memory,
+};
+use ggufkit_gguf::TensorSource;
+use ggufkit_quant::{Imatrix, Precision};
+
+use crate::families::distance;
+use crate::fixture::{all, altered, exact, open, random_tokens};
+use crate::memory::{quantized, totals};
+
+static GPU: LazyLock<Gpu> = LazyLock::new(|| Adapter::all(Api::NATIVE).unwrap()[0].open(true).unwrap());
+
+/// Keys, values and the inputs of tiles are rounded to f16.
+const TOLERANCE: f32 = 5e-3;
+
+fn placed(gpus: usize, offload: Offload) -> Device {
+    exact().with_gpus(vec![GPU.clone(); gpus], offload, vec![1; gpus])
+}
+
+fn on_gpu() -> Device {
+    placed(1, Offload::default())
+}
+
+/// The logits after a batch, and after each of two single tokens.
+fn logits(source: &dyn TensorSource, device: &Device) -> Vec<f32> {
+    let (model, tokens) = (Model::load(source, device).unwrap(), random_tokens(75));
+    let mut session = model.session(tokens.len(), 40).unwrap();
+    let logits = [&tokens[..73], &tokens[73..74], &tokens[74..]].map(|tokens| session.feed(tokens).unwrap().to_vec());
+    assert_eq!(session.allocated(), totals(session.plan()));
+    logits.concat()
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn every_kernel_matches_the_cpu() {
+    let results = GPU.check(&|_| ()).unwrap();
+    let failed: Vec<_> = results.iter().filter(|result| !result.passed()).collect();
+    assert!(results.len() > 80 && failed.is_empty(), "{failed:#?}");
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn every_family_gives_the_logits_of_the_cpu_and_the_perplexity_of_transformers() {
+    let mut failures = Vec::new();
+    for name in all() {
+        let (source, expected) = open(&name);
+        let off = distance(&logits(&source, &on_gpu()), &logits(&source, &exact()));
+        let found =
+            perplexity(&Model::load(&source, &on_gpu()).unwrap(), &expected.corpus(), |_| ()).unwrap().estimate().value;
+        let ratio = found / expected.perplexity - 1.0;
+        println!("{name}: logits {off:.1e}, perplexity {ratio:.1e}");
+        failures.extend((off > TOLERANCE || ratio.abs() > 2e-3).then_some(name));
+    }
+    assert!(failures.is_empty(), "{failures:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn generation_with_rounded_inputs_stays_near_the_cpu() {
+    let source = quantized(&open("llama").0);
+    assert!(distance(&logits(&source, &on_gpu().with_precision(Precision::Fast)), &logits(&source, &exact())) < 0.03);
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn every_placement_gives_the_same_result_and_allocates_its_plan() {
+    let (source, expected) = open("qwen35moe");
+    let rules = |rules| Offload { overrides: Override::parse_list(rules).unwrap(), ..Offload::default() };
+    let whole = scoring_memory(&Model::load(&source, &on_gpu()).unwrap(), &expected.corpus()).unwrap().0.gpus[0];
+    let limited = |gpus, max_buffer| on_gpu().with_budget(Budget { gpus, max_buffer, ..Budget::default() });
+    let placements = [
+        placed(1, Offload { gpu_layers: Some(2), ..Offload::default() }),
+        placed(1, Offload { cpu_experts: 2, ..Offload::default() }),
+        placed(1, rules("ffn_up_exps=CPU,attn_k=CPU,output=CPU")),
+        placed(2, Offload::default()),
+        placed(2, rules("ffn_down=Vulkan0,ssm_out=CPU")),
+        limited(vec![whole.total() - whole.weights / 4], None),
+        limited(Vec::new(), Some(whole.largest_buffer / 3)),
+    ];
+    for (index, device) in placements.iter().enumerate() {
+        assert!(distance(&logits(&source, device), &logits(&source, &exact())) < TOLERANCE, "placement {index}");
+        let model = Model::load(&source, device).unwrap();
+        let (plan, allocated) = scoring_memory(&model, &expected.corpus()).unwrap();
+        assert_eq!(allocated, totals(&plan), "placement {index}");
+        assert!(plan.gpus.iter().all(|gpu| gpu.weights > 0) && plan.gpus[0] != whole, "placement {index}");
+        let found = perplexity(&model, &expected.corpus(), |_| ()).unwrap().estimate().value;
+        assert!((found / expected.perplexity - 1.0).abs() < 2e-3, "placement {index}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn divergence_and_importance_match_the_cpu() {
+    let (source, expected) = open("qwen3moe");
+    let other = quantized(&source);
+    let results = |device: &Device| {
+        let [reference, model] =
+            [&source as &dyn TensorSource, &other].map(|source| Model::load(source, device).unwrap());
+        let mut imatrix = Imatrix::new(expected.context as u32);
+        collect(&reference, &expected.corpus(), CollectOptions::default(), &mut imatrix, |_, _| Ok(())).unwrap();
+        let compared =
+            compare(&reference, &[model, Model::load(&source, device).unwrap()], &expected.corpus(), |_| ()).unwrap();
+        assert_eq!((compared[1].divergence().value, compared[1].same_top().value), (0.0, 1.0));
+        (compared[0].divergence().value, imatrix)
+    };
+    let (found, expected) = (results(&on_gpu()), results(&exact()));
+    assert!((found.0 / expected.0 - 1.0).abs() < 0.2, "{} and {}", found.0, expected.0);
+    for name in
+        ["blk.0.attn_q.weight", "blk.1.attn_output.weight", "blk.0.ffn_up_exps.weight", "blk.0.ffn_down_exps.weight"]
+    {
+        let [found, expected] = [&found.1, &expected.1].map(|imatrix| imatrix.get(name).unwrap());
+        assert_eq!(found.counts().iter().sum::<u64>(), expected.counts().iter().sum::<u64>());
+        assert!(distance(found.sums(), expected.sums()) < 0.03, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn a_nan_names_the_place_where_it_first_appears() {
+    let (source, expected) = open("llama");
+    let places = [
+        ("blk.0.ffn_up.weight", "layer 0"),
+        ("blk.1.attn_k.weight", "layer 1"),
+        ("output_norm.weight", "the output head"),
+    ];
+    for (tensor, place) in places {
+        let damaged = altered(&source, tensor, |data| data[..4].fill(0xff));
+        let model = Model::load(&damaged, &on_gpu()).unwrap();
+        let scored = perplexity(&model, &expected.corpus(), |_| ()).unwrap_err();
+        for error in [model.session(1, 1).unwrap().feed(&[1]).unwrap_err(), scored] {
+            assert!(error.to_string().contains(place), "{error}");
+        }
+    }
+}
