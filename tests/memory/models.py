@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-Setting = int | float | bool | str | list[int] | list[bool]
+Setting = int | float | bool | str | list[int] | list[bool] | list[str]
 
 
 @dataclass

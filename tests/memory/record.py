@@ -20,7 +20,7 @@ from pathlib import Path
 from models import MODELS, Model, Setting
 
 # The id, values in a block and bytes in a block.
-TYPES = {"F32": (0, 1, 4), "Q8_0": (8, 32, 34), "Q4_K": (12, 256, 144), "Q5_K": (13, 256, 176),
+TYPES = {"F32": (0, 1, 4), "F16": (1, 1, 2), "Q8_0": (8, 32, 34), "Q4_K": (12, 256, 144), "Q5_K": (13, 256, 176),
          "Q6_K": (14, 256, 210), "MXFP4": (39, 32, 17)}
 ALIGNMENT = 32
 
@@ -56,25 +56,30 @@ def encode(value: Setting) -> tuple[int, bytes]:
         items = [encode(item) for item in value]
         return 9, struct.pack("<IQ", items[0][0], len(items)) + b"".join(data for _, data in items)
     if isinstance(value, str):
-        return 8, struct.pack("<Q", len(value)) + value.encode()
+        return 8, struct.pack("<Q", len(value.encode())) + value.encode()
     kind, form = {bool: (7, "?"), int: (4, "<I"), float: (6, "<f")}[type(value)]
     return kind, struct.pack(form, value)
 
 
-def write_sparse(model: Model, path: Path) -> None:
+def write_sparse(model: Model, path: Path) -> list[tuple[str, list[int], str, int]]:
+    """Writes the header, and returns each tensor's name, shape, type and position."""
     tensors = [(prefix + name, shape, kind) for name, shape, kind, layers in model.tensors
                for prefix in [f"blk.{layer}." for layer in layers] or [""]]
     header, offset = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(model.settings)), 0
     for key, value in model.settings.items():
         value_type, data = encode(value)
         header += encode(key)[1] + struct.pack("<I", value_type) + data
+    placed = []
     for name, shape, kind in tensors:
+        placed.append((name, shape, kind, offset))
         type_id, block_len, block_bytes = TYPES[kind]
         header += encode(name)[1] + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, type_id, offset)
         offset += math.prod(shape) // block_len * block_bytes
         offset += -offset % ALIGNMENT
     path.write_bytes(header)
-    os.truncate(path, len(header) + -len(header) % ALIGNMENT + offset)
+    start = len(header) + -len(header) % ALIGNMENT
+    os.truncate(path, start + offset)
+    return [(name, shape, kind, start + at) for name, shape, kind, at in placed]
 
 
 def cases(split: bool) -> list[tuple[str, str]]:
