@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::text_file::TextArgs;
 
-const DEFAULT_CONTEXT: usize = 512;
+pub const DEFAULT_CONTEXT: usize = 512;
 /// Chunks of the built-in text that are scored unless `--chunks` says otherwise.
 const BUILT_IN_CHUNKS: usize = 8;
 
@@ -126,7 +126,7 @@ impl CorpusArgs {
     }
 }
 
-fn tokenizer_of(model: &Model) -> Result<Tokenizer> {
+pub fn tokenizer_of(model: &Model) -> Result<Tokenizer> {
     Tokenizer::from_metadata(model.source().metadata()).with_context(|| model.source().path().display().to_string())
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::output;
 
@@ -30,22 +30,30 @@ impl TextArgs {
     /// The text, or `None` if no file was named. What was normalised is noted on stderr.
     pub fn read(&self) -> Result<Option<Vec<u8>>> {
         let Some(path) = self.path() else { return Ok(None) };
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        if self.binary_file.is_some() {
-            return Ok(Some(bytes));
-        }
-        let (text, changes) = normalise(&bytes).with_context(|| path.display().to_string())?;
-        if !changes.is_empty() {
-            output::note(format!("{}: {} (-bf takes the bytes as they are)", path.display(), changes.join(", ")));
-        }
-        Ok(Some(text.into_bytes()))
+        Ok(Some(if self.binary_file.is_some() {
+            read(path)?
+        } else {
+            read_normalised(path, " (-bf takes the bytes as they are)")?.into()
+        }))
     }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The contents of a text file as clean UTF-8. What was normalised is noted on stderr, with `advice`.
+pub fn read_normalised(path: &Path, advice: &str) -> Result<String> {
+    let (text, changes) = normalise(&read(path)?).map_err(|error| anyhow!("{}: {error}{advice}", path.display()))?;
+    if !changes.is_empty() {
+        output::note(format!("{}: {}{advice}", path.display(), changes.join(", ")));
+    }
+    Ok(text)
 }
 
 /// The contents of a text file as UTF-8 without a byte order mark, and otherwise as they are.
 pub fn read_verbatim(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (text, recoded) = decode(&bytes).with_context(|| path.display().to_string())?;
+    let (text, recoded) = decode(&read(path)?).with_context(|| path.display().to_string())?;
     let bare = text.strip_prefix('\u{feff}');
     if let Some(change) = recoded.or(bare.and(Some("removed the byte order mark"))) {
         output::note(format!("{}: {change}", path.display()));
@@ -56,7 +64,7 @@ pub fn read_verbatim(path: &Path) -> Result<String> {
 /// The text as clean UTF-8, and what had to be done to it.
 fn normalise(bytes: &[u8]) -> Result<(String, Vec<&'static str>)> {
     let (mut text, recoded) = decode(bytes)?;
-    ensure!(!text.contains('\0'), "this is not a text file, since it holds zero bytes; -bf takes it as it is");
+    ensure!(!text.contains('\0'), "this is not a text file, since it holds zero bytes");
     let mut changes = Vec::from_iter(recoded);
     if text.starts_with('\u{feff}') {
         text.remove(0);

@@ -11,7 +11,7 @@ use crate::verification::VerifyArgs;
 
 const EXAMPLE: &str = "\
 Examples:
-  ggufkit verify model-Q4_K_M.gguf model-Q8_0.gguf --against model-F16.gguf
+  ggufkit verify model-Q4_K_M.gguf model-Q8_0.gguf --against model-F16.gguf --report quants.html
   ggufkit verify gpt2-Q4_K_M.gguf --against hf://openai-community/gpt2 -f notes.txt --max-kld 0.2";
 
 /// Compare models with a reference: KL divergence, top-token agreement, perplexity and token ids

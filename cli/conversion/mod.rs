@@ -2,15 +2,18 @@
 
 mod coverage;
 mod report;
+mod tuning;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use ggufkit_exec::{Calibrator, Device};
 use ggufkit_gguf::{CheckpointOptions, Gguf, ShardSet, Sharding, TensorSource, Totals};
 use ggufkit_quant::{Plan, Recipe};
 
 use self::report::Conversion;
+pub use self::tuning::TuningArgs;
 use crate::commands::Outcome;
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
@@ -57,9 +60,16 @@ pub struct Target {
 
 impl ConversionArgs {
     /// Writes `input` to all of `targets`. With `keep_split`, each mirrors the shards of `input`.
-    pub fn run(self, input: &ModelArg, targets: &[Target], keep_split: bool) -> Result<Outcome> {
+    pub fn run(
+        self,
+        input: &ModelArg,
+        mut targets: Vec<Target>,
+        keep_split: bool,
+        tuning: &TuningArgs,
+    ) -> Result<Outcome> {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
-        let device = if self.verify && !self.dry_run { self.compute.device()? } else { self.compute.cpu()? };
+        let runs_model = tuning.runs_model() || (self.verify && !self.dry_run);
+        let device = if runs_model { self.compute.device()? } else { self.compute.cpu()? };
         let local = input.fetch()?;
         ensure!(
             self.lora.is_none() || !local.path.is_file(),
@@ -70,36 +80,73 @@ impl ConversionArgs {
         let (source, origin) = local.open_reference(options)?;
         let sharding = if keep_split { mirror(&local.path)? } else { self.sharding.sharding() };
 
+        tuning.check_apart(self.verification.text());
+        let tuner = tuning.runs_model().then(|| tuning.prepare(&*source, &device)).transpose()?;
+        for (target, tuner) in targets.iter_mut().zip(tuner.iter().cycle()) {
+            target.recipe = tuner.outline(&target.recipe, &target.path, &sharding)?;
+        }
         let plan = |target: &Target| Plan::new(&*source, &target.recipe, &target.path, &sharding);
-        let plans = targets.iter().map(plan).collect::<Result<Vec<_>, _>>()?;
-        let mut report = Conversion::new(input, &*source, targets, &plans, self.dry_run);
+        let mut plans = targets.iter().map(plan).collect::<Result<Vec<_>, _>>()?;
+        let check_destinations = |plans: &[Plan]| plans.iter().try_for_each(|plan| plan.layout().check_destination());
+
+        // Whatever would fail at the end is found out before the long part.
+        let (mut verifier, mut calibrators) = (None, Vec::new());
+        if !self.dry_run {
+            plans.iter().filter(|_| tuning.target().is_none()).try_for_each(Plan::check_imatrix)?;
+            check_destinations(&plans)?;
+            let prepared = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
+            verifier = prepared.transpose().context("--verify cannot run, so nothing was written")?;
+            if let Some(tuner) = tuner.as_ref().filter(|tuner| tuner.calibration.is_some()) {
+                calibrators = targets.iter().map(|target| tuner.calibrator(&target.path)).collect::<Result<_>>()?;
+            }
+        }
+        let start = Instant::now();
+        if let Some((tuner, size)) = tuner.as_ref().zip(tuning.target()) {
+            let Target { path, recipe } = &mut targets[0];
+            *recipe = tuner.choose(size, calibrators.first(), recipe.clone(), path, &sharding)?;
+            plans = vec![plan(&targets[0])?];
+        }
+
+        let mut report = Conversion::new(input, &*source, &targets, &plans, self.dry_run);
         report.announce();
         if crate::links::is_acting() {
             log_sizes(&*source, &plans[0])?;
         }
-        let check_destinations = || plans.iter().try_for_each(|plan| plan.layout().check_destination());
         if self.dry_run {
             plans.iter().filter_map(|plan| plan.check_imatrix().err()).for_each(output::warn);
             self.format.print(&report)?;
-            check_destinations()?;
+            check_destinations(&plans)?;
             return Ok(Outcome::Done);
         }
-        plans.iter().try_for_each(Plan::check_imatrix)?;
-        check_destinations()?;
-        // A model or text that cannot be verified is found out before the long part.
-        let verifier = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
-        let verifier = verifier.transpose().context("--verify cannot run, so nothing was written")?;
-
-        let read = plans[0].tensors().iter().map(|tensor| &source.tensors()[tensor.source]);
-        let (start, bar) = (Instant::now(), progress::bytes("Writing", Totals::of(read).bytes));
-        device.install(|| Plan::write_all(&plans, device.isa(), &|bytes| bar.inc(bytes)))?;
-        drop(bar);
+        if calibrators.is_empty() {
+            let bar = progress::bytes("Writing", bytes_read(&*source, &plans[0]));
+            device.install(|| Plan::write_all(&plans, device.isa(), &|bytes| bar.inc(bytes)))?;
+        } else {
+            check_destinations(&plans)?;
+            write_calibrated(calibrators, &plans, &device)?;
+        }
         report.seconds = Some(start.elapsed().as_secs_f64());
 
         report.verify = verifier.map(|verifier| verify(verifier, &plans)).transpose()?;
         self.format.print(&report)?;
         Ok(report.verify.as_ref().map_or(Outcome::Done, |verification| verification.outcome()))
     }
+}
+
+fn bytes_read(source: &dyn TensorSource, plan: &Plan) -> u64 {
+    Totals::of(plan.tensors().iter().map(|tensor| &source.tensors()[tensor.source])).bytes
+}
+
+/// Every calibration is kept until all files are written, so that a resumed run repeats none.
+fn write_calibrated(calibrators: Vec<Calibrator>, plans: &[Plan], device: &Device) -> Result<()> {
+    for (calibrator, plan) in calibrators.iter().zip(plans) {
+        let share = progress::Share::new("Calibrating");
+        let rounded = calibrator.calibrate(plan, &|done| share.set(done))?;
+        drop(share);
+        let bar = progress::bytes("Writing", bytes_read(&rounded, plan));
+        device.install(|| plan.write_from(&rounded, device.isa(), &|bytes| bar.inc(bytes)))?;
+    }
+    Ok(calibrators.into_iter().try_for_each(Calibrator::clean_up)?)
 }
 
 /// The two lines of llama-quantize's log that scripts read.

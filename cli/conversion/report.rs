@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ggufkit_gguf::{TensorSource, TensorType, Totals};
-use ggufkit_quant::{Plan, Reason, Recipe, Weighting};
+use ggufkit_quant::{Plan, PlannedTensor, Reason, Recipe, Weighting};
 use serde::Serialize;
 
 use super::Target;
@@ -41,8 +41,18 @@ struct Output {
     bpw: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     imatrix: Option<Coverage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calibration: Option<Calibration>,
     warnings: Vec<String>,
     tensors: Vec<Tensor>,
+}
+
+#[derive(Serialize)]
+struct Calibration {
+    text: String,
+    chunks: usize,
+    context: usize,
+    backend: &'static str,
 }
 
 #[derive(Serialize)]
@@ -112,6 +122,7 @@ impl Output {
             reason: tensor.reason,
             importance: tensor.weighting.map(|weighting| match weighting {
                 Weighting::Imatrix { .. } => "imatrix",
+                Weighting::Calibration => "calibration",
                 Weighting::Norm => "norm",
                 _ => "neutral",
             }),
@@ -123,6 +134,16 @@ impl Output {
             bpw: totals.bits_per_weight(),
             tensors: tensors.collect(),
             imatrix: recipe.imatrix.as_deref().map(|imatrix| Coverage::new(imatrix, plan)),
+            calibration: recipe
+                .calibration
+                .as_ref()
+                .filter(|_| plan.tensors().iter().any(PlannedTensor::is_calibrated))
+                .map(|made| Calibration {
+                    text: made.dataset.clone(),
+                    chunks: made.chunks,
+                    context: made.context,
+                    backend: made.backend,
+                }),
             warnings: Vec::new(),
         };
         let gaps = output.imatrix.as_ref().map(Coverage::warnings).unwrap_or_default();
@@ -185,6 +206,9 @@ impl Output {
         let (size, parameters) = (size::human(self.written.size_bytes), size::human_count(self.parameters));
         summary.row(["Model", &format!("{size}, {parameters} parameters, {:.2} bits per weight", self.bpw)]);
         summary.row(["Types", &self.shares()]);
+        if let Some(Calibration { text, chunks, context, backend }) = &self.calibration {
+            summary.row(["Calibration", &format!("{text}, {chunks} chunks of {context} tokens, on {backend}")]);
+        }
         summary
     }
 }

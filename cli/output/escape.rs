@@ -21,6 +21,11 @@ pub fn escape_markdown(text: &str) -> String {
     spell_out(text, |c| r"\`*_[]<>|&~$!#".contains(c), |c| format!("\\{c}"))
 }
 
+/// `text` as the literal content of an HTML element or quoted attribute.
+pub fn escape_html(text: &str) -> String {
+    spell_out(text, |c| "&<>\"'".contains(c), |c| format!("&#{};", u32::from(c)))
+}
+
 /// Equal JSON without the unsafe characters that JSON allows in strings.
 pub(super) fn escape_json(json: &str) -> String {
     spell_out(json, |c| is_unsafe(c) && c != '\n', |c| format!("\\u{:04x}", u32::from(c)))

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-pub use escape::{escape, escape_lines, escape_markdown};
+pub use escape::{escape, escape_html, escape_lines, escape_markdown};
 pub use table::Table;
 
 /// A command's result. Its text and its JSON come from the same value.

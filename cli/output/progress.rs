@@ -1,9 +1,10 @@
 //! Progress bars with rate and time left. They show only on a terminal, and vanish when dropped.
 
 use std::fmt::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 
 use super::escape;
 
@@ -20,6 +21,42 @@ pub fn count(label: &str, total: u64, unit: &'static str) -> ProgressBar {
         let _ = write!(out, "{:.1} {unit}/s", state.per_sec());
     };
     bar(label, total, style("{human_pos}/{human_len}, {rate}").with_key("rate", rate))
+}
+
+/// The share of a long job that is done. Away from a terminal it is a line now and then, for the log.
+pub struct Share {
+    bar: ProgressBar,
+    last_line: Mutex<Instant>,
+}
+
+impl Share {
+    const STEPS: u64 = 10_000;
+    const BETWEEN_LINES: Duration = Duration::from_secs(30);
+
+    pub fn new(label: &str) -> Self {
+        let left = |state: &ProgressState, out: &mut dyn Write| {
+            let _ = out.write_str(&time_left(state.elapsed(), state.fraction().into()));
+        };
+        let bar = bar(label, Self::STEPS, style("{percent}%").with_key("eta", left));
+        Self { bar, last_line: Mutex::new(Instant::now()) }
+    }
+
+    /// `done` is from 0 to 1.
+    pub fn set(&self, done: f64) {
+        self.bar.set_position((done * Self::STEPS as f64) as u64);
+        let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.bar.is_hidden() && last_line.elapsed() >= Self::BETWEEN_LINES {
+            let (label, left) = (self.bar.prefix(), time_left(self.bar.elapsed(), done));
+            super::tell("progress", &format!("{label} {:.0}%, {left} left", 100.0 * done));
+            *last_line = Instant::now();
+        }
+    }
+}
+
+/// By the mean rate, since steps are too few and too uneven for a recent one.
+fn time_left(elapsed: Duration, done: f64) -> String {
+    let left = Duration::try_from_secs_f64(elapsed.as_secs_f64() * (1.0 - done) / done);
+    left.map_or("?".into(), |left| format!("{:#}", HumanDuration(left)))
 }
 
 /// Runs `write` with the bars out of its way.

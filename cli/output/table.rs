@@ -1,10 +1,10 @@
-//! Columns of text, aligned for a terminal or marked up as Markdown.
+//! Columns of text, aligned for a terminal or marked up as Markdown or HTML.
 
 use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{escape, escape_markdown};
+use super::{escape, escape_html, escape_markdown};
 
 /// A table whose cells are escaped as they are added. `Display` gives the aligned form.
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ impl Table {
     /// For labels and values without titles, use `Table::default()`.
     pub fn new(titles: &[&str]) -> Self {
         Self {
-            titles: titles.iter().map(|title| title.trim_start_matches('>').into()).collect(),
+            titles: titles.iter().map(|title| escape(title.trim_start_matches('>').trim_start())).collect(),
             right_aligned: titles.iter().map(|title| title.starts_with('>')).collect(),
             rows: Vec::new(),
         }
@@ -36,6 +36,22 @@ impl Table {
         let cells = |row: &Vec<String>| line(&|column| escape_markdown(row.get(column).map_or("", String::as_str)));
         let rule = line(&|column| if self.is_right_aligned(column) { "--:" } else { "---" }.into());
         [cells(&self.titles), rule].into_iter().chain(self.rows.iter().map(cells)).collect()
+    }
+
+    pub fn html(&self) -> String {
+        let line = |tag: &str, row: &Vec<String>| {
+            let class = |column| if self.is_right_aligned(column) { " class=\"right\"" } else { "" };
+            let cell =
+                |(column, text): (usize, &String)| format!("<{tag}{}>{}</{tag}>", class(column), escape_html(text));
+            format!("<tr>{}</tr>\n", row.iter().enumerate().map(cell).collect::<String>())
+        };
+        let rows: String = self.rows.iter().map(|row| line("td", row)).collect();
+        format!("<table>\n<thead>{}</thead>\n<tbody>\n{rows}</tbody>\n</table>\n", line("th", &self.titles))
+    }
+
+    /// Replaces text in every cell. Both are escaped already.
+    pub fn replace(&mut self, from: &str, to: &str) {
+        self.rows.iter_mut().flatten().for_each(|cell| *cell = cell.replace(from, to));
     }
 
     fn lines(&self) -> impl Iterator<Item = &Vec<String>> {

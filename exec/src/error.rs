@@ -44,6 +44,13 @@ pub enum Error {
         megabytes(*available)
     )]
     Budget { path: PathBuf, needed: Usage, available: u64 },
+    #[error(
+        "{}: this calibration needs {} of memory and {} is available; use fewer chunks or allow more memory",
+        path.display(),
+        megabytes(*needed),
+        megabytes(*available)
+    )]
+    CalibrationMemory { path: PathBuf, needed: u64, available: u64 },
     #[error(transparent)]
     Placement(#[from] PlacementError),
     #[error("no GPU can be used: {0}")]

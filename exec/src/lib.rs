@@ -17,6 +17,7 @@
 //! ```
 
 mod backend;
+mod calibrate;
 mod chat;
 mod cpu;
 mod device;
@@ -34,6 +35,7 @@ mod session;
 mod throughput;
 mod tokenizer;
 
+pub use calibrate::{Calibrated, Calibrator, built_in_calibration, survey};
 pub use chat::{ChatError, ChatTemplate, Conversation, Message};
 pub use device::{Budget, Device};
 pub use error::{Error, Result};

@@ -6,7 +6,7 @@ use ggufkit_gguf::TensorType;
 
 use crate::dispatch;
 use crate::formats::float::{Bf16, F16, F32, Float};
-use crate::formats::{Format, Spare, UNIT, iq1, iq2, iq3, legacy, q2_k, q3_k, q6_k, q45_k, tabled, ternary};
+use crate::formats::{Format, Scheme, Spare, UNIT, iq1, iq2, iq3, legacy, q2_k, q3_k, q6_k, q45_k, tabled, ternary};
 use crate::matmul::Kernels;
 use crate::search::{BATCH, Batch};
 use crate::simd::{Isa, LANES, Target, load_padded, store_clipped};
@@ -69,6 +69,7 @@ pub struct Codec {
     /// Takes finite values below `overflow`, and returns whether every scale could be stored.
     encode: Option<Encode>,
     overflow: f32,
+    pub(crate) scheme: fn() -> Scheme,
     pub(crate) kernels: Kernels,
 }
 
@@ -80,6 +81,7 @@ impl Codec {
             codes: None,
             encode: Some(|isa, values, _, out| dispatch!(isa, simd => encode_floats::<_, F>(simd, values, out))),
             overflow: F::OVERFLOW,
+            scheme: || Scheme::Other,
             kernels: Kernels::float::<F>(),
         }
     }
@@ -91,6 +93,7 @@ impl Codec {
             codes: Some(|isa, bytes, out| dispatch!(isa, simd => unit_codes::<_, F>(simd, bytes, out))),
             encode: if F::ENCODES { Some(encode_batches::<F>) } else { None },
             overflow: f32::INFINITY,
+            scheme: F::scheme,
             kernels: Kernels::integer::<F>(),
         }
     }

@@ -23,6 +23,8 @@ pub enum Weighting {
         /// Experts that saw no input, whose columns all count alike.
         unseen: usize,
     },
+    /// The inputs that a calibration sees.
+    Calibration,
 }
 
 /// The mean square of the input to each column, up to a constant factor. A tensor of experts has
@@ -78,7 +80,7 @@ impl<'a> Evidence<'a> {
         Error::model(path, format!("the importance matrix was not made for {model}: {problem}"))
     }
 
-    fn is_tied(&self) -> bool {
+    pub fn is_tied(&self) -> bool {
         !self.indices.contains_key("output.weight")
     }
 

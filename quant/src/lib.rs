@@ -20,9 +20,12 @@
 //! # Ok::<(), ggufkit_quant::EncodeError>(())
 //! ```
 
+mod budget;
 mod codec;
 #[doc(hidden)]
 pub mod device;
+#[doc(hidden)]
+pub mod feedback;
 mod formats;
 mod imatrix;
 mod importance;
@@ -37,6 +40,7 @@ mod search;
 pub mod simd;
 mod stream;
 
+pub use budget::{Costs, Target};
 pub use codec::{Codec, EncodeError};
 #[doc(hidden)]
 pub use formats::float::{F16, F32, Float};
@@ -47,5 +51,5 @@ pub use measure::{Difference, Distance, Statistics, check_data};
 #[doc(hidden)]
 pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};
-pub use recipe::{PatternError, Reason, Recipe, Rule};
+pub use recipe::{Calibration, PatternError, Reason, Recipe, Rule};
 pub use simd::Isa;

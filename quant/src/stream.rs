@@ -156,7 +156,7 @@ fn encode(
 }
 
 /// Words an error met in the values from `start` on of `tensor`, on their way to `ty`.
-fn explain(error: EncodeError, tensor: &TensorInfo, ty: TensorType, start: u64) -> String {
+pub fn explain(error: EncodeError, tensor: &TensorInfo, ty: TensorType, start: u64) -> String {
     let name = tensor.name();
     match error {
         EncodeError::NotFinite(index) => {

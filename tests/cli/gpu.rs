@@ -56,3 +56,19 @@ fn bench_run_and_bad_placements() {
     }
     assert!(sandbox.run("devices --json").json()["gpus"][0]["max_buffer_bytes"].as_u64() >= Some(1 << 27));
 }
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn calibration_is_as_good_as_on_the_cpu() {
+    for (family, flags) in
+        [("gpt2", "--target-bpw 13.5"), ("granitemoe", "Q4_0 --max-buffer 64K"), ("llama", "Q4_0 -ngl 1")]
+    {
+        let (sandbox, _) = Sandbox::with_checkpoint(family);
+        let command = |output| format!("quantize checkpoint {output} --calibration-chunks 4");
+        let report = sandbox.run(&format!("{} {flags} {GPU} --json", command("gpu.gguf"))).json();
+        assert_ne!(report["calibration"]["backend"], "cpu");
+        sandbox.run(&format!("{} {}", command("cpu.gguf"), if family == "gpt2" { flags } else { "Q4_0" })).ok();
+        let [gpu, cpu] = crate::calibrate::divergences(&sandbox, "checkpoint", ["gpu.gguf", "cpu.gguf"]);
+        crate::common::assert_near(family, gpu, cpu, 0.15);
+    }
+}

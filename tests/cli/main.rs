@@ -2,6 +2,7 @@
 
 mod bench;
 mod budget;
+mod calibrate;
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
@@ -29,6 +30,7 @@ mod quantize;
 mod recipes;
 #[cfg(feature = "hub")]
 mod remote;
+mod report;
 mod run;
 mod split;
 mod support;

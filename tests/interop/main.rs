@@ -8,6 +8,7 @@
 //!
 //! Models come from the Hugging Face hub. `--nocapture` shows the measured agreements.
 
+mod calibration;
 #[path = "../common/mod.rs"]
 mod common;
 mod drop_in;

@@ -11,7 +11,7 @@ use ggufkit_quant::Recipe;
 
 use self::recipe::RecipeArgs;
 use super::Outcome;
-use crate::conversion::{ConversionArgs, Target};
+use crate::conversion::{ConversionArgs, Target, TuningArgs};
 use crate::model::ModelArg;
 
 /// Stands for the preset's name in the output path.
@@ -20,6 +20,8 @@ const PLACEHOLDER: &str = "{type}";
 const EXAMPLE: &str = "\
 Examples:
   ggufkit quantize hf://openai-community/gpt2 gpt2-Q4_K_M.gguf Q4_K_M --verify
+  ggufkit quantize model-F16.gguf model-IQ4_XS.gguf IQ4_XS --calibrate
+  ggufkit quantize model-F16.gguf model.gguf --target-size 4.5G --calibration-text notes.txt
   ggufkit quantize model-F16.gguf model-Q8_0.gguf Q8_0 --split-max-size 2G
   ggufkit quantize --imatrix imatrix.gguf model-F16.gguf 'model-{type}.gguf' Q3_K_M,Q4_K_M,Q6_K
   ggufkit quantize fine-tune-F16.gguf fine-tune.gguf --recipe-from base-Q4_K_M.gguf";
@@ -28,7 +30,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = format!("Types: {}\n\n{EXAMPLE}", preset_names()),
-    override_usage = "ggufkit quantize [OPTIONS] <IN> [OUT] <TYPE>[,TYPE...] [THREADS]"
+    override_usage = "ggufkit quantize [OPTIONS] <IN> [OUT] <TYPE>[,TYPE...] [THREADS]\n       ggufkit quantize [OPTIONS] <IN> <OUT> --target-size <SIZE>"
 )]
 pub struct Args {
     /// GGUF file, shard, checkpoint folder or hf://owner/repo
@@ -48,6 +50,9 @@ pub struct Args {
 
     #[command(flatten, next_help_heading = "Recipe")]
     recipe: RecipeArgs,
+
+    #[command(flatten, next_help_heading = "Quality")]
+    tuning: TuningArgs,
 }
 
 fn preset_names() -> String {
@@ -86,7 +91,21 @@ fn has_placeholder(template: &Path) -> bool {
 
 pub fn run(mut args: Args) -> Result<Outcome> {
     let is_type = |text: &OsString| parse_presets(text).is_ok();
+    let is_number = |text: &OsString| text.to_string_lossy().parse::<usize>().is_ok();
+    let has_target = args.tuning.target().is_some();
     let (output, presets, threads) = match &args.rest[..] {
+        [output, threads @ ..]
+            if has_target
+                && threads.len() < 2
+                && !is_type(output)
+                && !has_placeholder(output.as_ref())
+                && threads.iter().all(is_number) =>
+        {
+            (Some(output), None, threads.first())
+        }
+        _ if has_target => {
+            bail!("a target size chooses the types, so the form is IN OUT [THREADS], with no TYPE or {PLACEHOLDER}")
+        }
         [] => (None, None, None),
         [output] if args.recipe.names_a_model() && !is_type(output) => (Some(output), None, None),
         [presets] => (None, Some(presets), None),
@@ -115,5 +134,5 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         Target { path: output_path(&template, preset), recipe }
     };
     let targets: Vec<_> = presets.unwrap_or(vec![common.preset]).into_iter().map(target).collect();
-    args.conversion.run(&args.input, &targets, args.keep_split)
+    args.conversion.run(&args.input, targets, args.keep_split, &args.tuning)
 }

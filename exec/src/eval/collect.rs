@@ -30,8 +30,8 @@ pub fn collect(
     mut progress: impl FnMut(&Imatrix, Option<&Perplexity>) -> Result<()> + Send,
 ) -> Result<Option<Perplexity>> {
     let source = model.source();
-    let mut evaluator =
-        Evaluator::one(model, corpus, &Job { taps: Taps { layers: true, head: options.output }, ..corpus.job(model) })?;
+    let taps = Taps { layers: true, head: options.output, pauses: false };
+    let mut evaluator = Evaluator::one(model, corpus, &Job { taps, ..corpus.job(model) })?;
     let mut perplexity = options.perplexity.then(Perplexity::default);
     model.device().install(|| {
         for chunk in 0..corpus.chunk_count() {

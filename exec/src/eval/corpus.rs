@@ -30,7 +30,7 @@ impl Corpus {
     }
 
     /// `tokens` is a whole number of chunks.
-    pub(super) fn of_chunks(tokens: Vec<u32>, bos: Option<u32>, context: usize) -> Self {
+    pub(crate) fn of_chunks(tokens: Vec<u32>, bos: Option<u32>, context: usize) -> Self {
         Self { tokens, bos, context }
     }
 
@@ -55,7 +55,7 @@ impl Corpus {
     }
 
     /// The tokens that a model is given at these positions of a chunk.
-    pub(super) fn input(&self, chunk: usize, positions: Range<usize>) -> Vec<u32> {
+    pub(crate) fn input(&self, chunk: usize, positions: Range<usize>) -> Vec<u32> {
         let tokens = &self.tokens[chunk * self.context..];
         positions.map(|position| self.bos.filter(|_| position == 0).unwrap_or(tokens[position])).collect()
     }

@@ -309,9 +309,11 @@ impl Builder<'_> {
         });
     }
 
-    /// As in llama-imatrix, a tied embedding is not watched.
+    /// As in llama-imatrix, a tied embedding gets no sums.
     fn head_tap(mut self) -> Vec<(Op, Location)> {
-        if let Some(head) = self.optional("output").filter(|_| self.header.extent.taps.head) {
+        let taps = self.header.extent.taps;
+        let tied = || self.optional("token_embd").filter(|_| taps.pauses);
+        if let Some(head) = self.optional("output").or_else(tied).filter(|_| taps.head) {
             let input = self.normed(self.norm("output_norm").expect(CHECKED), true);
             self.tap(&project(input, [(head, Slot::Logits)]), self.home);
         }

@@ -31,11 +31,14 @@ pub(crate) struct Extent {
     pub taps: Taps,
 }
 
-/// The matrices whose inputs are summed for an importance matrix.
+/// The matrices whose inputs are watched.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Taps {
     pub layers: bool,
     pub head: bool,
+    /// Whether the caller stops at each tap and takes the inputs, in place of their summed squares.
+    /// Any slot then reaches the host, and no device holds more than a stage.
+    pub pauses: bool,
 }
 
 pub(crate) struct Program {

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Isa;
+use ggufkit_quant::feedback::Panels;
 
 use super::{Api, GpuInfo, KernelCheck, Traits};
 use crate::backend::{Backend, Share};
@@ -17,6 +18,7 @@ use crate::forward::{Batch, Program, Step};
 pub struct Gpu(Infallible);
 pub type Adapter = Gpu;
 pub(crate) struct GpuBackend(Infallible);
+pub(crate) struct GpuProduct(Infallible);
 
 macro_rules! unreachable_methods {
     ($($visibility:vis fn $name:ident($this:ident: $receiver:ty $(, $argument:ty)*) -> $result:ty;)*) => {
@@ -52,6 +54,17 @@ impl GpuBackend {
         pub fn take_fault(self: &mut Self) -> Option<usize>;
         pub fn shares_device(self: &Self, &Self) -> bool;
         pub fn score(self: &mut Self, &[u32], usize, Option<&Self>) -> Result<Vec<Observation>>;
+    }
+}
+
+impl GpuProduct {
+    pub fn new(gpu: &Gpu, _: Traits, _: u64, _: [usize; 3], _: bool) -> Result<Option<Self>> {
+        match gpu.0 {}
+    }
+
+    unreachable_methods! {
+        pub fn add(self: &mut Self, &Panels, &Panels) -> Result<()>;
+        pub fn finish(self: Self) -> Result<Panels>;
     }
 }
 

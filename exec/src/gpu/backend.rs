@@ -1,12 +1,12 @@
 //! One GPU's buffers for one program.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Isa;
 use wgpu::{Buffer, BufferUsages};
 
+use super::buffers::{Buffers, STORAGE};
 use super::kernels::{self, Launch, Scratch, Target};
 use super::queue::Queue;
 use super::sizes::{FAULT_BYTES, Sizes, buffer_bytes, matrix_pieces, memory_pieces};
@@ -18,8 +18,6 @@ use crate::eval::Observation;
 use crate::forward::op::Slot;
 use crate::forward::{Batch, Program, Step};
 
-const STORAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_DST).union(BufferUsages::COPY_SRC);
-
 pub(crate) struct GpuBackend {
     queue: Queue,
     traits: Traits,
@@ -30,34 +28,6 @@ pub(crate) struct GpuBackend {
     /// What lasts as long as the backend, and what is loaded for each step.
     fixed: Buffers<Target>,
     loaded: Buffers<(usize, Target)>,
-}
-
-/// Buffers by what they hold. They are freed with it.
-struct Buffers<Key> {
-    gpu: Gpu,
-    all: HashMap<Key, Buffer>,
-}
-
-impl<Key: Eq + std::hash::Hash> Buffers<Key> {
-    fn new(gpu: &Gpu) -> Self {
-        Self { gpu: gpu.clone(), all: HashMap::new() }
-    }
-
-    fn add(&mut self, key: Key, bytes: u64, usage: BufferUsages) -> Result<Buffer> {
-        let buffer = self.gpu.buffer(bytes, usage)?;
-        self.all.insert(key, buffer.clone());
-        Ok(buffer)
-    }
-}
-
-impl<Key> Drop for Buffers<Key> {
-    fn drop(&mut self) {
-        // Writes that are still pending would fail the device's next submission. An error here has
-        // been reported, or will be to whoever uses the device next.
-        self.gpu.0.queue.submit([]);
-        self.all.values().for_each(|buffer| self.gpu.free(buffer));
-        drop(self.gpu.wait());
-    }
 }
 
 impl GpuBackend {

@@ -12,6 +12,8 @@ mod adapter;
 #[cfg(feature = "gpu")]
 mod backend;
 #[cfg(feature = "gpu")]
+mod buffers;
+#[cfg(feature = "gpu")]
 mod check;
 #[cfg(feature = "gpu")]
 mod device;
@@ -20,20 +22,22 @@ mod failures;
 mod info;
 mod kernels;
 #[cfg(feature = "gpu")]
+mod moments;
+#[cfg(feature = "gpu")]
 mod queue;
 mod sizes;
 #[cfg(feature = "gpu")]
 mod upload;
 
 #[cfg(not(feature = "gpu"))]
-pub(crate) use self::absent::GpuBackend;
-#[cfg(not(feature = "gpu"))]
 pub use self::absent::{Adapter, Gpu};
-#[cfg(feature = "gpu")]
-pub(crate) use self::backend::GpuBackend;
+#[cfg(not(feature = "gpu"))]
+pub(crate) use self::absent::{GpuBackend, GpuProduct};
 pub(crate) use self::info::Traits;
 pub use self::info::{Api, GpuInfo, GpuKind, KernelCheck};
 pub(crate) use self::kernels::LARGEST_HEAD;
 pub(crate) use self::sizes::{memory_bytes, usage};
 #[cfg(feature = "gpu")]
 pub use self::{adapter::Adapter, device::Gpu};
+#[cfg(feature = "gpu")]
+pub(crate) use self::{backend::GpuBackend, moments::GpuProduct};

@@ -100,7 +100,7 @@ impl Schedule {
         let mut host = cpu::usage(&schedule.share(Location::Host), device);
         host.compute += (job.spare_per_logit * logit_rows * header.model.vocabulary) as u64;
         for (step, _) in schedule.program.steps() {
-            if let Op::Squares(op) = &step.op {
+            if let (Op::Squares(op), false) = (&step.op, job.taps.pauses) {
                 // Each chunk's sums wait for the chunks before it, then join those of each tensor.
                 host.state += (4 * op.experts * op.columns * (settings.chunks + op.tensors.len())) as u64;
             }
@@ -133,9 +133,10 @@ impl Schedule {
             });
             let uses: Vec<_> = uses.collect();
             // Whatever moves between devices goes through the host, and so do results.
-            let passes = uses.iter().any(|(at, used, _)| {
-                *at != uses[0].0 || matches!(used.slot, Slot::Hidden | Slot::Logits | Slot::Sums | Slot::Routes)
-            });
+            let passes = self.program.extent.taps.pauses
+                || uses.iter().any(|(at, used, _)| {
+                    *at != uses[0].0 || matches!(used.slot, Slot::Hidden | Slot::Logits | Slot::Sums | Slot::Routes)
+                });
             let here = uses.iter().filter(|(at, ..)| *at == location || (location == Location::Host && passes));
             here.map(|(_, used, tokens)| used.len(*tokens)).max().unwrap_or(0)
         });

@@ -127,7 +127,9 @@ impl Search<'_> {
         let logits = logits.fold(LOGITS_IN_SLICE / DEFAULT_BATCH * batch.min(DEFAULT_BATCH), usize::min);
         let logit_rows = if scores { (logits / vocabulary).min(self.job.context / 2).clamp(1, batch) } else { 1 };
         let split = if self.device.split.is_empty() { self.room.gpus.clone() } else { self.device.split.clone() };
-        Settings { offload, split, batch, logit_rows, chunks: 1, streamed: Vec::new() }
+        let everywhere = (0..self.room.gpus.len()).map(Location::Gpu).chain([Location::Host]);
+        let streamed = everywhere.filter(|_| self.job.taps.pauses).collect();
+        Settings { offload, split, batch, logit_rows, chunks: 1, streamed }
     }
 
     fn trial(&self, settings: &Settings) -> Result<Trial> {
@@ -176,7 +178,8 @@ impl Search<'_> {
         loop {
             let mut settings = self.settings(offload.clone(), batch);
             let mut trial = self.trial(&settings)?;
-            if let Some(chunks) = self.job.chunks.filter(|_| !trial.over.is_empty() && trial.buffers_fit) {
+            let can_stream = settings.streamed.is_empty() && !trial.over.is_empty() && trial.buffers_fit;
+            if let Some(chunks) = self.job.chunks.filter(|_| can_stream) {
                 settings.streamed = trial.over;
                 let further = chunks.min(TOKENS_PER_LOAD / self.job.context).saturating_sub(1);
                 let grouped =
@@ -219,7 +222,7 @@ impl Search<'_> {
         if found.offload.cpu_experts > asked.offload.cpu_experts && found.offload.gpu_layers != Some(0) {
             changes.push(format!("the experts of {} layers stay on the CPU", found.offload.cpu_experts));
         }
-        if !found.streamed.is_empty() {
+        if found.streamed != asked.streamed {
             changes.push(format!("it goes layer by layer, {} chunks at a time", found.chunks));
         }
         if found.batch < asked.batch {

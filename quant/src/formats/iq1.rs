@@ -6,10 +6,9 @@ use ggufkit_gguf::TensorType;
 
 use super::bits::{read_u16, read_u64, splat_f16, write_f16};
 use super::points::{field, gather, odd_scales, pack_fields};
-use super::{Format, Scales};
+use super::{Format, Scales, Scheme};
 use crate::lattice::{Lattice, Signs, codebook};
-use crate::search::{Batch, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use crate::simd::Target;
 
 const UNIT: f32 = 0.125;
 static POINTS: [u64; 2048] = codebook::IQ1.points();
@@ -57,8 +56,9 @@ impl Format for Iq1S {
         odd_scales(splat_f16(simd, unit, 0) * UNIT, |lane| unit[35 + lane / 2 * 2] >> 4 & 7)
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(Signs::GroupShift).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(Signs::GroupShift), |block, out| {
             write_f16(block.scale, out, 0);
             out[2..34].iter_mut().zip(block.points).for_each(|(byte, &point)| *byte = point as u8);
             for (group, out) in out[34..].as_chunks_mut().0.iter_mut().enumerate() {
@@ -99,8 +99,9 @@ impl Format for Iq1M {
         odd_scales(splat_f16(simd, &scale.to_le_bytes(), 0) * UNIT, sub_scale)
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(Signs::PointShift).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(Signs::PointShift), |block, out| {
             out[..32].iter_mut().zip(block.points).for_each(|(byte, &point)| *byte = point as u8);
             let nibbles = block.points.iter().zip(block.signs).map(|(point, down)| (point >> 8) as u8 | down << 3);
             pack_fields(nibbles, 4, &mut out[32..48]);

@@ -7,10 +7,9 @@ use super::bits::{read_u16, read_u32, read_u64, splat_f16, write_f16};
 use super::points::{
     complete_signs, field, gather, odd_scales, pack_fields, pack_points, sign_word, signed, word_signs,
 };
-use super::{Format, Scales};
+use super::{Format, Scales, Scheme};
 use crate::lattice::{Lattice, Signs, codebook};
-use crate::search::{Batch, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use crate::simd::Target;
 
 const UNIT: f32 = 0.125;
 
@@ -48,8 +47,9 @@ impl Format for Iq2Xxs {
         odd_scales(splat_f16(simd, unit, 0) * UNIT, |lane| unit[9 + lane / 2 * 8] >> 4)
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(&codebook::IQ2_XXS, Signs::Even).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(&codebook::IQ2_XXS, Signs::Even), |block, out| {
             write_f16(block.scale, out, 0);
             for (group, out) in out[2..].chunks_exact_mut(8).enumerate() {
                 out[..4].iter_mut().zip(&block.points[4 * group..]).for_each(|(byte, &point)| *byte = point as u8);
@@ -81,8 +81,9 @@ impl Format for Iq2Xs {
         odd_scales(splat_f16(simd, unit, 0) * UNIT, |lane| field(&unit[66..], 4, lane))
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(&codebook::IQ2_XS, Signs::Even).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(&codebook::IQ2_XS, Signs::Even), |block, out| {
             write_f16(block.scale, out, 0);
             for (out, (point, &signs)) in
                 out[2..66].as_chunks_mut().0.iter_mut().zip(block.points.iter().zip(block.signs))
@@ -115,8 +116,9 @@ impl Format for Iq2S {
         odd_scales(splat_f16(simd, unit, 0) * UNIT, |lane| field(&unit[74..], 4, lane))
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(&codebook::IQ2_S, Signs::Free).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(&codebook::IQ2_S, Signs::Free), |block, out| {
             write_f16(block.scale, out, 0);
             let (low, high) = out[2..].split_at_mut(64);
             pack_points(block.points, low, 2, high);

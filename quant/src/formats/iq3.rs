@@ -5,10 +5,9 @@ use ggufkit_gguf::TensorType;
 
 use super::bits::{read_u32, read_u64, splat_f16, write_f16};
 use super::points::{field, gather, odd_scales, pack_fields, pack_points, sign_word, signed, word_signs};
-use super::{Format, Scales};
+use super::{Format, Scales, Scheme};
 use crate::lattice::{Lattice, Signs, codebook};
-use crate::search::{Batch, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use crate::simd::Target;
 
 fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit: f32) -> Lattice {
     Lattice {
@@ -44,8 +43,9 @@ impl Format for Iq3Xxs {
         odd_scales(splat_f16(simd, unit, 0) * 0.25, |lane| unit[69 + lane / 2 * 4] >> 4)
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(&codebook::IQ3_XXS, Signs::Even, 0.25).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(&codebook::IQ3_XXS, Signs::Even, 0.25), |block, out| {
             write_f16(block.scale, out, 0);
             out[2..66].iter_mut().zip(block.points).for_each(|(byte, &point)| *byte = point as u8);
             for (group, out) in out[66..].as_chunks_mut().0.iter_mut().enumerate() {
@@ -81,8 +81,9 @@ impl Format for Iq3S {
         odd_scales(splat_f16(simd, unit, 0), |lane| field(&unit[106..], 4, lane / 2))
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        lattice::<Self>(&codebook::IQ3_S, Signs::Free, 1.0).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Lattice(lattice::<Self>(&codebook::IQ3_S, Signs::Free, 1.0), |block, out| {
             write_f16(block.scale, out, 0);
             let (low, high) = out[2..].split_at_mut(64);
             pack_points(block.points, low, 1, high);

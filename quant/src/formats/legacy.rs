@@ -8,9 +8,9 @@ use fearless_simd::{mask8x64, u8x32, u8x64};
 use ggufkit_gguf::TensorType;
 
 use super::bits::{block_f16s, nibble_codes, pack_planes, read_u32, write_f16};
-use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use super::{Format, Scales, Scheme};
+use crate::search::Grid;
+use crate::simd::Target;
 
 pub struct Nibbles<const FIFTH_BIT: bool, const OFFSET: bool>;
 pub type Q4_0 = Nibbles<false, false>;
@@ -52,8 +52,9 @@ impl<const FIFTH_BIT: bool, const OFFSET: bool> Format for Nibbles<FIFTH_BIT, OF
         Scales { scales: block_f16s(simd, unit, 0), mins: if OFFSET { Some(-block_f16s(simd, unit, 2)) } else { None } }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>(), |block, out| {
             write_f16(block.scale, out, 0);
             if OFFSET {
                 write_f16(-block.min, out, 2);
@@ -89,9 +90,10 @@ impl Format for Q8_0 {
         Scales { scales: block_f16s(simd, unit, 0), mins: None }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
+    #[inline(always)]
+    fn scheme() -> Scheme {
         // Stock encoders never write -128, and kernels that negate codes rely on that.
-        Grid { lowest: -127, ..Grid::of::<Self>() }.encode(isa, batch, out, |block, out| {
+        Scheme::Grid(Grid { lowest: -127, ..Grid::of::<Self>() }, |block, out| {
             write_f16(block.scale, out, 0);
             out[2..].iter_mut().zip(block.codes).for_each(|(byte, code)| *byte = code ^ Self::ZERO);
         })

@@ -21,7 +21,8 @@ pub(crate) mod ternary;
 use fearless_simd::{f32x16, u8x64};
 use ggufkit_gguf::TensorType;
 
-use crate::search::{Batch, ScaleOverflow};
+use crate::lattice::{self, Lattice};
+use crate::search::{self, Batch, Grid, ScaleOverflow};
 use crate::simd::{Isa, Target};
 
 /// Weights in a unit: one large block, or several small ones.
@@ -45,7 +46,7 @@ pub(crate) trait Format: 'static {
     const ZERO: u8;
     const MAX_CODE: u8;
     const HAS_MINS: bool = false;
-    /// Whether the format has an [`encode`](Self::encode) of its own.
+    /// Whether the format can be written.
     const ENCODES: bool = true;
     const UNIT_BYTES: usize = Self::TYPE.bytes_for(UNIT);
 
@@ -54,10 +55,26 @@ pub(crate) trait Format: 'static {
 
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S>;
 
-    /// Encodes a batch into `out`, which is zeroed.
-    fn encode(_isa: Isa, _batch: &Batch, _out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Err(ScaleOverflow)
+    fn scheme() -> Scheme {
+        Scheme::Other
     }
+
+    /// Encodes a batch into `out`, which is zeroed.
+    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
+        match Self::scheme() {
+            Scheme::Grid(grid, pack) => grid.encode(isa, batch, out, pack),
+            Scheme::Lattice(lattice, pack) => lattice.encode(isa, batch, out, pack),
+            Scheme::Other => Err(ScaleOverflow),
+        }
+    }
+}
+
+/// The values that a format can store, and how a block of them is packed into zeroed bytes.
+pub(crate) enum Scheme {
+    Grid(Grid, fn(search::Block, &mut [u8])),
+    Lattice(Lattice, fn(lattice::Block, &mut [u8])),
+    /// The format has an encoder of its own, or none.
+    Other,
 }
 
 /// Room to complete a unit that the data ends in.

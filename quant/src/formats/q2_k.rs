@@ -8,9 +8,9 @@ use fearless_simd::{u8x16, u8x64};
 use ggufkit_gguf::TensorType;
 
 use super::bits::{bytes_to_floats, pack_planes, plane_codes, splat_f16, write_f16};
-use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use super::{Format, Scales, Scheme};
+use crate::search::Grid;
+use crate::simd::Target;
 
 pub struct Q2K;
 
@@ -35,8 +35,9 @@ impl Format for Q2K {
         }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().with_sub_scales(0, 15).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>().with_sub_scales(0, 15), |block, out| {
             for (group, byte) in out[..16].iter_mut().enumerate() {
                 *byte = block.sub_scales[group] as u8 | block.sub_mins[group] << 4;
             }

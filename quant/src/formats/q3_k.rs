@@ -8,9 +8,9 @@ use fearless_simd::{u8x16, u8x64, u32x4};
 use ggufkit_gguf::TensorType;
 
 use super::bits::{bytes_to_floats, pack_planes, plane_codes, read_u32, splat_f16, write_f16};
-use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use super::{Format, Scales, Scheme};
+use crate::search::Grid;
+use crate::simd::Target;
 
 pub struct Q3K;
 
@@ -34,8 +34,9 @@ impl Format for Q3K {
         Scales { scales: bytes_to_floats(stored - 32) * splat_f16(simd, unit, 108), mins: None }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().with_sub_scales(-32, 31).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>().with_sub_scales(-32, 31), |block, out| {
             pack_planes(block.codes, 2, 1, 32, &mut out[..32]);
             pack_planes(block.codes, 0, 2, 32, &mut out[32..96]);
             for (group, scale) in block.sub_scales.iter().enumerate() {

@@ -11,9 +11,9 @@ use fearless_simd::{u8x16, u8x64, u32x4};
 use ggufkit_gguf::TensorType;
 
 use super::bits::{bytes_to_floats, pack_planes, plane_codes, splat_f16, write_f16};
-use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use super::{Format, Scales, Scheme};
+use crate::search::Grid;
+use crate::simd::Target;
 
 pub struct SixBitScales<const FIFTH_BIT: bool>;
 pub type Q4K = SixBitScales<false>;
@@ -48,8 +48,9 @@ impl<const FIFTH_BIT: bool> Format for SixBitScales<FIFTH_BIT> {
         }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().with_sub_scales(0, 63).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>().with_sub_scales(0, 63), |block, out| {
             write_f16(block.scale, out, 0);
             write_f16(block.min, out, 2);
             for group in 0..4 {

@@ -8,9 +8,9 @@ use fearless_simd::{u8x16, u8x64};
 use ggufkit_gguf::TensorType;
 
 use super::bits::{bytes_to_floats, fields, pack_planes, plane_codes, splat_f16, write_f16};
-use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use super::{Format, Scales, Scheme};
+use crate::search::Grid;
+use crate::simd::Target;
 
 pub struct Q6K;
 
@@ -32,8 +32,9 @@ impl Format for Q6K {
         Scales { scales: scales * splat_f16(simd, unit, 208), mins: None }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().with_sub_scales(-128, 127).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>().with_sub_scales(-128, 127), |block, out| {
             pack_planes(block.codes, 0, 4, 64, &mut out[..128]);
             pack_planes(block.codes, 4, 2, 32, &mut out[128..192]);
             out[192..208].copy_from_slice(bytemuck::cast_slice(block.sub_scales));

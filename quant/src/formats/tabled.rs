@@ -6,9 +6,9 @@ use ggufkit_gguf::TensorType;
 
 use super::bits::{block_f16s, bytes_to_floats, nibble_codes, pack_planes, read_u64, splat_f16, write_f16};
 use super::points::{field, gather, pack_fields};
-use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow};
-use crate::simd::{Isa, Target};
+use super::{Format, Scales, Scheme};
+use crate::search::Grid;
+use crate::simd::Target;
 
 /// The levels of a format, in the order of their nibbles.
 struct Table {
@@ -73,8 +73,9 @@ impl Format for Iq4Nl {
         Scales { scales: block_f16s(simd, unit, 0), mins: None }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().with_table(&IQ4_LEVELS).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>().with_table(&IQ4_LEVELS), |block, out| {
             write_f16(block.scale, out, 0);
             IQ4.pack(block.codes, &mut out[2..]);
         })
@@ -104,8 +105,9 @@ impl Format for Iq4Xs {
         Scales { scales: bytes_to_floats(eight.zip_low(eight) - 32) * splat_f16(simd, unit, 0), mins: None }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
-        Grid::of::<Self>().with_table(&IQ4_LEVELS).with_sub_scales(-32, 31).encode(isa, batch, out, |block, out| {
+    #[inline(always)]
+    fn scheme() -> Scheme {
+        Scheme::Grid(Grid::of::<Self>().with_table(&IQ4_LEVELS).with_sub_scales(-32, 31), |block, out| {
             let stored = || block.sub_scales.iter().map(|scale| (scale + 32) as u8);
             write_f16(block.scale, out, 0);
             pack_fields(stored().map(|scale| scale >> 4), 2, &mut out[2..4]);
@@ -141,9 +143,10 @@ impl Format for Mxfp4 {
         Scales { scales: bits.zip_low(bits).combine(bits.zip_high(bits)).bitcast(), mins: None }
     }
 
-    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
+    #[inline(always)]
+    fn scheme() -> Scheme {
         let grid = Grid { power_of_two: true, ..Grid::of::<Self>().with_table(&FP4_RISING) };
-        grid.encode(isa, batch, out, |block, out| {
+        Scheme::Grid(grid, |block, out| {
             out[0] = block.scale.to_bits() as u8;
             FP4.pack(block.codes, &mut out[1..]);
         })

@@ -32,6 +32,8 @@ pub(super) struct Index {
     pub branches: Vec<(u8, Vec<[u8; 2]>)>,
     /// The number of the point with each pair of halves.
     pub numbers: Vec<[u16; HALVES]>,
+    /// The coordinates of every point, in order.
+    pub coordinates: Vec<f32>,
     /// The root mean square of all coordinates.
     pub rms: f32,
 }
@@ -76,7 +78,8 @@ impl Codebook {
             let pairs =
                 |seconds: Vec<u8>| seconds.chunks(2).map(|pair| [pair[0], pair[pair.len() - 1]]).collect::<Vec<_>>();
             let branches = (0..).zip(seconds.into_iter().map(pairs)).filter(|(_, pairs)| !pairs.is_empty()).collect();
-            Index { branches, numbers, rms: (squares as f32 / digits.len() as f32).sqrt() }
+            let coordinates = self.coordinates().map(f32::from).collect();
+            Index { branches, numbers, coordinates, rms: (squares as f32 / digits.len() as f32).sqrt() }
         })
     }
 }

@@ -6,6 +6,7 @@
 //! scales around its own.
 
 pub(crate) mod codebook;
+pub(crate) mod feedback;
 mod nearest;
 
 use fearless_simd::prelude::*;
@@ -40,6 +41,7 @@ pub(crate) enum Signs {
 
 /// The points and scales that a format offers. A weight is
 /// `scale * (2 * sub_scale + 1) * unit * coordinate`.
+#[derive(Clone, Copy)]
 pub(crate) struct Lattice {
     pub ty: TensorType,
     pub codebook: &'static Codebook,
@@ -76,7 +78,7 @@ impl Lattice {
         isa: Isa,
         batch: &Batch,
         out: &mut [u8],
-        pack: fn(Block, &mut [u8]),
+        mut pack: impl FnMut(Block, &mut [u8]),
     ) -> Result<(), ScaleOverflow> {
         let (span, groups, points) = (LANES * self.group, UNIT / self.group, UNIT / self.codebook.dimensions);
         for (part, out) in out.chunks_exact_mut(self.ty.bytes_for(span)).enumerate() {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use ggufkit_gguf::{Array, FileType, KeyType, Metadata, TensorInfo, TensorType, Value, keys};
 
+use crate::budget::Target;
 use crate::imatrix::Imatrix;
-use crate::recipe::Recipe;
+use crate::recipe::{Calibration, Recipe};
 
 /// The version of the block formats, which llama.cpp records in every file.
 const QUANTIZATION_VERSION: u32 = 2;
@@ -27,7 +28,12 @@ pub(super) fn overridden(source: &Metadata, recipe: &Recipe) -> Result<Metadata,
 }
 
 /// Adds to [`overridden`] metadata what was done to the model. Overrides have the last word.
-pub(super) fn of_output(mut metadata: Metadata, recipe: &Recipe, tensors: &[TensorInfo]) -> Metadata {
+pub(super) fn of_output(
+    mut metadata: Metadata,
+    recipe: &Recipe,
+    tensors: &[TensorInfo],
+    is_calibrated: bool,
+) -> Metadata {
     metadata.set(keys::QUANTIZATION_VERSION, QUANTIZATION_VERSION);
     let of_source = || {
         let main = tensors.iter().max_by_key(|tensor| (tensor.ty() == TensorType::MXFP4, tensor.elements()))?.ty();
@@ -40,6 +46,10 @@ pub(super) fn of_output(mut metadata: Metadata, recipe: &Recipe, tensors: &[Tens
     if let Some(imatrix) = &recipe.imatrix {
         record_imatrix(&mut metadata, imatrix);
     }
+    // A plain copy keeps what its source says.
+    if recipe.preset.is_some() || is_calibrated {
+        record_calibration(&mut metadata, recipe.calibration.as_ref().filter(|_| is_calibrated), recipe.target);
+    }
     if !recipe.pruned_layers.is_empty() {
         prune(&mut metadata, &recipe.pruned_layers);
     }
@@ -49,17 +59,43 @@ pub(super) fn of_output(mut metadata: Metadata, recipe: &Recipe, tensors: &[Tens
     metadata
 }
 
-/// Folders are left out: a published file should not tell how its maker's disk is laid out.
+/// A published file should not tell how its maker's disk is laid out.
+fn base_name(path: &str) -> Value {
+    path.rsplit(['/', '\\']).next().unwrap_or(path).into()
+}
+
 fn record_imatrix(metadata: &mut Metadata, imatrix: &Imatrix) {
-    let base_name = |path: &str| path.rsplit(['/', '\\']).next().unwrap_or(path).into();
     let values = [
         ("file", imatrix.path().map(|path| base_name(&path.to_string_lossy()))),
         ("dataset", imatrix.datasets.first().map(|path| base_name(path))),
         ("entries_count", Some(Value::from(imatrix.entries().len() as u32))),
         ("chunks_count", (imatrix.chunk_count > 0).then(|| imatrix.chunk_count.into())),
     ];
+    replace(metadata, "quantize.imatrix", values);
+}
+
+fn record_calibration(metadata: &mut Metadata, calibration: Option<&Calibration>, target: Option<Target>) {
+    let method = concat!("ggufkit ", env!("CARGO_PKG_VERSION"), ": error feedback with drift correction");
+    let values = [
+        ("method", calibration.map(|_| method.into())),
+        ("dataset", calibration.map(|made| base_name(&made.dataset))),
+        ("chunks_count", calibration.map(|made| Value::from(made.chunks as u32))),
+        ("chunk_size", calibration.map(|made| Value::from(made.context as u32))),
+        ("backend", calibration.map(|made| made.backend.into())),
+    ];
+    replace(metadata, "quantize.calibration", values);
+    let (bytes, bits) = match target {
+        Some(Target::Bytes(bytes)) => (Some(bytes.into()), None),
+        Some(Target::BitsPerWeight(bits)) => (None, Some(Value::from(bits as f32))),
+        None => (None, None),
+    };
+    replace(metadata, "quantize.target", [("bytes", bytes), ("bits_per_weight", bits)]);
+}
+
+/// Removes what the source had under these names, and sets those that have a value.
+fn replace(metadata: &mut Metadata, prefix: &str, values: impl IntoIterator<Item = (&'static str, Option<Value>)>) {
     for (name, value) in values {
-        let key = format!("quantize.imatrix.{name}");
+        let key = format!("{prefix}.{name}");
         metadata.remove(&key);
         if let Some(value) = value {
             metadata.set(key, value);

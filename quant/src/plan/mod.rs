@@ -31,6 +31,13 @@ pub struct PlannedTensor {
     pub(crate) importance: Option<Importance>,
 }
 
+impl PlannedTensor {
+    /// Whether a calibration is to round it.
+    pub fn is_calibrated(&self) -> bool {
+        self.weighting == Some(Weighting::Calibration)
+    }
+}
+
 /// A model to be written under a [`Recipe`].
 pub struct Plan<'a> {
     source: &'a dyn TensorSource,
@@ -63,13 +70,14 @@ impl<'a> Plan<'a> {
         }
 
         let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
-        let metadata = metadata::of_output(overridden, recipe, &infos);
+        let metadata =
+            metadata::of_output(overridden, recipe, &infos, tensors.iter().any(PlannedTensor::is_calibrated));
         let mut layout = Layout::plan(path, &metadata, infos, &sharding, source)?;
         if let Some(path) = recipe.imatrix.as_ref().and_then(|imatrix| imatrix.path()) {
             layout.protect(path);
         }
         let encoded = tensors.iter().filter(|tensor| tensor.weighting.is_some()).map(|tensor| &tensor.info);
-        let mut demanding = encoded.filter(|info| recipe.imatrix.is_none() && recipe.demands_imatrix(info, info.ty()));
+        let mut demanding = encoded.filter(|info| !recipe.is_informed() && recipe.demands_imatrix(info, info.ty()));
         let wants_imatrix = demanding.next().cloned();
         Ok(Self { source, warnings: warnings(source, recipe, &tensors), tensors, layout, wants_imatrix })
     }
@@ -118,7 +126,25 @@ impl<'a> Plan<'a> {
     pub fn write_all(plans: &[Self], isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
         let Some(source) = plans.first().map(|plan| plan.source) else { return Ok(()) };
         assert!(plans.iter().all(|plan| std::ptr::addr_eq(plan.source, source)), "the plans share a source");
+        Self::stream(plans, source, isa, progress)
+    }
+
+    /// As [`write`](Self::write), from a copy of the plan's source in which a calibration has already
+    /// given tensors their types.
+    pub fn write_from(&self, rounded: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        Self::stream(std::slice::from_ref(self), rounded, isa, progress)
+    }
+
+    fn stream(plans: &[Self], source: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
         plans.iter().try_for_each(Self::check_imatrix)?;
+        // The file's metadata would claim a calibration that did not happen.
+        let is_unrounded = |tensor: &&PlannedTensor| {
+            tensor.is_calibrated()
+                && source.tensors().get(tensor.source).is_none_or(|from| from.ty() != tensor.info.ty())
+        };
+        if let Some(tensor) = plans.iter().flat_map(Self::tensors).find(is_unrounded) {
+            return Err(Error::model(source.path(), format!("tensor {} was not calibrated", tensor.info.name())));
+        }
         let writers = plans.iter().map(|plan| Writer::create(&plan.layout)).collect::<Result<Vec<_>>>()?;
         stream::run(source, plans.iter().map(Self::tensors).zip(&writers), isa, progress)?;
         Writer::finish_all(writers)
@@ -134,16 +160,18 @@ fn plan_tensor(
 ) -> Result<PlannedTensor> {
     let from = &source.tensors()[selected.source];
     let is_encoded = |ty: TensorType| ty.is_quantized() && ty != from.ty();
-    let measured = if is_encoded(choice.0) { evidence.measured(from)? } else { None };
-    let is_expected =
-        recipe.imatrix.is_some() && is_encoded(choice.0) && Role::of(from).is_some_and(Role::is_collected);
+    let is_calibrated = recipe.calibration.is_some() && (Role::of(from) != Some(Role::Embedding) || evidence.is_tied());
+    let is_weighted = is_encoded(choice.0) && !is_calibrated;
+    let measured = if is_weighted { evidence.measured(from)? } else { None };
+    let is_expected = recipe.imatrix.is_some() && is_weighted && Role::of(from).is_some_and(Role::is_collected);
     let is_gap = is_expected && measured.is_none();
     let (ty, reason) = if is_gap { recipe.without_entry(from, choice) } else { choice };
 
     let info = selected.info.with_type(ty).map_err(|error| Error::model(source.path(), error))?;
     check_convertible(from, ty, recipe).map_err(|problem| Error::model(source.path(), problem))?;
     let importance = if measured.is_none() && is_encoded(ty) { evidence.estimated(from)? } else { measured };
-    let weighting = is_encoded(ty).then(|| importance.as_ref().map_or(Weighting::Neutral, |found| found.weighting));
+    let found = importance.as_ref().map_or(Weighting::Neutral, |found| found.weighting);
+    let weighting = is_encoded(ty).then_some(if is_calibrated { Weighting::Calibration } else { found });
     Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, importance })
 }
 
@@ -181,6 +209,9 @@ fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor
             "this {architecture} model is not laid out as llama.cpp's language models are, so its tensors are \
              quantized by shape; check the plan with --dry-run, and protect tensors with --tensor-type"
         ));
+    }
+    if recipe.calibration.is_some() && !tensors.iter().any(PlannedTensor::is_calibrated) {
+        warnings.push("--calibrate has no effect: no matrix is rounded to blocks".into());
     }
     if recipe.leave_output && !any(Reason::LeftOutput) {
         let (flag, other) = (Reason::LeftOutput, Reason::OutputType);

@@ -12,12 +12,13 @@ impl Recipe {
     pub(crate) fn assign(&self, metadata: &Metadata, tensors: &[&TensorInfo]) -> Result<Vec<Choice>, String> {
         let tied = !tensors.iter().any(|tensor| tensor.name() == "output.weight");
         self.check_rules(tensors)?;
-        let mut mix = self.preset.map(|preset| Mix::new(preset, self.imatrix.is_some(), metadata, tensors));
+        let mut mix = self.preset.map(|preset| Mix::new(preset, self.is_informed(), metadata, tensors));
         let assign = |tensor: &&TensorInfo| {
             let (wanted, reason) = match (self.explicit(tensor, tied)?, mix.as_mut().zip(Role::of(tensor))) {
                 // As in llama-quantize, the mix does not count a tensor that a rule has taken.
                 (Some(choice), _) => choice,
                 _ if self.keep_mxfp4 && tensor.ty() == TensorType::MXFP4 => return Ok((tensor.ty(), Reason::Kept)),
+                _ if self.chosen.contains_key(tensor.name()) => (self.chosen[tensor.name()], Reason::Chosen),
                 (None, None) => return Ok((tensor.ty(), Reason::Kept)),
                 (None, Some((mix, role))) => {
                     let ty = if self.pure { mix.base() } else { mix.next(tensor, role) };

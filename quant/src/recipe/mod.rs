@@ -13,6 +13,7 @@ use ggufkit_gguf::{FileType, TensorType, Value};
 
 pub(crate) use self::role::Role;
 pub use self::rule::{PatternError, Rule};
+use crate::budget::Target;
 use crate::codec::Codec;
 use crate::imatrix::Imatrix;
 
@@ -30,6 +31,8 @@ pub struct Recipe {
     pub rules: Vec<Rule>,
     /// Types by exact name, such as those of another file.
     pub types: HashMap<String, TensorType>,
+    /// Types by exact name, as [`Target::choose`] sets them.
+    pub chosen: HashMap<String, TensorType>,
     /// Give every matrix the preset's main type, without its mix.
     pub pure: bool,
     /// The preset, with llama-quantize's mix of types. `None` keeps every tensor as it is.
@@ -44,6 +47,24 @@ pub struct Recipe {
     pub pruned_layers: BTreeSet<usize>,
     /// Metadata to set in the output.
     pub overrides: Vec<(String, Value)>,
+    /// Marks a plan whose matrices a calibration will round, for [`Plan::write_from`](crate::Plan::write_from).
+    /// Presets then have the mix that they have with an importance matrix.
+    pub calibration: Option<Calibration>,
+    /// What [`chosen`](Self::chosen) aims at, for the output's metadata.
+    pub target: Option<Target>,
+}
+
+/// What a calibrated file records of its making.
+#[derive(Clone, Debug)]
+pub struct Calibration {
+    /// The name of the text. Any folders are left out of the file.
+    pub dataset: String,
+    /// The number of chunks.
+    pub chunks: usize,
+    /// The tokens in a chunk.
+    pub context: usize,
+    /// Where the model ran. The bytes depend on it.
+    pub backend: &'static str,
 }
 
 /// Why a tensor gets its type.
@@ -66,6 +87,8 @@ pub enum Reason {
     Rule(usize),
     /// [`Recipe::types`].
     Listed,
+    /// [`Recipe::chosen`].
+    Chosen,
     /// Its rows are not a whole number of blocks of this type, which the recipe wanted.
     Fallback(TensorType),
     /// The importance matrix lacks it, and this type, which the preset wanted, is poor without one.
@@ -83,6 +106,7 @@ impl fmt::Display for Reason {
             Self::OutputType => f.write_str("--output-tensor-type"),
             Self::Rule(index) => write!(f, "--tensor-type rule {}", index + 1),
             Self::Listed => f.write_str("--recipe-from"),
+            Self::Chosen => f.write_str("measured sensitivity"),
             Self::Fallback(wanted) => {
                 write!(f, "fallback from {wanted}: row is not a multiple of {}", wanted.block_len())
             }
@@ -95,6 +119,11 @@ impl Recipe {
     /// A recipe for `preset`; `None` keeps every tensor as it is.
     pub fn new(preset: Option<FileType>) -> Self {
         Self { preset, ..Self::default() }
+    }
+
+    /// Whether something will tell which columns matter.
+    pub(crate) fn is_informed(&self) -> bool {
+        self.imatrix.is_some() || self.calibration.is_some()
     }
 
     /// The presets whose types can all be written.

@@ -12,7 +12,7 @@ use crate::simd::{Fused, Target};
 /// Most lie around the lowest level, which is the one furthest from zero. Beyond it they clip that
 /// weight for a finer step; short of it they give up range for a luckier rounding.
 #[inline(always)]
-fn extreme_positions(grid: &Grid) -> impl Iterator<Item = f32> {
+pub(super) fn extreme_positions(grid: &Grid) -> impl Iterator<Item = f32> {
     let (outermost, step, count) = match grid.highest {
         _ if grid.table.is_some() => (-141.0, 3.5, 12),
         ..=3 => (-4.9, 0.2, 12),

@@ -31,8 +31,19 @@ pub(super) struct Groups<S: Target, const N: usize, const TABLE: bool> {
     pub span: f32x16<S>,
     lowest: f32x16<S>,
     highest: f32x16<S>,
-    /// The midpoint below each level of a table after the first, and that level.
-    steps: [(f32, f32); 15],
+    steps: Steps,
+}
+
+/// The midpoint below each level of a table after the first, and that level.
+pub(super) type Steps = [(f32, f32); 15];
+
+#[inline(always)]
+pub(super) fn nearest_in_table<S: Target>(position: f32x16<S>, lowest: f32x16<S>, steps: &Steps) -> f32x16<S> {
+    let mut nearest = lowest;
+    for &(midpoint, level) in steps {
+        nearest = position.simd_gt(midpoint).select(f32x16::splat(position.simd, level), nearest);
+    }
+    nearest
 }
 
 impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
@@ -53,24 +64,17 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
             *value = (*value - origin) * shrink;
         }
         let (lowest, highest) = (f32x16::splat(simd, grid.lowest as f32), f32x16::splat(simd, grid.highest as f32));
-        let mut steps = [(0.0, 0.0); 15];
-        for (step, pair) in steps.iter_mut().zip(grid.table.iter().flat_map(|table| table.windows(2))) {
-            *step = ((f32::from(pair[0]) + f32::from(pair[1])) / 2.0, pair[1].into());
-        }
-        Self { simd, x, w, origin, span, lowest, highest, steps }
+        Self { simd, x, w, origin, span, lowest, highest, steps: grid.steps() }
     }
 
     /// The level nearest to `position`.
     #[inline(always)]
     pub fn nearest(&self, position: f32x16<S>) -> f32x16<S> {
-        if !TABLE {
-            return self.simd.round_within(position, self.lowest, self.highest);
+        if TABLE {
+            nearest_in_table(position, self.lowest, &self.steps)
+        } else {
+            self.simd.round_within(position, self.lowest, self.highest)
         }
-        let mut nearest = self.lowest;
-        for &(midpoint, level) in &self.steps {
-            nearest = position.simd_gt(midpoint).select(f32x16::splat(self.simd, level), nearest);
-        }
-        nearest
     }
 
     /// The slope and intercept that take x to a position among `levels`.
@@ -135,7 +139,7 @@ pub(crate) fn weighted_lanes<S: Target, const N: usize>(
 }
 
 #[inline(always)]
-fn range<S: Target, const N: usize>(x: &[f32x16<S>; N]) -> (f32x16<S>, f32x16<S>) {
+pub(super) fn range<S: Target>(x: &[f32x16<S>]) -> (f32x16<S>, f32x16<S>) {
     let (mut low, mut high) = (x[0], x[0]);
     for value in &x[1..] {
         (low, high) = (low.min(*value), high.max(*value));

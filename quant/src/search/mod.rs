@@ -9,6 +9,7 @@
 //! 3. Round once more, against the stored scales.
 
 mod exact;
+pub(crate) mod feedback;
 mod fit;
 mod groups;
 pub(crate) mod signs;
@@ -18,7 +19,7 @@ use fearless_simd::prelude::*;
 use ggufkit_gguf::TensorType;
 use half::f16;
 
-use self::groups::{Groups, Levels};
+use self::groups::{Groups, Levels, Steps};
 pub(crate) use self::groups::{reciprocal, weighted_lanes};
 pub(crate) use self::store::{block_extremes, to_f16};
 use crate::dispatch;
@@ -98,6 +99,15 @@ impl Grid {
         Self { table: Some(levels), lowest: levels[0].into(), highest: levels[15].into(), ..self }
     }
 
+    #[inline(always)]
+    fn steps(&self) -> Steps {
+        let mut steps = [(0.0, 0.0); 15];
+        for (step, pair) in steps.iter_mut().zip(self.table.iter().flat_map(|table| table.windows(2))) {
+            *step = ((f32::from(pair[0]) + f32::from(pair[1])) / 2.0, pair[1].into());
+        }
+        steps
+    }
+
     fn groups_per_block(&self) -> usize {
         self.ty.block_len() / self.group
     }
@@ -109,7 +119,7 @@ impl Grid {
         isa: Isa,
         batch: &Batch,
         out: &mut [u8],
-        pack: impl Fn(Block, &mut [u8]),
+        mut pack: impl FnMut(Block, &mut [u8]),
     ) -> Result<(), ScaleOverflow> {
         let (span, groups) = (LANES * self.group, self.groups_per_block());
         for (part, out) in out.chunks_exact_mut(self.ty.bytes_for(span)).enumerate() {

@@ -215,6 +215,13 @@ impl Line {
     }
 }
 
+impl<S: Simd> From<f32x16<S>> for Line {
+    #[inline(always)]
+    fn from(vector: f32x16<S>) -> Self {
+        Self(vector.to_array())
+    }
+}
+
 /// Loads up to 16 values; missing lanes are zero.
 #[doc(hidden)]
 #[inline(always)]

@@ -3,4 +3,5 @@
 mod data;
 mod decode;
 mod encode;
+mod feedback;
 mod multiply;

@@ -5,11 +5,12 @@ mod cases;
 mod tests;
 
 use ggufkit_gguf::TensorType;
+use ggufkit_quant::feedback::Panels;
 use ggufkit_quant::{Isa, Precision};
 use rayon::prelude::*;
 
 use self::cases::{Case, Cases};
-use super::{Gpu, GpuBackend, KernelCheck};
+use super::{Gpu, GpuBackend, GpuProduct, KernelCheck};
 use crate::backend::{Backend, Share};
 use crate::cpu::Cpu;
 use crate::device::Device;
@@ -24,12 +25,13 @@ impl Gpu {
     /// Runs every kernel beside the CPU. `progress` is called after each, with their number.
     pub fn check(&self, progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<KernelCheck>> {
         let (cases, cpu) = (Cases::new(), Device::cpu(None, Isa::best())?.with_precision(Precision::Exact));
-        let progress = |_: &KernelCheck| progress(cases.all.len() + 1);
+        let progress = |_: &KernelCheck| progress(cases.all.len() + 2);
         // Compiling takes most of the time, and drivers do it on the calling thread.
         let results =
             cases.all.par_iter().with_max_len(1).map(|case| self.run_case(&cases, case, &cpu).inspect(progress));
         let mut results: Vec<_> = results.collect::<Result<_>>()?;
         results.push(self.check_scores().inspect(progress)?);
+        results.push(self.check_moments().inspect(progress)?);
         Ok(results)
     }
 
@@ -87,6 +89,33 @@ impl Gpu {
             ]
         });
         Ok(KernelCheck { name: "loss and KL divergence".into(), error: distance(pairs), tolerance: 2e-5 })
+    }
+
+    /// A full product and an upper one, each in two parts and with sums in several buffers.
+    fn check_moments(&self) -> Result<KernelCheck> {
+        const DEPTHS: [usize; 2] = [37, 5];
+        let (mut random, mut pairs) = (fastrand::Rng::with_seed(1), Vec::new());
+        for (height, width, upper) in [(160, 203, false), (288, 288, true)] {
+            let traits = self.traits().limited_to(Some(100_000));
+            let product = GpuProduct::new(self, traits, u64::MAX, [height, width, DEPTHS[0]], upper)?;
+            let (mut product, mut expected) =
+                (product.ok_or_else(|| self.lost("it has no memory"))?, vec![0.0; height * width]);
+            for depth in DEPTHS {
+                let [a, b] = [height, width].map(|len| Vec::from_iter((0..depth * len).map(|_| random.f32() - 0.5)));
+                let (mut rows, mut columns) = <(Panels, Panels)>::default();
+                rows.fill(height, depth, |row| (1.0, &a[row * height..][..height], None));
+                columns.fill(width, depth, |row| (1.0, &b[row * width..][..width], None));
+                product.add(&rows, &columns)?;
+                for (index, sum) in expected.iter_mut().enumerate() {
+                    let term = |k: usize| f64::from(a[k * height + index / width] * b[k * width + index % width]);
+                    *sum += (0..depth).map(term).sum::<f64>();
+                }
+            }
+            let (found, places) = (product.finish()?, (0..expected.len()).map(|index| (index / width, index % width)));
+            let wanted = places.zip(expected).filter(|((row, column), _)| !upper || row <= column);
+            pairs.extend(wanted.map(|((row, column), sum)| (f64::from(found.get(row, column)), sum)));
+        }
+        Ok(KernelCheck { name: "second moments".into(), error: distance(pairs.into_iter()), tolerance: 1e-5 })
     }
 }
 

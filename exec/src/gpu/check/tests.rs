@@ -18,6 +18,7 @@ const METAL_BUFFERS: usize = 29;
 
 fn kernels_for(traits: Traits) -> HashSet<Kernel> {
     let mut all = HashSet::from([false, true].map(|reference| kernels::score(1, 1000, reference, &traits).kernel));
+    all.extend([false, true].map(|upper| kernels::moments(0..1, 16, 1, upper, &traits).kernel));
     for case in Cases::new().all {
         let (step, traits, mut position) =
             (Step::new(0, case.op, Location::Host), traits.limited_to(case.max_buffer), 0);

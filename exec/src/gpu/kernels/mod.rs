@@ -5,7 +5,10 @@ mod launch;
 mod products;
 mod source;
 
+use std::ops::Range;
+
 use ggufkit_gguf::arch::Norm;
+use ggufkit_quant::simd::LANES;
 
 pub(crate) use self::attention::LARGEST_HEAD;
 use self::launch::Context;
@@ -50,6 +53,20 @@ pub(super) fn score(rows: usize, vocabulary: usize, has_reference: bool, traits:
         .reads("next", Target::Scratch(SCORE_SCRATCH[0], rows))
         .writes("out", Target::Scratch(SCORE_SCRATCH[1], 8 * rows))
         .over([rows, 1, 1])
+}
+
+/// Adds to `height` rows of some panels of sums, from panel `first` on, the product of two matrices of `depth` rows.
+pub(super) fn moments(panels: Range<usize>, height: usize, depth: usize, upper: bool, traits: &Traits) -> Launch {
+    /// The rows, and the columns, of a workgroup.
+    const SIDE: usize = 128;
+    let launch = Launch::new("moments", traits, &Batch { tokens: depth, position: panels.start, ..Batch::default() });
+    let mut launch = launch.threads(256).with([("UPPER", usize::from(upper))]);
+    (launch.args.cells, launch.args.splits) = (height as u32, panels.len() as u32);
+    launch.reads("rows", Target::Buffer(0)).reads("columns", Target::Buffer(1)).writes("out", Target::Buffer(2)).over([
+        (panels.len() * LANES).div_ceil(SIDE),
+        height.div_ceil(SIDE),
+        1,
+    ])
 }
 
 impl Context<'_> {

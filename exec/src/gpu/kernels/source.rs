@@ -34,6 +34,7 @@ pub(in crate::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
     "convolve": [],
     "delta": [],
     "score": [],
+    "moments": [],
 };
 
 const OURS: &str = "the templates are part of the program, and tests fill in each";

@@ -1,11 +1,17 @@
 //! Comparing models with a reference, and the report of it. `verify` and `quantize` share both.
 
+mod chart;
+mod page;
+
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, ensure};
 use ggufkit_exec::{Comparison, Corpus, Device, Model, Workload, compare};
 use ggufkit_gguf::{TensorSource, Totals};
 use ggufkit_quant::Precision;
 use serde::Serialize;
 
+use self::page::Destination;
 use crate::checks::{self, Check, Checker, Origin};
 use crate::commands::Outcome;
 use crate::corpus::{CorpusArgs, CorpusSummary};
@@ -28,6 +34,10 @@ pub struct VerifyArgs {
     /// includes that rounding
     #[arg(long)]
     fast: bool,
+
+    /// Also write a page with a chart, speeds and each tensor's error: FILE.html, or FILE.md with FILE.svg
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
 /// A reference and a text that are known to work together.
@@ -39,12 +49,18 @@ pub struct Verifier<'a> {
     corpus: Corpus,
     summary: CorpusSummary,
     max_kld: Option<f64>,
+    report: Option<Destination>,
 }
 
 impl VerifyArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
-        self.corpus.is_given() || self.max_kld.is_some() || self.fast
+        self.corpus.is_given() || self.max_kld.is_some() || self.fast || self.report.is_some()
+    }
+
+    /// The text file, if one was named.
+    pub fn text(&self) -> Option<&Path> {
+        self.corpus.text()
     }
 
     /// Loads `reference`, which reports call `name`, and the text. A checkpoint has an `origin`.
@@ -56,12 +72,14 @@ impl VerifyArgs {
         device: &Device,
     ) -> Result<Verifier<'a>> {
         ensure!(self.max_kld.is_none_or(|max| max >= 0.0), "--max-kld must be a number, zero or more");
+        let inputs = reference.files().into_iter().chain(self.corpus.text());
+        let report = self.report.as_deref().map(|page| Destination::new(page, inputs)).transpose()?;
         let device = device.with_precision(if self.fast { Precision::Fast } else { Precision::Exact });
         let reference = Model::load(reference, &device)?;
         let (corpus, summary) = self.corpus.load(&reference)?;
         reference.check_context(corpus.context())?;
         let checker = Checker::new(reference.source(), origin)?;
-        Ok(Verifier { device, reference, name, checker, corpus, summary, max_kld: self.max_kld })
+        Ok(Verifier { device, reference, name, checker, corpus, summary, max_kld: self.max_kld, report })
     }
 }
 
@@ -76,14 +94,15 @@ impl Verifier<'_> {
 
         let (checks, mut models) = (self.checker.run(sources), Vec::new());
         for ((name, source), result) in sources.iter().zip(&results) {
-            let speed = with_speed.then(|| Speed::measure(&**source, &self.device)).transpose()?;
+            let speed =
+                (with_speed || self.report.is_some()).then(|| Speed::measure(&**source, &self.device)).transpose()?;
             let mut row = Row::new(name, &**source, result, self.max_kld, speed);
             row.passed &= !checks.iter().any(|check| check.fails(name));
             models.push(row);
         }
         let ppl = results.first().map(Comparison::reference_perplexity).unwrap_or_default();
         let (size_bytes, bpw) = size_of_model(self.reference.source());
-        Ok(Verification {
+        let verification = Verification {
             reference: Reference { path: self.name, size_bytes, bpw, ppl: ppl.value, ppl_error: ppl.error },
             corpus: self.summary,
             backend: self.device.backend(),
@@ -91,7 +110,12 @@ impl Verifier<'_> {
             passed: models.iter().all(|row| row.passed),
             models,
             checks,
-        })
+        };
+        if let Some(report) = &self.report {
+            let models: Vec<_> = sources.iter().map(|(_, source)| &**source).collect();
+            self.device.install(|| report.write(&verification, self.reference.source(), &models, self.device.isa()))?;
+        }
+        Ok(verification)
     }
 }
 

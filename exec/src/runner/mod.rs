@@ -1,5 +1,8 @@
 //! Carrying out a schedule: loading stages, and moving slots to the device that needs them.
 
+mod paused;
+
+use std::ops::Range;
 use std::sync::Arc;
 
 use ggufkit_gguf::TensorSource;
@@ -30,8 +33,8 @@ pub(crate) struct Runner<'a> {
     host_has_lanes: bool,
     /// For each buffer, how many values it has and the devices that hold them.
     contents: Vec<(usize, Vec<Location>)>,
-    /// The stage that streaming devices hold.
-    loaded: Option<usize>,
+    /// The stage that streaming devices hold, and which of its steps.
+    loaded: Option<(usize, Range<usize>)>,
 }
 
 /// What one tap has seen: for each expert, the summed squares of each column and the tokens.
@@ -92,6 +95,9 @@ impl<'a> Runner<'a> {
         {
             runner.backend(step.location).load(source, step)?;
         }
+        if schedule.program.extent.taps.pauses {
+            return Ok(runner);
+        }
         // The heaviest stage is tried now, so that a GPU cannot refuse it in the middle of the work.
         let weight = |&stage: &usize| {
             schedule.program.stages[stage]
@@ -129,17 +135,25 @@ impl<'a> Runner<'a> {
 
     /// Gives the streaming devices the weights of `stage`.
     fn load(&mut self, stage: usize) -> Result<()> {
+        self.load_steps(stage, 0..self.schedule.program.stages[stage].steps.len())
+    }
+
+    /// The same for some of its steps. Those that are held already stay.
+    pub fn load_steps(&mut self, stage: usize, steps: Range<usize>) -> Result<()> {
         let (schedule, source) = (self.schedule.clone(), self.source);
-        if self.loaded.take() != Some(stage) {
+        let held =
+            self.loaded.take().filter(|(held, all)| *held == stage && all.start <= steps.start && steps.end <= all.end);
+        if held.is_none() {
             for &location in &schedule.settings.streamed {
                 if schedule.program.steps().any(|(step, _)| step.location == location) {
                     self.backend(location).unload()?;
                 }
-                let mut steps = schedule.program.stages[stage].steps.iter().filter(|step| step.location == location);
+                let mut steps =
+                    schedule.program.stages[stage].steps[steps.clone()].iter().filter(|step| step.location == location);
                 steps.try_for_each(|step| self.backend(location).load(source, step))?;
             }
         }
-        self.loaded = Some(stage);
+        self.loaded = held.or(Some((stage, steps)));
         Ok(())
     }
 
@@ -228,23 +242,28 @@ impl<'a> Runner<'a> {
             self.load(batch.stage)?;
         }
         for step in steps {
-            for used in step.uses.iter().filter(|used| used.reads) {
-                self.bring(used.slot, batch.lane, step.location)?;
-            }
-            self.backend(step.location).run(step, &batch)?;
-            for used in step.uses.iter().filter(|used| used.writes) {
-                let (len, holders) = &mut self.contents[buffer_of(used.slot, batch.lane)];
-                *len = used.len(batch.tokens);
-                holders.clear();
-                holders.push(step.location);
-                // A GPU watches for itself. On the host, whatever goes wrong in a stage reaches these slots.
-                let is_watched = step.location == Location::Host && matches!(used.slot, Slot::Hidden | Slot::Logits);
-                if is_watched && !cpu::is_finite(self.isa, &self.host.slot(used.slot, batch.lane)[..*len]) {
-                    return Err(self.not_finite(batch.stage));
-                }
-            }
+            self.run_step(step, batch)?;
             if let Op::Squares(op) = &step.op {
                 self.observe(step, op, batch.tokens, observed)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_step(&mut self, step: &Step, batch: Batch) -> Result<()> {
+        for used in step.uses.iter().filter(|used| used.reads) {
+            self.bring(used.slot, batch.lane, step.location)?;
+        }
+        self.backend(step.location).run(step, &batch)?;
+        for used in step.uses.iter().filter(|used| used.writes) {
+            let (len, holders) = &mut self.contents[buffer_of(used.slot, batch.lane)];
+            *len = used.len(batch.tokens);
+            holders.clear();
+            holders.push(step.location);
+            // A GPU watches for itself. On the host, whatever goes wrong in a stage reaches these slots.
+            let is_watched = step.location == Location::Host && matches!(used.slot, Slot::Hidden | Slot::Logits);
+            if is_watched && !cpu::is_finite(self.isa, &self.host.slot(used.slot, batch.lane)[..*len]) {
+                return Err(self.not_finite(batch.stage));
             }
         }
         Ok(())

@@ -1,0 +1,192 @@
+//! The pass that rounds every matrix in turn.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use ggufkit_gguf::{Error as SourceError, TensorSource};
+use ggufkit_quant::Plan;
+use ggufkit_quant::feedback::LEAST_SAMPLES;
+
+use super::overlay::{Bytes, Calibrated};
+use super::pair::Pair;
+use super::store::{self, Key, Saved, Store};
+use super::stream::Stream;
+use super::tap::{Original, Tap};
+use super::{Calibrator, Progress, sequences};
+use crate::error::Result;
+use crate::forward::op::Slot;
+
+/// The name of the piece with both models' hidden states, which spares a resumed run the finished layers.
+const STATES: &str = "states";
+/// Between two such pieces lies this many times as long as it took to write the first.
+const WORK_PER_SAVE: u32 = 50;
+/// Chunks of text for each one of random tokens.
+const CHUNKS_PER_NOISE: usize = 8;
+
+struct Pass<'p> {
+    pair: Pair<'p>,
+    draft: &'p Calibrated<'p>,
+    store: &'p Store,
+    key: Key,
+    original: Stream,
+    rounded: Stream,
+    /// Experts' matrices that saw too few tokens for feedback.
+    scarce: usize,
+}
+
+fn piece_name(tensor: usize) -> String {
+    format!("tensor-{tensor}")
+}
+
+/// Adds sequences of random tokens, mostly early and so common ones. They wake the parts of a model
+/// that a narrow text leaves idle, and into which feedback would otherwise move its errors.
+fn with_noise(mut sequences: Vec<Vec<u32>>, vocabulary: usize) -> Vec<Vec<u32>> {
+    let mut random = fastrand::Rng::with_seed(1);
+    for index in 0..sequences.len() / CHUNKS_PER_NOISE {
+        let mut noise = sequences[index].clone();
+        noise[1..].fill_with(|| (random.f64().powi(2) * vocabulary as f64) as u32);
+        sequences.push(noise);
+    }
+    sequences
+}
+
+pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Progress) -> Result<Calibrated<'a>> {
+    let Calibrator { model, corpus, store, key } = calibrator;
+    let (source, device) = (model.source(), model.device());
+    if plan.tensors().len() != source.tensors().len() {
+        return Err(
+            SourceError::model(source.path(), "layers cannot be pruned in a calibration; prune them first").into()
+        );
+    }
+    // Tensors that stay floats run as they are. The output rounds an untied embedding, as the draft does.
+    let (mut drafted, mut finished, mut wanted) =
+        (source.tensors().to_vec(), source.tensors().to_vec(), BTreeSet::new());
+    for tensor in plan.tensors().iter().filter(|tensor| tensor.weighting.is_some()) {
+        drafted[tensor.source] = tensor.info.clone();
+        if tensor.is_calibrated() {
+            finished[tensor.source] = tensor.info.clone();
+            wanted.insert(tensor.source);
+        }
+    }
+    if wanted.is_empty() {
+        return Ok(Calibrated::new(source, finished, device.isa));
+    }
+    let key = store::key([key, format!("{drafted:?}").as_bytes()]);
+    let [draft, result] = [drafted, finished].map(|tensors| Calibrated::new(source, tensors, device.isa));
+
+    let mut pair = Pair::open(model, &draft, corpus.context())?;
+    let program = pair.original.program();
+    let taps: Vec<_> =
+        (0..program.head()).map(|stage| Tap::list(program, stage, |tensor| wanted.contains(&tensor))).collect();
+    let (sequences, mut next_save) =
+        (with_noise(sequences(corpus), model.hyperparameters().vocabulary), Instant::now());
+    pair.check_memory(taps.iter().flatten(), sequences.len(), 0)?;
+    let (original, rounded) =
+        (Stream::embed(&mut pair.original, &sequences)?, Stream::embed(&mut pair.altered, &sequences)?);
+    let mut pass = Pass { pair, draft: &draft, store, key, original, rounded, scarce: 0 };
+
+    let keep = |tensor: usize, piece: &Saved| {
+        [&draft, &result].into_iter().for_each(|model| model.set(tensor, Some(Bytes::Stored(piece.clone()))));
+    };
+    let find = |tap: &Tap| {
+        tap.op
+            .tensors
+            .iter()
+            .map(|&tensor| Some((tensor, store.find(&key, &piece_name(tensor))?)))
+            .collect::<Option<Vec<_>>>()
+    };
+    let found: Vec<_> = taps.iter().flatten().map_while(find).collect();
+    found.iter().flatten().for_each(|(tensor, piece)| keep(*tensor, piece));
+    let (count, mut left) = (taps.iter().flatten().count(), taps.iter().flatten().skip(found.len()).peekable());
+    if !found.is_empty() {
+        (device.note)(&format!("resuming the calibration, of whose {count} steps {} are done", found.len()));
+    }
+
+    let Some(next) = left.peek().map(|tap| tap.stage) else { return Ok(result) };
+    let first = pass.restore(next)?;
+    for stage in first..taps.len() {
+        let weights =
+            |tap: &Tap| tap.op.tensors.iter().map(|&tensor| source.tensors()[tensor].elements() as f64).sum::<f64>();
+        let (all, mut done) = (taps[stage].iter().map(weights).sum::<f64>(), 0.0);
+        while let Some(tap) = left.next_if(|tap| tap.stage == stage) {
+            pass.round(tap)?.into_iter().for_each(|(tensor, piece)| keep(tensor, &piece));
+            done += weights(tap) / all;
+            progress(((stage - first) as f64 + done) / (taps.len() - first) as f64);
+        }
+        if left.peek().is_none() {
+            break;
+        }
+        pass.original.finish(&mut pass.pair.original, stage)?;
+        pass.rounded.finish(&mut pass.pair.altered, stage)?;
+        let now = Instant::now();
+        if now >= next_save {
+            pass.save(stage + 1)?;
+            next_save = now + now.elapsed() * WORK_PER_SAVE;
+        }
+    }
+    if pass.scarce > 0 {
+        (device.note)(&format!(
+            "{} matrices saw fewer than {LEAST_SAMPLES} tokens, and got plain weighted rounding; more chunks may reach them",
+            pass.scarce
+        ));
+    }
+    Ok(result)
+}
+
+impl Pass<'_> {
+    /// Rounds the tensors of `tap`, and stores them.
+    fn round(&mut self, tap: &Tap) -> Result<Vec<(usize, Saved)>> {
+        let (pair, outputs) = (&mut self.pair, &mut Vec::new());
+        self.rounded.advance(&mut pair.altered, tap.stage, tap.step)?;
+        // A tied head is the embedding too, which must stay what the layers were fitted to.
+        let original = if tap.op.tensors == [pair.original.program().embedding.tensor] {
+            Original::Nothing
+        } else if tap.adds.is_some() {
+            *outputs = tap.wanted_outputs(pair.source, &mut pair.original, &mut self.original, &self.rounded)?;
+            Original::Outputs(outputs)
+        } else {
+            self.original.advance(&mut pair.original, tap.stage, tap.step)?;
+            Original::Inputs(&self.original)
+        };
+        let mut results = vec![Vec::new(); tap.op.tensors.len()];
+        for expert in 0..tap.op.experts {
+            let samples = tap.samples(expert, &self.rounded, original);
+            let rounder = pair.summer.rounder(&samples, tap.op.columns, original)?;
+            self.scarce += if samples.len() < LEAST_SAMPLES { results.len() } else { 0 };
+            for (&tensor, result) in tap.op.tensors.iter().zip(&mut results) {
+                let (rows, ty) = (pair.read(tensor, expert, tap.op.experts)?, self.draft.tensors()[tensor].ty());
+                result.push(pair.round(&rounder, tensor, expert, &rows, ty)?.0);
+            }
+        }
+        let save = |(&tensor, experts): (&usize, Vec<Vec<u8>>)| {
+            Ok((tensor, self.store.save(&self.key, &piece_name(tensor), experts.iter().map(Vec::as_slice))?))
+        };
+        tap.op.tensors.iter().zip(results).map(save).collect()
+    }
+
+    /// Stores the streams, which are about to enter `stage`.
+    fn save(&self, stage: usize) -> Result<()> {
+        let (stage, hidden) = ((stage as u64).to_le_bytes(), self.original.hidden().chain(self.rounded.hidden()));
+        Ok(self
+            .store
+            .save(&self.key, STATES, [&stage[..]].into_iter().chain(hidden.map(bytemuck::cast_slice)))
+            .map(drop)?)
+    }
+
+    /// Takes the stored streams if they are not past `latest`, and gives the stage that the streams then enter.
+    fn restore(&mut self, latest: usize) -> Result<usize> {
+        let Some(piece) = self.store.find(&self.key, STATES) else { return Ok(0) };
+        let mut stage = [0; 8];
+        piece.read(0, &mut stage)?;
+        let (mut offset, stage) = (stage.len(), u64::from_le_bytes(stage) as usize);
+        if stage > latest {
+            return Ok(0);
+        }
+        let pieces = self.original.pieces.iter_mut().chain(&mut self.rounded.pieces);
+        for values in pieces.filter_map(|piece| piece.slots.get_mut(&Slot::Hidden)) {
+            piece.read(offset as u64, bytemuck::cast_slice_mut(values))?;
+            offset += size_of_val(&values[..]);
+        }
+        Ok(stage)
+    }
+}

@@ -1,0 +1,88 @@
+//! Rounding a model against its own behaviour on a text.
+//!
+//! The text passes through the original model and through the model as rounded so far, a layer at a
+//! time. Both stop before each matrix, which is then rounded to suit the inputs that it will really
+//! get. Only one layer's weights are ever held.
+
+mod layers;
+mod moments;
+mod overlay;
+mod pair;
+mod store;
+mod stream;
+mod survey;
+mod tap;
+mod text;
+
+use std::path::Path;
+
+use ggufkit_gguf::{Hashes, TensorType};
+use ggufkit_quant::{Costs, Plan};
+
+pub use self::overlay::Calibrated;
+use self::store::{Key, Store};
+pub use self::survey::survey;
+pub use self::text::built_in_calibration;
+use crate::error::Result;
+use crate::eval::Corpus;
+use crate::model::Model;
+
+/// Told the share of a job that is done, from 0 to 1.
+type Progress<'p> = &'p (dyn Fn(f64) + Sync);
+
+/// The calibration of one model on one text. What it has finished stays in a folder, from which a
+/// later run with the same model, text and types goes on.
+pub struct Calibrator<'c, 'a> {
+    model: &'c Model<'a>,
+    corpus: &'c Corpus,
+    store: Store,
+    /// Stands for the program, the model and the text.
+    key: Key,
+}
+
+fn sequences(corpus: &Corpus) -> Vec<Vec<u32>> {
+    (0..corpus.chunk_count()).map(|chunk| corpus.input(chunk, 0..corpus.context())).collect()
+}
+
+impl<'c, 'a> Calibrator<'c, 'a> {
+    /// Takes `folder`, which is made if need be, and reads the whole model to know it again.
+    pub fn new(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path) -> Result<Self> {
+        let (store, source) = (Store::open(folder)?, model.source());
+        let data = Hashes::of(source, false, &|_| ())?.overall;
+        let settings = (env!("CARGO_PKG_VERSION"), model.device().backend(), model.hyperparameters(), source.tensors());
+        let described = format!("{data} {settings:?} {:?}", sequences(corpus));
+        Ok(Self { model, corpus, store, key: store::key([described.as_bytes()]) })
+    }
+
+    /// What each type would cost each matrix when it is calibrated. See [`survey()`].
+    pub fn survey(&self, progress: Progress) -> Result<Costs> {
+        const NAME: &str = "survey";
+        if let Some(piece) = self.store.find(&self.key, NAME) {
+            let mut bytes = vec![0; piece.len as usize];
+            piece.read(0, &mut bytes)?;
+            if let Ok(saved) = serde_json::from_slice::<Vec<(String, Vec<(u32, u64)>)>>(&bytes) {
+                let cost = |(ty, bits)| (TensorType::from_id(ty), f64::from_bits(bits));
+                return Ok(saved
+                    .into_iter()
+                    .map(|(name, costs)| (name, costs.into_iter().map(cost).collect()))
+                    .collect());
+            }
+        }
+        let (costs, _) = survey(self.model, self.corpus, true, progress)?;
+        let plain = |(ty, cost): &(TensorType, f64)| (ty.id(), cost.to_bits());
+        let saved: Vec<_> = costs.iter().map(|(name, costs)| (name, Vec::from_iter(costs.iter().map(plain)))).collect();
+        self.store.save(&self.key, NAME, [serde_json::json!(saved).to_string().as_bytes()])?;
+        Ok(costs)
+    }
+
+    /// Rounds the matrices of `plan`, which is a plan of this model with every layer kept. The result
+    /// is for [`Plan::write_from`], and reads from the folder.
+    pub fn calibrate(&self, plan: &Plan, progress: Progress) -> Result<Calibrated<'a>> {
+        self.model.device().install(|| layers::run(self, plan, progress))
+    }
+
+    /// Deletes what the folder holds of this or an earlier calibration, and the folder if that is all.
+    pub fn clean_up(self) -> Result<()> {
+        Ok(self.store.clear()?)
+    }
+}

@@ -1,0 +1,94 @@
+//! From a matrix's inputs to the statistics that round it.
+
+use ggufkit_quant::Isa;
+use ggufkit_quant::feedback::{Drift, LEAST_SAMPLES, Panels, Rounder};
+use rayon::prelude::*;
+
+use super::tap::{Original, Sample};
+use crate::error::Result;
+use crate::gpu::{Gpu, GpuProduct, Traits};
+
+/// Inputs that are multiplied together.
+pub(super) const DEPTH: usize = 512;
+
+/// Where sums are made.
+pub(super) struct Summer<'d> {
+    pub isa: Isa,
+    /// A GPU, and the bytes of it that the model leaves.
+    pub gpu: Option<(&'d Gpu, Traits, u64)>,
+    pub note: fn(&str),
+}
+
+enum Product {
+    Host(Isa, Panels, bool),
+    Gpu(Box<GpuProduct>),
+}
+
+impl Product {
+    fn add(&mut self, rows: &Panels, columns: &Panels) -> Result<()> {
+        match self {
+            Self::Host(isa, sums, upper) => sums.add_product(*isa, rows, columns, *upper),
+            Self::Gpu(product) => product.add(rows, columns)?,
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Panels> {
+        match self {
+            Self::Host(_, sums, _) => Ok(sums),
+            Self::Gpu(product) => product.finish(),
+        }
+    }
+}
+
+/// The summed squares of each of the `columns` of `samples`.
+pub(super) fn squares(samples: &[Sample], columns: usize) -> Vec<f32> {
+    const STRIP: usize = 256;
+    let mut sums = vec![0.0; columns];
+    sums.par_chunks_mut(STRIP).enumerate().for_each(|(strip, sums)| {
+        for Sample { input, factor, .. } in samples {
+            sums.iter_mut().zip(&input[strip * STRIP..]).for_each(|(sum, value)| *sum += (factor * value).powi(2));
+        }
+    });
+    sums
+}
+
+impl Summer<'_> {
+    fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product> {
+        if let Some((gpu, traits, room)) = self.gpu {
+            // Two products are open at once.
+            match GpuProduct::new(gpu, traits, room / 2, [height, width, DEPTH], upper)? {
+                Some(product) => return Ok(Product::Gpu(Box::new(product))),
+                None => (self.note)("the largest statistics do not fit the GPU, and are summed on the CPU"),
+            }
+        }
+        Ok(Product::Host(self.isa, Panels::zeros(width, height), upper))
+    }
+
+    /// What rounds a matrix of `columns` that has these `samples`, which were taken with `original`.
+    pub fn rounder(&self, samples: &[Sample], columns: usize, original: Original) -> Result<Rounder> {
+        if samples.len() < LEAST_SAMPLES {
+            // A few inputs say little, so every column keeps some weight.
+            let squares = squares(samples, columns);
+            let mean = (squares.iter().sum::<f32>() / columns as f32).max(f32::MIN_POSITIVE);
+            return Ok(Rounder::weighted(squares.into_iter().map(|square| square + mean).collect()));
+        }
+        let (width, mut moments) = (samples[0].original.len(), self.product(columns, columns, true)?);
+        let mut drift =
+            (!matches!(original, Original::Nothing)).then(|| self.product(columns, width, false)).transpose()?;
+        let (mut inputs, mut others) = <(Panels, Panels)>::default();
+        let are_outputs = matches!(original, Original::Outputs(_));
+        for samples in samples.chunks(DEPTH) {
+            inputs.fill(columns, samples.len(), |row| (samples[row].factor, samples[row].input, None));
+            moments.add(&inputs, &inputs)?;
+            let Some(drift) = &mut drift else { continue };
+            others.fill(width, samples.len(), |row| {
+                (samples[row].factor, samples[row].original, (!are_outputs).then_some(samples[row].input))
+            });
+            if are_outputs { drift.add(&inputs, &others) } else { drift.add(&others, &inputs) }?;
+        }
+        let drift = drift.map(Product::finish).transpose()?;
+        let drift = drift.map_or(Drift::None, if are_outputs { Drift::Outputs } else { Drift::Inputs });
+        Ok(Rounder::new(self.isa, moments.finish()?, drift, samples.len()))
+    }
+}

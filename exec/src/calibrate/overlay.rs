@@ -1,0 +1,88 @@
+//! A model with some of its tensors replaced.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{PoisonError, RwLock};
+
+use ggufkit_gguf::{Error, Metadata, Result, TensorInfo, TensorSource};
+use ggufkit_quant::feedback::explain;
+use ggufkit_quant::{Codec, Isa};
+
+use super::store::Saved;
+
+/// Where a replaced tensor's bytes are.
+pub(super) enum Bytes {
+    Held(Vec<u8>),
+    Stored(Saved),
+}
+
+/// A model whose matrices have been rounded by a calibration. The rest are still the source's.
+pub struct Calibrated<'a> {
+    source: &'a dyn TensorSource,
+    isa: Isa,
+    tensors: Vec<TensorInfo>,
+    replaced: RwLock<HashMap<usize, Bytes>>,
+}
+
+impl<'a> Calibrated<'a> {
+    /// `source` with the types of `tensors`. One that is not replaced is rounded plainly as it is read.
+    pub(super) fn new(source: &'a dyn TensorSource, tensors: Vec<TensorInfo>, isa: Isa) -> Self {
+        Self { source, isa, tensors, replaced: RwLock::default() }
+    }
+
+    /// Replaces `tensor`, or with `None` ends that.
+    pub(super) fn set(&self, tensor: usize, bytes: Option<Bytes>) {
+        let mut replaced = self.replaced.write().unwrap_or_else(PoisonError::into_inner);
+        replaced.remove(&tensor);
+        replaced.extend(bytes.map(|bytes| (tensor, bytes)));
+    }
+
+    /// `offset` and `out` cover whole blocks.
+    fn round(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
+        let (from, ty) = (&self.source.tensors()[tensor], self.tensors[tensor].ty());
+        let [first, len] = [offset as usize, out.len()].map(|bytes| bytes / ty.block_bytes() * ty.block_len());
+        let (mut bytes, mut values) = (vec![0; from.ty().bytes_for(len)], vec![0.0; len]);
+        self.source.read(tensor, from.ty().bytes_for(first) as u64, &mut bytes)?;
+        codec(from.ty()).decode(self.isa, &bytes, &mut values);
+        let encoded = codec(ty).encode(self.isa, &values, None, out);
+        encoded.map_err(|error| Error::model(self.path(), explain(error, from, ty, first as u64)))
+    }
+}
+
+pub(super) fn codec(ty: ggufkit_gguf::TensorType) -> &'static Codec {
+    Codec::of(ty).expect("the model and the plan have checked their types")
+}
+
+impl TensorSource for Calibrated<'_> {
+    fn path(&self) -> &Path {
+        self.source.path()
+    }
+
+    fn files(&self) -> Vec<&Path> {
+        self.source.files()
+    }
+
+    fn metadata(&self) -> &Metadata {
+        self.source.metadata()
+    }
+
+    fn tensors(&self) -> &[TensorInfo] {
+        &self.tensors
+    }
+
+    fn read(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
+        match self.replaced.read().unwrap_or_else(PoisonError::into_inner).get(&tensor) {
+            Some(Bytes::Held(bytes)) => out.copy_from_slice(&bytes[offset as usize..][..out.len()]),
+            Some(Bytes::Stored(piece)) => piece.read(offset, out)?,
+            None if self.tensors[tensor].ty() == self.source.tensors()[tensor].ty() => {
+                self.source.read(tensor, offset, out)?
+            }
+            None => self.round(tensor, offset, out)?,
+        }
+        Ok(())
+    }
+
+    fn mapped(&self, _: usize) -> Option<&[u8]> {
+        None
+    }
+}

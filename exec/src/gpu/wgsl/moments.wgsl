@@ -1,0 +1,39 @@
+// Adds rowsᵀ × columns to `out`. All three are panels of 16 columns, and a thread has 8 × 8 sums.
+//
+// `tokens` is the depth of the factors. `out` has `cells` rows and `splits` panels, from panel `position` on.
+
+{{ bind("rows", "vec4<f32>") }}
+{{ bind("columns", "vec4<f32>") }}
+{{ bind("out", "vec4<f32>") }}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    // In halves of a panel.
+    let across = id.x * 16u + thread % 16u;
+    let down = id.y * 16u + thread / 16u;
+    let panel = args.position + across / 2u;
+    if across / 2u >= args.splits || down * 8u >= args.cells || (UPPER == 1u && down / 2u > panel) {
+        return;
+    }
+    let first_row = down / 2u * args.tokens * 4u + down % 2u * 2u;
+    let first_column = panel * args.tokens * 4u + across % 2u * 2u;
+{% for row in range(8) %}
+    var left{{ row }} = vec4<f32>();
+    var right{{ row }} = vec4<f32>();
+{% endfor %}
+    for (var at = 0u; at < args.tokens * 4u; at += 4u) {
+        let left = columns[first_column + at];
+        let right = columns[first_column + at + 1u];
+        let factors0 = rows[first_row + at];
+        let factors1 = rows[first_row + at + 1u];
+{% for row in range(8) %}
+        left{{ row }} += left * factors{{ row // 4 }}[{{ row % 4 }}];
+        right{{ row }} += right * factors{{ row // 4 }}[{{ row % 4 }}];
+{% endfor %}
+    }
+    let first = (across / 2u * args.cells + down * 8u) * 4u + across % 2u * 2u;
+{% for row in range(8) %}
+    out[first + {{ 4 * row }}u] += left{{ row }};
+    out[first + {{ 4 * row + 1 }}u] += right{{ row }};
+{% endfor %}
+}

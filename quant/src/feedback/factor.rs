@@ -1,0 +1,145 @@
+//! The damped second moments of a matrix's inputs, reordered and factored as H = L Lᵀ.
+
+use rayon::prelude::*;
+
+use super::panels::{BAND, Panels, Tile, add_tile};
+use crate::dispatch;
+use crate::simd::{Fused, Isa, LANES, Line};
+
+/// The sizes of the runs of columns that some format rounds together, smallest first.
+const RUNS: [usize; 3] = [8, 16, 32];
+/// A column is damped by its own moment, up to this many medians. Beyond lie the few huge channels,
+/// whose errors are the most worth passing on.
+const MEDIANS: f32 = 10.0;
+/// What huge columns are damped by all the same, so that f32 can tell them apart. It grows tenfold
+/// whenever the factoring fails.
+const LEAST_DAMPING: f32 = 1e-4;
+
+pub(super) struct Factor {
+    /// The column at each position. Positions are rounded from the last to the first.
+    pub order: Vec<usize>,
+    /// What was added to each column's moment.
+    pub damping: Vec<f32>,
+    /// L, with its transpose in the other triangle.
+    pub both: Panels,
+}
+
+impl Factor {
+    /// `moments` has its upper triangle filled. Gives `None` if it is zero or not finite.
+    pub fn new(isa: Isa, moments: &Panels, damping: f32) -> Option<Self> {
+        let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
+        let mut sorted = diagonal.clone();
+        sorted.sort_by(f32::total_cmp);
+        // Where most columns are never active, the median says nothing.
+        let mean = diagonal.iter().map(|&moment| f64::from(moment)).sum::<f64>() / diagonal.len() as f64;
+        let median = sorted[sorted.len() / 2].max(mean as f32 * 1e-6);
+        let order = rising_order(&diagonal);
+        (0..5).find_map(|attempt| {
+            let least = LEAST_DAMPING * 10f32.powi(attempt);
+            let added = |&moment: &f32| damping * (median + moment.min(MEDIANS * median)) + least * moment;
+            let damping: Vec<_> = diagonal.iter().map(added).collect();
+            let mut both = reordered(moments, &order, &damping);
+            factor(isa, &mut both).then(|| Self { order: order.clone(), damping, both })
+        })
+    }
+
+    /// Multiplies each of `strips` by the inverse of Lᵀ.
+    pub fn solve(&self, isa: Isa, strips: &mut Panels) {
+        for block in 0..self.both.count() {
+            for strip in strips.lines.chunks_exact_mut(strips.depth) {
+                substitute(isa, strip, block, self.both.panel(block));
+            }
+        }
+    }
+}
+
+/// Columns from the least to the most important, with every run kept whole. So one factor serves all
+/// formats, and the errors that cost most have the most columns left to make up for them.
+fn rising_order(diagonal: &[f32]) -> Vec<usize> {
+    let (mut order, mut part): (Vec<_>, _) = ((0..diagonal.len()).collect(), 1);
+    let weight = |run: &[usize]| run.iter().map(|&column| diagonal[column]).sum::<f32>();
+    for whole in RUNS.into_iter().chain([diagonal.len()]) {
+        for run in order.chunks_mut(whole) {
+            let mut parts: Vec<_> = run.chunks(part).map(<[_]>::to_vec).collect();
+            parts.sort_by(|a, b| weight(a).total_cmp(&weight(b)));
+            run.copy_from_slice(&parts.concat());
+        }
+        part = whole;
+    }
+    order
+}
+
+fn reordered(moments: &Panels, order: &[usize], damping: &[f32]) -> Panels {
+    let mut out = Panels::zeros(order.len(), order.len());
+    out.lines.par_chunks_mut(order.len()).zip(order.par_chunks(LANES)).enumerate().for_each(
+        |(index, (panel, columns))| {
+            for (line, &row) in panel[..(index + 1) * LANES].iter_mut().zip(order) {
+                for (value, &column) in line.0.iter_mut().zip(columns) {
+                    let added = if row == column { damping[row] } else { 0.0 };
+                    *value = moments.get(row.min(column), row.max(column)) + added;
+                }
+            }
+        },
+    );
+    out
+}
+
+/// Cholesky's method, in place. Tells whether every pivot was positive.
+fn factor(isa: Isa, matrix: &mut Panels) -> bool {
+    let (depth, count) = (matrix.depth, matrix.count());
+    for first in (0..count).step_by(BAND) {
+        let (band, later) = matrix.lines[first * depth..].split_at_mut(BAND.min(count - first) * depth);
+        let finish = |panel: &mut [Line], done: &[Line]| {
+            done.chunks_exact(depth).zip(first..).for_each(|(pivots, block)| substitute(isa, panel, block, pivots));
+        };
+        for index in 0..band.len() / depth {
+            let (done, rest) = band.split_at_mut(index * depth);
+            finish(&mut rest[..depth], done);
+            if !factor_diagonal(isa, &mut rest[..depth], first + index) {
+                return false;
+            }
+        }
+        later.par_chunks_mut(depth).for_each(|panel| finish(panel, band));
+    }
+    for column in 0..count {
+        let (earlier, rest) = matrix.lines.split_at_mut(column * depth);
+        for (panel, tile) in earlier.chunks_exact_mut(depth).zip(rest.as_chunks::<LANES>().0) {
+            panel.as_chunks_mut().0[column] =
+                std::array::from_fn::<_, LANES, _>(|row| Line(tile.map(|line| line.0[row])));
+        }
+    }
+    true
+}
+
+#[allow(clippy::needless_range_loop, reason = "both triangles are indexed")]
+fn factor_diagonal(isa: Isa, panel: &mut [Line], block: usize) -> bool {
+    let (earlier, tile) = panel.split_at_mut(block * LANES);
+    let mut known = Tile::default();
+    add_tile(isa, &mut known, earlier, earlier);
+    for row in 0..LANES {
+        for column in row..LANES {
+            let within: f32 = tile[..row].iter().map(|line| line.0[row] * line.0[column]).sum();
+            let rest = tile[row].0[column] - known[row].0[column] - within;
+            if column == row && !(rest.is_normal() && rest > 0.0) {
+                return false;
+            }
+            let value = if column == row { rest.sqrt() } else { rest / tile[row].0[row] };
+            (tile[row].0[column], tile[column].0[row]) = (value, value);
+        }
+    }
+    true
+}
+
+/// One block of forward substitution in 16 vectors. `pivots` is the factor's panel of that number.
+fn substitute(isa: Isa, strip: &mut [Line], block: usize, pivots: &[Line]) {
+    let (earlier, tile) = strip.split_at_mut(block * LANES);
+    let (mut known, pivots_within) = (Tile::default(), &pivots[block * LANES..]);
+    add_tile(isa, &mut known, earlier, pivots);
+    dispatch!(isa, simd => for row in 0..LANES {
+        let mut sum = known[row].load(simd);
+        for (solved, pivots) in tile[..row].iter().zip(pivots_within) {
+            sum = solved.load(simd).fused(pivots.0[row], sum);
+        }
+        tile[row] = ((tile[row].load(simd) - sum) / pivots_within[row].0[row]).into();
+    });
+}

@@ -1,0 +1,116 @@
+//! Rounding with error feedback: each rounding error is made up for by the columns still to come.
+//!
+//! A row w that is stored as q costs (w − q) H (w − q)ᵀ, where H holds the second moments of the
+//! matrix's inputs. With H = L Lᵀ that is a sum of squares, one for each column, and each column is
+//! rounded to make its own square small. The idea is GPTQ's (Frantar et al.), and moving the target
+//! to undo the drift of earlier layers is from GPTAQ and Qronos.
+//!
+//! Scales are chosen on the way: a group is rounded under each trial scale, feedback included.
+
+mod factor;
+mod panels;
+mod sweep;
+
+use rayon::prelude::*;
+
+use self::factor::Factor;
+use self::panels::BAND;
+pub use self::panels::Panels;
+pub(crate) use self::sweep::{Coder, Group, Vectors, for_batches};
+use crate::codec::{Codec, EncodeError, largest_magnitude};
+use crate::formats::Scheme;
+use crate::lattice::feedback::PointCoder;
+use crate::matmul::Matrix;
+use crate::search::feedback::LevelCoder;
+use crate::simd::{Isa, LANES};
+pub use crate::stream::explain;
+
+/// With fewer inputs than this, only the weight of each column is used.
+pub const LEAST_SAMPLES: usize = 64;
+/// The damping of H with unlimited inputs, and what it gains for each column per input. Feedback
+/// moves errors into directions that the text leaves empty; with the usual 1%, other texts pay for it.
+const DAMPING: (f32, f32) = (0.35, 0.5);
+/// With this many inputs for each column, half of the drift is corrected.
+const HALF_TRUST: f32 = 2.0;
+
+/// How the inputs X̃ of the model as rounded so far relate to those of the original, X.
+pub enum Drift {
+    /// The rows are to stay as close as they can to what they are.
+    None,
+    /// (X − X̃)ᵀ X̃.
+    Inputs(Panels),
+    /// X̃ᵀ T, where T is what the matrix should give. It serves one matrix only.
+    Outputs(Panels),
+}
+
+/// Rounds the matrices that share one input.
+pub struct Rounder {
+    /// The cost of an error in each column by itself.
+    importance: Vec<f32>,
+    feedback: Option<Feedback>,
+}
+
+struct Feedback {
+    factor: Factor,
+    drift: Drift,
+    /// The share of the drift that is corrected.
+    trust: f32,
+}
+
+impl Rounder {
+    /// Rounds each weight by itself. `squares` are the summed squares of each column's inputs.
+    pub fn weighted(squares: Vec<f32>) -> Self {
+        Self { importance: squares, feedback: None }
+    }
+
+    /// `moments` is the upper triangle of X̃ᵀ X̃, over this many `samples`.
+    pub fn new(isa: Isa, moments: Panels, drift: Drift, samples: usize) -> Self {
+        let squares = (0..moments.depth).map(|column| moments.get(column, column));
+        // The fewer inputs there are for each column, the more of what they show is chance.
+        let scarcity = moments.depth as f32 / samples as f32;
+        let factor = Factor::new(isa, &moments, DAMPING.0 + DAMPING.1 * scarcity);
+        let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
+        Self { importance: squares.collect(), feedback: factor.map(|factor| Feedback { factor, drift, trust }) }
+    }
+
+    /// Encodes `matrix` into `out`, and gives the cost of the errors.
+    pub fn round(&self, isa: Isa, matrix: Matrix, codec: &Codec, out: &mut [u8]) -> Result<f64, EncodeError> {
+        let (columns, row_bytes) = (matrix.columns(), codec.ty().bytes_for(matrix.columns()));
+        // Each band reads the whole factor, so it is as tall as it can be with every thread busy.
+        let strips = (matrix.rows().div_ceil(LANES) / (2 * rayon::current_num_threads())).clamp(1, BAND);
+        let band = |(index, out): (usize, &mut [u8])| {
+            let (first, mut rows) = (index * strips * LANES, vec![0.0; out.len() / row_bytes * columns]);
+            rows.chunks_exact_mut(columns).zip(first..).for_each(|(out, row)| matrix.decode_row(isa, row, out));
+            let largest = largest_magnitude(isa, &rows).map_err(|error| match error {
+                EncodeError::NotFinite(index) => EncodeError::NotFinite(first * columns + index),
+                other => other,
+            })?;
+            let band = sweep::Band { isa, rows: &rows, first, importance: &self.importance };
+            let costs = match (&self.feedback, (codec.scheme)()) {
+                (Some(feedback), Scheme::Grid(grid, pack)) if !grid.power_of_two => {
+                    band.sweep(feedback, out, |rows| LevelCoder::new(isa, grid, pack, rows, &self.importance))
+                }
+                (Some(feedback), Scheme::Lattice(lattice, pack)) => {
+                    band.sweep(feedback, out, |rows| PointCoder::new(isa, lattice, pack, rows, &self.importance))
+                }
+                _ => return self.round_plainly(isa, &rows, codec, out),
+            };
+            costs.map_err(|_| EncodeError::OutOfRange(largest))
+        };
+        let bands = out.par_chunks_mut(strips * LANES * row_bytes).enumerate().with_max_len(1);
+        let costs: Vec<_> = bands.map(band).collect();
+        Ok(costs.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().map(f64::from).sum())
+    }
+
+    /// Gives the cost of each row.
+    fn round_plainly(&self, isa: Isa, rows: &[f32], codec: &Codec, out: &mut [u8]) -> Result<Vec<f32>, EncodeError> {
+        let columns = self.importance.len();
+        let mut decoded = vec![0.0; columns];
+        let round = |(row, out): (&[f32], &mut [u8])| {
+            codec.encode(isa, row, Some(&self.importance), out)?;
+            codec.decode(isa, out, &mut decoded);
+            Ok(row.iter().zip(&decoded).zip(&self.importance).map(|((x, q), cost)| cost * (x - q) * (x - q)).sum())
+        };
+        rows.chunks_exact(columns).zip(out.chunks_exact_mut(codec.ty().bytes_for(columns))).map(round).collect()
+    }
+}
