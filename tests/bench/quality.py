@@ -52,7 +52,7 @@ def main() -> None:
 
     imatrix = work("im.gguf")
     collecting = make(imatrix, [llama / "llama-imatrix", "-m", model, "-f", text, "-o", imatrix, "--chunks", chunks,
-                                "--process-output", *CPU])
+                                "--process-output", "-dev", "none"])
     logits = {}
     for file, count in (entry.rsplit(":", 1) for entry in arguments.texts):
         path = logits[Path(file).stem] = work(f"{Path(file).stem}.kld")
