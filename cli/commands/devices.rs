@@ -1,5 +1,7 @@
 //! `devices`: the GPUs of this machine, and a proof that their kernels are right.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Result, anyhow};
 use ggufkit_exec::{Adapter, GpuKind};
 use serde::Serialize;
@@ -8,10 +10,14 @@ use super::Outcome;
 use crate::output::{Format, Report, Table, escape, progress};
 use crate::{compute, gpus, size};
 
+/// The memory that is read to find its rate: more than any cache holds.
+const READ_BYTES: u64 = 2 << 30;
+
 const EXAMPLE: &str = "\
 Examples:
   ggufkit devices
-  ggufkit devices --check";
+  ggufkit devices --check
+  ggufkit devices --ceilings";
 
 /// List the GPUs with their limits, and check their kernels against the CPU
 #[derive(Debug, clap::Args)]
@@ -20,6 +26,14 @@ pub struct Args {
     /// Run every kernel on random inputs beside the CPU; a software device is checked only if it is all there is
     #[arg(long)]
     check: bool,
+
+    /// Measure the CPU's ceilings: how fast it reads memory, and multiplies bytes and floats
+    #[arg(long)]
+    ceilings: bool,
+
+    /// Threads for --ceilings [default: one for each core]
+    #[arg(short, long, value_name = "N", requires = "ceilings")]
+    threads: Option<NonZeroUsize>,
 
     #[command(flatten)]
     format: Format,
@@ -40,6 +54,15 @@ struct Cpu {
     threads: usize,
     simd: &'static str,
     free_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ceilings: Option<Ceilings>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Ceilings {
+    read_bytes_per_second: f64,
+    int8_products_per_second: Option<f64>,
+    f32_products_per_second: f64,
 }
 
 #[derive(Serialize)]
@@ -130,11 +153,39 @@ fn bytes(bytes: Option<u64>) -> String {
     bytes.map_or("unknown".into(), size::human)
 }
 
+impl Ceilings {
+    fn text(self) -> String {
+        let products = |rate: Option<f64>| rate.map_or("none".into(), |rate| format!("{:.0} G a second", rate / 1e9));
+        let lines = [
+            ("Memory reads", format!("{:.1} GB a second", self.read_bytes_per_second / 1e9)),
+            ("Products of bytes", products(self.int8_products_per_second)),
+            ("Products of f32", products(Some(self.f32_products_per_second))),
+        ];
+        lines.map(|(title, value)| format!("  {title:22}{value}\n")).concat()
+    }
+}
+
+impl Cpu {
+    fn measure(&mut self, threads: Option<NonZeroUsize>) -> Result<()> {
+        let device = compute::ComputeArgs { threads, ..Default::default() }.cpu()?;
+        let memory = vec![1; self.free_bytes.map_or(READ_BYTES, |free| READ_BYTES.min(free / 2)) as usize];
+        let found = device.install(|| ggufkit_quant::Ceilings::measure(device.isa(), &memory));
+        self.threads = device.threads();
+        self.ceilings = Some(Ceilings {
+            read_bytes_per_second: found.read_bytes,
+            int8_products_per_second: found.int8_products,
+            f32_products_per_second: found.f32_products,
+        });
+        Ok(())
+    }
+}
+
 impl Report for Devices {
     fn text(&self) -> String {
-        let Cpu { threads, simd, free_bytes } = self.cpu;
+        let Cpu { threads, simd, free_bytes, ceilings } = self.cpu;
         let reason = self.reason.map_or(String::new(), |reason| format!("\nNo GPU: {}\n", escape(reason)));
         format!("CPU: {threads} threads, {simd}, {} free\n", bytes(free_bytes))
+            + &ceilings.map_or(String::new(), Ceilings::text)
             + &self.gpus.iter().map(Row::text).collect::<String>()
             + &reason
     }
@@ -148,6 +199,7 @@ impl Devices {
                 threads: cpu.threads(),
                 simd: cpu.isa().name(),
                 free_bytes: ggufkit_exec::plan::available_memory(),
+                ceilings: None,
             },
             gpus: adapters.unwrap_or_default().iter().enumerate().map(Row::new).collect(),
             reason: adapters.err(),
@@ -183,6 +235,9 @@ impl Devices {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let mut devices = Devices::find()?;
+    if args.ceilings {
+        devices.cpu.measure(args.threads)?;
+    }
     if args.check {
         devices.check()?;
     }

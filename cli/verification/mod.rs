@@ -35,6 +35,10 @@ pub struct VerifyArgs {
     #[arg(long)]
     fast: bool,
 
+    /// Keep the CPU's products in f32, where quantized models would otherwise be compared in 16 bits
+    #[arg(long, conflicts_with = "fast")]
+    exact: bool,
+
     /// Also write a page with a chart, speeds and each tensor's error: FILE.html, or FILE.md with FILE.svg
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -43,6 +47,8 @@ pub struct VerifyArgs {
 /// A reference and a text that are known to work together.
 pub struct Verifier<'a> {
     device: Device,
+    /// Whether no flag has named a precision.
+    may_round: bool,
     reference: Model<'a>,
     name: String,
     checker: Checker,
@@ -55,7 +61,7 @@ pub struct Verifier<'a> {
 impl VerifyArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
-        self.corpus.is_given() || self.max_kld.is_some() || self.fast || self.report.is_some()
+        self.corpus.is_given() || self.max_kld.is_some() || self.fast || self.exact || self.report.is_some()
     }
 
     /// The text file, if one was named.
@@ -79,13 +85,20 @@ impl VerifyArgs {
         let (corpus, summary) = self.corpus.load(&reference)?;
         reference.check_context(corpus.context())?;
         let checker = Checker::new(reference.source(), origin)?;
-        Ok(Verifier { device, reference, name, checker, corpus, summary, max_kld: self.max_kld, report })
+        let may_round = !self.fast && !self.exact;
+        Ok(Verifier { device, may_round, reference, name, checker, corpus, summary, max_kld: self.max_kld, report })
     }
 }
 
 impl Verifier<'_> {
     /// Compares `sources`, each with its name in the report, and perhaps times them.
-    pub fn run(self, sources: &[(String, Box<dyn TensorSource>)], with_speed: bool) -> Result<Verification> {
+    pub fn run(mut self, sources: &[(String, Box<dyn TensorSource>)], with_speed: bool) -> Result<Verification> {
+        // Rounding to 16 bits is lost in the error of any quantized type, and would hide that of a float type.
+        let is_quantized = |source: &dyn TensorSource| source.tensors().iter().any(|tensor| tensor.ty().is_quantized());
+        if self.may_round && sources.iter().all(|(_, source)| is_quantized(&**source)) {
+            self.device = self.device.with_precision(Precision::Fine);
+            self.reference = Model::load(self.reference.source(), &self.device)?;
+        }
         let models = sources.iter().map(|(_, source)| Model::load(&**source, &self.device));
         let models = models.collect::<Result<Vec<_>, _>>()?;
         let bar = self.summary.progress("Verifying");

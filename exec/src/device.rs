@@ -84,7 +84,7 @@ impl Device {
         &self.gpus
     }
 
-    /// The same threads at another precision. [`Precision::Exact`] also keeps the CPU's cache in f32.
+    /// The same threads at another precision. The CPU's cache is f16 under [`Precision::Fast`], and otherwise f32.
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
     }

@@ -209,9 +209,10 @@ fn decode_units<S: Target, F: Format>(simd: S, bytes: &[u8], out: &mut [f32]) {
         }
         for (lane, (levels, out)) in levels.as_chunks::<LANES>().0.iter().zip(out.as_chunks_mut().0).enumerate() {
             let levels: f32x16<S> = simd.widen_bytes(u8x16::load_array_ref(simd, levels).bitcast()).to_float();
-            let scaled = levels * scales.scales[lane];
+            let group = lane * LANES / F::GROUP;
+            let scaled = levels * scales.scales[group];
             match &scales.mins {
-                Some(mins) => (scaled - mins[lane]).store_array(out),
+                Some(mins) => (scaled - mins[group]).store_array(out),
                 None => scaled.store_array(out),
             }
         }

@@ -21,6 +21,7 @@
 //! ```
 
 mod budget;
+mod ceilings;
 mod codec;
 #[doc(hidden)]
 pub mod device;
@@ -41,12 +42,13 @@ pub mod simd;
 mod stream;
 
 pub use budget::{Costs, Target};
+pub use ceilings::Ceilings;
 pub use codec::{Codec, EncodeError};
 #[doc(hidden)]
 pub use formats::float::{F16, F32, Float};
 pub use imatrix::{Entry, EntryError, EntryStatistics, Imatrix, ImatrixFormat};
 pub use importance::Weighting;
-pub use matmul::{Matrix, Precision, Workspace, WorkspacePlan};
+pub use matmul::{Matrix, Precision, Product, Workspace, WorkspacePlan};
 pub use measure::{Difference, Distance, Statistics, check_data};
 #[doc(hidden)]
 pub use parallel::share;

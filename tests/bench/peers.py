@@ -2,21 +2,19 @@
 
 Run it on an otherwise idle machine:
 
-    python3 tests/bench/peers.py --llama LLAMA_CPP_BIN --cpu-peer NATIVE_LLAMA_BENCH --text wiki.test.raw
+    python3 tests/bench/peers.py --llama LLAMA_CPP_BIN --text wiki.test.raw
 """
 
 import argparse
 import json
 import os
-import re
-import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from timing import Command, Cost, alternate, measure, warm
+from timing import Command, Cost, alternate, measure, print_table, warm
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN_PRESETS = "Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 Q3_K_L Q3_K_M Q3_K_S Q2_K"
@@ -32,7 +30,6 @@ class Bench:
 
     ggufkit: Path
     llama: Path
-    cpu_peer: Path | None
     gguf_dump: Path | None
     text: Path | None
     calibration_text: Path | None
@@ -71,27 +68,6 @@ def quantize(bench: Bench) -> Rows:
     for preset in bench.presets or ["Q4_K_M", "Q8_0", "Q4_0"]:
         job: Command = [source, bench.scratch / "out.gguf", preset, bench.threads]
         yield bench.race(preset, [bench.ggufkit, "quantize", *job], [bench.llama / "llama-quantize", *job], [source])
-
-
-def inference(bench: Bench) -> Rows:
-    """Tokens a second on the CPU."""
-    if bench.cpu_peer is None:
-        raise SystemExit("the inference benchmark needs --cpu-peer")
-    yield ["Preset", "Test", "ggufkit", "Peer", "Speed"]
-    tools: list[Command] = [[bench.ggufkit, "bench"], [bench.cpu_peer]]
-    for preset in bench.presets or ["Q4_K_M", "Q8_0"]:
-        model = bench.made(bench.model, preset)
-        for label, prompt, generation in [("pp512", 512, 0), ("tg32", 0, 32)]:
-            flags: Command = ["-m", model, "-p", prompt, "-n", generation, "-t", bench.threads, "-r", 2, "-o", "json"]
-            rates: list[list[float]] = [[], []]
-            for _ in range(bench.rounds):
-                for tool, samples in zip(tools, rates, strict=True):
-                    warm([model])
-                    # Some builds mix log lines into their JSON, so only the samples are picked out.
-                    listed = re.findall(r'"samples_ts":\s*(\[[^]]*\])', measure([*tool, *flags])[1])
-                    samples.extend(json.loads(listed[0]))
-            ours, theirs = map(statistics.median, rates)
-            yield [preset, label, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}×"]
 
 
 def quality(bench: Bench) -> Rows:
@@ -185,7 +161,6 @@ SECTIONS: dict[str, Callable[[Bench], Rows]] = {
     "quantize": quantize,
     "convert": convert,
     "files": files,
-    "inference": inference,
     "quality": quality,
     "imatrix": imatrix,
 }
@@ -194,7 +169,6 @@ SECTIONS: dict[str, Callable[[Bench], Rows]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--llama", type=Path, required=True, help="folder of llama.cpp binaries")
-    parser.add_argument("--cpu-peer", type=Path, help="a llama-bench built for this CPU")
     parser.add_argument("--gguf-dump", type=Path, help="the gguf package's gguf-dump, to compare inspect with")
     parser.add_argument("--ggufkit", type=Path, help="binary to test (default: build this checkout)")
     parser.add_argument("--text", type=Path, help="text to score (default: the built-in one)")
@@ -208,7 +182,7 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=list(SECTIONS), help="run this section; may be repeated")
     settings = vars(parser.parse_args())
 
-    needs = {"inference": "cpu_peer", "imatrix": "calibration_text"}
+    needs = {"imatrix": "calibration_text"}
     chosen = settings.pop("only") or [name for name in SECTIONS if name not in needs or settings[needs[name]]]
     if settings["ggufkit"] is None:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
@@ -217,11 +191,7 @@ def main() -> None:
         bench = Bench(**{**settings, "work": settings["work"] or Path(temporary)})
         bench.work.mkdir(parents=True, exist_ok=True)
         for name in chosen:
-            print(f"\n## {name}\n\n{SECTIONS[name].__doc__}\n")
-            for number, row in enumerate(SECTIONS[name](bench)):
-                print(f"| {' | '.join(row)} |", flush=True)
-                if number == 0:
-                    print("|---" * len(row) + "|")
+            print_table(name, SECTIONS[name].__doc__, SECTIONS[name](bench))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Running a command and measuring its time and memory."""
+"""Running a command, measuring its time and memory, and printing results."""
 
 import os
 import statistics
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,3 +60,12 @@ def alternate(commands: Sequence[Command], inputs: Sequence[Path], scratch: Path
         Cost(statistics.median(cost.seconds for cost in samples), max(cost.peak_bytes for cost in samples))
         for samples in costs
     ]
+
+
+def print_table(title: str, caption: str | None, rows: Iterable[list[str]]) -> None:
+    """Prints a section of Markdown, each row as it comes. The first row is the head."""
+    print(f"\n## {title}\n\n{caption}\n")
+    for number, row in enumerate(rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+        if number == 0:
+            print("|---" * len(row) + "|")

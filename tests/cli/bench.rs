@@ -61,3 +61,14 @@ fn a_command_line_for_a_gpu_runs_and_reports_what_ran() {
         sandbox.run(&format!("bench -m m.gguf {flag}")).fails_with(&format!("({name}) is not supported"));
     }
 }
+
+#[test]
+fn ceilings_are_measured_on_request() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.run("devices --json").json()["cpu"].get("ceilings"), None);
+    let cpu = &sandbox.run("devices --ceilings -t 1 --json").json()["cpu"];
+    assert_eq!(cpu["threads"], 1);
+    for name in ["read_bytes_per_second", "f32_products_per_second"] {
+        assert!(cpu["ceilings"][name].as_f64() > Some(0.0), "{cpu}");
+    }
+}

@@ -46,6 +46,16 @@ fn divergence_grows_as_bits_fall_and_max_kld_is_a_gate() {
 }
 
 #[test]
+fn rounding_to_16_bits_does_not_show_beside_the_finest_quant() {
+    let sandbox = Sandbox::with(&Llama::default().build());
+    sandbox.run("quantize m.gguf q.gguf Q8_0").ok();
+    let command = "verify q.gguf --against m.gguf -c 64 --chunks 4 --json";
+    let kld = |flag: &str| number(&sandbox.run(&format!("{command} {flag}")).json()["models"][0]["kld_mean"]);
+    assert_near("the default", kld(""), kld("--exact"), 0.01);
+    sandbox.run(&format!("{command} --exact --fast")).fails_with("--fast");
+}
+
+#[test]
 fn the_default_is_eight_chunks_of_the_built_in_text() {
     let (sandbox, _) = Sandbox::with_checkpoint("gpt2");
     let report = sandbox.run("verify checkpoint --against checkpoint --json").json();

@@ -61,7 +61,7 @@ pub struct Args {
     #[arg(long)]
     show_statistics: bool,
 
-    /// Round activations to 8 bits in the products of a quantized model: faster, and less exact
+    /// Round activations, to 8 bits in the products of a quantized model: faster, and less exact
     #[arg(long)]
     fast: bool,
 

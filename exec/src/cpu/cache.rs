@@ -31,7 +31,7 @@ pub(super) struct Geometry {
 
 impl Geometry {
     pub fn new(Heads { heads, kv_heads, size, cells }: Heads, precision: Precision) -> Self {
-        let exact = precision == Precision::Exact;
+        let exact = precision != Precision::Fast;
         Self { kv_heads, group: heads / kv_heads, head_size: size, exact, blocks: cells / BLOCK }
     }
 

@@ -14,7 +14,9 @@ pub(crate) fn routes_to(routes: &[f32], expert: usize) -> impl Iterator<Item = u
 impl Work {
     pub(super) fn route(&mut self, task: Task, experts: usize, used: usize) {
         task.output(&mut self.buffers, Slot::Routes, task.batch.tokens * 2 * used, |out, buffers| {
-            let mut ranked: Vec<usize> = (0..experts).collect();
+            let ranked = &mut self.numbers;
+            ranked.clear();
+            ranked.extend(0..experts);
             let tokens = task.input(buffers, Slot::Scores, experts).chunks_exact(experts);
             for (scores, routes) in tokens.zip(out.chunks_exact_mut(2 * used)) {
                 let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
@@ -23,7 +25,7 @@ impl Work {
                 // A NaN score must reach the output, whichever experts it pushes aside.
                 let highest = if scores.iter().any(|score| score.is_nan()) { f32::NAN } else { scores[ranked[0]] };
                 let total: f32 = ranked[..used].iter().map(|&expert| (scores[expert] - highest).exp()).sum();
-                for (route, &expert) in routes.as_chunks_mut().0.iter_mut().zip(&ranked) {
+                for (route, &expert) in routes.as_chunks_mut().0.iter_mut().zip(&*ranked) {
                     *route = [expert as f32, (scores[expert] - highest).exp() / total];
                 }
             }

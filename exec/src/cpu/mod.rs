@@ -43,6 +43,8 @@ struct Work {
     buffers: Vec<Vec<f32>>,
     /// What an operation needs within itself.
     scratch: [Vec<f32>; 2],
+    /// Those of experts, or of routes.
+    numbers: Vec<usize>,
     workspace: Workspace,
     attention: Vec<attention::Scratch>,
     turns: Turns,
@@ -121,6 +123,7 @@ impl<'a> Cpu<'a> {
             isa: device.isa,
             buffers: share.buffers().map(buffer).collect::<Result<_>>()?,
             scratch: [buffer(sizes.scratch[0])?, buffer(sizes.scratch[1])?],
+            numbers: Vec::new(),
             workspace: sizes.workspace.allocate(),
             attention: (0..device.threads()).map(|_| sizes.attention.allocate()).collect(),
             turns: Turns::new(sizes.turns),

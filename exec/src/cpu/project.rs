@@ -1,59 +1,71 @@
 //! Matrix products, dense or by expert.
 
-use ggufkit_quant::{Isa, dispatch};
+use ggufkit_quant::{Isa, Product, dispatch};
 
 use super::mixture::routes_to;
 use super::weights::Weights;
 use super::{Task, Work, finish, for_pieces, math, normalise};
+use crate::backend::buffer_of;
 use crate::forward::op::{Project, Routing, Slot};
 use crate::forward::tensors::Matrix;
 
+/// The buffers of an operation's outputs, taken out so that the others can be read meanwhile.
+type Outputs = [Vec<f32>; 4];
+
 impl Work {
     pub(super) fn project(&mut self, task: Task, op: &Project, weights: &Weights) {
+        let swap = |buffers: &mut [Vec<f32>], outputs: &mut Outputs| {
+            for ((_, slot), output) in op.outputs.iter().zip(outputs) {
+                std::mem::swap(&mut buffers[buffer_of(*slot, task.batch.lane)], output);
+            }
+        };
+        let mut outputs = Outputs::default();
+        swap(&mut self.buffers, &mut outputs);
         match op.routing {
-            Some(routing) => self.by_expert(task, op, routing, weights),
-            None => self.dense(task, op, weights),
+            Some(routing) if task.batch.tokens > 1 => self.by_expert(task, op, routing, weights, &mut outputs),
+            _ => self.together(task, op, weights, &mut outputs),
         }
+        swap(&mut self.buffers, &mut outputs);
         if let Some(activate) = op.activate() {
             self.activate(task, &activate);
         }
     }
 
-    fn dense(&mut self, task: Task, op: &Project, weights: &Weights) {
-        let (isa, tokens, columns, [normed, product]) = (self.isa, task.batch.tokens, op.columns(), &mut self.scratch);
+    /// Dense matrices, or the experts of a single token, as one job.
+    fn together(&mut self, task: Task, op: &Project, weights: &Weights, outputs: &mut Outputs) {
+        let (isa, tokens, columns, [normed, added]) = (self.isa, task.batch.tokens, op.columns(), &mut self.scratch);
+        let (routes, vectors) = Routing::counts(op.routing);
+        let mut inputs = task.input(&self.buffers, op.input, columns * vectors);
         if let Some(norm) = op.norm {
-            normalise(
-                isa,
-                &task.norm(norm),
-                task.input(&self.buffers, op.input, columns),
-                &mut normed[..tokens * columns],
-            );
+            normalise(isa, &task.norm(norm), inputs, &mut normed[..inputs.len()]);
+            inputs = &normed[..inputs.len()];
         }
-        for (index, (matrix, slot)) in op.outputs.iter().enumerate() {
-            task.output(&mut self.buffers, *slot, tokens * matrix.rows, |out, buffers| {
-                let input = if op.norm.is_some() {
-                    &normed[..tokens * columns]
-                } else {
-                    task.input(buffers, op.input, columns)
-                };
-                let mut multiply = |out: &mut [f32], factor| {
-                    weights.expert(task.step, index, matrix, 0).multiply(input, out, &mut self.workspace);
-                    adjust(isa, task, matrix, 0, factor, out);
-                };
-                if op.finish.adds {
-                    multiply(&mut product[..out.len()], 1.0);
-                    finish(isa, op.finish, product, out);
-                } else {
-                    multiply(out, op.finish.factor);
-                }
-            });
+        let expert = |route: usize| op.routing.map_or(0, |_| self.buffers[Slot::Routes as usize][2 * route] as usize);
+        // A result that is added has one matrix.
+        let results = if op.finish.adds { std::slice::from_mut(added) } else { &mut outputs[..] };
+        let products = op.outputs.iter().zip(&mut *results).enumerate().flat_map(|(index, ((matrix, _), result))| {
+            result.chunks_exact_mut(tokens * matrix.rows).zip(0..routes).map(move |(output, route)| Product {
+                matrix: weights.expert(task.step, index, matrix, expert(route)),
+                first_input: route * vectors / routes,
+                output,
+            })
+        });
+        self.workspace.multiply(inputs, columns, tokens, products);
+        let factor = if op.finish.adds { 1.0 } else { op.finish.factor };
+        for ((matrix, _), result) in op.outputs.iter().zip(results) {
+            for (output, route) in result.chunks_exact_mut(tokens * matrix.rows).zip(0..routes) {
+                adjust(isa, task, matrix, expert(route), factor, output);
+            }
+        }
+        if op.finish.adds {
+            finish(isa, op.finish, added, &mut outputs[0][..tokens * op.outputs[0].0.rows]);
         }
     }
 
     /// Tokens are grouped by expert, so that each expert's weights are read once for the batch.
-    fn by_expert(&mut self, task: Task, op: &Project, routing: Routing, weights: &Weights) {
-        let (isa, columns, [gathered, product]) = (self.isa, op.columns(), &mut self.scratch);
-        let (norm, tokens, mut routes) = (op.norm.map(|norm| task.norm(norm)), task.batch.tokens, Vec::new());
+    fn by_expert(&mut self, task: Task, op: &Project, routing: Routing, weights: &Weights, outputs: &mut Outputs) {
+        let (isa, columns, [gathered, results]) = (self.isa, op.columns(), &mut self.scratch);
+        let (norm, tokens, routes) = (op.norm.map(|norm| task.norm(norm)), task.batch.tokens, &mut self.numbers);
         for expert in 0..op.outputs[0].0.experts {
             routes.clear();
             routes.extend(routes_to(task.input(&self.buffers, Slot::Routes, 2 * routing.used), expert).take(tokens));
@@ -69,16 +81,38 @@ impl Work {
                     None => out.copy_from_slice(input),
                 }
             });
-            for (index, (matrix, slot)) in op.outputs.iter().enumerate() {
-                let product = &mut product[..routes.len() * matrix.rows];
-                weights.expert(task.step, index, matrix, expert).multiply(gathered, product, &mut self.workspace);
-                adjust(isa, task, matrix, expert, op.finish.factor, product);
-                for (route, result) in routes.iter().zip(product.chunks_exact(matrix.rows)) {
-                    self.buffers[*slot as usize][route * matrix.rows..][..matrix.rows].copy_from_slice(result);
-                }
+            // An operation's experts all have the same number of rows.
+            let rows = op.outputs[0].0.rows;
+            let products = op.outputs.iter().zip(results.chunks_exact_mut(routes.len() * rows)).enumerate();
+            let products = products.map(|(index, ((matrix, _), output))| Product {
+                matrix: weights.expert(task.step, index, matrix, expert),
+                first_input: 0,
+                output,
+            });
+            self.workspace.multiply(gathered, columns, routes.len(), products);
+            let results = op.outputs.iter().zip(results.chunks_exact_mut(routes.len() * rows));
+            for (((matrix, _), result), output) in results.zip(&mut *outputs) {
+                adjust(isa, task, matrix, expert, op.finish.factor, result);
+                scatter(result, routes, rows, output, 0);
             }
         }
     }
+}
+
+/// Copies each of `vectors` to its place in `out`, which starts at place `first`. The places rise.
+fn scatter(vectors: &[f32], places: &[usize], len: usize, out: &mut [f32], first: usize) {
+    let half = places.len() / 2;
+    if half * len < super::TASK / 2 {
+        for (place, vector) in places.iter().zip(vectors.chunks_exact(len)) {
+            out[(place - first) * len..][..len].copy_from_slice(vector);
+        }
+        return;
+    }
+    let (early, late) = out.split_at_mut((places[half] - first) * len);
+    rayon::join(
+        || scatter(vectors, &places[..half], len, early, first),
+        || scatter(&vectors[half * len..], &places[half..], len, late, places[half]),
+    );
 }
 
 /// Applies the matrix's own scale and bias, then `factor`.

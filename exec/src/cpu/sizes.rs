@@ -1,6 +1,6 @@
 //! What the CPU backend allocates for its share of a program.
 
-use ggufkit_quant::WorkspacePlan;
+use ggufkit_quant::{Precision, WorkspacePlan};
 
 use super::attention::ScratchSize;
 use super::cache::Geometry;
@@ -8,7 +8,7 @@ use super::delta::State;
 use super::weights::Weights;
 use crate::backend::Share;
 use crate::device::Device;
-use crate::forward::op::{Memory, Op, Slot, channels};
+use crate::forward::op::{Memory, Op, Routing, Slot, channels};
 use crate::plan::Usage;
 
 pub(super) struct Sizes {
@@ -22,12 +22,15 @@ pub(super) struct Sizes {
 impl Sizes {
     pub fn of(share: &Share, device: &Device) -> Self {
         let workspace = WorkspacePlan::new(device.isa, device.precision, device.threads());
+        let workspace = if device.precision == Precision::Fast { workspace.rounding_floats() } else { workspace };
         let mut sizes = Self { scratch: [0; 2], workspace, attention: ScratchSize::default(), turns: 0 };
         for (step, tokens) in share.steps() {
             let scratch = match &step.op {
                 Op::Project(op) => {
-                    step.op.matrices().for_each(|matrix| sizes.workspace.add(matrix.ty, matrix.columns, tokens));
-                    let rows = step.op.matrices().map(|matrix| matrix.rows).max().unwrap_or(0);
+                    // A single token's experts are one job, which may have an input for each.
+                    let inputs = tokens.max(Routing::counts(op.routing).1);
+                    step.op.matrices().for_each(|matrix| sizes.workspace.add(matrix.ty, matrix.columns, inputs));
+                    let rows: usize = step.op.matrices().map(|matrix| matrix.rows).sum();
                     let (gathers, scatters) =
                         (op.norm.is_some() || op.routing.is_some(), op.finish.adds || op.routing.is_some());
                     [usize::from(gathers) * tokens * op.columns(), usize::from(scatters) * tokens * rows]

@@ -94,7 +94,7 @@ impl Schedule {
             program,
             settings: settings.clone(),
             plan: MemoryPlan::default(),
-            exact: device.precision == Precision::Exact,
+            exact: device.precision != Precision::Fast,
         };
 
         let mut host = cpu::usage(&schedule.share(Location::Host), device);

@@ -22,7 +22,7 @@ fn a_nan_names_the_place_where_it_first_appears() {
             // All ones are a NaN in every float type.
             let damaged = altered(&source, tensor, |data| data[..4].fill(0xff));
             for isa in Isa::available() {
-                for precision in [Precision::Fast, Precision::Exact] {
+                for precision in [Precision::Fast, Precision::Fine, Precision::Exact] {
                     let model = Model::load(&damaged, &device(1, isa, precision)).unwrap();
                     assert_fails(model.session(64, 512).unwrap().feed(&expected.tokens), place);
                     assert_fails(perplexity(&model, &expected.corpus(), |_| ()), place);

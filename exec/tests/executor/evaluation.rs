@@ -10,7 +10,7 @@ fn perplexity_matches_transformers() {
     for family in FAMILIES {
         let (source, expected) = open(family);
         for isa in Isa::available() {
-            for (precision, tolerance) in [(Precision::Exact, 2e-5), (Precision::Fast, 1e-3)] {
+            for (precision, tolerance) in [(Precision::Exact, 2e-5), (Precision::Fine, 2e-4), (Precision::Fast, 1e-3)] {
                 let (model, mut chunks) = (Model::load(&source, &device(2, isa, precision)).unwrap(), 0);
                 let found = perplexity(&model, &expected.corpus(), |_| chunks += 1).unwrap().estimate().value;
                 assert!((found / expected.perplexity - 1.0).abs() < tolerance, "{family} on {isa}: {found}");

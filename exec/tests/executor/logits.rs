@@ -15,7 +15,9 @@ fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, case: &str) {
 
 /// Each instruction set at each precision, with its tolerance. The fast one has an F16 cache.
 fn settings() -> impl Iterator<Item = (Isa, Precision, f32)> {
-    Isa::available().into_iter().flat_map(|isa| [(isa, Precision::Exact, 2e-4), (isa, Precision::Fast, 2e-2)])
+    Isa::available()
+        .into_iter()
+        .flat_map(|isa| [(isa, Precision::Exact, 2e-4), (isa, Precision::Fine, 5e-3), (isa, Precision::Fast, 2e-2)])
 }
 
 #[test]

@@ -36,8 +36,8 @@ fn within(bytes: u64) -> Device {
 fn what_is_allocated_equals_the_plan_to_the_byte() {
     for name in all() {
         let (checkpoint, expected) = open(&name);
-        let sources: [&dyn TensorSource; 2] = [&checkpoint, &quantized(&checkpoint)];
-        for (source, precision) in sources.into_iter().zip([Precision::Exact, Precision::Fast]) {
+        let sources: [&dyn TensorSource; 3] = [&checkpoint, &quantized(&checkpoint), &quantized(&checkpoint)];
+        for (source, precision) in sources.into_iter().zip([Precision::Exact, Precision::Fast, Precision::Fine]) {
             let model = Model::load(source, &device(3, Isa::best(), precision)).unwrap();
             let mut session = model.session(150, 70).unwrap();
             for count in [143, 3, 1] {

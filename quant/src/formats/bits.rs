@@ -4,7 +4,7 @@
 //! 0 to W − 1, the next field holds the W after them, and so on.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x16, u8x16, u8x32, u8x64, u16x16, u32x16};
+use fearless_simd::{f32x16, i32x16, u8x16, u8x32, u8x64, u16x16, u32x16};
 use half::f16;
 
 use crate::simd::Target;
@@ -47,14 +47,21 @@ pub fn nibble_codes<S: Target>(simd: S, first: &[u8], second: &[u8]) -> u8x64<S>
     fields(first.combine(first).combine(second.combine(second)), [0, 4, 0, 4], 4, 0)
 }
 
+/// The lowest eight fields of `bits` bits in `word`, twice.
+#[inline(always)]
+pub fn fields_of<S: Target>(simd: S, word: u32, bits: u32) -> i32x16<S> {
+    let shifts = u32x16::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7]) * bits;
+    ((u32x16::splat(simd, word) >> shifts) & ((1 << bits) - 1)).bitcast()
+}
+
 #[inline(always)]
 pub fn read_u16(bytes: &[u8], at: usize) -> u16 {
-    u16::from_le_bytes([bytes[at], bytes[at + 1]])
+    u16::from_le_bytes(bytes[at..][..2].as_chunks().0[0])
 }
 
 #[inline(always)]
 pub fn read_u32(bytes: &[u8], at: usize) -> u32 {
-    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+    u32::from_le_bytes(bytes[at..][..4].as_chunks().0[0])
 }
 
 #[inline(always)]
@@ -73,14 +80,14 @@ pub fn splat_f16<S: Target>(simd: S, bytes: &[u8], at: usize) -> f32x16<S> {
     simd.widen_f16(u16x16::splat(simd, read_u16(bytes, at)))
 }
 
-/// The f16 at byte `at` of each of a unit's eight blocks, in two lanes each.
+/// The f16 at byte `at` of each of a unit's eight blocks.
 #[inline(always)]
 pub fn block_f16s<S: Target>(simd: S, unit: &[u8], at: usize) -> f32x16<S> {
     let mut bits = fearless_simd::u16x8::splat(simd, 0);
     for block in 0..8 {
         bits[block] = read_u16(unit, block * (unit.len() / 8) + at);
     }
-    simd.widen_f16(bits.zip_low(bits).combine(bits.zip_high(bits)))
+    simd.widen_f16(bits.combine(bits))
 }
 
 /// Sixteen signed bytes as floats.

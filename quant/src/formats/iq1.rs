@@ -53,7 +53,7 @@ impl Format for Iq1S {
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        odd_scales(splat_f16(simd, unit, 0) * UNIT, |lane| unit[35 + lane / 2 * 2] >> 4 & 7)
+        odd_scales(splat_f16(simd, unit, 0) * UNIT, |group| unit[35 + group % 8 * 2] >> 4 & 7)
     }
 
     #[inline(always)]

@@ -44,7 +44,7 @@ impl Format for Iq2Xxs {
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        odd_scales(splat_f16(simd, unit, 0) * UNIT, |lane| unit[9 + lane / 2 * 8] >> 4)
+        odd_scales(splat_f16(simd, unit, 0) * UNIT, |group| unit[9 + group % 8 * 8] >> 4)
     }
 
     #[inline(always)]

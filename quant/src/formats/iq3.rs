@@ -1,10 +1,11 @@
 //! IQ3_XXS and IQ3_S: points of four magnitudes, with signs. Each starts with an f16 scale.
 
-use fearless_simd::u8x64;
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, u8x64, u32x16};
 use ggufkit_gguf::TensorType;
 
-use super::bits::{read_u32, read_u64, splat_f16, write_f16};
-use super::points::{field, gather, odd_scales, pack_fields, pack_points, sign_word, signed, word_signs};
+use super::bits::{fields_of, read_u16, read_u32, read_u64, splat_f16, write_f16};
+use super::points::{odd_scales, pack_fields, pack_points, sign_word, signed, word_signs};
 use super::{Format, Scales, Scheme};
 use crate::lattice::{Lattice, Signs, codebook};
 use crate::simd::Target;
@@ -21,6 +22,16 @@ fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit:
     }
 }
 
+/// A word for each point. Of 512 points, whose coordinates are below 16, the later half go in the high nibbles.
+const fn stacked<const N: usize>(points: [u64; N]) -> [u32; 256] {
+    let (mut words, mut index) = ([0; 256], 0);
+    while index < N {
+        words[index % 256] |= (points[index] as u32) << (index / 256 * 4);
+        index += 1;
+    }
+    words
+}
+
 /// 64 point numbers; then for each 32 weights a word of signs and scale.
 pub struct Iq3Xxs;
 
@@ -32,15 +43,15 @@ impl Format for Iq3Xxs {
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
-        static POINTS: [u64; 256] = codebook::IQ3_XXS.points();
-        let point = |index: usize| POINTS[usize::from(unit[2 + 16 * quarter + index])];
+        static POINTS: [u32; 256] = stacked::<256>(codebook::IQ3_XXS.points());
+        let points = simd.look_up(&POINTS, &unit[2..].as_chunks().0[quarter]);
         let signs = word_signs(read_u32(unit, 66 + 8 * quarter), read_u32(unit, 70 + 8 * quarter));
-        signed(gather(simd, |run| point(2 * run) | point(2 * run + 1) << 32), signs, Self::ZERO)
+        signed(points.bitcast(), signs, Self::ZERO)
     }
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        odd_scales(splat_f16(simd, unit, 0) * 0.25, |lane| unit[69 + lane / 2 * 4] >> 4)
+        odd_scales(splat_f16(simd, unit, 0) * 0.25, |group| unit[69 + group % 8 * 4] >> 4)
     }
 
     #[inline(always)]
@@ -66,19 +77,17 @@ impl Format for Iq3S {
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
-        static POINTS: [u64; 512] = codebook::IQ3_S.points();
-        let number = |index: usize| usize::from(unit[2 + index]) | usize::from(field(&unit[66..], 1, index)) << 8;
-        let point = |index: usize| POINTS[number(16 * quarter + index)];
-        signed(
-            gather(simd, |run| point(2 * run) | point(2 * run + 1) << 32),
-            read_u64(unit, 74 + 8 * quarter),
-            Self::ZERO,
-        )
+        static POINTS: [u32; 256] = stacked::<512>(codebook::IQ3_S.points());
+        let ninths = u32x16::splat(simd, u32::from(read_u16(unit, 66 + 2 * quarter)) << 2);
+        let shifts = (ninths >> u32x16::from_fn(simd, |lane| lane as u32)) & 4;
+        let points = (simd.look_up(&POINTS, &unit[2..].as_chunks().0[quarter]) >> shifts) & 0x0f0f_0f0f;
+        signed(points.bitcast(), read_u64(unit, 74 + 8 * quarter), Self::ZERO)
     }
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        odd_scales(splat_f16(simd, unit, 0), |lane| field(&unit[106..], 4, lane / 2))
+        let sub_scales: f32x16<S> = fields_of(simd, read_u32(unit, 106), 4).to_float();
+        Scales { scales: sub_scales.mul_add(2.0, 1.0) * splat_f16(simd, unit, 0), mins: None }
     }
 
     #[inline(always)]

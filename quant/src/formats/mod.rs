@@ -4,7 +4,7 @@
 //! `scale * (code - ZERO) - min`, with unsigned codes and one scale and min per group. Decoding and
 //! both integer matrix products are written once against that view.
 
-mod bits;
+pub(crate) mod bits;
 pub(crate) mod float;
 pub(crate) mod iq1;
 pub(crate) mod iq2;
@@ -30,7 +30,7 @@ pub(crate) const UNIT: usize = 256;
 /// Bytes in the largest unit, that of Q8_0.
 const MAX_UNIT_BYTES: usize = TensorType::Q8_0.bytes_for(UNIT);
 
-/// The scale and min of each 16 weights of a unit.
+/// The scale and min of each group of a unit. With eight groups, the upper lanes mean nothing.
 pub(crate) struct Scales<S: Target> {
     pub scales: f32x16<S>,
     /// Absent in symmetric formats.
@@ -44,8 +44,11 @@ pub(crate) trait Format: 'static {
     const GROUP: usize;
     /// The code of the value zero. It is 128 wherever `MAX_CODE` is above 127.
     const ZERO: u8;
+    const MIN_CODE: u8 = 0;
     const MAX_CODE: u8;
     const HAS_MINS: bool = false;
+    /// Where a unit has the f16 of which its scales are multiples, from -32 to 31, if that is so.
+    const MULTIPLIER_AT: Option<usize> = None;
     /// Whether the format can be written.
     const ENCODES: bool = true;
     const UNIT_BYTES: usize = Self::TYPE.bytes_for(UNIT);

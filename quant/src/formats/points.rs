@@ -16,8 +16,9 @@ pub fn gather<S: Target>(simd: S, run: impl Fn(usize) -> u64) -> u8x64<S> {
 /// The codes of `magnitudes`, with a minus for each set bit of `signs`.
 #[inline(always)]
 pub fn signed<S: Target>(magnitudes: u8x64<S>, signs: u64, zero: u8) -> u8x64<S> {
-    let zero = u8x64::splat(magnitudes.simd, zero);
-    mask8x64::from_bitmask(magnitudes.simd, signs).select(zero - magnitudes, zero + magnitudes)
+    let (simd, minus) = (magnitudes.simd, mask8x64::from_bitmask(magnitudes.simd, signs));
+    let flips = minus.select(u8x64::splat(simd, 255), u8x64::splat(simd, 0));
+    (magnitudes ^ flips) - flips + zero
 }
 
 /// Gives each byte of seven signs the eighth that makes its count of minuses even.
@@ -43,7 +44,7 @@ pub fn sign_word(signs: &[u8], sub_scale: u8) -> [u8; 4] {
     word.to_le_bytes()
 }
 
-/// `multiplier * (2 * sub_scale + 1)`, with `sub_scale` giving that of each 16 weights.
+/// `multiplier * (2 * sub_scale + 1)`, with `sub_scale` giving that of each lane.
 #[inline(always)]
 pub fn odd_scales<S: Target>(multiplier: f32x16<S>, sub_scale: impl Fn(usize) -> u8) -> Scales<S> {
     let mut subs = [0; 16];

@@ -41,10 +41,10 @@ impl<const FIFTH_BIT: bool> Format for SixBitScales<FIFTH_BIT> {
         let low_masks = u32x4::load_array(simd, [0x3f3f_3f3f, 0x0f0f_0f0f, 0x3f3f_3f3f, 0x0f0f_0f0f]);
         let top_masks = u32x4::load_array(simd, [0, 0x3030_3030, 0, 0x3030_3030]);
         let words = ((low >> u32x4::load_array(simd, [0, 0, 0, 4])) & low_masks) | ((top >> 2) & top_masks);
-        let bytes: u8x16<S> = words.bitcast();
+        let (scales, mins): (u8x16<S>, u8x16<S>) = (words.bitcast(), words.slide::<2>(words).bitcast());
         Scales {
-            scales: bytes_to_floats(bytes.zip_low(bytes)) * splat_f16(simd, unit, 0),
-            mins: Some(bytes_to_floats(bytes.zip_high(bytes)) * splat_f16(simd, unit, 2)),
+            scales: bytes_to_floats(scales) * splat_f16(simd, unit, 0),
+            mins: Some(bytes_to_floats(mins) * splat_f16(simd, unit, 2)),
         }
     }
 

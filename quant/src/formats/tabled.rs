@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u8x16, u8x64};
 use ggufkit_gguf::TensorType;
 
-use super::bits::{block_f16s, bytes_to_floats, nibble_codes, pack_planes, read_u64, splat_f16, write_f16};
-use super::points::{field, gather, pack_fields};
+use super::bits::{block_f16s, fields_of, nibble_codes, pack_planes, read_u32, read_u64, splat_f16, write_f16};
+use super::points::{gather, pack_fields};
 use super::{Format, Scales, Scheme};
 use crate::search::Grid;
 use crate::simd::Target;
@@ -37,7 +37,10 @@ impl Table {
 
     #[inline(always)]
     fn look_up<S: Target>(&self, nibbles: u8x64<S>) -> u8x64<S> {
-        u8x64::block_splat(u8x16::load_array(nibbles.simd, self.codes)).swizzle_dyn_within_blocks(nibbles)
+        // Dot products of signed bytes flip the top bit of wide codes, which then cancels the flip here.
+        let flip = if self.codes[15] > 127 { 128 } else { 0 };
+        (u8x64::block_splat(u8x16::load_array(nibbles.simd, self.codes)) ^ flip).swizzle_dyn_within_blocks(nibbles)
+            ^ flip
     }
 
     /// The codes of a quarter whose two groups' nibbles start at `first` and `stride` bytes later.
@@ -61,6 +64,7 @@ impl Format for Iq4Nl {
     const TYPE: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 128;
+    const MIN_CODE: u8 = 1;
     const MAX_CODE: u8 = 241;
 
     #[inline(always)]
@@ -88,8 +92,10 @@ pub struct Iq4Xs;
 
 impl Format for Iq4Xs {
     const TYPE: TensorType = TensorType::IQ4_XS;
+    const MULTIPLIER_AT: Option<usize> = Some(0);
     const GROUP: usize = 32;
     const ZERO: u8 = 128;
+    const MIN_CODE: u8 = 1;
     const MAX_CODE: u8 = 241;
 
     #[inline(always)]
@@ -99,10 +105,9 @@ impl Format for Iq4Xs {
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        let stored = |group| u64::from(field(&unit[4..], 4, group) | field(&unit[2..], 2, group) << 4) << (8 * group);
-        let eight = (0..8).fold(0, |eight, group| eight | stored(group));
-        let eight: u8x16<S> = fearless_simd::u64x2::splat(simd, eight).bitcast();
-        Scales { scales: bytes_to_floats(eight.zip_low(eight) - 32) * splat_f16(simd, unit, 0), mins: None }
+        let low = fields_of(simd, read_u32(unit, 4), 4);
+        let stored: f32x16<S> = (low | fields_of(simd, read_u32(unit, 2), 2) << 4).to_float();
+        Scales { scales: (stored - 32.0) * splat_f16(simd, unit, 0), mins: None }
     }
 
     #[inline(always)]
@@ -140,7 +145,7 @@ impl Format for Mxfp4 {
         // The two lowest scales are subnormal.
         let subnormal = fearless_simd::u32x8::splat(simd, 1 << 21) << (exponents & 1);
         let bits = exponents.simd_lt(2).select(subnormal, (exponents - 1) << 23);
-        Scales { scales: bits.zip_low(bits).combine(bits.zip_high(bits)).bitcast(), mins: None }
+        Scales { scales: bits.combine(bits).bitcast(), mins: None }
     }
 
     #[inline(always)]

@@ -102,7 +102,9 @@ impl Format for Q1 {
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        Scales { scales: splat_f16(simd, unit, 0).split().0.combine(splat_f16(simd, unit, 18).split().0), mins: None }
+        let [first, second] =
+            [splat_f16(simd, unit, 0).split().0.split().0, splat_f16(simd, unit, 18).split().0.split().0];
+        Scales { scales: first.combine(second).combine(first.combine(second)), mins: None }
     }
 
     fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {

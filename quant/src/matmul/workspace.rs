@@ -1,36 +1,64 @@
-//! Scratch space for matrix products, and its size in advance.
+//! Scratch space for matrix products, its size in advance, and sharing products out to threads.
 
 use ggufkit_gguf::TensorType;
+use ndarray::{ArrayViewMut2, Axis};
 
-use super::inputs::{InputGroup, InputUnit};
-use super::{Kernels, Precision, STRIP_MIN_INPUTS, float, integer};
+use super::method::{Dot, Method, Policy, STRIP_MIN_INPUTS};
+use super::strips::{self, HEIGHT};
+use super::vector::{self, InputUnit, STREAMS};
+use super::{Matrix, Precision};
 use crate::codec::Codec;
 use crate::formats::UNIT;
+use crate::parallel::share;
 use crate::simd::{Isa, Line};
 
-/// Scratch space for [`Matrix::multiply`](super::Matrix::multiply). It grows to the largest product
-/// and is then reused.
+/// The weights that a thread takes at a time for a few inputs. The later inputs find them in the cache.
+const RUN_BYTES: usize = 192 << 10;
+
+/// Scratch space for [`Matrix::multiply`]. It grows to the largest product and is then reused.
 #[derive(Debug)]
 pub struct Workspace {
-    pub(super) isa: Isa,
-    pub(super) precision: Precision,
-    pub(super) units: Vec<InputUnit>,
-    pub(super) groups: Vec<InputGroup>,
-    pub(super) lines: Vec<Line>,
+    policy: Policy,
+    /// Inputs in the form that a kernel takes.
+    inputs: Vec<Line>,
     /// One unpacked strip for each thread.
-    pub(super) strips: Vec<Vec<Line>>,
+    strips: Vec<Vec<Line>>,
+}
+
+/// A matrix, and where its inputs and outputs are.
+pub struct Product<'a> {
+    /// The weights.
+    pub matrix: Matrix<'a>,
+    /// The number of its first input. The others follow that one.
+    pub first_input: usize,
+    /// For each input, a value for each row.
+    pub output: &'a mut [f32],
 }
 
 /// The size of a [`Workspace`] that the products added to it will not grow.
 #[derive(Clone, Debug)]
 pub struct WorkspacePlan {
-    isa: Isa,
-    precision: Precision,
+    policy: Policy,
     threads: usize,
-    units: usize,
-    groups: usize,
-    lines: usize,
+    inputs: usize,
     strip: usize,
+}
+
+fn unit_lines(columns: usize, inputs: usize) -> usize {
+    inputs * columns.div_ceil(UNIT) * (size_of::<InputUnit>() / size_of::<Line>())
+}
+
+impl<'a> Product<'a> {
+    /// Cuts the product into parts of `height` rows.
+    fn parts(self, count: usize, height: usize) -> impl Iterator<Item = (Matrix<'a>, ArrayViewMut2<'a, f32>)> {
+        let (matrix, rows) = (self.matrix, self.matrix.rows());
+        let mut rest = ArrayViewMut2::from_shape((count, rows), self.output).ok();
+        (0..rows).step_by(height).map_while(move |first| {
+            let (part, left) = rest.take()?.split_at(Axis(1), height.min(rows - first));
+            rest = Some(left);
+            Some((matrix.slice(first, part.ncols()), part))
+        })
+    }
 }
 
 impl Workspace {
@@ -41,65 +69,129 @@ impl Workspace {
 
     /// The bytes that it holds.
     pub fn bytes(&self) -> usize {
-        let lines = self.lines.capacity() + self.strips.iter().map(Vec::capacity).sum::<usize>();
-        bytes(self.units.capacity(), self.groups.capacity(), lines)
+        (self.inputs.capacity() + self.strips.iter().map(Vec::capacity).sum::<usize>()) * size_of::<Line>()
     }
-}
 
-fn bytes(units: usize, groups: usize, lines: usize) -> usize {
-    units * size_of::<InputUnit>() + groups * size_of::<InputGroup>() + lines * size_of::<Line>()
+    /// Does what [`Matrix::multiply`] does for each of `products`, which take `count` of `inputs` each. Inputs
+    /// are prepared once where they can be, and threads do not wait for one another between small products.
+    ///
+    /// # Panics
+    /// If a product's rows do not have `columns` weights, or its inputs or its outputs are not `count` vectors.
+    pub fn multiply<'a>(
+        &mut self,
+        inputs: &[f32],
+        columns: usize,
+        count: usize,
+        products: impl IntoIterator<Item = Product<'a>, IntoIter: Send>,
+    ) {
+        let policy @ Policy { isa, precision, .. } = self.policy;
+        let products = products.into_iter().inspect(|Product { matrix, first_input, output }| {
+            let has_inputs = inputs.len().is_multiple_of(columns) && (first_input + count) * columns <= inputs.len();
+            let fits = has_inputs && matrix.columns() == columns && output.len() == count * matrix.rows();
+            assert!(fits, "mismatched shapes");
+        });
+        if count < STRIP_MIN_INPUTS && precision == Precision::Fast {
+            return self.by_vectors(inputs, columns, count, products);
+        }
+        let mut arranged = None;
+        for product in products {
+            let Method::Strips(kernel) = policy.choose(product.matrix.codec, count) else {
+                self.by_vectors(inputs, columns, count, std::iter::once(product));
+                continue;
+            };
+            let lines = sized(&mut self.inputs, kernel.layout().input_lines(columns, count));
+            let wanted = Some((product.matrix.codec.ty(), product.first_input));
+            if std::mem::replace(&mut arranged, wanted) != wanted {
+                strips::arrange(
+                    isa,
+                    kernel,
+                    &inputs[product.first_input * columns..][..count * columns],
+                    columns,
+                    lines,
+                );
+            }
+            share(&mut self.strips, product.parts(count, HEIGHT), |panels, (strip, output)| {
+                strips::multiply(isa, kernel, &strip, lines, output, panels);
+            });
+        }
+    }
+
+    fn by_vectors<'a>(
+        &mut self,
+        inputs: &[f32],
+        columns: usize,
+        count: usize,
+        products: impl Iterator<Item = Product<'a>> + Send,
+    ) {
+        let (policy @ Policy { isa, precision, .. }, per_input) = (self.policy, columns.div_ceil(UNIT));
+        let rounded = if precision == Precision::Fast { inputs.len() / columns } else { 0 };
+        let units: &mut [InputUnit] = bytemuck::cast_slice_mut(sized(&mut self.inputs, unit_lines(columns, rounded)));
+        for (input, units) in inputs.chunks_exact(columns).zip(units.chunks_exact_mut(per_input)) {
+            vector::round_to_units(isa, input, units);
+        }
+        let runs = products.flat_map(|product| {
+            let (first, height) = (product.first_input, RUN_BYTES.div_ceil(product.matrix.rows.row_bytes));
+            product.parts(count, height.next_multiple_of(STREAMS)).map(move |run| (first, run))
+        });
+        share(&mut self.strips, runs, |_, (first, (run, mut output))| {
+            let Method::Vectors(dot) = policy.choose(run.codec, count) else {
+                unreachable!("only products by vectors come here");
+            };
+            for (input, out) in (first..).zip(output.rows_mut()) {
+                let out = out.into_slice().expect("output rows are contiguous");
+                match dot {
+                    Dot::Floats(dot) => dot(isa, run.rows, &inputs[input * columns..][..columns], out),
+                    Dot::Codes(dot) => dot(isa, run.rows, &units[input * per_input..][..per_input], out),
+                }
+            }
+        });
+    }
 }
 
 impl WorkspacePlan {
     /// A plan with no products yet. The arguments are those of [`Workspace::new`].
     pub fn new(isa: Isa, precision: Precision, threads: usize) -> Self {
         let precision = if isa.has_byte_dot() { precision } else { Precision::Exact };
-        Self { isa, precision, threads: threads.max(1), units: 0, groups: 0, lines: 0, strip: 0 }
+        Self { policy: Policy { isa, precision, rounds_floats: false }, threads: threads.max(1), inputs: 0, strip: 0 }
     }
 
-    /// Makes room to multiply rows of `columns` weights by up to `inputs` inputs.
+    /// The same plan, before any product is added, in which batches of inputs to F16 and BF16 weights are
+    /// multiplied at [`Precision::Fine`]. [`Precision::Fast`] by itself leaves them in f32.
+    pub fn rounding_floats(self) -> Self {
+        Self { policy: Policy { rounds_floats: true, ..self.policy }, ..self }
+    }
+
+    /// Makes room to multiply rows of `columns` weights by up to `inputs` inputs, in one product or several.
     pub fn add(&mut self, ty: TensorType, columns: usize, inputs: usize) {
         let Some(codec) = Codec::of(ty) else { return };
-        let many = inputs >= STRIP_MIN_INPUTS;
-        let strip = match (&codec.kernels, self.precision) {
-            (Kernels::Float(_), _) if !many => 0,
-            (Kernels::Integer(kernels), Precision::Fast) => {
-                self.units = self.units.max(inputs.min(STRIP_MIN_INPUTS - 1) * columns.div_ceil(UNIT));
-                let (groups, strip) = if many { integer::room(self.isa, kernels, columns, inputs) } else { (0, 0) };
-                self.groups = self.groups.max(groups);
-                strip
-            }
-            _ => {
-                let (lines, strip) = float::room(self.isa, columns, inputs);
-                self.lines = self.lines.max(lines);
-                strip
-            }
-        };
-        self.strip = self.strip.max(strip);
+        if self.policy.precision == Precision::Fast {
+            self.inputs = self.inputs.max(unit_lines(columns, inputs));
+        }
+        if let Method::Strips(kernel) = self.policy.choose(codec, inputs) {
+            self.inputs = self.inputs.max(kernel.layout().input_lines(columns, inputs));
+            self.strip = self.strip.max(kernel.layout().strip_lines(columns));
+        }
     }
 
     /// The bytes that [`allocate`](Self::allocate) takes.
     pub fn bytes(&self) -> usize {
-        bytes(self.units, self.groups, self.lines + self.threads * self.strip)
+        (self.inputs + self.threads * self.strip) * size_of::<Line>()
     }
 
     /// The workspace.
     pub fn allocate(&self) -> Workspace {
         Workspace {
-            isa: self.isa,
-            precision: self.precision,
-            units: Vec::with_capacity(self.units),
-            groups: Vec::with_capacity(self.groups),
-            lines: Vec::with_capacity(self.lines),
+            policy: self.policy,
+            inputs: Vec::with_capacity(self.inputs),
             strips: (0..self.threads).map(|_| Vec::with_capacity(self.strip)).collect(),
         }
     }
 }
 
-/// The first `len` elements of a buffer that only grows.
-pub(super) fn sized<T: bytemuck::Zeroable + Clone>(buffer: &mut Vec<T>, len: usize) -> &mut [T] {
+/// The first `len` lines of a buffer that only grows.
+pub(super) fn sized(buffer: &mut Vec<Line>, len: usize) -> &mut [Line] {
     if buffer.len() < len {
-        buffer.resize(len, T::zeroed());
+        buffer.resize(len, Line::default());
     }
     &mut buffer[..len]
 }

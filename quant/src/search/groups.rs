@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
 use super::{BATCH, Batch, Grid};
-use crate::simd::{Fused, LANES, Target, transpose};
+use crate::simd::{Fused, LANES, Line, Target};
 
 /// A range or a scale below this counts as zero, which keeps every reciprocal finite.
 pub(super) const TINY: f32 = 1e-30;
@@ -157,14 +157,14 @@ pub(crate) fn reciprocal<S: Target>(value: f32x16<S>) -> f32x16<S> {
 /// Puts group `g` of `values` in lane `g`.
 #[inline(always)]
 fn by_lane<S: Target, const N: usize>(simd: S, values: &[f32]) -> [f32x16<S>; N] {
-    let values = &values[..LANES * N];
+    let values = &values.as_chunks().0[..N];
     let mut out = [f32x16::splat(simd, 0.0); N];
-    for part in 0..N / LANES {
-        let mut rows = [out[0]; LANES];
-        for (group, row) in rows.iter_mut().enumerate() {
-            *row = f32x16::from_slice(simd, &values[group * N + part * LANES..][..LANES]);
+    for (part, out) in out.chunks_exact_mut(LANES).enumerate() {
+        let mut lines = [Line::default(); LANES];
+        simd.transpose(|group| &values[group * N / LANES + part], &mut lines, |lane| lane);
+        for (vector, line) in out.iter_mut().zip(&lines) {
+            *vector = line.load(simd);
         }
-        out[part * LANES..][..LANES].copy_from_slice(&transpose(rows));
     }
     out
 }

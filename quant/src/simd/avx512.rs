@@ -35,14 +35,7 @@ impl ByteDot for Avx512 {
     const DOT_TAKES_FULL_BYTES: bool = true;
 
     #[inline(always)]
-    fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self> {
-        let lanes = i32x16::load_array(self, [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3]) + 4 * quarter as i32;
-        // SAFETY: the token proves AVX-512F.
-        unsafe { _mm512_permutexvar_ps(lanes.into(), values.into()) }.simd_into(self)
-    }
-
-    #[inline(always)]
-    fn dot<const SIGNED: bool>(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self> {
+    fn dot(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self> {
         // SAFETY: the token proves AVX-512 VNNI.
         unsafe { _mm512_dpbusd_epi32(partial.into(), codes.into(), inputs.into()) }.simd_into(self)
     }

@@ -16,7 +16,10 @@ use std::sync::OnceLock;
 
 pub use fearless_simd::Simd;
 use fearless_simd::prelude::*;
-use fearless_simd::{Fallback, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16};
+use fearless_simd::{Fallback, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16, u32x16};
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::avx2::multiply_words;
 
 /// Values in a vector.
 pub const LANES: usize = 16;
@@ -72,12 +75,6 @@ impl Isa {
         }
     }
 
-    /// Whether there are registers for tiles two vectors wide.
-    #[doc(hidden)]
-    pub fn is_wide(self) -> bool {
-        crate::dispatch!(self, simd => is_wide(simd))
-    }
-
     /// Whether this CPU runs the [`ByteDot`] kernels of this set. NEON needs `dotprod` for them.
     pub(crate) fn has_byte_dot(self) -> bool {
         #[cfg(target_arch = "aarch64")]
@@ -87,14 +84,16 @@ impl Isa {
         !matches!(self.0, Token::Scalar(_))
     }
 
+    /// The token of AVX2, if this is that set and not a wider one.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn as_avx2(self) -> Option<fearless_simd::Avx2> {
+        if let Token::Avx2(simd) = self.0 { Some(simd) } else { None }
+    }
+
     #[doc(hidden)]
     pub fn token(self) -> Token {
         self.0
     }
-}
-
-fn is_wide<S: Target>(_: S) -> bool {
-    S::WIDE
 }
 
 impl fmt::Display for Isa {
@@ -166,6 +165,33 @@ pub trait Target: Simd {
 
     /// Sign-extends bytes.
     fn widen_bytes(self, bytes: i8x16<Self>) -> i32x16<Self>;
+
+    /// The entries of `table` at `indices`.
+    #[inline(always)]
+    fn look_up(self, table: &[u32; 256], indices: &[u8; LANES]) -> u32x16<Self> {
+        u32x16::from_fn(self, |lane| table[usize::from(indices[lane])])
+    }
+
+    /// Writes lane `l` of each of 16 rows to `out[place(l)]`.
+    #[inline(always)]
+    fn transpose<'a>(self, row: impl Fn(usize) -> &'a [f32; LANES], out: &mut [Line], place: impl Fn(usize) -> usize) {
+        #[inline(always)]
+        fn shuffle<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+            let mut next = rows;
+            for i in 0..LANES / 2 {
+                (next[2 * i], next[2 * i + 1]) = rows[i].interleave(rows[i + LANES / 2]);
+            }
+            next
+        }
+        let mut rows = [f32x16::splat(self, 0.0); LANES];
+        for (index, vector) in rows.iter_mut().enumerate() {
+            *vector = f32x16::load_array_ref(self, row(index));
+        }
+        // Four perfect shuffles.
+        for (lane, vector) in shuffle(shuffle(shuffle(shuffle(rows)))).iter().enumerate() {
+            out[place(lane)] = (*vector).into();
+        }
+    }
 }
 
 /// Multiply-add that rounds the same way on every target, as encoders need.
@@ -183,22 +209,45 @@ impl<S: Target> Fused<S> for f32x16<S> {
 /// A target with instructions that multiply bytes. Without them, f32 products are as fast.
 pub(crate) trait ByteDot: Target {
     /// Whether [`dot`](Self::dot) takes codes above 127. If not, such codes are shifted down by
-    /// 128 and passed as `SIGNED`.
+    /// 128 and go to [`dot_signed`](Self::dot_signed).
     const DOT_TAKES_FULL_BYTES: bool;
     /// Whether partial dot products are 16-bit, so that they must be finished before they overflow.
     const DOT_IS_NARROW: bool = false;
 
-    /// Lanes `4 * quarter..4 * quarter + 4`, each repeated four times.
-    fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self>;
-
     /// Adds to each lane of `partial` the dot product of that lane's four codes and four inputs.
     /// Inputs are at least -127.
-    fn dot<const SIGNED: bool>(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self>;
+    fn dot(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self>;
+
+    /// The partial dot products of signed bytes. Those of `second` are at least -127.
+    #[inline(always)]
+    fn dot_signed(self, first: i8x64<Self>, second: i8x64<Self>) -> i32x16<Self> {
+        self.dot(i32x16::splat(self, 0), first.bitcast(), second)
+    }
 
     /// Turns partial dot products into 32-bit sums.
     #[inline(always)]
     fn finish_dot(self, partial: i32x16<Self>) -> i32x16<Self> {
         partial
+    }
+
+    /// The sum of each `group` products in 256, in order. With groups of 32, the upper lanes mean nothing.
+    /// Narrow partial sums have room to be added in pairs `short_folds` times before they are finished.
+    #[inline(always)]
+    fn sum_groups(self, [a, b, c, d]: [i32x16<Self>; 4], group: usize, _short_folds: usize) -> i32x16<Self> {
+        #[inline(always)]
+        fn fold<S: Simd>(first: i32x16<S>, second: i32x16<S>) -> i32x16<S> {
+            let (even, odd) = first.deinterleave(second);
+            even + odd
+        }
+        let sums = fold(fold(a, b), fold(c, d));
+        if group == LANES { sums } else { fold(sums, sums) }
+    }
+
+    /// The same value, computed at this point. Left alone, the compiler regroups a tile's integer sums
+    /// until they no longer fit in 16 registers.
+    #[inline(always)]
+    fn pin(self, sum: i32x16<Self>) -> i32x16<Self> {
+        sum
     }
 }
 
@@ -244,20 +293,6 @@ pub fn store_clipped<S: Simd>(vector: f32x16<S>, out: &mut [f32]) {
         Some(whole) => vector.store_array(whole),
         None => out.copy_from_slice(&vector.to_array()[..out.len()]),
     }
-}
-
-/// Transposes 16 × 16 lanes, in four rounds of perfect shuffles.
-#[inline(always)]
-pub(crate) fn transpose<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
-    #[inline(always)]
-    fn shuffle<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
-        let mut next = rows;
-        for i in 0..LANES / 2 {
-            (next[2 * i], next[2 * i + 1]) = rows[i].interleave(rows[i + LANES / 2]);
-        }
-        next
-    }
-    shuffle(shuffle(shuffle(shuffle(rows))))
 }
 
 /// Asks for the cache line `distance` bytes after the start of `bytes`, which may lie past its end.

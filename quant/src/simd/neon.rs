@@ -38,13 +38,7 @@ impl ByteDot for Neon {
     const DOT_TAKES_FULL_BYTES: bool = false;
 
     #[inline(always)]
-    fn spread(self, values: f32x16<Self>, quarter: usize) -> f32x16<Self> {
-        let four = cast::<_, [[f32; 4]; 4]>(values.to_array())[quarter];
-        f32x16::load_array(self, cast(four.map(|value| [value; 4])))
-    }
-
-    #[inline(always)]
-    fn dot<const SIGNED: bool>(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self> {
+    fn dot(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self> {
         let mut sums: [int32x4_t; 4] = cast(partial.to_array());
         let (codes, inputs): ([int8x16_t; 4], [int8x16_t; 4]) = (cast(codes.to_array()), cast(inputs.to_array()));
         for i in 0..4 {

@@ -1,11 +1,11 @@
 //! Matrix products against a plain f64 reference.
 
 use ggufkit_gguf::TensorType;
-use ggufkit_quant::{Codec, Isa, Matrix, Precision, Workspace};
+use ggufkit_quant::{Codec, Isa, Matrix, Precision, Product, Workspace, WorkspacePlan};
 
 use crate::data::{Seeded, blocks, decode};
 
-const PRECISIONS: [Precision; 2] = [Precision::Fast, Precision::Exact];
+const PRECISIONS: [Precision; 3] = [Precision::Fast, Precision::Exact, Precision::Fine];
 
 fn multiply(matrix: &Matrix, inputs: &[f32], workspace: &mut Workspace) -> Vec<f32> {
     let mut output = vec![f32::NAN; inputs.len() / matrix.columns() * matrix.rows()];
@@ -27,7 +27,7 @@ fn on_grid(random: &mut Seeded, len: usize) -> Vec<f32> {
 
 /// Checks the products with the first `count` of `inputs`, for each of `counts`. An error may be
 /// `tolerance` times the product of the two vectors' lengths.
-fn check(codec: &Codec, bytes: &[u8], columns: usize, inputs: &[f32], counts: &[usize], tolerance: [f64; 2]) {
+fn check(codec: &Codec, bytes: &[u8], columns: usize, inputs: &[f32], counts: &[usize], tolerance: [f64; 3]) {
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
     let weights = decode(codec, Isa::available()[0], bytes);
     let lengths: Vec<_> = weights.chunks(columns).map(|row| dot(row, row).sqrt()).collect();
@@ -59,10 +59,10 @@ fn check(codec: &Codec, bytes: &[u8], columns: usize, inputs: &[f32], counts: &[
 fn ragged_shapes_match_the_reference() {
     let mut random = Seeded(1);
     for codec in Codec::all() {
-        for (rows, columns) in [(3, 37), (35, 256), (35, 288), (17, 576), (5, 1280)] {
+        for (rows, columns) in [(3, 37), (35, 256), (35, 288), (17, 576), (5, 1280), (67, 32), (2, 2304)] {
             if columns % codec.ty().block_len() == 0 {
                 let bytes = blocks(codec, &random.bell(rows * columns));
-                check(codec, &bytes, columns, &on_grid(&mut random, 40 * columns), &[40, 7, 3, 1], [2e-6; 2]);
+                check(codec, &bytes, columns, &on_grid(&mut random, 40 * columns), &[40, 7, 3, 1], [2e-6, 2e-6, 1e-4]);
             }
         }
     }
@@ -70,20 +70,25 @@ fn ragged_shapes_match_the_reference() {
 
 /// Rounding moves an input by about 0.5% of its length, in a direction unrelated to the weights.
 #[test]
-fn only_the_fast_precision_rounds_inputs() {
+fn each_precision_rounds_no_more_than_it_says() {
     let mut random = Seeded(2);
     for codec in Codec::all() {
         let bytes = blocks(codec, &random.bell(9 * 512));
         let fast = if codec.ty().is_quantized() { 1.5e-3 } else { 2e-6 };
-        check(codec, &bytes, 512, &random.bell(7 * 512), &[7, 1], [fast, 2e-6]);
+        check(codec, &bytes, 512, &random.bell(7 * 512), &[7, 1], [fast, 2e-6, 5e-5]);
     }
 }
 
 /// The largest codes against the largest inputs, all of one sign, would saturate 16-bit sums.
 #[test]
 fn extreme_codes_do_not_overflow() {
-    let patterns: [fn(usize) -> f32; 4] =
-        [|_| 1.0, |_| -1.0, |i| if i % 16 == 0 { -1.0 } else { 1.0 }, |i| if i % 16 == 0 { 1.0 } else { -1.0 }];
+    let patterns: [fn(usize) -> f32; 5] = [
+        |_| 1.0,
+        |_| -1.0,
+        |i| if i % 16 == 0 { -1.0 } else { 1.0 },
+        |i| if i % 16 == 0 { 1.0 } else { -1.0 },
+        |i| if i % 256 < 4 { 1.0 } else { 0.0 },
+    ];
     let values: Vec<_> = patterns.iter().flat_map(|pattern| (0..512).map(pattern)).collect();
     for codec in Codec::all() {
         let mut bytes = blocks(codec, &values);
@@ -94,7 +99,7 @@ fn extreme_codes_do_not_overflow() {
                 bytes.extend(row);
             }
         }
-        check(codec, &bytes, 512, &values.repeat(2), &[8, 4], [2e-5; 2]);
+        check(codec, &bytes, 512, &values.repeat(2), &[10, 4], [2e-5, 2e-5, 4e-4]);
     }
 }
 
@@ -112,6 +117,44 @@ fn the_number_of_threads_changes_nothing() {
                 pool.install(|| multiply(&matrix, &inputs, &mut Workspace::new(isa, precision, threads)))
             });
             assert!(one == eight, "{}, {precision:?}, {count} inputs", codec.ty());
+        }
+    }
+}
+
+#[test]
+fn products_of_one_job_equal_separate_ones_and_fit_their_plan() {
+    let (isa, mut random, columns) = (Isa::best(), Seeded(4), 256);
+    let types =
+        [TensorType::Q4_K, TensorType::Q4_K, TensorType::Q6_K, TensorType::Q8_0, TensorType::F16, TensorType::F32];
+    let stored = types.map(|ty| (ty, blocks(Codec::of(ty).unwrap(), &random.bell(9 * columns))));
+    let matrices = stored.each_ref().map(|(ty, bytes)| Matrix::new(*ty, columns, bytes).unwrap());
+    for (precision, count) in PRECISIONS.into_iter().flat_map(|precision| [(precision, 1), (precision, 7)]) {
+        let mut plan = WorkspacePlan::new(isa, precision, 2).rounding_floats();
+        types.into_iter().for_each(|ty| plan.add(ty, columns, count + 1));
+        let (inputs, mut workspace) = (random.bell((count + 1) * columns), plan.allocate());
+        let (firsts, mut outputs) = ([0, 1, 1, 1, 0, 0], types.map(|_| vec![f32::NAN; 9 * count]));
+        let products = matrices.into_iter().zip(firsts).zip(&mut outputs);
+        let products = products.map(|((matrix, first_input), output)| Product { matrix, first_input, output });
+        workspace.multiply(&inputs, columns, count, products);
+        assert_eq!(workspace.bytes(), plan.bytes(), "{precision:?}, {count} inputs");
+        for ((matrix, first), output) in matrices.iter().zip(firsts).zip(outputs) {
+            let alone = multiply(matrix, &inputs[first * columns..][..count * columns], &mut plan.allocate());
+            assert_eq!(output, alone, "{precision:?}, {count} inputs");
+        }
+    }
+}
+
+#[test]
+fn an_input_that_is_not_finite_reaches_its_own_outputs_only() {
+    let mut random = Seeded(5);
+    for (codec, bad) in Codec::all().iter().flat_map(|codec| [(codec, f32::NAN), (codec, f32::INFINITY)]) {
+        let (bytes, mut inputs) = (blocks(codec, &random.bell(2 * 256)), random.bell(6 * 256));
+        inputs[256 + 100] = bad;
+        let matrix = Matrix::new(codec.ty(), 256, &bytes).unwrap();
+        for (precision, count) in PRECISIONS.into_iter().flat_map(|precision| [(precision, 3), (precision, 6)]) {
+            let output = multiply(&matrix, &inputs[..count * 256], &mut Workspace::new(Isa::best(), precision, 1));
+            let is_right = output.iter().enumerate().all(|(index, value)| value.is_finite() == (index / 2 != 1));
+            assert!(is_right, "{}, {precision:?}: {output:?}", codec.ty());
         }
     }
 }
