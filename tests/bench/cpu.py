@@ -88,14 +88,14 @@ def throughput(bench: Bench) -> Rows:
 
 
 def depth(bench: Bench) -> Rows:
-    """Tokens a second of the first quant in a long context."""
+    """Tokens a second of the first quant in a long context. The peer's is the better of its two kinds of attention."""
     yield ["Test", "ggufkit", "Peer", "Speed"]
     prompt: Command = ["-t", bench.threads, "-p", DEPTH, "-n", 0]
-    deep = bench.ours("-t", bench.threads, "-p", 0, "-n", 32, "-d", DEPTH)
-    commands = [bench.ours(*prompt), deep, bench.theirs(*prompt, "-gp", f"{DEPTH},32")]
-    (own_prompt,), (own_generation,), (peer_prompt, peer_generation) = bench.rates(bench.quants[0], commands)
-    yield [f"pp{DEPTH}", *compared(own_prompt, peer_prompt)]
-    yield [f"tg32 at depth {DEPTH}", *compared(own_generation, peer_generation)]
+    ours = [bench.ours(*prompt), bench.ours("-t", bench.threads, "-p", 0, "-n", 32, "-d", DEPTH)]
+    theirs = [bench.theirs(*prompt, "-gp", f"{DEPTH},32", "-fa", flash) for flash in (0, 1)]
+    rates = bench.rates(bench.quants[0], [*ours, *theirs])
+    for test, name in enumerate([f"pp{DEPTH}", f"tg32 at depth {DEPTH}"]):
+        yield [name, *compared(rates[test][0], max(peer[test] for peer in rates[2:]))]
 
 
 def threads(bench: Bench) -> Rows:
