@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use ggufkit_gguf::{Checkpoint, CheckpointOptions, Gguf, TensorSource};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, Gguf, StandIns, TensorSource};
 
 use crate::checks::Origin;
 use crate::output;
@@ -22,12 +22,16 @@ pub enum Wanted {
 }
 
 /// A model that is on this machine.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct LocalModel {
     /// A GGUF file or a checkpoint folder.
     pub path: PathBuf,
     /// `owner/repo`, for a model from the hub, whose folder is named after a commit.
     pub name: Option<String>,
+    /// Its files whose data stays on the hub, and the folder that lasts as long as they are needed.
+    pub stand_ins: StandIns,
+    #[cfg(feature = "hub")]
+    pub temporary: Option<tempfile::TempDir>,
 }
 
 impl ModelArg {
@@ -58,6 +62,15 @@ impl ModelArg {
         self.fetch_as(Wanted::Model)
     }
 
+    /// As [`fetch`](Self::fetch), for work that reads only some of the weights. They are downloaded as they are read.
+    pub fn reach(&self) -> Result<LocalModel> {
+        match self.address() {
+            #[cfg(feature = "hub")]
+            Some(("hf", address)) => anyhow::Context::with_context(crate::hub::reach(address), || self.to_string()),
+            _ => self.fetch(),
+        }
+    }
+
     /// The folder of a PEFT adapter, downloaded if need be.
     pub fn adapter_folder(&self) -> Result<PathBuf> {
         Ok(self.fetch_as(Wanted::Adapter)?.path)
@@ -77,7 +90,7 @@ impl ModelArg {
             Some(("http" | "https", _)) => {
                 bail!("{self}: download the file and give its path, or write hf://owner/repo[@revision][/path]")
             }
-            _ => Ok(LocalModel { path: self.0.clone(), name: None }),
+            _ => Ok(LocalModel { path: self.0.clone(), ..LocalModel::default() }),
         }
     }
 }
@@ -91,9 +104,10 @@ impl LocalModel {
     /// As [`open`](Self::open), with what `verify` needs to know of a checkpoint.
     pub fn open_reference(&self, mut options: CheckpointOptions) -> Result<(Box<dyn TensorSource>, Option<Origin>)> {
         if !self.path.is_dir() {
-            return Ok((Box::new(Gguf::open(&self.path)?), None));
+            return Ok((Box::new(Gguf::open_with(&self.path, &self.stand_ins)?), None));
         }
         options.name = options.name.or_else(|| self.name.clone());
+        options.stand_ins = self.stand_ins.clone();
         let checkpoint = Checkpoint::open(&self.path, &options)?;
         checkpoint.warnings().iter().for_each(output::warn);
         let origin = Origin::of(&checkpoint);

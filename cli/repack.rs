@@ -1,6 +1,8 @@
 //! The job that `split` and `merge` share: the same tensors in other files.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ggufkit_gguf::{Gguf, Repack, Sharding, TensorSource, Totals};
@@ -25,6 +27,8 @@ pub struct RepackArgs {
 pub struct Written {
     pub dry_run: bool,
     files: Vec<File>,
+    /// How many the whole output has.
+    file_count: usize,
     pub size_bytes: u64,
 }
 
@@ -33,6 +37,8 @@ struct File {
     path: String,
     size_bytes: u64,
     tensors: usize,
+    /// Whether an earlier run wrote it.
+    kept: bool,
 }
 
 impl Written {
@@ -41,14 +47,28 @@ impl Written {
             path: file.path.display().to_string(),
             size_bytes: file.len,
             tensors: file.tensors.len(),
+            kept: false,
         };
-        Self { dry_run, files: layout.files().iter().map(file).collect(), size_bytes: layout.total_bytes() }
+        let files: Vec<_> = layout.files().iter().map(file).collect();
+        Self { dry_run, file_count: files.len(), files, size_bytes: layout.total_bytes() }
+    }
+
+    /// Leaves only file number `only`, if one is named, and marks those that are `kept`.
+    pub fn narrow(&mut self, only: Option<NonZeroUsize>, kept: &HashSet<PathBuf>) {
+        if let Some(number) = only {
+            self.files = self.files.drain(..).skip(number.get() - 1).take(1).collect();
+        }
+        self.files.iter_mut().for_each(|file| file.kept = kept.contains(Path::new(&file.path)));
     }
 
     pub fn table(&self) -> Table {
-        let (mut table, label) = (Table::default(), if self.dry_run { "Would write" } else { "Wrote" });
-        for File { path, size_bytes, tensors } in &self.files {
-            table.row([label, &format!("{path} ({}, {tensors} tensors)", size::human(*size_bytes))]);
+        let (mut table, labels) =
+            (Table::default(), if self.dry_run { ["Would write", "Would keep"] } else { ["Wrote", "Kept"] });
+        for File { path, size_bytes, tensors, kept } in &self.files {
+            table.row([
+                labels[usize::from(*kept)],
+                &format!("{path} ({}, {tensors} tensors)", size::human(*size_bytes)),
+            ]);
         }
         table
     }

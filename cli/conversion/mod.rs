@@ -1,9 +1,11 @@
 //! The job that `convert` and `quantize` share: plan, write, and perhaps verify.
 
 mod coverage;
+mod parts;
 mod report;
 mod tuning;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -12,11 +14,12 @@ use ggufkit_exec::{Calibrator, Device};
 use ggufkit_gguf::{CheckpointOptions, Gguf, ShardSet, Sharding, TensorSource, Totals};
 use ggufkit_quant::{Plan, Recipe};
 
+use self::parts::{PartArgs, Parts};
 use self::report::Conversion;
 pub use self::tuning::TuningArgs;
 use crate::commands::Outcome;
 use crate::compute::ComputeArgs;
-use crate::model::ModelArg;
+use crate::model::{LocalModel, ModelArg};
 use crate::output::{self, Format, progress};
 use crate::sharding::ShardingArgs;
 use crate::verification::{Verification, Verifier, VerifyArgs};
@@ -25,6 +28,9 @@ use crate::verification::{Verification, Verifier, VerifyArgs};
 pub struct ConversionArgs {
     #[command(flatten)]
     sharding: ShardingArgs,
+
+    #[command(flatten)]
+    parts: PartArgs,
 
     /// Print every tensor's type and the final size, and write nothing
     #[arg(long)]
@@ -67,33 +73,27 @@ impl ConversionArgs {
         keep_split: bool,
         tuning: &TuningArgs,
     ) -> Result<Outcome> {
-        ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
+        self.check_flags(tuning)?;
         let runs_model = tuning.runs_model() || (self.verify && !self.dry_run);
         let device = if runs_model { self.compute.device()? } else { self.compute.cpu()? };
-        let local = input.fetch()?;
-        ensure!(
-            self.lora.is_none() || !local.path.is_file(),
-            "--lora merges into a checkpoint, and {input} is a file; give the checkpoint that it was made from"
-        );
-        let lora = self.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
-        let options = CheckpointOptions { tokenizer_pre: self.tokenizer_pre.clone(), lora, ..Default::default() };
-        let (source, origin) = local.open_reference(options)?;
+        let reads_part = !runs_model && (self.dry_run || self.parts.only_shard.is_some());
+        let local = if reads_part { input.reach()? } else { input.fetch()? };
+        let (source, origin) = local.open_reference(self.checkpoint_options(input, &local)?)?;
         let sharding = if keep_split { mirror(&local.path)? } else { self.sharding.sharding() };
 
-        tuning.check_apart(self.verification.text());
         let tuner = tuning.runs_model().then(|| tuning.prepare(&*source, &device)).transpose()?;
         for (target, tuner) in targets.iter_mut().zip(tuner.iter().cycle()) {
             target.recipe = tuner.outline(&target.recipe, &target.path, &sharding)?;
         }
         let plan = |target: &Target| Plan::new(&*source, &target.recipe, &target.path, &sharding);
         let mut plans = targets.iter().map(plan).collect::<Result<Vec<_>, _>>()?;
-        let check_destinations = |plans: &[Plan]| plans.iter().try_for_each(|plan| plan.layout().check_destination());
+        let mut parts = self.parts.select(&plans)?;
 
         // Whatever would fail at the end is found out before the long part.
         let (mut verifier, mut calibrators) = (None, Vec::new());
         if !self.dry_run {
             plans.iter().filter(|_| tuning.target().is_none()).try_for_each(Plan::check_imatrix)?;
-            check_destinations(&plans)?;
+            parts.check_destinations()?;
             let prepared = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
             verifier = prepared.transpose().context("--verify cannot run, so nothing was written")?;
             if let Some(tuner) = tuner.as_ref().filter(|tuner| tuner.calibration.is_some()) {
@@ -105,9 +105,11 @@ impl ConversionArgs {
             let Target { path, recipe } = &mut targets[0];
             *recipe = tuner.choose(size, calibrators.first(), recipe.clone(), path, &sharding)?;
             plans = vec![plan(&targets[0])?];
+            parts = self.parts.select(&plans)?;
         }
 
         let mut report = Conversion::new(input, &*source, &targets, &plans, self.dry_run);
+        report.narrow(self.parts.only_shard, &parts.kept);
         report.announce();
         if crate::links::is_acting() {
             log_sizes(&*source, &plans[0])?;
@@ -115,14 +117,13 @@ impl ConversionArgs {
         if self.dry_run {
             plans.iter().filter_map(|plan| plan.check_imatrix().err()).for_each(output::warn);
             self.format.print(&report)?;
-            check_destinations(&plans)?;
+            parts.check_destinations()?;
             return Ok(Outcome::Done);
         }
         if calibrators.is_empty() {
-            let bar = progress::bytes("Writing", bytes_read(&*source, &plans[0]));
-            device.install(|| Plan::write_all(&plans, device.isa(), &|bytes| bar.inc(bytes)))?;
+            write(&*source, &parts, &device)?;
         } else {
-            check_destinations(&plans)?;
+            parts.check_destinations()?;
             write_calibrated(calibrators, &plans, &device)?;
         }
         report.seconds = Some(start.elapsed().as_secs_f64());
@@ -131,10 +132,37 @@ impl ConversionArgs {
         self.format.print(&report)?;
         Ok(report.verify.as_ref().map_or(Outcome::Done, |verification| verification.outcome()))
     }
+
+    fn check_flags(&self, tuning: &TuningArgs) -> Result<()> {
+        ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
+        ensure!(
+            !self.parts.is_given() || !tuning.runs_model(),
+            "--only-shard and --resume do not go with a calibration or a target size, which need the whole model; \
+             a calibration resumes by itself"
+        );
+        tuning.check_apart(self.verification.text());
+        Ok(())
+    }
+
+    fn checkpoint_options(&self, input: &ModelArg, local: &LocalModel) -> Result<CheckpointOptions> {
+        ensure!(
+            self.lora.is_none() || !local.path.is_file(),
+            "--lora merges into a checkpoint, and {input} is a file; give the checkpoint that it was made from"
+        );
+        let lora = self.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
+        Ok(CheckpointOptions { tokenizer_pre: self.tokenizer_pre.clone(), lora, ..Default::default() })
+    }
 }
 
-fn bytes_read(source: &dyn TensorSource, plan: &Plan) -> u64 {
-    Totals::of(plan.tensors().iter().map(|tensor| &source.tensors()[tensor.source])).bytes
+fn write(source: &dyn TensorSource, parts: &Parts, device: &Device) -> Result<()> {
+    let bar = progress::bytes("Writing", parts.rounds.iter().map(|plans| bytes_read(source, plans)).sum());
+    let write = |plans: &Vec<Plan>| Plan::write_all(plans, device.isa(), &|bytes| bar.inc(bytes));
+    Ok(device.install(|| parts.rounds.iter().try_for_each(write))?)
+}
+
+fn bytes_read(source: &dyn TensorSource, plans: &[Plan]) -> u64 {
+    let read: HashSet<_> = plans.iter().flat_map(Plan::tensors).map(|tensor| tensor.source).collect();
+    read.into_iter().map(|index| source.tensors()[index].byte_len()).sum()
 }
 
 /// Every calibration is kept until all files are written, so that a resumed run repeats none.
@@ -143,7 +171,7 @@ fn write_calibrated(calibrators: Vec<Calibrator>, plans: &[Plan], device: &Devic
         let share = progress::Share::new("Calibrating");
         let rounded = calibrator.calibrate(plan, &|done| share.set(done))?;
         drop(share);
-        let bar = progress::bytes("Writing", bytes_read(&rounded, plan));
+        let bar = progress::bytes("Writing", bytes_read(&rounded, std::slice::from_ref(plan)));
         device.install(|| plan.write_from(&rounded, device.isa(), &|bytes| bar.inc(bytes)))?;
     }
     Ok(calibrators.into_iter().try_for_each(Calibrator::clean_up)?)

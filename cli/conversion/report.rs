@@ -1,6 +1,8 @@
 //! What a conversion will write, or wrote.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use ggufkit_gguf::{TensorSource, TensorType, Totals};
 use ggufkit_quant::{Plan, PlannedTensor, Reason, Recipe, Weighting};
@@ -81,6 +83,15 @@ impl Conversion {
             Err(outputs) => Outputs::Several { outputs },
         };
         Self { source: input.to_string(), outputs, seconds: None, verify: None }
+    }
+
+    /// As [`Written::narrow`], for every output.
+    pub fn narrow(&mut self, only: Option<NonZeroUsize>, kept: &HashSet<PathBuf>) {
+        let outputs = match &mut self.outputs {
+            Outputs::One(output) => std::slice::from_mut(&mut **output),
+            Outputs::Several { outputs } => outputs,
+        };
+        outputs.iter_mut().for_each(|output| output.written.narrow(only, kept));
     }
 
     fn outputs(&self) -> &[Output] {

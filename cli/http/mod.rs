@@ -1,6 +1,7 @@
-//! Reading the start of remote files by range requests.
+//! Reading parts of remote files by range requests.
 
-mod file;
+mod ranges;
+mod stream;
 
 use std::io::{self, BufReader};
 use std::path::Path;
@@ -10,7 +11,8 @@ use anyhow::{Context, Result};
 use ggufkit_gguf::{Error, Header, Shard, ShardSet};
 use reqwest::Url;
 
-pub use self::file::RemoteFile;
+pub use self::ranges::{Pieces, RangedFile};
+use self::stream::Stream;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
@@ -21,6 +23,13 @@ pub struct Client {
     token: Option<String>,
 }
 
+/// Says nothing of the token.
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Client")
+    }
+}
+
 impl Client {
     pub fn new(token: Option<String>) -> Result<Self> {
         let builder = reqwest::blocking::Client::builder().user_agent(concat!("ggufkit/", env!("CARGO_PKG_VERSION")));
@@ -29,8 +38,8 @@ impl Client {
     }
 
     /// Starts reading the file at `url`.
-    pub fn open(&self, url: Url) -> io::Result<RemoteFile<'_>> {
-        RemoteFile::open(self, url)
+    pub fn open(&self, url: Url) -> io::Result<Stream<'_>> {
+        Stream::open(self, url)
     }
 
     /// The headers of the GGUF file at `address`, and of the other shards beside it.

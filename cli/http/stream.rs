@@ -1,6 +1,7 @@
 //! A remote file as a stream that asks for a growing range at a time, and resumes after a fault.
 
 use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::time::Duration;
 
 use reqwest::blocking::Response;
@@ -17,14 +18,18 @@ const RETRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub struct RemoteFile<'a> {
+/// A file's length and entity tag, where the server tells them. All answers about it must agree.
+pub type Identity = (Option<u64>, Option<String>);
+
+pub struct Stream<'a> {
     client: &'a Client,
     url: Url,
     position: u64,
+    /// Where reading will stop, if that is known.
+    limit: Option<u64>,
     /// The body that continues at `position`, and the position at which it should end.
     body: Option<(Response, Option<u64>)>,
-    /// The length and entity tag of the first answer; later ones must agree.
-    identity: Option<(Option<u64>, Option<String>)>,
+    identity: Option<Identity>,
 }
 
 /// A failed attempt, and whether another may go better.
@@ -33,11 +38,23 @@ enum Failure {
     Passing(String, Option<Duration>),
 }
 
-impl<'a> RemoteFile<'a> {
+impl<'a> Stream<'a> {
     pub(super) fn open(client: &'a Client, url: Url) -> io::Result<Self> {
-        let mut file = Self { client, url, position: 0, body: None, identity: None };
+        let mut file = Self { client, url, position: 0, limit: None, body: None, identity: None };
         file.persist(Self::request)?;
         Ok(file)
+    }
+
+    /// The bytes in `range` of a file that has been opened before.
+    pub(super) fn range(client: &'a Client, url: Url, identity: Identity, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let (position, limit, identity) = (range.start, Some(range.end), Some(identity));
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        Self { client, url, position, limit, body: None, identity }.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity.clone().unwrap_or_default()
     }
 
     /// The length of the whole file, if the server tells it.
@@ -63,7 +80,7 @@ impl<'a> RemoteFile<'a> {
     }
 
     fn request(&mut self) -> Result<(), Failure> {
-        let last = self.position + (2 * self.position).clamp(FIRST_RANGE, LARGEST_RANGE) - 1;
+        let last = self.limit.unwrap_or(self.position + (2 * self.position).clamp(FIRST_RANGE, LARGEST_RANGE)) - 1;
         let mut request = self.client.http.get(self.url.clone()).header(ACCEPT_ENCODING, "identity");
         if let Some(token) = &self.client.token {
             request = request.bearer_auth(token);
@@ -74,6 +91,9 @@ impl<'a> RemoteFile<'a> {
                 .and_then(parse_range)
                 .filter(|&(start, end, _)| start <= self.position && end > Some(self.position))
                 .ok_or_else(|| final_failure("the server answered with another range than was asked for"))?,
+            StatusCode::OK if self.limit.is_some() => {
+                return Err(final_failure("the server does not serve parts of files; download the model first"));
+            }
             // No support for ranges: the whole file is on its way, and is dropped after the header.
             StatusCode::OK => (0, response.content_length(), response.content_length()),
             StatusCode::RANGE_NOT_SATISFIABLE if self.position == 0 => (0, Some(0), Some(0)),
@@ -112,7 +132,7 @@ impl<'a> RemoteFile<'a> {
     }
 }
 
-impl Read for RemoteFile<'_> {
+impl Read for Stream<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         self.persist(|file| file.read_once(out))
     }

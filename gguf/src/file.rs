@@ -3,16 +3,20 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use memmap2::Mmap;
 
 use crate::error::{Error, Result};
+use crate::remote::{RemoteFile, StandIns};
 
 #[derive(Debug)]
 pub(crate) struct InputFile {
     pub path: PathBuf,
     pub file: File,
     map: Mmap,
+    /// Where the data is, if the file only stands in for it.
+    remote: Option<Arc<dyn RemoteFile>>,
 }
 
 impl InputFile {
@@ -26,7 +30,22 @@ impl InputFile {
         // SAFETY: the mapping is read-only, and our writers replace files by renaming rather than
         // truncating them. As with any mapped file, another process must not change it meanwhile.
         let map = unsafe { Mmap::map(&file) }.map_err(Error::io("map", path))?;
-        Ok(Self { path: path.into(), file, map })
+        Ok(Self { path: path.into(), file, map, remote: None })
+    }
+
+    /// Takes later reads from the remote file that this one stands in for, if there is one.
+    pub fn connect(&mut self, stand_ins: &StandIns) {
+        self.remote = stand_ins.get(&self.path).cloned();
+    }
+
+    /// The mapping of `len` bytes of tensor data.
+    pub fn mapped(&self, position: u64, len: u64) -> Option<&[u8]> {
+        self.map.get(position as usize..(position + len) as usize).filter(|_| self.remote.is_none())
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn is_remote(&self) -> bool {
+        self.remote.is_some()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -36,7 +55,11 @@ impl InputFile {
     /// Copies bytes without touching the mapping. Streaming this way keeps resident memory flat,
     /// and a file that shrinks gives an error where a mapping would give a signal.
     pub fn read_at(&self, position: u64, out: &mut [u8]) -> Result<()> {
-        read_exact_at(&self.file, position, out).map_err(Error::io("read", &self.path))
+        match &self.remote {
+            Some(remote) => remote.read_at(position, out),
+            None => read_exact_at(&self.file, position, out),
+        }
+        .map_err(Error::io("read", &self.path))
     }
 }
 

@@ -8,6 +8,7 @@ use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
 use crate::header::{Header, MAGIC};
 use crate::metadata::Metadata;
+use crate::remote::StandIns;
 use crate::shards::{Shard, ShardSet};
 use crate::sniff;
 use crate::source::TensorSource;
@@ -23,9 +24,15 @@ pub struct Gguf {
 impl Gguf {
     /// Opens a file, or the whole set of which it is any shard.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &StandIns::new())
+    }
+
+    /// As [`open`](Self::open), for files that may be among `stand_ins`.
+    pub fn open_with(path: impl AsRef<Path>, stand_ins: &StandIns) -> Result<Self> {
         let mut opened = HashMap::new();
         let set = ShardSet::gather(path.as_ref(), |path| {
-            let file = InputFile::open(path)?;
+            let mut file = InputFile::open(path)?;
+            file.connect(stand_ins);
             let shard = read_shard(&file)?;
             opened.insert(path.to_owned(), file);
             Ok(shard)
@@ -106,7 +113,6 @@ impl TensorSource for Gguf {
 
     fn mapped(&self, tensor: usize) -> Option<&[u8]> {
         let (shard, position) = self.set.locate(tensor);
-        let len = self.tensors()[tensor].byte_len();
-        self.files[shard].bytes().get(position as usize..(position + len) as usize)
+        self.files[shard].mapped(position, self.tensors()[tensor].byte_len())
     }
 }

@@ -22,6 +22,7 @@ mod inspect;
 mod links;
 #[cfg(feature = "hub")]
 mod mock_hub;
+mod parts;
 mod perplexity;
 mod process;
 #[path = "../memory/headers.rs"]

@@ -1,4 +1,4 @@
-//! Reading headers by range requests, from a local server.
+//! Reading headers and tensors by range requests, from a local server.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
+use crate::common::Llama;
 use crate::common::defects::SMALL;
 use crate::support::{Run, Sandbox, assert_contains};
 
@@ -152,4 +153,46 @@ fn a_checkpoint_on_the_hub_is_read_without_its_weights() {
     assert_eq!(remote["tensors"], files.run("inspect --json --tensors checkpoint").json()["tensors"]);
     let snapshot = files.path("hf-home/hub/models--o--r/snapshots").join(COMMIT);
     assert!(snapshot.join("config.json").exists() && !snapshot.join("model.safetensors").exists());
+}
+
+/// Writes each shard of `job` in a process of its own, and gives the most bytes that one of them was sent.
+fn by_shards(files: &Sandbox, folder: &str, job: &str) -> usize {
+    let (hub, log) = serve(files.path(folder), &[Reply::Range, Reply::Range, Reply::Half, Reply::Range]);
+    let (parts, whole, mut most) = (Sandbox::new(), Sandbox::new(), 0);
+    let count = on_hub(&parts, &hub, &format!("{job} --dry-run --json")).json()["file_count"].as_u64().unwrap();
+    for shard in 1..=count {
+        log.lock().unwrap().bytes = 0;
+        on_hub(&parts, &hub, &format!("{job} --only-shard {shard}")).ok();
+        most = most.max(log.lock().unwrap().bytes);
+    }
+    let resumed = on_hub(&parts, &hub, &format!("{job} --only-shard 2 --resume --json")).json();
+    assert_eq!(resumed["files"][0]["kept"], true);
+    on_hub(&whole, &hub, job).ok();
+    let shards: Vec<_> = whole.names().into_iter().filter(|name| name.ends_with(".gguf")).collect();
+    assert!(count > 3 && shards.len() as u64 == count, "{shards:?}");
+    shards.iter().for_each(|name| assert!(parts.read(name) == whole.read(name), "{name}"));
+    most
+}
+
+#[test]
+fn one_shard_of_a_file_on_the_hub_takes_only_its_own_bytes() {
+    let files = Sandbox::with(&Llama::default().build());
+    let most = by_shards(&files, "", "quantize hf://o/r/m.gguf out.gguf Q4_K_M --split-max-tensors 3");
+    assert!(most < files.read("m.gguf").len() / 2, "{most}");
+}
+
+#[test]
+fn shards_of_a_checkpoint_on_the_hub_equal_those_of_one_run() {
+    for family in ["llama", "gpt2"] {
+        let (files, _) = Sandbox::with_checkpoint(family);
+        by_shards(&files, "checkpoint", "convert hf://o/r -o out.gguf --outtype Q8_0 --split-max-tensors 6");
+    }
+}
+
+#[test]
+fn a_server_without_ranges_is_named() {
+    let files = files();
+    let (hub, _) = serve(files.path(""), &[Reply::Whole]);
+    let job = "quantize hf://o/r/m.gguf out.gguf Q8_0 --split-max-tensors 3 --only-shard 1";
+    on_hub(&Sandbox::new(), &hub, job).fails_with("does not serve parts of files");
 }

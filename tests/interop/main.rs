@@ -11,6 +11,7 @@
 mod calibration;
 #[path = "../common/mod.rs"]
 mod common;
+mod docs;
 mod drop_in;
 mod executors;
 mod families;
@@ -18,6 +19,5 @@ mod files;
 mod imatrix;
 mod models;
 mod presets;
-mod readme;
 mod tokenizer;
 mod tools;

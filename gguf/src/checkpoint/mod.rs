@@ -41,6 +41,7 @@ use crate::error::{Error, Result};
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::reader::Gguf;
+use crate::remote::StandIns;
 use crate::source::TensorSource;
 use crate::tensor::{TensorInfo, Totals};
 
@@ -53,6 +54,8 @@ pub struct CheckpointOptions {
     pub tokenizer_pre: Option<String>,
     /// The folder of a PEFT LoRA adapter, to be merged into the weights.
     pub lora: Option<PathBuf>,
+    /// Files of weights whose data is elsewhere.
+    pub stand_ins: StandIns,
 }
 
 /// A folder of safetensors weights with its config and tokenizer.
@@ -83,7 +86,7 @@ impl Checkpoint {
         let mut settings = Settings::read(&config, dialect, &mut folder)?;
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
-        let mut weights = Weights::open(&mut folder)?;
+        let mut weights = Weights::open(&mut folder, &options.stand_ins)?;
         let (mut model, skipped_tensors) = decoding::decode(&weights, &quantization)?;
         let has_draft = skipped_tensors.iter().any(|name| dialects::without_root(name).starts_with(DRAFT));
         config::note_draft_layers(&config, has_draft, &settings, &mut folder);
@@ -219,7 +222,7 @@ impl TensorSource for Checkpoint {
 pub fn open_model(path: impl AsRef<Path>, options: &CheckpointOptions) -> Result<(Box<dyn TensorSource>, Vec<String>)> {
     let path = path.as_ref();
     if !path.is_dir() {
-        return Ok((Box::new(Gguf::open(path)?), Vec::new()));
+        return Ok((Box::new(Gguf::open_with(path, &options.stand_ins)?), Vec::new()));
     }
     let checkpoint = Checkpoint::open(path, options)?;
     let warnings = checkpoint.warnings.clone();

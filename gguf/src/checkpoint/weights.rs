@@ -13,6 +13,7 @@ use super::view::View;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::limits;
+use crate::remote::StandIns;
 use crate::tensor::TensorType;
 
 const SINGLE: &str = "model.safetensors";
@@ -43,7 +44,7 @@ pub(super) struct Weights {
 
 impl Weights {
     /// Like transformers, prefers the single file to an index, and ignores any other weights.
-    pub fn open(folder: &mut Folder) -> Result<Self> {
+    pub fn open(folder: &mut Folder, stand_ins: &StandIns) -> Result<Self> {
         let mut weights = Self::default();
         if folder.has(SINGLE) {
             weights.add(&folder.path.join(SINGLE))?;
@@ -53,6 +54,7 @@ impl Weights {
         } else {
             return Err(folder.error(explain_absence(&folder.list("."))));
         }
+        weights.files.iter_mut().for_each(|file| file.connect(stand_ins));
         Ok(weights)
     }
 

@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::destination::{check_destinations, check_whole_model_name};
 use crate::error::{Defect, Error, Result};
+use crate::file::InputFile;
 use crate::hash::hexadecimal;
 use crate::header::{self, Header, descriptor_len};
 use crate::metadata::Metadata;
@@ -43,7 +45,15 @@ pub struct PlannedFile {
     /// The position of each of its tensors.
     pub(super) positions: Vec<u64>,
     /// Where the text of the set id lies in the header of a shard.
-    pub(super) set_id_position: Option<usize>,
+    set_id_position: Option<usize>,
+}
+
+impl PlannedFile {
+    /// The position of a shard's set id, and the id that follows from it and `influence`.
+    pub(super) fn set_id_with(&self, influence: &[u8]) -> Option<(usize, String)> {
+        let position = self.set_id_position?;
+        Some((position, short_digest(&[&self.header[position..][..SET_ID_LEN], influence].concat())))
+    }
 }
 
 /// Where every byte of an output will go.
@@ -51,6 +61,8 @@ pub struct PlannedFile {
 pub struct Layout {
     pub(super) files: Vec<PlannedFile>,
     pub(super) tensors: Vec<TensorInfo>,
+    /// Whether it is one shard of a set, which later runs trust, and which must so survive a power cut.
+    pub(super) is_part: bool,
     inputs: Vec<PathBuf>,
     warnings: Vec<String>,
 }
@@ -104,7 +116,7 @@ impl Layout {
         let oversized = files.iter().filter(|file| sharding.max_bytes.is_some_and(|max| file.len > max));
         let warnings = oversized.map(|file| oversize_warning(file, &tensors)).collect();
         let inputs = source.files().into_iter().map(Into::into).collect();
-        Ok(Self { files, tensors, inputs, warnings })
+        Ok(Self { files, tensors, is_part: false, inputs, warnings })
     }
 
     /// The files, in order.
@@ -120,6 +132,40 @@ impl Layout {
     /// The size of all files together.
     pub fn total_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.len).sum()
+    }
+
+    /// The layout of file `index` alone, in which tensors count from that file's first.
+    pub fn shard(&self, index: usize) -> Option<Self> {
+        let file = self.files.get(index)?;
+        let (tensors, inputs) = (self.tensors[file.tensors.clone()].to_vec(), self.inputs.clone());
+        let files = vec![PlannedFile { tensors: 0..tensors.len(), ..file.clone() }];
+        Some(Self { files, tensors, is_part: true, inputs, warnings: Vec::new() })
+    }
+
+    /// Makes the id of a set depend on `influence`: whatever shapes the data, besides the source and the header.
+    pub fn distinguish(&mut self, influence: &[u8]) {
+        for file in &mut self.files {
+            if let Some((position, id)) = file.set_id_with(influence) {
+                file.header[position..][..SET_ID_LEN].copy_from_slice(id.as_bytes());
+            }
+        }
+    }
+
+    /// Whether all files are there already, as shards of this very set that are no older than the inputs.
+    ///
+    /// A shard of another set is an error: if it were replaced and the run then stopped, loaders would mix the two.
+    pub fn is_written(&self) -> Result<bool> {
+        let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let newest_input = self.inputs.iter().filter_map(|path| changed(path)).max();
+        self.files.iter().try_fold(true, |all, planned| {
+            let (Some(_), true) = (planned.set_id_position, planned.path.is_file()) else { return Ok(false) };
+            let file = InputFile::open(&planned.path)?;
+            if !planned.header.iter().zip(file.bytes()).all(|(planned, found)| planned == found) {
+                let problem = "it is from another source or other settings; delete that set, or write this one anew";
+                return Err(Error::output(&planned.path, problem));
+            }
+            Ok(all && file.bytes().len() as u64 == planned.len && changed(&planned.path) >= newest_input)
+        })
     }
 
     /// Counts `path` among the inputs, which are never replaced.
@@ -147,7 +193,7 @@ struct Planner<'a> {
 }
 
 /// Hexadecimal digits in a set id.
-pub(super) const SET_ID_LEN: usize = 32;
+const SET_ID_LEN: usize = 32;
 
 impl Planner<'_> {
     fn padded(&self, len: u64) -> u64 {
@@ -217,22 +263,20 @@ impl Planner<'_> {
 
 /// An id that tells apart models of the same shape, and is the same on every run.
 ///
-/// It covers the header and samples of every source tensor, so it is known before any data flows.
+/// It covers the header and a sample of every source tensor, so it is known before any data flows, and to a
+/// process that writes a single shard.
 fn set_id(header: &[u8], source: &dyn TensorSource) -> Result<String> {
     const SAMPLE_BYTES: u64 = 4096;
-    let mut digest = Sha256::new_with_prefix(header);
-    for (index, tensor) in source.tensors().iter().enumerate() {
+    let sample = |(index, tensor): (usize, &TensorInfo)| {
         let mut sample = vec![0; tensor.byte_len().min(SAMPLE_BYTES) as usize];
-        let last = tensor.byte_len() - sample.len() as u64;
-        for offset in [0, last / 2, last] {
-            source.read(index, offset, &mut sample)?;
-            digest.update(&sample);
-        }
-    }
-    Ok(short_digest(&digest.finalize()))
+        source.read(index, (tensor.byte_len() - sample.len() as u64) / 2, &mut sample)?;
+        Ok(xxhash_rust::xxh3::xxh3_128(&sample).to_le_bytes())
+    };
+    let samples: Vec<_> = source.tensors().par_iter().enumerate().map(sample).collect::<Result<_>>()?;
+    Ok(short_digest(&[header, samples.as_flattened()].concat()))
 }
 
-pub(super) fn short_digest(bytes: &[u8]) -> String {
+fn short_digest(bytes: &[u8]) -> String {
     hexadecimal(&Sha256::digest(bytes)[..SET_ID_LEN / 2])
 }
 

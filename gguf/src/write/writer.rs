@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::layout::{Layout, SET_ID_LEN, short_digest};
+use super::layout::Layout;
 use super::staged::StagedFile;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
@@ -47,8 +47,7 @@ impl<'a> Writer<'a> {
     /// Folds a digest of all tensor data into the set id of every shard.
     pub(super) fn refine_set_id(&self, content: u128) -> Result<()> {
         for (file, planned) in self.files.iter().zip(&self.layout.files) {
-            let Some(position) = planned.set_id_position else { continue };
-            let id = short_digest(&[&planned.header[position..][..SET_ID_LEN], &content.to_le_bytes()].concat());
+            let Some((position, id)) = planned.set_id_with(&content.to_le_bytes()) else { continue };
             file.write_at(position as u64, id.as_bytes())?;
         }
         Ok(())
@@ -83,6 +82,9 @@ impl<'a> Writer<'a> {
                 let problem = format!("tensor {} got {written} of its {expected} bytes", tensor.name());
                 return Err(Error::output(&self.layout.files[0].path, problem));
             }
+        }
+        if self.layout.is_part {
+            self.files.iter().try_for_each(StagedFile::sync)?;
         }
         Ok(self.files)
     }

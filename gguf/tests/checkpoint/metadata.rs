@@ -114,8 +114,11 @@ fn options_name_the_model_and_an_unknown_pre_tokenizer() {
     let mut sample = Sample::llama();
     sample.tokenizer["pre_tokenizer"]["add_prefix_space"] = json!(true);
     sample.save().assert_refused("--tokenizer-pre");
-    let options =
-        CheckpointOptions { name: Some("owner/Tiny-1".into()), tokenizer_pre: Some("olmo".into()), lora: None };
+    let options = CheckpointOptions {
+        name: Some("owner/Tiny-1".into()),
+        tokenizer_pre: Some("olmo".into()),
+        ..Default::default()
+    };
     let model = Checkpoint::open(sample.folder(), &options).unwrap();
     assert_key(&model, "tokenizer.ggml.pre", "olmo");
     assert_key(&model, "general.name", "Tiny-1");

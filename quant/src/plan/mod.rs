@@ -9,6 +9,7 @@ use ggufkit_gguf::{Error, Layout, Result, Sharding, TensorInfo, TensorSource, Te
 
 use self::selection::Selected;
 use crate::codec::Codec;
+use crate::imatrix::Imatrix;
 use crate::importance::{Evidence, Importance, Weighting};
 use crate::recipe::{Reason, Recipe, Role};
 use crate::simd::Isa;
@@ -39,6 +40,7 @@ impl PlannedTensor {
 }
 
 /// A model to be written under a [`Recipe`].
+#[derive(Clone)]
 pub struct Plan<'a> {
     source: &'a dyn TensorSource,
     tensors: Vec<PlannedTensor>,
@@ -76,6 +78,9 @@ impl<'a> Plan<'a> {
         if let Some(path) = recipe.imatrix.as_ref().and_then(|imatrix| imatrix.path()) {
             layout.protect(path);
         }
+        if let Some(imatrix) = recipe.imatrix.as_ref().filter(|_| layout.files().len() > 1) {
+            layout.distinguish(&digest(imatrix));
+        }
         let encoded = tensors.iter().filter(|tensor| tensor.weighting.is_some()).map(|tensor| &tensor.info);
         let mut demanding = encoded.filter(|info| !recipe.is_informed() && recipe.demands_imatrix(info, info.ty()));
         let wants_imatrix = demanding.next().cloned();
@@ -90,6 +95,13 @@ impl<'a> Plan<'a> {
     /// The files that will be written.
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// The plan of file `index` alone. It writes the same bytes, and reads only that file's tensors.
+    pub fn shard(&self, index: usize) -> Option<Self> {
+        let (layout, wants_imatrix) = (self.layout.shard(index)?, self.wants_imatrix.clone());
+        let tensors = self.tensors[self.layout.files()[index].tensors.clone()].to_vec();
+        Some(Self { source: self.source, tensors, layout, warnings: Vec::new(), wants_imatrix })
     }
 
     /// Parts of the recipe that cannot do for this model what they do for others.
@@ -149,6 +161,13 @@ impl<'a> Plan<'a> {
         stream::run(source, plans.iter().map(Self::tensors).zip(&writers), isa, progress)?;
         Writer::finish_all(writers)
     }
+}
+
+/// Tells apart importance matrices that leave the same metadata.
+fn digest(imatrix: &Imatrix) -> [u8; 16] {
+    let mut digest = xxhash_rust::xxh3::Xxh3::new();
+    imatrix.entries().into_iter().for_each(|(_, entry)| digest.update(bytemuck::cast_slice(entry.sums())));
+    digest.digest128().to_le_bytes()
 }
 
 fn plan_tensor(

@@ -122,8 +122,7 @@ impl View {
     pub fn mapped<'a>(&self, files: &'a [InputFile]) -> Option<&'a [u8]> {
         let Node::Stored { file, position } = *self.node else { return None };
         let size = self.ty.block_bytes() as u64;
-        let bytes = files[file].bytes().get(position as usize..(position + self.items() * size) as usize);
-        bytes.filter(|_| position.is_multiple_of(size))
+        files[file].mapped(position, self.items() * size).filter(|_| position.is_multiple_of(size))
     }
 
     /// Whether two views hold the same values in the same type.
