@@ -144,8 +144,7 @@ fn read_tensors(wire: &mut Wire<impl Read>, count: u64) -> Result<(Vec<TensorInf
         let ty = TensorType::from_id(wire.u32()?);
         tensors.push(TensorInfo::new(name, &shape, ty).map_err(|error| wire.defect(error))?);
         let offset = wire.u64()?;
-        // Leaves room to add the header and a tensor of 63 bits without overflow.
-        wire.at_most("the data offset", offset, 1 << 62)?;
+        wire.at_most("the data offset", offset, limits::DATA_OFFSET)?;
         offsets.push(offset);
     }
     check_distinct("tensor", tensors.iter().map(TensorInfo::name)).map_err(|defect| wire.defect(defect))?;

@@ -1,4 +1,4 @@
-//! Bounds on what a header may declare. Each lies far above real files; docs/limits.md lists them.
+//! Bounds on what a model's files may declare. Each lies far above real files; docs/limits.md lists them.
 
 /// Metadata keys in one file.
 pub const KEYS: u64 = 1 << 16;
@@ -6,15 +6,21 @@ pub const KEYS: u64 = 1 << 16;
 pub const TENSORS: u64 = 1 << 20;
 /// Bytes in a key or a tensor name.
 pub const NAME_BYTES: u64 = 65_535;
-/// Bytes in a header.
+/// Bytes in a GGUF or safetensors header, and in each other file of a checkpoint.
 pub const HEADER_BYTES: u64 = 256 << 20;
 /// Levels of arrays inside arrays.
 pub const ARRAY_DEPTH: u64 = 8;
 /// Dimensions of a tensor. llama.cpp stops at four.
 pub const RANK: u64 = 8;
+/// The offset of a tensor's data. It leaves room to add a header and a tensor of 63 bits.
+pub const DATA_OFFSET: u64 = 1 << 62;
 /// The value of `general.alignment`.
 pub const ALIGNMENT: u64 = 1 << 24;
 /// Shards in a set; the count is stored in 16 bits.
 pub const SHARDS: u64 = 65_535;
 /// Layers in a model.
 pub const LAYERS: u64 = 4096;
+/// Rows in a checkpoint's token embedding.
+pub const CHECKPOINT_TOKENS: u64 = 1 << 22;
+/// Chat templates of a checkpoint.
+pub const CHAT_TEMPLATES: u64 = 1000;

@@ -51,8 +51,12 @@ impl Shard {
             if count <= 1 {
                 return Ok((0, 1));
             }
+            if count > limits::SHARDS {
+                let problem = format!("is {count}, above the limit of {}", limits::SHARDS);
+                return Err(KeyError::new(keys::SPLIT_COUNT, problem));
+            }
             let index = metadata.required(keys::SPLIT_INDEX)?;
-            if index >= count || count > limits::SHARDS {
+            if index >= count {
                 return Err(KeyError::new(keys::SPLIT_INDEX, format!("is {index} in a set of {count} shards")));
             }
             Ok((index, count))

@@ -59,9 +59,18 @@ impl<'a, R: Read> Wire<'a, R> {
         self.input.read_exact(out).map_err(Error::io("read", self.path))
     }
 
+    /// Grows `out` by doubling, but not beyond what the rest of a header could fill.
+    fn make_room(&self, len: usize, out: &mut Vec<u8>) {
+        if out.capacity() - out.len() < len {
+            let left = self.file_len.min(limits::HEADER_BYTES) - self.offset;
+            out.reserve_exact(out.len().min(left as usize).max(len));
+        }
+    }
+
     /// Appends `len` raw bytes to `out`.
     pub fn append(&mut self, len: u64, out: &mut Vec<u8>) -> Result<()> {
         self.expect(len)?;
+        self.make_room(len as usize, out);
         let start = out.len();
         out.resize(start + len as usize, 0);
         self.fill(&mut out[start..])
@@ -102,13 +111,19 @@ impl<'a, R: Read> Wire<'a, R> {
     pub fn tagged_value(&mut self) -> Result<Value> {
         let ty = self.value_type()?;
         let mut stored = Vec::new();
-        if ty == ValueType::Array {
-            let (element, len) = (self.value_type()?, self.u64()?);
-            self.values(element, len, 1, &mut stored)?;
-            return Ok(Array::from_stored(element, len as usize, stored).into());
+        match ty {
+            ValueType::Array => {
+                let (element, len) = (self.value_type()?, self.u64()?);
+                self.values(element, len, 1, &mut stored)?;
+                stored.shrink_to_fit();
+                Ok(Array::from_stored(element, len as usize, stored).into())
+            }
+            ValueType::String => {
+                let len = self.u64()?;
+                self.append(len, &mut stored).map(|()| Value::String(stored))
+            }
+            _ => self.values(ty, 1, 0, &mut stored).map(|()| Value::decode(ty, &mut stored.as_slice())),
         }
-        self.values(ty, 1, 0, &mut stored)?;
-        Ok(Value::decode(ty, &mut stored.as_slice()))
     }
 
     /// Appends the little-endian form of `count` values that lie inside `depth` arrays.
@@ -126,10 +141,12 @@ impl<'a, R: Read> Wire<'a, R> {
         for _ in 0..count {
             if ty == ValueType::String {
                 let len = self.u64()?;
+                self.make_room(8, out);
                 out.extend(len.to_le_bytes());
                 self.append(len, out)?;
             } else {
                 let (element, len) = (self.value_type()?, self.u64()?);
+                self.make_room(12, out);
                 out.extend((element as u32).to_le_bytes());
                 out.extend(len.to_le_bytes());
                 self.values(element, len, depth + 1, out)?;

@@ -58,6 +58,13 @@ fn damaged_files_are_refused() {
 }
 
 #[test]
+fn a_name_in_a_legacy_file_has_at_most_256_bytes() {
+    let named = |len| read(&written(&imatrix(&[(&"n".repeat(len), &[1.0], &[1])]), ImatrixFormat::Legacy));
+    assert!(named(256).is_ok());
+    assert!(named(257).unwrap_err().contains("257 bytes, where 1 to 256"));
+}
+
+#[test]
 fn merging_adds_sums_and_counts_of_one_model() {
     let experts = imatrix(&[("w", &[1.0, 2.0], &[3, 0])]);
     let merged = experts.clone().merge(&imatrix(&[("w", &[10.0, 20.0], &[5]), ("v", &[1.0], &[1])])).unwrap();

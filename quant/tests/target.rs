@@ -1,8 +1,8 @@
-//! Choosing types for a size, beside a search of every combination.
+//! Choosing types: for a size, beside a search of every combination, and by a preset.
 
 use std::path::Path;
 
-use ggufkit_gguf::{MemoryModel, Sharding, TensorInfo, TensorType};
+use ggufkit_gguf::{FileType, MemoryModel, Sharding, TensorInfo, TensorType};
 use ggufkit_quant::{Costs, Plan, Recipe, Target};
 
 #[test]
@@ -40,4 +40,15 @@ fn the_choice_is_within_the_target_and_next_to_the_best() {
         };
         assert!(taken <= allowed && found <= best(allowed - allowed / 200) * (1.0 + 1e-12), "{target}: {found}");
     }
+}
+
+#[test]
+fn a_huge_layer_number_does_not_overflow_a_mix() {
+    let mut model = MemoryModel::default();
+    let info = TensorInfo::new(format!("blk.{}.ffn_down.weight", usize::MAX), &[256, 2], TensorType::F32).unwrap();
+    model.push(info, vec![0; 2048]).unwrap();
+    let recipe = Recipe::new(Some(FileType::Q4_K_M));
+    let plan = Plan::new(&model, &recipe, Path::new("m.gguf"), &Sharding::default()).unwrap();
+    // The first of a great many layers is among those that Q4_K_M favours.
+    assert_eq!(plan.tensors()[0].info.ty(), TensorType::Q6_K);
 }

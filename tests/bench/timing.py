@@ -1,12 +1,13 @@
 """Running a command, measuring its time and memory, and printing results."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,21 +20,40 @@ class Cost:
     peak_bytes: int
 
 
-def measure(command: Command) -> tuple[Cost, str]:
-    """Runs `command` to its end and returns what it cost and printed. A failure stops the benchmark."""
+@dataclass(frozen=True)
+class Run:
+    cost: Cost
+    status: int
+    stdout: str
+    stderr: str
+
+
+def run(command: Command, caps: Mapping[int, int] | None = None) -> Run:
+    """Runs `command` to its end. `caps` holds values for `resource.RLIMIT_*`."""
+
+    def apply_caps() -> None:
+        for kind, value in (caps or {}).items():
+            resource.setrlimit(kind, (value, value))
+
     arguments = [str(argument) for argument in command]
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         start = time.perf_counter()
-        process = subprocess.Popen(arguments, stdout=stdout, stderr=stderr)
+        process = subprocess.Popen(arguments, stdout=stdout, stderr=stderr, preexec_fn=apply_caps if caps else None)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         stderr.seek(0)
-        if process.returncode != 0:
-            sys.exit(f"{' '.join(arguments)} failed:\n{stderr.read().decode(errors='replace')[-2000:]}")
-        unit = 1 if sys.platform == "darwin" else 1024
-        return Cost(seconds, usage.ru_maxrss * unit), stdout.read().decode(errors="replace")
+        cost = Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        return Run(cost, process.returncode, *(file.read().decode(errors="replace") for file in (stdout, stderr)))
+
+
+def measure(command: Command) -> tuple[Cost, str]:
+    """Runs `command` to its end and returns what it cost and printed. A failure stops the benchmark."""
+    result = run(command)
+    if result.status != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr[-2000:]}")
+    return result.cost, result.stdout
 
 
 def warm(paths: Sequence[Path]) -> None:

@@ -60,6 +60,8 @@ fn a_command_line_for_a_gpu_runs_and_reports_what_ran() {
     for (flag, name) in [("-ctk f16,q8_0", "-ctk"), ("-embd 1", "-embd"), ("-dev CUDA0", "-dev"), ("-C 0x3", "-C")] {
         sandbox.run(&format!("bench -m m.gguf {flag}")).fails_with(&format!("({name}) is not supported"));
     }
+    sandbox.run("bench -m m.gguf -p 1-101 -n 0 -b 1-100").fails_with("10000 tests");
+    sandbox.run("quantize m.gguf out.gguf Q8_0 1025").fails_with("at most 1024 threads");
 }
 
 #[test]

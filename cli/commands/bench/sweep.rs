@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn lists_and_ranges_expand() {
         assert_eq!("7,1-3,0-10+5,2-20*3".parse(), Ok(Sweep(vec![7, 1, 2, 3, 0, 5, 10, 2, 6, 18])));
-        for bad in ["", "a", "-1", "3-1", "0-8*2", "1-8+0", "1-4000000000"] {
+        assert!("1-10000".parse::<Sweep>().is_ok());
+        for bad in ["", "a", "-1", "3-1", "0-8*2", "1-8+0", "1-10001", "1-4000000000"] {
             assert!(bad.parse::<Sweep>().is_err(), "{bad}");
         }
     }

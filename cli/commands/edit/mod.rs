@@ -2,6 +2,7 @@
 
 mod assignment;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -144,7 +145,7 @@ impl Args {
 
 /// An edit may be one step of several, so errors that it brings are only warned of.
 fn warn_of_new_errors(edit: &Edit) {
-    let before = check_model(edit.source().metadata(), edit.source().tensors());
+    let before: HashSet<_> = check_model(edit.source().metadata(), edit.source().tensors()).into_iter().collect();
     let after = check_model(edit.metadata(), &edit.tensors().cloned().collect::<Vec<_>>());
     let new = after.iter().filter(|finding| finding.severity == Severity::Error && !before.contains(finding));
     new.take(SHOWN).for_each(|finding| output::warn(format!("the edited model is not valid: {}", finding.message)));

@@ -2,7 +2,7 @@
 //!
 //! Field numbers are those of SentencePiece's `sentencepiece_model.proto`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value as Json;
 
@@ -97,11 +97,11 @@ impl Model {
 
     /// Whether every token of `tokenizer` is here under the same id, or is an added one.
     fn covers(&self, tokenizer: &Document) -> bool {
-        let added = tokenizer.list("added_tokens");
+        let added: HashSet<_> = tokenizer.list("added_tokens").iter().map(|token| &token["id"]).collect();
         let mut vocab = tokenizer.get("model.vocab").and_then(Json::as_object).into_iter().flatten();
         vocab.all(|(text, id)| {
             let ours = id.as_u64().and_then(|id| self.tokens.get(&id.try_into().ok()?));
-            ours.is_some_and(|token| token.text == *text) || added.iter().any(|token| token["id"] == *id)
+            ours.is_some_and(|token| token.text == *text) || added.contains(id)
         })
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::folder::{Document, Folder};
 use crate::error::Result;
-use crate::keys;
 use crate::metadata::Metadata;
 use crate::value::Array;
+use crate::{keys, limits};
 
 const DEFAULT: &str = "default";
 const EXTRA_FOLDER: &str = "additional_chat_templates";
@@ -28,6 +28,10 @@ pub(super) fn read(folder: &mut Folder, config: &Document) -> Result<Templates> 
     }
     if found.is_empty() {
         found = embedded(&folder.json("chat_template.json")?)?;
+    }
+    if found.len() as u64 > limits::CHAT_TEMPLATES {
+        let (count, limit) = (found.len(), limits::CHAT_TEMPLATES);
+        return Err(folder.error(format!("it has {count} chat templates, above the limit of {limit}")));
     }
     let key_part = |name: String| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     Ok(found.into_iter().map(|(name, text)| (key_part(name), text)).collect())

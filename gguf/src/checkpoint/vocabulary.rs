@@ -9,9 +9,9 @@ use super::pretokenizer;
 use super::sentencepiece::{self, MODEL_FILE, SPACE};
 use super::tokenizer_layout::to_first_tokenizer_layout;
 use crate::error::Result;
-use crate::keys;
 use crate::metadata::Metadata;
 use crate::value::Array;
+use crate::{keys, limits};
 
 /// Gemma 3's text-only models share the tokenizer of the others, but have no row for this token.
 const IMAGE_PLACEHOLDER: &str = "<image_soft_token>";
@@ -60,6 +60,10 @@ pub(super) struct Vocabulary {
 impl Vocabulary {
     pub fn read(folder: &mut Folder, rows: usize) -> Result<Self> {
         const NAME: &str = "tokenizer.json";
+        if rows as u64 > limits::CHECKPOINT_TOKENS {
+            let limit = limits::CHECKPOINT_TOKENS;
+            return Err(folder.error(format!("the token embedding has {rows} rows, above the limit of {limit}")));
+        }
         let mut tokenizer = if folder.has(MODEL_FILE) { folder.json(NAME)? } else { folder.required_json(NAME)? };
         to_first_tokenizer_layout(&mut tokenizer.root);
         let config = folder.json("tokenizer_config.json")?;
@@ -87,7 +91,7 @@ impl Vocabulary {
         }
         by_id.retain(|&id, token| (id as usize) < rows || token.text != IMAGE_PLACEHOLDER);
         let error = |problem| if tokenizer.root.is_null() { folder.error(problem) } else { tokenizer.error(problem) };
-        let tokens = fit(by_id, rows).map_err(error)?;
+        let tokens = fit(by_id, rows as u32).map_err(error)?;
         Ok(Self { tokenizer, config, algorithm, tokens })
     }
 
@@ -196,8 +200,7 @@ fn add_token(id: u32, text: &str, special: bool, by_id: &mut TokensById) {
 }
 
 /// Lists a token for each of `rows` rows, filling gaps with unused ones.
-fn fit(mut by_id: TokensById, rows: usize) -> Result<Vec<Token>, String> {
-    let rows = u32::try_from(rows).map_err(|_| format!("the embedding's {rows} rows are more than ids can number"))?;
+fn fit(mut by_id: TokensById, rows: u32) -> Result<Vec<Token>, String> {
     let beyond = by_id.split_off(&rows);
     if let (Some((first, Token { text, .. })), Some((last, _))) = (beyond.first_key_value(), beyond.last_key_value()) {
         return Err(format!(

@@ -14,7 +14,7 @@ pub use template::without_generation_tags;
 use crate::error::{Defect, Error};
 
 /// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// The model will not load, or will give wrong results.
@@ -36,7 +36,7 @@ impl fmt::Display for Severity {
 }
 
 /// One result of validation.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Finding {
     /// A stable name for this kind of finding, such as `missing-tensor`.
     pub code: &'static str,

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod families;
+mod limits;
 mod metadata;
 mod quantized;
 mod refusals;

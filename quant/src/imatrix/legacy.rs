@@ -51,7 +51,7 @@ impl<R: Read> Reader<'_, R> {
         const LONGEST: u32 = 256;
         match self.count("the length of a name")? {
             len @ 1..=LONGEST => Ok(String::from_utf8_lossy(&self.bytes(len.into(), "a name")?).into()),
-            len => Err(self.refuse(format!("a name has {len} bytes"))),
+            len => Err(self.refuse(format!("a name has {len} bytes, where 1 to {LONGEST} are possible"))),
         }
     }
 }

@@ -55,8 +55,8 @@ impl Mix {
             Value::Array(array) => array.iter().next()?.as_u64(),
             value => value.as_u64(),
         };
-        let named_layers = || tensors.iter().filter_map(|tensor| tensor.layer()).max().map_or(0, |last| last + 1);
-        let layers = number("block_count").map_or_else(named_layers, |count| count.min(u32::MAX.into()) as usize);
+        let named_layers = || Some((tensors.iter().filter_map(|tensor| tensor.layer()).max()? as u64).saturating_add(1));
+        let layers = number("block_count").or_else(named_layers).unwrap_or(0).min(u32::MAX.into()) as usize;
         let heads = number("attention.head_count").unwrap_or(0);
         let kv_heads = number("attention.head_count_kv").unwrap_or(heads);
         let experts = number("expert_count").unwrap_or(0);
