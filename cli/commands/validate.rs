@@ -55,7 +55,7 @@ impl Report for Validation {
         let mut totals: HashMap<_, usize> = HashMap::new();
         self.findings.iter().for_each(|finding| *totals.entry(finding.code).or_default() += 1);
         let (mut text, mut seen) = (String::new(), HashMap::<_, usize>::new());
-        for Finding { code, severity, message, remedy } in &self.findings {
+        for Finding { code, severity, message, remedy, .. } in &self.findings {
             let number = *seen.entry(code).and_modify(|count| *count += 1).or_insert(1);
             if number <= SHOWN {
                 text += &format!("{severity} [{code}]: {}\n  remedy: {}\n", escape(message), escape(remedy));

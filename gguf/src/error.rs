@@ -64,7 +64,8 @@ impl Error {
         Self::Format { path: path.into(), defect }
     }
 
-    pub(crate) fn output(path: &Path, problem: impl Into<String>) -> Self {
+    /// An output that is refused before anything is written.
+    pub fn output(path: &Path, problem: impl Into<String>) -> Self {
         Self::Output { path: path.into(), problem: problem.into() }
     }
 }

@@ -10,6 +10,7 @@ const WINDOW: u64 = 256 << 10;
 
 /// Digests in lower-case hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Hashes {
     /// Of all tensors' data in order, so a set and its merged file agree.
     pub overall: String,

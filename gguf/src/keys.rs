@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "each constant is its own description")]
 
 pub const ARCHITECTURE: &str = "general.architecture";
+pub const TYPE: &str = "general.type";
 pub const NAME: &str = "general.name";
 pub const ALIGNMENT: &str = "general.alignment";
 pub const FILE_TYPE: &str = "general.file_type";
@@ -14,6 +15,7 @@ pub const SPLIT_TENSORS: &str = "split.tensors.count";
 /// Ours: the same string in every shard of a set. Other loaders ignore it.
 pub const SET_ID: &str = "ggufkit.split.set_id";
 /// The keys that describe a shard rather than the model.
+#[doc(hidden)]
 pub const SPLIT_KEYS: [&str; 4] = [SPLIT_INDEX, SPLIT_COUNT, SPLIT_TENSORS, SET_ID];
 
 pub const TOKENIZER_MODEL: &str = "tokenizer.ggml.model";
@@ -30,4 +32,9 @@ pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
 /// The key that holds the id of a special token, such as `bos` or `padding`.
 pub fn token_id(role: &str) -> String {
     format!("tokenizer.ggml.{role}_token_id")
+}
+
+/// Whether [`token_id`] gives `key` for some role.
+pub(crate) fn is_token_id(key: &str) -> bool {
+    key.starts_with("tokenizer.ggml.") && key.ends_with("_token_id")
 }

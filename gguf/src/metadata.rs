@@ -13,6 +13,7 @@ pub struct Metadata {
 /// A key that is absent, or whose value cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("metadata key {key} {problem}")]
+#[non_exhaustive]
 pub struct KeyError {
     /// The key.
     pub key: String,

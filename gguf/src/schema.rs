@@ -8,6 +8,7 @@ use crate::value::ValueType::{self, Bool, F32, I32, String, U16, U32};
 
 /// The type that a key should have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub struct KeyType {
     /// The type of the value, or of its elements.
@@ -32,6 +33,8 @@ const fn advisory(ty: KeyType) -> KeyType {
     KeyType { is_strict: false, ..ty }
 }
 
+/// Keys under the architecture's name that may hold a value for each layer.
+pub(crate) const PER_LAYER_KEYS: &[&str] = &["feed_forward_length", "attention.head_count", "attention.head_count_kv"];
 const PER_LAYER: KeyType = KeyType { alternative: Some(I32), ..scalar(U32) };
 
 const GLOBAL: &[(KeyType, &[&str])] = &[
@@ -39,7 +42,7 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
     (scalar(U32), &[keys::ALIGNMENT, keys::FILE_TYPE]),
     (scalar(U16), &[keys::SPLIT_INDEX, keys::SPLIT_COUNT]),
     (scalar(I32), &[keys::SPLIT_TENSORS]),
-    (scalar(Bool), &[keys::ADD_BOS, keys::ADD_EOS, "tokenizer.ggml.add_space_prefix"]),
+    (scalar(Bool), &[keys::ADD_BOS, keys::ADD_EOS, keys::ADD_SPACE_PREFIX]),
     (array(String), &[keys::TOKENS, keys::MERGES]),
     (KeyType { alternative: Some(U32), ..array(I32) }, &[keys::TOKEN_TYPES]),
     (KeyType { alternative: Some(I32), ..array(F32) }, &[keys::SCORES]),
@@ -49,6 +52,7 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
         advisory(scalar(String)),
         &[
             keys::CHAT_TEMPLATE,
+            keys::TYPE,
             "general.author",
             "general.basename",
             "general.description",
@@ -57,7 +61,6 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
             "general.organization",
             "general.quantized_by",
             "general.size_label",
-            "general.type",
             "general.url",
             "general.version",
         ],
@@ -66,7 +69,7 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
 
 /// Keys under the architecture's name.
 const PER_ARCHITECTURE: &[(KeyType, &[&str])] = &[
-    (PER_LAYER, &["feed_forward_length", "attention.head_count", "attention.head_count_kv"]),
+    (PER_LAYER, PER_LAYER_KEYS),
     (
         scalar(U32),
         &[
@@ -93,7 +96,7 @@ const PER_ARCHITECTURE: &[(KeyType, &[&str])] = &[
 impl KeyType {
     /// The type of `key` in a model of `architecture`, if it is a well-known key.
     pub fn of(key: &str, architecture: &str) -> Option<Self> {
-        if key.starts_with("tokenizer.ggml.") && key.ends_with("_token_id") {
+        if keys::is_token_id(key) {
             return Some(scalar(U32));
         }
         let find = |table: &[(Self, &[&str])], key| table.iter().find(|(_, keys)| keys.contains(&key)).map(|row| row.0);

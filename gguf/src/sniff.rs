@@ -4,6 +4,8 @@ use crate::error::Defect;
 
 /// Bytes of a file that [`identify`] can use.
 pub(crate) const PROBE_BYTES: usize = 64;
+/// The start of what a clone without Git LFS holds in place of a large file.
+pub(crate) const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// Says what a file that starts with `start` most likely is.
 pub(crate) fn identify(start: &[u8]) -> Defect {
@@ -15,7 +17,7 @@ pub(crate) fn identify(start: &[u8]) -> Defect {
         ("an empty file", DOWNLOAD)
     } else if b"GGUF".starts_with(start) {
         ("a truncated file of a few bytes", DOWNLOAD)
-    } else if text.starts_with(b"version https://git-lfs") {
+    } else if text.starts_with(LFS_POINTER) {
         ("a Git LFS pointer", "fetch the real file with `git lfs pull`")
     } else if start.get(8) == Some(&b'{') && start[4..8] == [0; 4] {
         ("a safetensors file", "give the checkpoint folder that holds it and its config.json")

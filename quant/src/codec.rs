@@ -44,6 +44,7 @@ static CODECS: &[Codec] = &[
 
 /// Why values could not be encoded.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum EncodeError {
     /// The value at this index is NaN or infinite.
     #[error("value {0} is NaN or infinite")]

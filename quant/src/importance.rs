@@ -7,7 +7,7 @@ use ggufkit_gguf::{Error, Result, TensorInfo, TensorSource};
 
 use crate::codec::Codec;
 use crate::imatrix::{Entry, Imatrix};
-use crate::recipe::Role;
+use crate::recipe::{EMBEDDING, OUTPUT, Role};
 use crate::simd::Isa;
 
 /// What tells the encoder which of a tensor's columns matter.
@@ -81,13 +81,13 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn is_tied(&self) -> bool {
-        !self.indices.contains_key("output.weight")
+        !self.indices.contains_key(OUTPUT)
     }
 
     fn entry(&self, tensor: &TensorInfo) -> Option<&'a Arc<Entry>> {
         let imatrix = self.imatrix?;
-        let is_head = tensor.name() == "token_embd.weight" && self.is_tied();
-        imatrix.shared("output.weight").filter(|_| is_head).or_else(|| imatrix.shared(tensor.name()))
+        let is_head = tensor.name() == EMBEDDING && self.is_tied();
+        imatrix.shared(OUTPUT).filter(|_| is_head).or_else(|| imatrix.shared(tensor.name()))
     }
 
     /// What the importance matrix says of `tensor`.

@@ -42,13 +42,16 @@ pub mod simd;
 mod stream;
 
 pub use budget::{Costs, Target};
+#[doc(hidden)]
 pub use ceilings::Ceilings;
 pub use codec::{Codec, EncodeError};
 #[doc(hidden)]
 pub use formats::float::{F16, F32, Float};
 pub use imatrix::{Entry, EntryError, EntryStatistics, Imatrix, ImatrixFormat};
 pub use importance::Weighting;
-pub use matmul::{Matrix, Precision, Product, Workspace, WorkspacePlan};
+#[doc(hidden)]
+pub use matmul::WorkspacePlan;
+pub use matmul::{Matrix, Precision, Product, Workspace};
 pub use measure::{Difference, Distance, Statistics, check_data};
 #[doc(hidden)]
 pub use parallel::share;

@@ -1,10 +1,13 @@
 //! A model's dimensions and constants, read from its metadata.
 
 use super::settings::Settings;
-use super::{Family, Norm, Pattern, Rope, RopeScaling, Scaling};
+use super::{Family, Norm, Pattern, Rope, Scaling};
 use crate::metadata::{KeyError, Metadata};
 use crate::value::Array;
 use crate::{keys, limits};
+
+/// llama.cpp knows the largest Gemma 3, which scales its scores differently, by its depth.
+pub(crate) const GEMMA_27B_LAYERS: usize = 62;
 
 /// The settings of one model. Counts are non-zero and consistent with one another.
 #[derive(Clone, Debug)]
@@ -33,16 +36,21 @@ pub struct Hyperparameters {
     /// Added to the variance in a norm.
     pub norm_epsilon: f32,
     /// The rotation of full attention layers.
+    #[doc(hidden)]
     pub rope: Rope,
     /// The rotation of sliding layers.
+    #[doc(hidden)]
     pub sliding_rope: Rope,
     /// Absent in a dense model.
     pub experts: Option<Experts>,
     /// Absent where every layer attends.
+    #[doc(hidden)]
     pub recurrence: Option<Recurrence>,
     /// Constant factors.
+    #[doc(hidden)]
     pub scales: Scales,
     /// Whether the feed-forward block reads the layer's input, beside attention and not after it.
+    #[doc(hidden)]
     pub parallel_residual: bool,
     /// Of every `period` layers, all but the last are of the `other` kind.
     period: usize,
@@ -51,6 +59,7 @@ pub struct Hyperparameters {
 
 /// How a layer mixes tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum LayerKind {
     /// Attention to all earlier tokens.
     Full,
@@ -76,6 +85,7 @@ pub struct Experts {
 
 /// The dimensions of a gated delta layer.
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub struct Recurrence {
     /// The length of the causal convolution.
@@ -90,6 +100,7 @@ pub struct Recurrence {
 
 /// Constant factors of the forward pass.
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub struct Scales {
     /// Multiplies embeddings.
@@ -110,25 +121,17 @@ impl Hyperparameters {
         let family = Family::of(metadata)?;
         let settings = Settings { metadata, family };
         let (blocks, width) = (settings.count("block_count", None)?, settings.count("embedding_length", None)?);
-        settings.check("block_count", blocks as u64 <= limits::LAYERS, "is above the limit of 4096 layers")?;
+        let too_deep = format!("is above the limit of {} layers", limits::LAYERS);
+        settings.check("block_count", blocks as u64 <= limits::LAYERS, &too_deep)?;
         let draft_layers = settings.count_or_zero("nextn_predict_layers")?;
         settings.check("nextn_predict_layers", draft_layers < blocks, "must be below the block count")?;
 
-        let heads = settings.count("attention.head_count", None)?;
-        let kv_heads = settings.count("attention.head_count_kv", Some(heads))?;
-        settings.check("attention.head_count_kv", heads.is_multiple_of(kv_heads), "must divide the head count")?;
-        let head_size = settings.count("attention.key_length", Some(width / heads))?;
-        let value_size = settings.count("attention.value_length", Some(head_size))?;
-        settings.check("attention.value_length", value_size == head_size, "must equal the key length")?;
-
+        let (heads, kv_heads, head_size) = read_heads(&settings, width)?;
         let epsilon = match family.norm {
             Norm::Rms => "attention.layer_norm_rms_epsilon",
             Norm::Layer => "attention.layer_norm_epsilon",
         };
-        let vocabulary = match metadata.optional::<&Array>(keys::TOKENS)? {
-            Some(tokens) if !tokens.is_empty() => tokens.len(),
-            _ => settings.count("vocab_size", None).map_err(|_| KeyError::new(keys::TOKENS, "is missing or empty"))?,
-        };
+        let vocabulary = read_vocabulary(&settings)?;
         let trained_context = settings.count("context_length", None)?;
         let rope = Rope::read(&settings, head_size, trained_context)?;
         let experts = Experts::read(&settings)?;
@@ -149,14 +152,7 @@ impl Hyperparameters {
             trained_context,
             norm_epsilon: settings.float(epsilon, None)?,
             rope,
-            sliding_rope: match family.pattern {
-                Pattern::Sliding { own_rope: true, .. } => Rope {
-                    base: settings.factor("rope.freq_base_swa", 10_000.0)?,
-                    scaling: RopeScaling::Linear(1.0),
-                    ..rope
-                },
-                _ => Rope { base: settings.factor("rope.freq_base_swa", rope.base)?, ..rope },
-            },
+            sliding_rope: rope.of_sliding_layers(&settings)?,
             experts,
             recurrence: (other == LayerKind::Recurrent).then(|| Recurrence::read(&settings)).transpose()?,
             scales: Scales::read(&settings, blocks, width, heads, head_size)?,
@@ -167,8 +163,27 @@ impl Hyperparameters {
     }
 
     /// How layer `layer` mixes tokens.
+    #[doc(hidden)]
     pub fn layer_kind(&self, layer: usize) -> LayerKind {
         if (layer + 1).is_multiple_of(self.period) { LayerKind::Full } else { self.other }
+    }
+}
+
+/// The query heads, the key/value heads, and the size of one.
+fn read_heads(settings: &Settings, width: usize) -> Result<(usize, usize, usize), KeyError> {
+    let heads = settings.count("attention.head_count", None)?;
+    let kv_heads = settings.count("attention.head_count_kv", Some(heads))?;
+    settings.check("attention.head_count_kv", heads.is_multiple_of(kv_heads), "must divide the head count")?;
+    let head_size = settings.count("attention.key_length", Some(width / heads))?;
+    let value_size = settings.count("attention.value_length", Some(head_size))?;
+    settings.check("attention.value_length", value_size == head_size, "must equal the key length")?;
+    Ok((heads, kv_heads, head_size))
+}
+
+fn read_vocabulary(settings: &Settings) -> Result<usize, KeyError> {
+    match settings.metadata.optional::<&Array>(keys::TOKENS)? {
+        Some(tokens) if !tokens.is_empty() => Ok(tokens.len()),
+        _ => settings.count("vocab_size", None).map_err(|_| KeyError::new(keys::TOKENS, "is missing or empty")),
     }
 }
 
@@ -226,8 +241,6 @@ impl Scales {
         heads: usize,
         head_size: usize,
     ) -> Result<Self, KeyError> {
-        /// llama.cpp knows the largest Gemma 3, which scales its scores differently, by its depth.
-        const GEMMA_27B_LAYERS: usize = 62;
         let inverse_root = |size: usize| (size as f32).sqrt().recip();
         let plain =
             Self { embedding: 1.0, attention: inverse_root(head_size), residual: 1.0, logits: 1.0, logit_cap: None };

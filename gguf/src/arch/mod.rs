@@ -2,6 +2,8 @@
 //!
 //! Conversion, validation and the executor all read these rows. The executor applies whichever
 //! tensors a layer has, so a family needs code only for a mechanism that no other family has.
+//!
+//! What only the executor needs is hidden: new mechanisms add to those enums, and its matches must be exhaustive.
 
 mod families;
 mod hyperparameters;
@@ -11,9 +13,11 @@ mod settings;
 mod tensors;
 
 pub use families::FAMILIES;
+pub(crate) use hyperparameters::GEMMA_27B_LAYERS;
 pub use hyperparameters::{Experts, Hyperparameters, LayerKind, Recurrence, Scales};
 pub use rope::{Rope, RopeScaling};
-pub use tensors::{ExpectedTensor, TensorMismatch};
+pub(crate) use rope::{YARN_FAST_TURNS, YARN_SLOW_TURNS, yarn_magnitude};
+pub use tensors::TensorMismatch;
 
 use crate::keys;
 use crate::metadata::{KeyError, Metadata};
@@ -25,12 +29,16 @@ pub struct Family {
     /// The value of `general.architecture`, and the prefix of the family's keys.
     pub name: &'static str,
     /// How hidden states are normalised.
+    #[doc(hidden)]
     pub norm: Norm,
     /// How positions are encoded.
+    #[doc(hidden)]
     pub position: Position,
     /// The feed-forward activation.
+    #[doc(hidden)]
     pub activation: Activation,
     /// Whether each query head is followed by a gate for that head's output.
+    #[doc(hidden)]
     pub gated_queries: bool,
     /// Which layers differ from full attention.
     pattern: Pattern,
@@ -42,6 +50,7 @@ pub struct Family {
 
 /// A normalisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Norm {
     /// Divide by the root mean square.
     Rms,
@@ -51,6 +60,7 @@ pub enum Norm {
 
 /// A position encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Position {
     /// A row of `position_embd` is added to each token's embedding.
     Learned,
@@ -62,6 +72,7 @@ pub enum Position {
 
 /// An activation. Where a block has a gate, the activated gate multiplies the linear part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Activation {
     /// x · sigmoid(x).
     Silu,
@@ -98,6 +109,7 @@ enum Scaling {
 
 impl Family {
     /// In a family with a sliding window, the last of every so many layers sees the whole context.
+    #[doc(hidden)]
     pub fn sliding_period(&self) -> Option<usize> {
         match self.pattern {
             Pattern::Sliding { period, .. } => Some(period),

@@ -3,16 +3,23 @@
 use std::borrow::Cow;
 use std::f64::consts::TAU;
 
+use super::Pattern;
 use super::settings::Settings;
 use crate::metadata::KeyError;
 
 /// YaRN leaves alone the pairs that turn this often within the original context, and scales in
 /// full those that turn at most once. llama.cpp takes neither figure from the file.
-const YARN_FAST_TURNS: f64 = 32.0;
-const YARN_SLOW_TURNS: f64 = 1.0;
+pub(crate) const YARN_FAST_TURNS: f64 = 32.0;
+pub(crate) const YARN_SLOW_TURNS: f64 = 1.0;
+
+/// What YaRN multiplies rotated values by, unless a model says otherwise.
+pub(crate) fn yarn_magnitude(factor: f32) -> f32 {
+    1.0 + 0.1 * factor.max(1.0).ln()
+}
 
 /// How queries and keys are rotated.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(hidden)]
 #[non_exhaustive]
 pub struct Rope {
     /// How many values of a head are rotated.
@@ -29,6 +36,7 @@ pub struct Rope {
 
 /// A way to stretch rotary positions, with its factor.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(hidden)]
 pub enum RopeScaling {
     /// Every pair is slowed. A factor of 1 is no scaling.
     Linear(f32),
@@ -42,7 +50,7 @@ impl Rope {
         let (scaling, magnitude) = match &*settings.get("rope.scaling.type", Some(Cow::from("linear")))? {
             "none" => (RopeScaling::Linear(1.0), 1.0),
             "linear" | "longrope" => (RopeScaling::Linear(factor), 1.0),
-            "yarn" => (RopeScaling::Yarn(factor), 1.0 + 0.1 * factor.max(1.0).ln()),
+            "yarn" => (RopeScaling::Yarn(factor), yarn_magnitude(factor)),
             other => {
                 let problem = format!("is {other}; the known kinds are none, linear, yarn and longrope");
                 return Err(KeyError::new(&settings.family.key("rope.scaling.type"), problem));
@@ -57,6 +65,15 @@ impl Rope {
             original_context: settings.count("rope.scaling.original_context_length", Some(context))?,
             magnitude: magnitude * settings.factor("rope.scaling.attn_factor", 1.0)?,
         })
+    }
+
+    /// The rotation of sliding layers, in a model whose full layers have this one.
+    pub(super) fn of_sliding_layers(self, settings: &Settings) -> Result<Self, KeyError> {
+        let (base, scaling) = match settings.family.pattern {
+            Pattern::Sliding { own_rope: true, .. } => (10_000.0, RopeScaling::Linear(1.0)),
+            _ => (self.base, self.scaling),
+        };
+        Ok(Self { base: settings.factor("rope.freq_base_swa", base)?, scaling, ..self })
     }
 
     /// The angle by which each pair turns from one position to the next, before any divisors.

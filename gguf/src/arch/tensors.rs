@@ -7,19 +7,17 @@ use super::{Hyperparameters, LayerKind};
 use crate::tensor::TensorInfo;
 
 /// A tensor that a model must or may hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExpectedTensor {
-    /// Its full name.
-    pub name: String,
-    /// Its dimensions, row length first.
-    pub shape: Vec<u64>,
-    /// Whether the model is incomplete without it.
-    pub required: bool,
+struct ExpectedTensor {
+    name: String,
+    /// Row length first.
+    shape: Vec<u64>,
+    required: bool,
 }
 
 /// A way in which a model's tensors differ from its family's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages describe the fields")]
+#[doc(hidden)]
 pub enum TensorMismatch {
     #[error("tensor {0} is missing")]
     Missing(String),
@@ -33,7 +31,7 @@ impl Hyperparameters {
     /// Every tensor that the model must or may hold: those outside the layers, then layer by layer.
     ///
     /// Some depend on others, as a bias does on its weight; `has` tells whether one is present.
-    pub fn expected_tensors(&self, has: impl Fn(&str) -> bool) -> Vec<ExpectedTensor> {
+    fn expected_tensors(&self, has: impl Fn(&str) -> bool) -> Vec<ExpectedTensor> {
         let mut expected = Vec::new();
         for layer in std::iter::once(None).chain((0..self.layers).map(Some)) {
             let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
@@ -67,6 +65,7 @@ impl Hyperparameters {
 
     /// Every difference between `tensors` and what the model should hold. Draft layers, which
     /// ordinary inference skips, are not looked at.
+    #[doc(hidden)]
     pub fn mismatches(&self, tensors: &[TensorInfo]) -> Vec<TensorMismatch> {
         let is_draft = |layer| (self.layers..self.layers + self.draft_layers).contains(&layer);
         let used = tensors.iter().filter(|tensor| !tensor.layer().is_some_and(is_draft));
@@ -129,6 +128,7 @@ impl Hyperparameters {
     }
 
     /// Heads in the query matrix, counting gates as heads.
+    #[doc(hidden)]
     pub fn query_heads_with_gates(&self) -> usize {
         self.heads * (1 + usize::from(self.family.gated_queries))
     }

@@ -30,7 +30,7 @@ pub(super) fn describe(
     parameters: u64,
     metadata: &mut Metadata,
 ) -> Result<()> {
-    metadata.set("general.type", "model");
+    metadata.set(keys::TYPE, "model");
     let id = name.map_or_else(|| name_of_folder(&folder.path), Into::into);
     let (owner, name) = split_id(&id).map_or((None, id.as_str()), |(owner, name)| (Some(owner), name));
     metadata.set(keys::NAME, name);

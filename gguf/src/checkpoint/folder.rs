@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::limits;
+use crate::sniff::LFS_POINTER;
 
 /// A checkpoint that is being opened, with what has been read and noticed so far.
 pub(super) struct Folder {
@@ -102,9 +103,8 @@ impl Folder {
 
 /// Opens a file, refusing the stand-in that a clone without Git LFS leaves.
 pub(super) fn open_input(path: &Path) -> Result<InputFile> {
-    const POINTER: &[u8] = b"version https://git-lfs";
-    let (file, mut start) = (InputFile::open(path)?, [0; POINTER.len()]);
-    if file.read_at(0, &mut start).is_ok() && start == POINTER {
+    let (file, mut start) = (InputFile::open(path)?, [0; LFS_POINTER.len()]);
+    if file.read_at(0, &mut start).is_ok() && start == LFS_POINTER {
         return Err(Error::model(path, "this is a Git LFS pointer; fetch the real file with `git lfs pull`"));
     }
     Ok(file)

@@ -4,6 +4,7 @@ use super::config::Settings;
 use super::dialects::Pattern;
 use super::dialects::settings::{CONTEXT, HEAD_SIZE, HEADS, LAYERS, WIDTH};
 use super::folder::{Document, Folder};
+use crate::arch::GEMMA_27B_LAYERS;
 use crate::error::Result;
 
 const FULL: &str = "full_attention";
@@ -77,10 +78,8 @@ fn period(config: &Document, stated: u32, other: &str, settings: &Settings) -> R
 
 /// GGUF has no key for Gemma's divisor of attention scores, so it must be the one that runtimes assume.
 fn check_attention_scale(config: &Document, settings: &Settings) -> Result<()> {
-    /// llama.cpp knows the largest Gemma 3 by its depth.
-    const GEMMA_27B_LAYERS: u64 = 62;
     let Some(stated) = config.float("query_pre_attn_scalar")? else { return Ok(()) };
-    let is_27b = settings.dialect.family == "gemma3" && settings.count(LAYERS) == GEMMA_27B_LAYERS;
+    let is_27b = settings.dialect.family == "gemma3" && settings.count(LAYERS) == GEMMA_27B_LAYERS as u64;
     let assumed = if is_27b { settings.count(WIDTH) / settings.count(HEADS) } else { settings.count(HEAD_SIZE) };
     if stated != assumed as f32 {
         return Err(

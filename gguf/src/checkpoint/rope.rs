@@ -7,6 +7,7 @@ use super::dialects::Pattern;
 use super::dialects::settings::{CONTEXT, HEAD_SIZE};
 use super::folder::{Document, Folder, as_u32};
 use super::view::View;
+use crate::arch::{YARN_FAST_TURNS, YARN_SLOW_TURNS, yarn_magnitude};
 use crate::error::Result;
 use crate::value::Array;
 
@@ -142,9 +143,9 @@ impl Rope<'_> {
         settings.set("rope.scaling.original_context_length", self.original_context()?);
         // Runtimes multiply this key's value by YaRN's usual magnitude.
         if let Some(magnitude) = self.float("attention_factor")? {
-            settings.set("rope.scaling.attn_factor", magnitude / (1.0 + 0.1 * factor.max(1.0).ln()));
+            settings.set("rope.scaling.attn_factor", magnitude / yarn_magnitude(factor));
         }
-        for (name, assumed) in [("beta_fast", 32.0), ("beta_slow", 1.0)] {
+        for (name, assumed) in [("beta_fast", YARN_FAST_TURNS as f32), ("beta_slow", YARN_SLOW_TURNS as f32)] {
             if let Some(stated) = self.float(name)?.filter(|&stated| stated != assumed) {
                 folder.warn(format!(
                     "config.json sets YaRN's {name} to {stated}, and GGUF runtimes use {assumed}: results differ"

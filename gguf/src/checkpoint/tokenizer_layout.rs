@@ -7,6 +7,7 @@ use super::pretokenizer::steps;
 /// Rewrites a tokenizer.json of version 2.0 in the layout of version 1.0. Any other is left alone.
 ///
 /// A step that the older layout lacks stays as it is, so that whatever reads the result refuses it.
+#[doc(hidden)]
 pub fn to_first_tokenizer_layout(tokenizer: &mut Json) {
     if tokenizer["version"] != "2.0" {
         return;

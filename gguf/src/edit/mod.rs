@@ -13,7 +13,7 @@ use crate::error::{Defect, Error, Result};
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::reader::Gguf;
-use crate::shards::ShardSet;
+use crate::shards::{Shard, ShardSet};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::value::Value;
@@ -48,7 +48,7 @@ impl Edit {
     /// Opens a file, or the set of which it is a shard. Nothing is written.
     pub fn open(path: &Path) -> Result<Self> {
         let source = Gguf::open(path)?;
-        let draft = |shard: &crate::Shard| Draft {
+        let draft = |shard: &Shard| Draft {
             metadata: shard.header.metadata.clone(),
             tensors: shard.header.tensors.iter().cloned().zip(0..).collect(),
         };

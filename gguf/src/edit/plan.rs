@@ -6,8 +6,9 @@ use super::{Draft, Edit, journal};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::header::{self, Header};
-use crate::shards::{Shard, parse_shard_path, shard_path};
+use crate::shards::{Shard, parse_shard_path, prefix_of, shard_path};
 use crate::source::TensorSource;
+use crate::tensor::TensorInfo;
 use crate::write::{StagedFile, check_destinations, check_whole_model_name};
 
 /// Bytes that are copied between two reports of progress.
@@ -61,8 +62,7 @@ impl Edit {
                 None => shard.path.clone(),
                 Some(path) if shards.len() == 1 => check_whole_model_name(path).map(|()| path.into())?,
                 Some(path) => {
-                    let prefix =
-                        parse_shard_path(path).map_or_else(|| crate::shards::prefix_of(path), |(prefix, ..)| prefix);
+                    let prefix = parse_shard_path(path).map_or_else(|| prefix_of(path), |(prefix, ..)| prefix);
                     shard_path(&prefix, index as u64, shards.len() as u64)
                 }
             };
@@ -107,7 +107,7 @@ fn plan_file<'a>(source: &'a InputFile, shard: &Shard, draft: &Draft, path: Path
     let moves = if keeps_data {
         vec![Move { from: old.data_start, to: data_start, len: data_len }]
     } else {
-        let one = |((tensor, index), offset): (&(crate::TensorInfo, usize), &u64)| Move {
+        let one = |((tensor, index), offset): (&(TensorInfo, usize), &u64)| Move {
             from: old.position(*index),
             to: data_start + offset,
             len: tensor.byte_len(),

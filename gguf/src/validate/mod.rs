@@ -37,6 +37,7 @@ impl fmt::Display for Severity {
 
 /// One result of validation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// A stable name for this kind of finding, such as `missing-tensor`.
     pub code: &'static str,
@@ -49,20 +50,24 @@ pub struct Finding {
 }
 
 /// The remedy for a fault that no edit can mend.
+#[doc(hidden)]
 pub const RECONVERT: &str = "convert the model again from its checkpoint, or get a fresh copy";
 
 impl Finding {
     /// A finding of [`Severity::Error`].
+    #[doc(hidden)]
     pub fn error(code: &'static str, message: impl ToString, remedy: impl ToString) -> Self {
         Self { code, severity: Severity::Error, message: message.to_string(), remedy: remedy.to_string() }
     }
 
     /// A finding of [`Severity::Warning`].
+    #[doc(hidden)]
     pub fn warning(code: &'static str, message: impl ToString, remedy: impl ToString) -> Self {
         Self { severity: Severity::Warning, ..Self::error(code, message, remedy) }
     }
 
     /// A finding of [`Severity::Note`].
+    #[doc(hidden)]
     pub fn note(code: &'static str, message: impl ToString, remedy: impl ToString) -> Self {
         Self { severity: Severity::Note, ..Self::error(code, message, remedy) }
     }

@@ -5,7 +5,7 @@ use crate::arch::{Family, Hyperparameters, TensorMismatch};
 use crate::file_type::FileType;
 use crate::keys;
 use crate::metadata::Metadata;
-use crate::schema::KeyType;
+use crate::schema::{KeyType, PER_LAYER_KEYS};
 use crate::tensor::TensorInfo;
 use crate::value::Value;
 
@@ -16,37 +16,13 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
         metadata.iter().filter_map(|(key, value)| check_type(key, value, &architecture)).collect();
     let types_hold = findings.is_empty();
     findings.extend(check_file_type(metadata));
-
-    let unchecked = |message: String| {
-        Finding::note("not-checked", message, "none is needed; llama.cpp checks them when it loads the file")
-    };
-    let family = Family::named(&architecture);
-    match metadata.text("general.type").filter(|kind| ["adapter", "imatrix", "mmproj"].contains(&&**kind)) {
-        Some(kind) => findings
-            .push(unchecked(format!("this file is of type {kind}, so its tensors are not checked against a model's"))),
-        None if metadata.get(keys::ARCHITECTURE).is_none() => findings.push(missing_key(keys::ARCHITECTURE)),
-        None if tensors.is_empty() => findings.push(Finding::warning(
-            "no-tensors",
-            "the file holds no tensors, so llama.cpp loads it only as a vocabulary",
-            format!("if it should be a model, {RECONVERT}"),
-        )),
-        None if family.is_none() => {
-            findings.push(unchecked(format!(
-                "the architecture {architecture} is not in ggufkit's table, so its keys and tensors are not checked"
-            )));
-        }
-        None if has_uneven_layers(metadata, &architecture) => {
-            findings
-                .push(unchecked("the model's layers or heads differ in size, so its tensors are not checked".into()));
-        }
+    match why_unchecked(metadata, tensors, &architecture) {
+        Some(finding) => findings.push(finding),
         None => {
-            if metadata.get(keys::TOKENIZER_MODEL).is_none() {
-                findings.push(missing_key(keys::TOKENIZER_MODEL));
-            }
+            findings.extend(metadata.get(keys::TOKENIZER_MODEL).is_none().then(|| missing_key(keys::TOKENIZER_MODEL)));
             // A key of the wrong type has been reported, and would only be reported again.
-            findings.extend(
-                check_family(metadata, tensors).into_iter().filter(|finding| types_hold || finding.code != "bad-key"),
-            );
+            let is_new = |finding: &Finding| types_hold || finding.code != "bad-key";
+            findings.extend(check_family(metadata, tensors).into_iter().filter(is_new));
         }
     }
     // The embedding's shape is compared with the vocabulary for every architecture.
@@ -58,6 +34,26 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
     findings.extend(template::check(metadata));
     findings.dedup();
     findings
+}
+
+/// What keeps a model from being held to the architecture table, if anything does.
+fn why_unchecked(metadata: &Metadata, tensors: &[TensorInfo], architecture: &str) -> Option<Finding> {
+    let kind = metadata.text(keys::TYPE).filter(|kind| ["adapter", "imatrix", "mmproj"].contains(&&**kind));
+    let message = if let Some(kind) = kind {
+        format!("this file is of type {kind}, so its tensors are not checked against a model's")
+    } else if metadata.get(keys::ARCHITECTURE).is_none() {
+        return Some(missing_key(keys::ARCHITECTURE));
+    } else if tensors.is_empty() {
+        let message = "the file holds no tensors, so llama.cpp loads it only as a vocabulary";
+        return Some(Finding::warning("no-tensors", message, format!("if it should be a model, {RECONVERT}")));
+    } else if Family::named(architecture).is_none() {
+        format!("the architecture {architecture} is not in ggufkit's table, so its keys and tensors are not checked")
+    } else if has_uneven_layers(metadata, architecture) {
+        "the model's layers or heads differ in size, so its tensors are not checked".into()
+    } else {
+        return None;
+    };
+    Some(Finding::note("not-checked", message, "none is needed; llama.cpp checks them when it loads the file"))
 }
 
 pub(super) fn missing_key(key: &str) -> Finding {
@@ -92,8 +88,7 @@ fn check_file_type(metadata: &Metadata) -> Option<Finding> {
 /// llama.cpp allows sizes that change from layer to layer, which the table cannot express.
 fn has_uneven_layers(metadata: &Metadata, architecture: &str) -> bool {
     let get = |name: &str| metadata.get(&format!("{architecture}.{name}"));
-    let per_layer = ["feed_forward_length", "attention.head_count", "attention.head_count_kv"];
-    per_layer.into_iter().filter_map(get).any(|value| value.as_array().is_some())
+    PER_LAYER_KEYS.iter().copied().filter_map(get).any(|value| value.as_array().is_some())
         || get("attention.key_length").zip(get("attention.value_length")).is_some_and(|(keys, values)| keys != values)
 }
 

@@ -97,7 +97,7 @@ fn check_duplicates(tokens: &[&[u8]]) -> Option<Finding> {
 }
 
 fn check_special_ids(metadata: &Metadata, count: usize) -> Vec<Finding> {
-    let ids = metadata.iter().filter(|(key, _)| key.starts_with("tokenizer.ggml.") && key.ends_with("_token_id"));
+    let ids = metadata.iter().filter(|(key, _)| keys::is_token_id(key));
     let check = |(key, value): (&str, &crate::Value)| {
         // Some converters write −1 as an unsigned number, for "none".
         let id = value.as_u64().filter(|&id| id >= count as u64 && id != u64::from(u32::MAX))?;

@@ -13,6 +13,7 @@ use crate::recipe::{Reason, Recipe, Role};
 
 /// The most that an output may take.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Target {
     /// The size of all its files together.
     Bytes(u64),
@@ -34,11 +35,13 @@ impl fmt::Display for Target {
 
 impl Target {
     /// Whether there is any choice of type for `tensor`.
+    #[doc(hidden)]
     pub fn is_open(tensor: &TensorInfo) -> bool {
         Role::of(tensor).is_some() && Self::candidates(tensor).len() > 1
     }
 
     /// The types worth trying for `tensor`, smallest first, with its own as the last.
+    #[doc(hidden)]
     pub fn candidates(tensor: &TensorInfo) -> Vec<TensorType> {
         use TensorType::*;
         // Rare tokens need their rows too, and no text shows what the smallest types do to those.
@@ -52,6 +55,7 @@ impl Target {
     }
 
     /// What `plan` takes, in this target's terms.
+    #[doc(hidden)]
     pub fn measure(self, plan: &Plan) -> Self {
         match self {
             Self::Bytes(_) => Self::Bytes(plan.layout().total_bytes()),
@@ -60,6 +64,7 @@ impl Target {
     }
 
     /// The bytes that `plan` takes, and those that it may.
+    #[doc(hidden)]
     pub fn bytes(self, plan: &Plan) -> (u64, u64) {
         let totals = Totals::of(plan.layout().tensors());
         match self {

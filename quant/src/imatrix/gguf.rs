@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use ggufkit_gguf::{
-    Array, Error, Gguf, KeyError, MemoryModel, Metadata, Result, Sharding, TensorInfo, TensorSource, TensorType,
+    Array, Error, Gguf, KeyError, MemoryModel, Metadata, Result, Sharding, TensorInfo, TensorSource, TensorType, keys,
 };
 
 use super::{Entry, EntryError, Imatrix, floats};
 
-const KIND: &str = "general.type";
 const DATASETS: &str = "imatrix.datasets";
 const CHUNK_COUNT: &str = "imatrix.chunk_count";
 const CHUNK_SIZE: &str = "imatrix.chunk_size";
@@ -59,7 +58,7 @@ fn entry(name: &str, sums: Vec<f32>, counts: &[f32]) -> Result<Entry, EntryError
 
 pub(super) fn write(imatrix: &Imatrix, path: &Path) -> Result<()> {
     let mut file = MemoryModel::default();
-    file.metadata.set(KIND, "imatrix");
+    file.metadata.set(keys::TYPE, "imatrix");
     file.metadata.set(DATASETS, Array::of_strings(&imatrix.datasets));
     file.metadata.set(CHUNK_COUNT, imatrix.chunk_count);
     file.metadata.set(CHUNK_SIZE, imatrix.chunk_size);

@@ -93,7 +93,7 @@ pub(super) fn write(imatrix: &Imatrix, path: &Path) -> Result<()> {
     bytes.extend(text(imatrix.datasets.last().map_or("", String::as_str)));
 
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        return Err(Error::Output { path: path.into(), problem: "it is a folder or a device; name a file".into() });
+        return Err(Error::output(path, "it is a folder or a device; name a file"));
     }
     let file = StagedFile::create(path)?;
     file.write_at(0, &bytes)?;

@@ -11,13 +11,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ggufkit_gguf::{Error, Result};
+use ggufkit_gguf::{Error, Result, TensorInfo};
 
 pub use self::entry::{Entry, EntryError};
 pub use self::statistics::EntryStatistics;
 
 /// The two file formats of llama-imatrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ImatrixFormat {
     /// Sums and counts, as the tensors of a GGUF file.
     Gguf,
@@ -88,7 +89,7 @@ impl Imatrix {
     /// The entries, by layer and then by name.
     pub fn entries(&self) -> Vec<(&str, &Entry)> {
         let mut entries: Vec<_> = self.entries.iter().map(|(name, entry)| (name.as_str(), &**entry)).collect();
-        entries.sort_by_key(|(name, _)| split_layer(name).map(|(layer, _)| layer));
+        entries.sort_by_key(|(name, _)| TensorInfo::split_layer(name).map(|(layer, _)| layer));
         entries
     }
 
@@ -129,12 +130,6 @@ impl Imatrix {
         self.datasets.extend(other.datasets.iter().cloned());
         Ok(Self { path: None, ..self })
     }
-}
-
-/// The `N` and the rest of a name that starts with `blk.N.`.
-fn split_layer(name: &str) -> Option<(usize, &str)> {
-    let (layer, rest) = name.strip_prefix("blk.")?.split_once('.')?;
-    Some((layer.parse().ok()?, rest))
 }
 
 fn floats(bytes: &[u8]) -> Vec<f32> {

@@ -1,6 +1,8 @@
 //! Figures that describe an importance matrix. The definitions are llama-imatrix's.
 
-use super::{Entry, Imatrix, split_layer};
+use ggufkit_gguf::TensorInfo;
+
+use super::{Entry, Imatrix};
 
 /// A mean square up to this counts as a column that is never driven.
 const INACTIVE: f64 = 1e-5;
@@ -39,7 +41,7 @@ impl Imatrix {
     /// Describes each of the [`entries`](Self::entries).
     pub fn statistics(&self) -> Vec<EntryStatistics> {
         let earlier = |name| {
-            let (layer, rest) = split_layer(name)?;
+            let (layer, rest) = TensorInfo::split_layer(name)?;
             self.get(&format!("blk.{}.{rest}", layer.checked_sub(1)?))
         };
         self.entries().into_iter().map(|(name, entry)| describe(name, entry, earlier(name))).collect()

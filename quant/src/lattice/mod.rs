@@ -1,9 +1,8 @@
 //! Choosing scales and points for the formats that store runs of weights as points of a codebook.
 //!
 //! As in [`crate::search`], each lane holds one group. A group is rounded to its exactly nearest
-//! points under several trial scales, and keeps the best. The block's
-//! scale follows from its largest group, and each group then takes the better of the two stored
-//! scales around its own.
+//! points under several trial scales, and keeps the best. The block's scale follows from its largest
+//! group, and each group then takes the better of the two stored scales around its own.
 
 pub(crate) mod codebook;
 pub(crate) mod feedback;

@@ -22,7 +22,7 @@ pub(super) fn select(all: &[TensorInfo], pruned: &BTreeSet<usize>) -> Result<Vec
     if !pruned.is_empty() && *pruned == layers {
         return Err("pruning every layer would leave no model".into());
     }
-    let renamed = |tensor: &TensorInfo| match tensor.layer().zip(tensor.name().splitn(3, '.').nth(2)) {
+    let renamed = |tensor: &TensorInfo| match TensorInfo::split_layer(tensor.name()) {
         Some((layer, _)) if pruned.contains(&layer) => None,
         Some((layer, rest)) if !pruned.is_empty() => {
             Some(tensor.with_name(format!("blk.{}.{rest}", layer - pruned.range(..layer).count())))
@@ -31,6 +31,6 @@ pub(super) fn select(all: &[TensorInfo], pruned: &BTreeSet<usize>) -> Result<Vec
     };
     let mut selected: Vec<_> =
         all.iter().zip(0..).filter_map(|(tensor, source)| Some(Selected { source, info: renamed(tensor)? })).collect();
-    selected.sort_by_key(|selected| (selected.info.layer(), all[selected.source].name()));
+    selected.sort_by_cached_key(|selected| (selected.info.layer(), all[selected.source].name()));
     Ok(selected)
 }

@@ -3,16 +3,16 @@
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType};
 
 use super::stock::Mix;
-use super::{Reason, Recipe, Role};
+use super::{EMBEDDING, OUTPUT, Reason, Recipe, Role};
 
 type Choice = (TensorType, Reason);
 
 impl Recipe {
     /// The type of each of `tensors`, which are in layer order.
     pub(crate) fn assign(&self, metadata: &Metadata, tensors: &[&TensorInfo]) -> Result<Vec<Choice>, String> {
-        let tied = !tensors.iter().any(|tensor| tensor.name() == "output.weight");
+        let tied = !tensors.iter().any(|tensor| tensor.name() == OUTPUT);
         self.check_rules(tensors)?;
-        let mut mix = self.preset.map(|preset| Mix::new(preset, self.is_informed(), metadata, tensors));
+        let mut mix = self.preset.map(|preset| Mix::new(preset, self.is_informed(), tied, metadata, tensors));
         let assign = |tensor: &&TensorInfo| {
             let (wanted, reason) = match (self.explicit(tensor, tied)?, mix.as_mut().zip(Role::of(tensor))) {
                 // As in llama-quantize, the mix does not count a tensor that a rule has taken.
@@ -38,7 +38,7 @@ impl Recipe {
             // Another file's norms and vectors may differ in precision, but they are never rounded to blocks.
             return Ok(listed.filter(|&(ty, _)| ty != tensor.ty() && ty.is_float() && tensor.ty().is_float()));
         };
-        let is_head = role == Role::Output || (tied && tensor.name() == "token_embd.weight");
+        let is_head = role == Role::Output || (tied && tensor.name() == EMBEDDING);
         Ok(match (self.embedding_type, self.output_type) {
             _ if role == Role::Output && self.leave_output => Some((tensor.ty(), Reason::LeftOutput)),
             (Some(ty), _) if role == Role::Embedding => Some((ty, Reason::EmbeddingType)),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use ggufkit_gguf::{FileType, TensorType, Value};
 
-pub(crate) use self::role::Role;
+pub(crate) use self::role::{EMBEDDING, OUTPUT, Role};
 pub use self::rule::{PatternError, Rule};
 use crate::budget::Target;
 use crate::codec::Codec;

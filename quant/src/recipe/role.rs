@@ -18,6 +18,9 @@ pub(crate) enum Role {
     Other,
 }
 
+pub(crate) const EMBEDDING: &str = "token_embd.weight";
+pub(crate) const OUTPUT: &str = "output.weight";
+
 /// Parts of the names of matrices that llama.cpp reads as floats, or that are too small or too
 /// sensitive to round.
 const KEPT: &[&str] = &[
@@ -81,8 +84,8 @@ impl Role {
             return None;
         }
         Some(match name {
-            "output.weight" => Self::Output,
-            "token_embd.weight" | "per_layer_token_embd.weight" => Self::Embedding,
+            OUTPUT => Self::Output,
+            EMBEDDING | "per_layer_token_embd.weight" => Self::Embedding,
             _ => ROLES.iter().find(|(part, _)| name.contains(part)).map_or(Self::Other, |&(_, role)| role),
         })
     }

@@ -48,14 +48,15 @@ pub(super) struct Mix {
 }
 
 impl Mix {
-    pub fn new(preset: P, has_imatrix: bool, metadata: &Metadata, tensors: &[&TensorInfo]) -> Self {
+    pub fn new(preset: P, has_imatrix: bool, tied: bool, metadata: &Metadata, tensors: &[&TensorInfo]) -> Self {
         let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default();
         // Head counts may be given layer by layer; the first layer decides.
         let number = |name: &str| match metadata.get(&format!("{architecture}.{name}"))? {
             Value::Array(array) => array.iter().next()?.as_u64(),
             value => value.as_u64(),
         };
-        let named_layers = || Some((tensors.iter().filter_map(|tensor| tensor.layer()).max()? as u64).saturating_add(1));
+        let named_layers =
+            || Some((tensors.iter().filter_map(|tensor| tensor.layer()).max()? as u64).saturating_add(1));
         let layers = number("block_count").or_else(named_layers).unwrap_or(0).min(u32::MAX.into()) as usize;
         let heads = number("attention.head_count").unwrap_or(0);
         let kv_heads = number("attention.head_count_kv").unwrap_or(heads);
@@ -72,7 +73,7 @@ impl Mix {
                     other => ["qwen2", "qwen2vl", "deci", "olmo"].contains(&other),
                 },
             is_falcon: architecture == "falcon",
-            tied: !tensors.iter().any(|tensor| tensor.name() == "output.weight"),
+            tied,
             value_count: tensors.iter().filter(|tensor| Role::of(tensor) == Some(Role::Value)).count(),
             seen: Default::default(),
         }

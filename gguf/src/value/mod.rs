@@ -1,63 +1,12 @@
 //! Metadata values, kept exactly as stored so that a rewrite changes no byte.
 
+mod array;
+mod types;
+
 use std::borrow::Cow;
-use std::fmt;
-use std::sync::Arc;
 
-/// The type tag of a metadata value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each variant is named after its type")]
-pub enum ValueType {
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-    F32,
-    Bool,
-    String,
-    Array,
-    U64,
-    I64,
-    F64,
-}
-
-impl ValueType {
-    /// Every type, indexed by its id in the file.
-    pub const ALL: [Self; 13] = {
-        use ValueType::*;
-        [U8, I8, U16, I16, U32, I32, F32, Bool, String, Array, U64, I64, F64]
-    };
-
-    pub(crate) fn from_id(id: u32) -> Option<Self> {
-        Self::ALL.get(id as usize).copied()
-    }
-
-    /// The lower-case name, such as `u32` or `string`.
-    pub fn name(self) -> &'static str {
-        const NAMES: [&str; 13] =
-            ["u8", "i8", "u16", "i16", "u32", "i32", "f32", "bool", "string", "array", "u64", "i64", "f64"];
-        NAMES[self as usize]
-    }
-
-    /// Stored size in bytes, or `None` for strings and arrays.
-    pub(crate) fn size(self) -> Option<usize> {
-        match self {
-            Self::U8 | Self::I8 | Self::Bool => Some(1),
-            Self::U16 | Self::I16 => Some(2),
-            Self::U32 | Self::I32 | Self::F32 => Some(4),
-            Self::U64 | Self::I64 | Self::F64 => Some(8),
-            Self::String | Self::Array => None,
-        }
-    }
-}
-
-impl fmt::Display for ValueType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+pub use self::array::Array;
+pub use self::types::ValueType;
 
 /// One metadata value. Two values are equal when their stored bytes are, so NaN equals itself.
 #[derive(Clone, Debug)]
@@ -112,11 +61,7 @@ macro_rules! numbers {
                     $(Self::$variant(value) => out.extend(value.to_le_bytes()),)*
                     Self::Bool(byte) => out.push(*byte),
                     Self::String(bytes) => encode_string(bytes, out),
-                    Self::Array(array) => {
-                        out.extend((array.element as u32).to_le_bytes());
-                        out.extend((array.len as u64).to_le_bytes());
-                        out.extend_from_slice(&array.bytes);
-                    }
+                    Self::Array(array) => array.encode(out),
                 }
             }
 
@@ -191,7 +136,7 @@ impl Value {
     /// The type with an array's element type, such as `u32` or `string[]`.
     pub fn type_name(&self) -> String {
         match self {
-            Self::Array(array) => format!("{}[]", array.element),
+            Self::Array(array) => format!("{}[]", array.element_type()),
             scalar => scalar.value_type().to_string(),
         }
     }
@@ -199,12 +144,14 @@ impl Value {
 
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
-        let stored = |value: &Self| {
-            let mut bytes = vec![value.value_type() as u8];
-            value.encode(&mut bytes);
-            bytes
-        };
-        stored(self) == stored(other)
+        match (self, other) {
+            (Self::F32(a), Self::F32(b)) => a.to_bits() == b.to_bits(),
+            (Self::F64(a), Self::F64(b)) => a.to_bits() == b.to_bits(),
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::String(a), Self::String(b)) => a == b,
+            (Self::Array(a), Self::Array(b)) => a == b,
+            _ => self.value_type() == other.value_type() && self.as_integer() == other.as_integer(),
+        }
     }
 }
 
@@ -229,80 +176,6 @@ impl From<String> for Value {
 impl From<Array> for Value {
     fn from(value: Array) -> Self {
         Self::Array(value)
-    }
-}
-
-/// An array of one element type.
-///
-/// Elements stay in their stored little-endian form, so a million tokens are one allocation and
-/// cloning is free.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Array {
-    element: ValueType,
-    len: usize,
-    bytes: Arc<Vec<u8>>,
-}
-
-impl Array {
-    /// `bytes` must hold exactly `len` well-formed elements.
-    pub(crate) fn from_stored(element: ValueType, len: usize, bytes: Vec<u8>) -> Self {
-        Self { element, len, bytes: Arc::new(bytes) }
-    }
-
-    /// An array of `values`, or `None` if one of them is not an `element`.
-    pub fn new(element: ValueType, values: &[Value]) -> Option<Self> {
-        let mut bytes = Vec::new();
-        for value in values {
-            (value.value_type() == element).then(|| value.encode(&mut bytes))?;
-        }
-        Some(Self::from_stored(element, values.len(), bytes))
-    }
-
-    /// An array of strings.
-    pub fn of_strings<T: AsRef<[u8]>>(strings: impl IntoIterator<Item = T>) -> Self {
-        let (mut bytes, mut len) = (Vec::new(), 0);
-        for string in strings {
-            encode_string(string.as_ref(), &mut bytes);
-            len += 1;
-        }
-        Self::from_stored(ValueType::String, len, bytes)
-    }
-
-    /// The type of every element.
-    pub fn element_type(&self) -> ValueType {
-        self.element
-    }
-
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether there are no elements.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// The elements in order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Value> + '_ {
-        let mut rest = self.bytes.as_slice();
-        (0..self.len).map(move |_| Value::decode(self.element, &mut rest))
-    }
-
-    /// The elements of a string array, borrowed.
-    pub fn strings(&self) -> Option<impl ExactSizeIterator<Item = &[u8]>> {
-        let mut rest = self.bytes.as_slice();
-        (self.element == ValueType::String).then(|| (0..self.len).map(move |_| take_string(&mut rest)))
-    }
-
-    fn decode(bytes: &mut &[u8]) -> Self {
-        let element = ValueType::ALL[u32::from_le_bytes(take(bytes)) as usize];
-        let len = u64::from_le_bytes(take(bytes)) as usize;
-        let start = *bytes;
-        for _ in 0..len {
-            Value::decode(element, bytes);
-        }
-        Self::from_stored(element, len, start[..start.len() - bytes.len()].to_vec())
     }
 }
 
