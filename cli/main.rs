@@ -44,6 +44,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = ggufkit_exec::isolate_chat_templates() {
+        return status;
+    }
     let arguments = llama_flags::translate(links::expand(std::env::args_os().collect()));
     // In llama.cpp's tools, the last of a repeated flag counts.
     let matches = Cli::command().args_override_self(links::is_acting()).get_matches_from(arguments);

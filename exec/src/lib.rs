@@ -25,6 +25,7 @@ mod error;
 mod eval;
 mod forward;
 mod gpu;
+mod host;
 mod model;
 pub mod plan;
 mod runner;
@@ -36,7 +37,7 @@ mod throughput;
 mod tokenizer;
 
 pub use calibrate::{Calibrated, Calibrator, built_in_calibration, survey};
-pub use chat::{ChatError, ChatTemplate, Conversation, Message};
+pub use chat::{ChatError, ChatTemplate, Conversation, Message, isolate_chat_templates};
 pub use device::{Budget, Device};
 pub use error::{Error, Result};
 pub use eval::{

@@ -24,3 +24,7 @@ pub const LAYERS: u64 = 4096;
 pub const CHECKPOINT_TOKENS: u64 = 1 << 22;
 /// Chat templates of a checkpoint.
 pub const CHAT_TEMPLATES: u64 = 1000;
+/// Bytes in a chat template.
+pub const TEMPLATE_BYTES: u64 = 1 << 20;
+/// Names, operators, literals and runs of text in a chat template.
+pub const TEMPLATE_TOKENS: u64 = 1 << 15;

@@ -35,6 +35,7 @@ mod report;
 mod run;
 mod split;
 mod support;
+mod templates;
 mod tokenize;
 mod validate;
 mod verify;

@@ -45,7 +45,7 @@ impl Adapter {
     /// The bytes that it can still allocate, if the driver tells.
     pub fn free_memory(&self) -> Option<u64> {
         let free = memory(&self.raw).map(|(_, free)| free);
-        let host = crate::plan::available_memory().filter(|_| self.info.kind != GpuKind::Discrete);
+        let host = crate::host::available_memory().filter(|_| self.info.kind != GpuKind::Discrete);
         free.into_iter().chain(host).min()
     }
 

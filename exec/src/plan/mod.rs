@@ -3,7 +3,6 @@
 //! A [`Shape`] is read from any header. [`predict`] turns it into the [`MemoryPlan`] of llama.cpp under some
 //! [`Settings`], and [`Verdict`] says whether a plan fits a [`Machine`], why not, and what would.
 
-mod host;
 mod llama_cpp;
 mod machine;
 mod placement;
@@ -11,7 +10,7 @@ mod settings;
 mod shape;
 mod verdict;
 
-pub use host::available_memory;
+pub use crate::host::available_memory;
 pub use llama_cpp::{Allocator, PredictionError, predict};
 pub use machine::{Limit, Machine, Shortfall};
 pub use placement::{Location, Offload, Override, Placement, PlacementError};

@@ -4,8 +4,9 @@ use super::{Header, Job, Schedule, Settings};
 use crate::device::Device;
 use crate::error::{Error, Result, megabytes};
 use crate::gpu::{LARGEST_HEAD, Traits};
+use crate::host::{available_memory, resident_memory};
 use crate::model::DEFAULT_BATCH;
-use crate::plan::{Location, Offload, Usage, available_memory};
+use crate::plan::{Location, Offload, Usage};
 
 /// Logits that one model holds at once, with a full batch: 64 MiB.
 const LOGITS_IN_SLICE: usize = 1 << 24;
@@ -29,7 +30,7 @@ pub(crate) struct Room {
 impl Room {
     pub fn of(device: &Device) -> Self {
         let budget = &device.budget;
-        let held = if budget.whole_process { resident_bytes() + PROCESS_SLACK } else { 0 };
+        let held = if budget.whole_process { resident_memory().unwrap_or(0) + PROCESS_SLACK } else { 0 };
         let available = || available_memory().map_or(u64::MAX, |bytes| bytes.saturating_sub(PROCESS_SLACK));
         let host = budget.host.map_or_else(available, |bytes| bytes.saturating_sub(held));
         let memory = |(index, gpu): (usize, &crate::Gpu)| {
@@ -40,13 +41,6 @@ impl Room {
         let traits = device.gpus.iter().map(|gpu| gpu.traits().limited_to(budget.max_buffer)).collect();
         Self { host, gpus: device.gpus.iter().enumerate().map(memory).collect(), traits }
     }
-}
-
-fn resident_bytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse::<u64>().ok());
-    kibibytes.unwrap_or(0) * 1024
 }
 
 /// Schedules for models that run side by side with the same settings.

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ggufkit_gguf::Metadata;
 
-use crate::chat::{ChatTemplate, Conversation};
+use crate::chat::{ChatError, ChatTemplate, Conversation};
 use crate::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};
 
 const DOCUMENTS: [&str; 3] = [include_str!("prose.txt"), include_str!("code.txt"), include_str!("languages.txt")];
@@ -20,12 +20,12 @@ const NOW: Duration = Duration::from_secs(1_750_000_000);
 /// pass through the model's chat template if it has one that works. The kinds are interleaved
 /// evenly, so the first chunks already hold them all.
 pub fn built_in_calibration(tokenizer: &Tokenizer, metadata: &Metadata) -> Result<Vec<u32>, TokenizerError> {
-    let template = ChatTemplate::from_metadata(metadata).ok().flatten();
+    let mut template = ChatTemplate::from_metadata(metadata).ok().flatten();
     let mut passages = Vec::new();
     for (text, is_chat) in DOCUMENTS.map(|text| (text, false)).into_iter().chain([(CHATS, true)]) {
         let count = text.split(BETWEEN_PASSAGES).count();
         for (index, passage) in text.split(BETWEEN_PASSAGES).enumerate() {
-            let text = if is_chat { render(passage, template.as_ref()) } else { format!("{}\n\n", passage.trim_end()) };
+            let text = if is_chat { render(passage, &mut template) } else { format!("{}\n\n", passage.trim_end()) };
             let tokens =
                 tokenizer.encode(text.as_bytes(), EncodeOptions { add_special: false, parse_special: is_chat })?;
             passages.push((index * 1000 / count, tokens));
@@ -35,8 +35,9 @@ pub fn built_in_calibration(tokenizer: &Tokenizer, metadata: &Metadata) -> Resul
     Ok(passages.into_iter().flat_map(|(_, tokens)| tokens).collect())
 }
 
-/// Each message of a `passage` follows a line with `@` and its role.
-fn render(passage: &str, template: Option<&ChatTemplate>) -> String {
+/// Each message of a `passage` follows a line with `@` and its role. A template that has to be
+/// stopped is dropped, so that its time is lost only once.
+fn render(passage: &str, template: &mut Option<ChatTemplate>) -> String {
     let mut turns: Vec<(&str, String)> = Vec::new();
     for line in passage.lines() {
         match (line, turns.last_mut()) {
@@ -46,8 +47,12 @@ fn render(passage: &str, template: Option<&ChatTemplate>) -> String {
     }
     let turns = turns.iter().map(|(role, content)| (*role, content.trim_end()));
     let conversation = Conversation { time: UNIX_EPOCH + NOW, ..Conversation::new(turns.clone()) };
-    let plain = || turns.clone().flat_map(|(role, content)| [role, ": ", content, "\n\n"]).collect();
-    template.and_then(|template| template.render(&conversation).ok()).unwrap_or_else(plain)
+    match template.as_ref().map(|template| template.render(&conversation)) {
+        Some(Ok(prompt)) => return prompt,
+        Some(Err(ChatError::Stopped(_))) => *template = None,
+        _ => {}
+    }
+    turns.flat_map(|(role, content)| [role, ": ", content, "\n\n"]).collect()
 }
 
 #[cfg(test)]
@@ -69,11 +74,14 @@ mod tests {
 
     #[test]
     fn conversations_pass_through_a_template_that_works() {
-        let template = |source: &str| ChatTemplate { source: source.into(), ..Default::default() };
+        let template = |source: &str| Some(ChatTemplate { source: source.into(), ..Default::default() });
         let (passage, plain) = ("@user\nHi\n@there\n@assistant\nHello\n", "user: Hi\n@there\n\nassistant: Hello\n\n");
-        let tags = template("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}");
-        assert_eq!(render(passage, Some(&tags)), "<user>Hi\n@there<assistant>Hello");
-        assert_eq!(render(passage, Some(&template("{{ raise_exception('no') }}"))), plain);
-        assert_eq!(render(passage, None), plain);
+        let mut tags = template("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}");
+        assert_eq!(render(passage, &mut tags), "<user>Hi\n@there<assistant>Hello");
+        assert_eq!(render(passage, &mut template("{{ raise_exception('no') }}")), plain);
+        let mut wordy = template("{{ 'a' * 10**6 }}");
+        assert_eq!(render(passage, &mut wordy), plain);
+        assert!(wordy.is_none());
+        assert_eq!(render(passage, &mut None), plain);
     }
 }

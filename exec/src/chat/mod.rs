@@ -1,19 +1,14 @@
 //! Chat templates, rendered in the environment that transformers gives them.
 
+mod isolation;
+mod jinja;
+
 use std::borrow::Cow;
-use std::io;
 use std::time::SystemTime;
 
-use ggufkit_gguf::validate::without_generation_tags;
-use ggufkit_gguf::{KeyError, Metadata, keys};
-use minijinja::value::{Kwargs, Value};
-use minijinja::{Environment, ErrorKind, context};
-use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use ggufkit_gguf::{KeyError, Metadata, keys, limits};
 
-/// Instructions that one rendering may run. Published templates need a few hundred for a message.
-const FUEL: u64 = 1_000_000;
-const MAX_INDENT: usize = 64;
+pub use self::isolation::isolate_chat_templates;
 
 /// Why a chat template cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -25,13 +20,16 @@ pub enum ChatError {
     /// The template does not parse, rejects the conversation, or fails while it runs.
     #[error("the chat template fails: {0}")]
     Template(String),
-    /// The template was stopped.
-    #[error("the chat template did not finish within {FUEL} steps")]
-    Endless,
+    /// The template goes past a limit on its size, steps, output, memory or time.
+    #[error("the chat template was stopped: {0}")]
+    Stopped(String),
+    /// No process could be started for it. See [`isolate_chat_templates`].
+    #[error("cannot start a process for the chat template: {0}")]
+    Process(std::io::Error),
 }
 
 /// One turn of a conversation.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Message {
     /// `system`, `user` or `assistant`.
     pub role: String,
@@ -57,6 +55,8 @@ impl Conversation {
 }
 
 /// A Jinja template that turns a conversation into a model's prompt. It can read no file.
+///
+/// Its steps and its output are limited. Its memory and time are only after [`isolate_chat_templates`].
 #[derive(Clone, Debug, Default)]
 pub struct ChatTemplate {
     /// The template's text.
@@ -81,88 +81,10 @@ impl ChatTemplate {
 
     /// The prompt for `conversation`.
     pub fn render(&self, conversation: &Conversation) -> Result<String, ChatError> {
-        let token = |text: &Option<String>| text.as_deref().map_or(Value::UNDEFINED, Value::from);
-        let variables = context! {
-            messages => conversation.messages,
-            add_generation_prompt => conversation.messages.last().is_none_or(|last| last.role != "assistant"),
-            bos_token => token(&self.bos_token),
-            eos_token => token(&self.eos_token),
-            tools => (),
-            documents => (),
-        };
-        // Jinja reads every line end as a newline.
-        let source = without_generation_tags(&self.source.replace("\r\n", "\n"));
-        environment(conversation.time).render_str(&source, variables).map_err(|error| match error.kind() {
-            ErrorKind::OutOfFuel => ChatError::Endless,
-            kind => {
-                let place = error.line().map_or(String::new(), |line| format!(" (line {line})"));
-                ChatError::Template(error.detail().map_or(kind.to_string(), str::to_owned) + &place)
-            }
-        })
-    }
-}
-
-fn environment(time: SystemTime) -> Environment<'static> {
-    let mut environment = Environment::new();
-    environment.set_trim_blocks(true);
-    environment.set_lstrip_blocks(true);
-    environment.set_fuel(Some(FUEL));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_filter("tojson", to_json);
-    environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
-    environment.add_function("strftime_now", move |format: String| {
-        let time = jiff::Timestamp::try_from(time).map_err(invalid)?;
-        jiff::fmt::strtime::format(format.as_str(), time).map_err(invalid)
-    });
-    environment
-}
-
-fn invalid(problem: impl ToString) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, problem.to_string())
-}
-
-/// Python's `json.dumps`, which transformers puts in place of Jinja's HTML-safe filter.
-fn to_json(value: Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    let mut json = serde_json::to_value(&value).map_err(invalid)?;
-    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
-        json.sort_all_objects();
-    }
-    let separators: Option<Vec<String>> = options.get("separators")?;
-    let mut bytes = Vec::new();
-    let written = match (options.get::<Option<usize>>("indent")?, separators.as_deref()) {
-        (Some(indent), _) => {
-            let indent = vec![b' '; indent.min(MAX_INDENT)];
-            json.serialize(&mut Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(&indent)))
+        if self.source.len() as u64 > limits::TEMPLATE_BYTES {
+            return Err(ChatError::Stopped(format!("it is above the limit of {} bytes", limits::TEMPLATE_BYTES)));
         }
-        (None, Some([item, key])) => json.serialize(&mut Serializer::with_formatter(&mut bytes, OneLine { item, key })),
-        (None, _) => json.serialize(&mut Serializer::with_formatter(&mut bytes, OneLine { item: ", ", key: ": " })),
-    };
-    written.map_err(invalid)?;
-    let text = String::from_utf8_lossy(&bytes).into_owned();
-    if options.get::<Option<bool>>("ensure_ascii")? != Some(true) {
-        return Ok(text);
-    }
-    let escape = |unit: u16| if unit < 0x80 { char::from(unit as u8).into() } else { format!("\\u{unit:04x}") };
-    Ok(text.encode_utf16().map(escape).collect())
-}
-
-/// JSON on one line, with these separators after an item and after a key.
-struct OneLine<'a> {
-    item: &'a str,
-    key: &'a str,
-}
-
-impl Formatter for OneLine<'_> {
-    fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        writer.write_all(if first { &[] } else { self.item.as_bytes() })
-    }
-
-    fn begin_object_key<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(writer, first)
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(self.key.as_bytes())
+        if isolation::is_enabled() { isolation::render(self, conversation) } else { jinja::render(self, conversation) }
     }
 }
 
@@ -201,6 +123,7 @@ mod tests {
             ("{{ raise_exception('No system role') }}", "No system role"),
             ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "did not finish"),
             ("{% include 'Cargo.toml' %}", "Cargo.toml"),
+            ("{{ 'a' * 10**6 }}", "writes more than"),
             ("\n{% if %}", "line 2"),
         ] {
             let error = render(source).unwrap_err().to_string();

@@ -1,4 +1,4 @@
-//! How much of the computer's memory this process can use.
+//! How much of the computer's memory this process can use, and how much it holds.
 
 /// The bytes that this process can take without swapping or being killed, if the system says.
 ///
@@ -12,6 +12,19 @@ pub fn available_memory() -> Option<u64> {
         let mut system = sysinfo::System::new();
         system.refresh_memory();
         Some(system.available_memory()).filter(|&bytes| bytes > 0)
+    }
+}
+
+/// The bytes that this process holds, if the system says.
+pub(crate) fn resident_memory() -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    return linux::resident();
+    #[cfg(not(target_os = "linux"))]
+    {
+        let (own, mut system) = (sysinfo::get_current_pid().ok()?, sysinfo::System::new());
+        let wanted = sysinfo::ProcessRefreshKind::nothing().with_memory();
+        system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, wanted);
+        system.process(own).map(sysinfo::Process::memory)
     }
 }
 
@@ -51,6 +64,10 @@ mod linux {
         let meminfo = read_to_string(root.join("proc/meminfo")).unwrap_or_default();
         let system = field(&meminfo, "MemAvailable:").map(|kibibytes| kibibytes.saturating_mul(1024));
         VERSIONS.iter().filter_map(|version| version.headroom(root)).chain(system).min()
+    }
+
+    pub(super) fn resident() -> Option<u64> {
+        field(&read_to_string("/proc/self/status").ok()?, "VmRSS:").map(|kibibytes| kibibytes * 1024)
     }
 
     fn field(text: &str, name: &str) -> Option<u64> {
