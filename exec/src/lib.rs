@@ -17,6 +17,7 @@
 //! ```
 
 mod backend;
+mod bisect;
 mod calibrate;
 mod chat;
 mod cpu;

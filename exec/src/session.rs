@@ -1,8 +1,8 @@
 //! One growing sequence.
 
 use crate::error::Result;
+use crate::forward::Batch;
 use crate::forward::op::Op;
-use crate::forward::{Batch, Taps};
 use crate::model::Model;
 use crate::plan::MemoryPlan;
 use crate::runner::Runner;
@@ -21,8 +21,7 @@ pub struct Session<'m, 'a> {
 
 impl<'m, 'a> Session<'m, 'a> {
     pub(crate) fn new(model: &'m Model<'a>, context: usize, batch: usize) -> Result<Self> {
-        let job = Job { context, batch, chunks: None, taps: Taps::default(), spare_per_logit: 0 };
-        let runner = Runner::open(&[model], &job)?.remove(0);
+        let runner = Runner::open(&[model], &Job::session(context, batch))?.remove(0);
         Ok(Self { model, runner, tokens: Vec::new(), cached: 0, furthest: 0 })
     }
 

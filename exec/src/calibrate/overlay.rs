@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::{PoisonError, RwLock};
 
 use ggufkit_gguf::{Error, Metadata, Result, TensorInfo, TensorSource};
+use ggufkit_quant::Isa;
 use ggufkit_quant::feedback::explain;
-use ggufkit_quant::{Codec, Isa};
 
 use super::store::Saved;
+use crate::forward::tensors::codec;
 
 /// Where a replaced tensor's bytes are.
 pub(super) enum Bytes {
@@ -47,10 +48,6 @@ impl<'a> Calibrated<'a> {
         let encoded = codec(ty).encode(self.isa, &values, None, out);
         encoded.map_err(|error| Error::model(self.path(), explain(error, from, ty, first as u64)))
     }
-}
-
-pub(super) fn codec(ty: ggufkit_gguf::TensorType) -> &'static Codec {
-    Codec::of(ty).expect("the model and the plan have checked their types")
 }
 
 impl TensorSource for Calibrated<'_> {

@@ -5,11 +5,12 @@ use ggufkit_quant::Matrix;
 use ggufkit_quant::feedback::{Rounder, explain};
 
 use super::moments::{DEPTH, Summer};
-use super::overlay::{Calibrated, codec};
+use super::overlay::Calibrated;
 use super::stream::Stream;
 use super::tap::Tap;
 use crate::error::{Error, Result};
 use crate::forward::op::Slot;
+use crate::forward::tensors::codec;
 use crate::forward::{Batch, Taps};
 use crate::model::Model;
 use crate::runner::Runner;

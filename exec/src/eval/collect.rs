@@ -1,6 +1,6 @@
 //! Collecting an importance matrix, by llama-imatrix's procedure: every position of every chunk counts.
 
-use ggufkit_gguf::Error as SourceError;
+use ggufkit_gguf::{Error as SourceError, TensorSource};
 use ggufkit_quant::{Entry, Imatrix};
 
 use super::{Corpus, Evaluator, Perplexity, add_losses};
@@ -41,15 +41,26 @@ pub fn collect(
             }
             // Summing chunk by chunk keeps small terms from vanishing into a large f32 total.
             for Observed { tensors, sums, counts, .. } in evaluator.observed() {
-                for name in tensors.into_iter().map(|tensor| source.tensors()[tensor].name()) {
-                    let added =
-                        Entry::new(name, sums.clone(), counts.clone()).and_then(|entry| imatrix.add(name, entry));
-                    added.map_err(|error| SourceError::model(source.path(), error))?;
-                }
+                add_sums(imatrix, source, &tensors, &sums, &counts)?;
             }
             imatrix.chunk_count = imatrix.chunk_count.saturating_add(1);
             progress(imatrix, perplexity.as_ref())?;
         }
         evaluator.finish().map(|()| perplexity)
     })
+}
+
+/// Adds the summed squares of an input to the entry of each of the `tensors` that multiply it.
+pub(crate) fn add_sums(
+    imatrix: &mut Imatrix,
+    source: &dyn TensorSource,
+    tensors: &[usize],
+    sums: &[f32],
+    counts: &[u64],
+) -> Result<()> {
+    for name in tensors.iter().map(|&tensor| source.tensors()[tensor].name()) {
+        let added = Entry::new(name, sums.to_vec(), counts.to_vec()).and_then(|entry| imatrix.add(name, entry));
+        added.map_err(|error| SourceError::model(source.path(), error))?;
+    }
+    Ok(())
 }

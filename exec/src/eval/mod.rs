@@ -12,6 +12,7 @@ mod statistics;
 
 use ggufkit_gguf::keys;
 
+pub(crate) use self::collect::add_sums;
 pub use self::collect::{CollectOptions, collect};
 pub use self::corpus::Corpus;
 pub(crate) use self::distribution::score_on_host;

@@ -6,13 +6,15 @@
 mod build;
 pub(crate) mod op;
 pub(crate) mod tensors;
+mod uses;
 
 use std::ops::Range;
 
 use ggufkit_gguf::TensorSource;
 
-use self::op::{Op, Use};
+use self::op::Op;
 use self::tensors::{Constant, Matrix};
+use self::uses::Use;
 use crate::error::Result;
 use crate::plan::Location;
 

@@ -92,10 +92,15 @@ impl Constant {
     }
 }
 
+/// The codec of a type that a model or a plan has accepted.
+pub(crate) fn codec(ty: TensorType) -> &'static Codec {
+    Codec::of(ty).expect("types are checked before loading")
+}
+
 fn values(source: &dyn TensorSource, tensor: usize) -> Result<Vec<f32>> {
     let info = &source.tensors()[tensor];
     let (mut bytes, mut values) = (vec![0; info.byte_len() as usize], vec![0.0; info.elements() as usize]);
     source.read(tensor, 0, &mut bytes)?;
-    Codec::of(info.ty()).expect("types are checked before loading").decode(Isa::best(), &bytes, &mut values);
+    codec(info.ty()).decode(Isa::best(), &bytes, &mut values);
     Ok(values)
 }

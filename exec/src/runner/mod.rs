@@ -1,26 +1,25 @@
-//! Carrying out a schedule: loading stages, and moving slots to the device that needs them.
+//! Carrying out a schedule: running steps, and moving slots to the device that needs them.
 
+mod loading;
 mod paused;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ggufkit_gguf::TensorSource;
-use ggufkit_quant::{Codec, Isa};
+use ggufkit_quant::Isa;
 use rayon::prelude::*;
 
 use crate::backend::{Backend, buffer_of};
 use crate::cpu::{self, Cpu};
-use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::eval::{Observation, score_on_host};
 use crate::forward::op::{Op, Slot, Squares};
-use crate::forward::tensors::Matrix;
+use crate::forward::tensors::{Matrix, codec};
 use crate::forward::{Batch, Step};
 use crate::gpu::GpuBackend;
-use crate::model::Model;
 use crate::plan::Location;
-use crate::schedule::{Job, Room, Schedule, search};
+use crate::schedule::Schedule;
 
 pub(crate) struct Runner<'a> {
     source: &'a dyn TensorSource,
@@ -46,72 +45,6 @@ pub(crate) struct Observed {
 }
 
 impl<'a> Runner<'a> {
-    /// Plans `job` for models that run side by side on the first one's device, then allocates. Where
-    /// a GPU refuses what it seemed to have, it plans again with less.
-    pub fn open(models: &[&Model<'a>], job: &Job) -> Result<Vec<Self>> {
-        models.iter().try_for_each(|model| model.check_context(job.context))?;
-        let (device, headers) = (models[0].device(), Vec::from_iter(models.iter().map(|model| model.header())));
-        let mut room = Room::of(device);
-        loop {
-            let (schedules, note) = search(&headers, job, device, &room)?;
-            let planned = |index: usize| schedules.iter().map(|schedule| schedule.plan.gpus[index].total()).sum();
-            let planned: Vec<u64> = (0..room.gpus.len()).map(planned).collect();
-            let runner =
-                |(model, schedule): (&&Model<'a>, _)| Self::new(model.source(), model.device(), schedule, &room);
-            match device.install(|| models.iter().zip(schedules).map(runner).collect()) {
-                Err(Error::GpuMemory { device: name, bytes }) if planned.iter().any(|&bytes| bytes > 0) => {
-                    for (index, _) in device.gpus.iter().enumerate().filter(|(_, gpu)| gpu.info().name == name) {
-                        room.gpus[index] = planned[index] / 4 * 3;
-                    }
-                    (device.note)(&format!("{}; planning for less", Error::GpuMemory { device: name, bytes }));
-                }
-                result => return result.inspect(|_| note.iter().for_each(|note| (device.note)(note))),
-            }
-        }
-    }
-
-    fn new(source: &'a dyn TensorSource, device: &Device, schedule: Schedule, room: &Room) -> Result<Self> {
-        let gpus = device.gpus.iter().zip(&room.traits).enumerate().map(|(index, (gpu, &traits))| {
-            let share = schedule.share(Location::Gpu(index));
-            share.steps().next().map(|_| GpuBackend::new(&share, gpu, traits, device.isa)).transpose()
-        });
-        let share = schedule.share(Location::Host);
-        let buffers = Slot::COUNT + schedule.settings.chunks * schedule.lanes_per_chunk();
-        let (gpus, host) = (gpus.collect::<Result<_>>()?, Cpu::new(&share, device, source)?);
-        let (host_has_lanes, contents) = (share.steps().next().is_some(), vec![(0, Vec::new()); buffers]);
-        let schedule = Arc::new(schedule);
-        let mut runner = Self {
-            source,
-            isa: device.isa,
-            schedule: schedule.clone(),
-            host,
-            gpus,
-            host_has_lanes,
-            contents,
-            loaded: None,
-        };
-        for (step, _) in
-            schedule.program.steps().filter(|(step, _)| !schedule.settings.streamed.contains(&step.location))
-        {
-            runner.backend(step.location).load(source, step)?;
-        }
-        if schedule.program.extent.taps.pauses {
-            return Ok(runner);
-        }
-        // The heaviest stage is tried now, so that a GPU cannot refuse it in the middle of the work.
-        let weight = |&stage: &usize| {
-            schedule.program.stages[stage]
-                .steps
-                .iter()
-                .flat_map(|step| step.op.matrices())
-                .map(|matrix| matrix.bytes())
-                .sum::<usize>()
-        };
-        runner.load((0..schedule.program.stages.len()).max_by_key(weight).unwrap_or(0))?;
-        runner.wait()?;
-        Ok(runner)
-    }
-
     pub fn schedule(&self) -> &Schedule {
         &self.schedule
     }
@@ -131,30 +64,6 @@ impl<'a> Runner<'a> {
             Location::Host => &mut self.host,
             Location::Gpu(index) => self.gpu(index),
         }
-    }
-
-    /// Gives the streaming devices the weights of `stage`.
-    fn load(&mut self, stage: usize) -> Result<()> {
-        self.load_steps(stage, 0..self.schedule.program.stages[stage].steps.len())
-    }
-
-    /// The same for some of its steps. Those that are held already stay.
-    pub fn load_steps(&mut self, stage: usize, steps: Range<usize>) -> Result<()> {
-        let (schedule, source) = (self.schedule.clone(), self.source);
-        let held =
-            self.loaded.take().filter(|(held, all)| *held == stage && all.start <= steps.start && steps.end <= all.end);
-        if held.is_none() {
-            for &location in &schedule.settings.streamed {
-                if schedule.program.steps().any(|(step, _)| step.location == location) {
-                    self.backend(location).unload()?;
-                }
-                let mut steps =
-                    schedule.program.stages[stage].steps[steps.clone()].iter().filter(|step| step.location == location);
-                steps.try_for_each(|step| self.backend(location).load(source, step))?;
-            }
-        }
-        self.loaded = held.or(Some((stage, steps)));
-        Ok(())
     }
 
     pub fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
@@ -177,7 +86,7 @@ impl<'a> Runner<'a> {
             let mut decode = |table: &Matrix, row, out: &mut [f32]| {
                 bytes.resize(table.row_bytes(), 0);
                 table.read(source, 0, row, bytes)?;
-                Codec::of(table.ty).expect("types are checked before loading").decode(isa, bytes, out);
+                codec(table.ty).decode(isa, bytes, out);
                 Ok::<_, Error>(())
             };
             decode(&program.embedding, token as usize, out)?;

@@ -1,5 +1,6 @@
 //! The executor's own memory plan: a program, and what each device allocates to run it.
 
+mod room;
 mod search;
 
 use std::path::Path;
@@ -8,7 +9,8 @@ use ggufkit_gguf::arch::Hyperparameters;
 use ggufkit_gguf::{Metadata, TensorInfo};
 use ggufkit_quant::Precision;
 
-pub(crate) use self::search::{Room, search};
+pub(crate) use self::room::Room;
+pub(crate) use self::search::search;
 use crate::backend::Share;
 use crate::device::Device;
 use crate::error::Result;
@@ -37,6 +39,13 @@ pub(crate) struct Job {
     pub taps: Taps,
     /// Bytes that the caller needs for each logit of a slice.
     pub spare_per_logit: usize,
+}
+
+impl Job {
+    /// One sequence that grows.
+    pub fn session(context: usize, batch: usize) -> Self {
+        Self { context, batch, chunks: None, taps: Taps::default(), spare_per_logit: 0 }
+    }
 }
 
 /// The choices that decide how much memory a job takes.
@@ -71,13 +80,7 @@ pub fn predict_session(
     device: &Device,
 ) -> Result<MemoryPlan> {
     let (context, model) = (settings.context.max(1) as usize, runnable(path, metadata, tensors)?);
-    let job = Job {
-        context,
-        batch: context.min(settings.batch as usize),
-        chunks: None,
-        taps: Taps::default(),
-        spare_per_logit: 0,
-    };
+    let job = Job::session(context, context.min(settings.batch as usize));
     let (offload, split) = (settings.offload.clone(), machine.shares());
     let settings = Settings { offload, split, batch: job.batch, logit_rows: 1, chunks: 1, streamed: Vec::new() };
     let gpus = vec![Traits::TYPICAL.limited_to(machine.max_buffer); machine.gpus.len()];

@@ -1,10 +1,10 @@
 //! Choosing the fastest settings that fit.
 
-use super::{Header, Job, Schedule, Settings};
+use super::{Header, Job, Room, Schedule, Settings};
+use crate::bisect::last_success;
 use crate::device::Device;
 use crate::error::{Error, Result, megabytes};
-use crate::gpu::{LARGEST_HEAD, Traits};
-use crate::host::{available_memory, resident_memory};
+use crate::gpu::LARGEST_HEAD;
 use crate::model::DEFAULT_BATCH;
 use crate::plan::{Location, Offload, Usage};
 
@@ -16,32 +16,6 @@ const LEAST_BATCH: usize = 16;
 const MOST_GPU_BATCH: usize = 1 << 14;
 /// With this many tokens between loads, loading takes a negligible share of the time.
 const TOKENS_PER_LOAD: usize = 1 << 15;
-/// What the process takes beyond its plan while it runs: stacks, code and statistics.
-const PROCESS_SLACK: u64 = 24 << 20;
-
-/// The memory that plans may use.
-#[derive(Clone, Debug)]
-pub(crate) struct Room {
-    pub host: u64,
-    pub gpus: Vec<u64>,
-    pub traits: Vec<Traits>,
-}
-
-impl Room {
-    pub fn of(device: &Device) -> Self {
-        let budget = &device.budget;
-        let held = if budget.whole_process { resident_memory().unwrap_or(0) + PROCESS_SLACK } else { 0 };
-        let available = || available_memory().map_or(u64::MAX, |bytes| bytes.saturating_sub(PROCESS_SLACK));
-        let host = budget.host.map_or_else(available, |bytes| bytes.saturating_sub(held));
-        let memory = |(index, gpu): (usize, &crate::Gpu)| {
-            let bytes = budget.gpus.get(index).or(budget.gpus.last()).copied().or_else(|| gpu.free_memory());
-            // Drivers allocate in blocks, and need memory of their own.
-            bytes.map_or(u64::MAX, |bytes| bytes - bytes / 16)
-        };
-        let traits = device.gpus.iter().map(|gpu| gpu.traits().limited_to(budget.max_buffer)).collect();
-        Self { host, gpus: device.gpus.iter().enumerate().map(memory).collect(), traits }
-    }
-}
 
 /// Schedules for models that run side by side with the same settings.
 struct Trial {
@@ -228,13 +202,5 @@ impl Search<'_> {
 
 /// The trial of the largest count up to `most` that fits, given that smaller counts take less.
 fn largest(most: usize, trial: impl Fn(usize) -> Result<Trial>) -> Result<Option<Trial>> {
-    let (mut counts, mut best) = (0..most + 1, None);
-    while !counts.is_empty() {
-        let middle = counts.start + counts.len() / 2;
-        match trial(middle)? {
-            found if found.fits() => (counts.start, best) = (middle + 1, Some(found)),
-            _ => counts.end = middle,
-        }
-    }
-    Ok(best)
+    last_success(0..most as u64 + 1, |count| Ok(Some(trial(count as usize)?).filter(Trial::fits)))
 }

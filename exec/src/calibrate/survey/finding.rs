@@ -8,10 +8,10 @@ use ggufkit_quant::{Costs, Target};
 use rayon::prelude::*;
 
 use super::spread;
-use crate::calibrate::overlay::codec;
 use crate::calibrate::pair::Pair;
 use crate::calibrate::stream::Stream;
 use crate::error::Result;
+use crate::forward::tensors::codec;
 
 const PROBE_TYPE: TensorType = TensorType::Q4_0;
 /// Rows of a tensor, and the least of each expert, that are rounded to every type.
@@ -38,7 +38,6 @@ impl Finding {
         &mut self,
         pair: &Pair,
         rounder: &Rounder,
-
         (expert, experts): (usize, usize),
         probe: Option<&mut Vec<u8>>,
     ) -> Result<()> {

@@ -6,9 +6,9 @@
 
 mod finding;
 
-use ggufkit_gguf::{Error as SourceError, TensorInfo};
+use ggufkit_gguf::TensorInfo;
 use ggufkit_quant::feedback::Rounder;
-use ggufkit_quant::{Costs, Entry, Imatrix, Precision, Target};
+use ggufkit_quant::{Costs, Imatrix, Precision, Target};
 
 use self::finding::{Finding, costs};
 use super::moments::squares;
@@ -18,7 +18,7 @@ use super::stream::Stream;
 use super::tap::{Original, Tap};
 use super::{Progress, sequences};
 use crate::error::Result;
-use crate::eval::Corpus;
+use crate::eval::{Corpus, add_sums};
 use crate::model::Model;
 
 /// Chunks whose statistics guide the rounding of probes.
@@ -167,10 +167,7 @@ impl Survey<'_> {
                 finding.add(&self.pair, &rounder, (expert, tap.op.experts), probed.then_some(bytes))?;
             }
         }
-        for name in tap.op.tensors.iter().map(|&tensor| tensors[tensor].name()) {
-            let added = Entry::new(name, sums.clone(), counts.clone()).and_then(|entry| self.imatrix.add(name, entry));
-            added.map_err(|error| SourceError::model(self.pair.source.path(), error))?;
-        }
+        add_sums(&mut self.imatrix, self.pair.source, &tap.op.tensors, &sums, &counts)?;
         Ok(found)
     }
 }

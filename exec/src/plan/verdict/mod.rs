@@ -4,6 +4,7 @@ mod remedies;
 
 pub use self::remedies::{Change, Remedy};
 use super::{Limit, Machine, MemoryPlan, Settings, Shape, Shortfall};
+use crate::bisect::last_where;
 
 /// Contexts are tried in multiples of this.
 const CONTEXT_STEP: u64 = 256;
@@ -122,18 +123,4 @@ impl Trial<'_> {
         }
         known
     }
-}
-
-/// The last of `range` that passes `test`, supposing that those that pass come first. What it returns has passed.
-fn last_where(mut range: std::ops::Range<u64>, test: impl Fn(u64) -> bool) -> Option<u64> {
-    let mut found = None;
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        if test(middle) {
-            (found, range.start) = (Some(middle), middle + 1);
-        } else {
-            range.end = middle;
-        }
-    }
-    found
 }

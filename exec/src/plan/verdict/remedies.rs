@@ -2,7 +2,8 @@
 
 use ggufkit_gguf::TensorType;
 
-use super::{Cause, SMALLEST_BATCH, Trial, last_where};
+use super::{Cause, SMALLEST_BATCH, Trial};
+use crate::bisect::last_where;
 use crate::plan::{Machine, MemoryPlan, Settings, Shape};
 
 /// The share of each device that a remedy leaves free if it can, since plans are not exact.

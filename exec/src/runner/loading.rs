@@ -1,0 +1,108 @@
+//! Planning a job, allocating for it, and loading its weights.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ggufkit_gguf::TensorSource;
+
+use super::Runner;
+use crate::cpu::Cpu;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::forward::op::Slot;
+use crate::forward::tensors::Matrix;
+use crate::gpu::GpuBackend;
+use crate::model::Model;
+use crate::plan::Location;
+use crate::schedule::{Job, Room, Schedule, search};
+
+impl<'a> Runner<'a> {
+    /// Plans `job` for models that run side by side on the first one's device, then allocates. Where
+    /// a GPU refuses what it seemed to have, it plans again with less.
+    pub fn open(models: &[&Model<'a>], job: &Job) -> Result<Vec<Self>> {
+        models.iter().try_for_each(|model| model.check_context(job.context))?;
+        let (device, headers) = (models[0].device(), Vec::from_iter(models.iter().map(|model| model.header())));
+        let mut room = Room::of(device);
+        loop {
+            let (schedules, note) = search(&headers, job, device, &room)?;
+            let planned = |index: usize| schedules.iter().map(|schedule| schedule.plan.gpus[index].total()).sum();
+            let planned: Vec<u64> = (0..room.gpus.len()).map(planned).collect();
+            let runner =
+                |(model, schedule): (&&Model<'a>, _)| Self::new(model.source(), model.device(), schedule, &room);
+            match device.install(|| models.iter().zip(schedules).map(runner).collect()) {
+                Err(Error::GpuMemory { device: name, bytes }) if planned.iter().any(|&bytes| bytes > 0) => {
+                    for (index, _) in device.gpus.iter().enumerate().filter(|(_, gpu)| gpu.info().name == name) {
+                        room.gpus[index] = planned[index] / 4 * 3;
+                    }
+                    (device.note)(&format!("{}; planning for less", Error::GpuMemory { device: name, bytes }));
+                }
+                result => return result.inspect(|_| note.iter().for_each(|note| (device.note)(note))),
+            }
+        }
+    }
+
+    fn new(source: &'a dyn TensorSource, device: &Device, schedule: Schedule, room: &Room) -> Result<Self> {
+        let gpus = device.gpus.iter().zip(&room.traits).enumerate().map(|(index, (gpu, &traits))| {
+            let share = schedule.share(Location::Gpu(index));
+            share.steps().next().map(|_| GpuBackend::new(&share, gpu, traits, device.isa)).transpose()
+        });
+        let share = schedule.share(Location::Host);
+        let buffers = Slot::COUNT + schedule.settings.chunks * schedule.lanes_per_chunk();
+        let (gpus, host) = (gpus.collect::<Result<_>>()?, Cpu::new(&share, device, source)?);
+        let (host_has_lanes, contents) = (share.steps().next().is_some(), vec![(0, Vec::new()); buffers]);
+        let schedule = Arc::new(schedule);
+        let mut runner = Self {
+            source,
+            isa: device.isa,
+            schedule: schedule.clone(),
+            host,
+            gpus,
+            host_has_lanes,
+            contents,
+            loaded: None,
+        };
+        for (step, _) in
+            schedule.program.steps().filter(|(step, _)| !schedule.settings.streamed.contains(&step.location))
+        {
+            runner.backend(step.location).load(source, step)?;
+        }
+        if !schedule.program.extent.taps.pauses {
+            runner.try_heaviest_stage()?;
+        }
+        Ok(runner)
+    }
+
+    /// Loads it now, so that a GPU cannot refuse it in the middle of the work.
+    fn try_heaviest_stage(&mut self) -> Result<()> {
+        let stages = &self.schedule.program.stages;
+        let weight = |&stage: &usize| -> usize {
+            stages[stage].steps.iter().flat_map(|step| step.op.matrices()).map(Matrix::bytes).sum()
+        };
+        self.load((0..stages.len()).max_by_key(weight).unwrap_or(0))?;
+        self.wait()
+    }
+
+    /// Gives the streaming devices the weights of `stage`.
+    pub(super) fn load(&mut self, stage: usize) -> Result<()> {
+        self.load_steps(stage, 0..self.schedule.program.stages[stage].steps.len())
+    }
+
+    /// The same for some of its steps. Those that are held already stay.
+    pub fn load_steps(&mut self, stage: usize, steps: Range<usize>) -> Result<()> {
+        let (schedule, source) = (self.schedule.clone(), self.source);
+        let held =
+            self.loaded.take().filter(|(held, all)| *held == stage && all.start <= steps.start && steps.end <= all.end);
+        if held.is_none() {
+            for &location in &schedule.settings.streamed {
+                if schedule.program.steps().any(|(step, _)| step.location == location) {
+                    self.backend(location).unload()?;
+                }
+                let mut steps =
+                    schedule.program.stages[stage].steps[steps.clone()].iter().filter(|step| step.location == location);
+                steps.try_for_each(|step| self.backend(location).load(source, step))?;
+            }
+        }
+        self.loaded = held.or(Some((stage, steps)));
+        Ok(())
+    }
+}
