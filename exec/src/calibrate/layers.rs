@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use ggufkit_gguf::{Error as SourceError, TensorSource};
+use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource};
 use ggufkit_quant::Plan;
 use ggufkit_quant::feedback::LEAST_SAMPLES;
 
@@ -26,6 +26,7 @@ const CHUNKS_PER_NOISE: usize = 8;
 struct Pass<'p> {
     pair: Pair<'p>,
     draft: &'p Calibrated<'p>,
+    result: &'p Calibrated<'p>,
     store: &'p Store,
     key: Key,
     original: Stream,
@@ -50,80 +51,59 @@ fn with_noise(mut sequences: Vec<Vec<u32>>, vocabulary: usize) -> Vec<Vec<u32>> 
     sequences
 }
 
+/// What a plan asks of a calibration.
+struct Assignment {
+    /// The tensors as they run meanwhile. Floats stay as they are, and an untied embedding is
+    /// rounded plainly, as in the output.
+    drafted: Vec<TensorInfo>,
+    /// The source's tensors, with new types for the `wanted` ones.
+    finished: Vec<TensorInfo>,
+    wanted: BTreeSet<usize>,
+}
+
+impl Assignment {
+    fn of(source: &dyn TensorSource, plan: &Plan) -> Result<Self> {
+        if plan.tensors().len() != source.tensors().len() {
+            let problem = "layers cannot be pruned in a calibration; prune them first";
+            return Err(SourceError::model(source.path(), problem).into());
+        }
+        let mut all = Self { drafted: source.tensors().into(), finished: source.tensors().into(), wanted: [].into() };
+        for tensor in plan.tensors().iter().filter(|tensor| tensor.weighting.is_some()) {
+            all.drafted[tensor.source] = tensor.info.clone();
+            if tensor.is_calibrated() {
+                all.finished[tensor.source] = tensor.info.clone();
+                all.wanted.insert(tensor.source);
+            }
+        }
+        Ok(all)
+    }
+}
+
 pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Progress) -> Result<Calibrated<'a>> {
     let Calibrator { model, corpus, store, key } = calibrator;
     let (source, device) = (model.source(), model.device());
-    if plan.tensors().len() != source.tensors().len() {
-        return Err(
-            SourceError::model(source.path(), "layers cannot be pruned in a calibration; prune them first").into()
-        );
-    }
-    // Tensors that stay floats run as they are. The output rounds an untied embedding, as the draft does.
-    let (mut drafted, mut finished, mut wanted) =
-        (source.tensors().to_vec(), source.tensors().to_vec(), BTreeSet::new());
-    for tensor in plan.tensors().iter().filter(|tensor| tensor.weighting.is_some()) {
-        drafted[tensor.source] = tensor.info.clone();
-        if tensor.is_calibrated() {
-            finished[tensor.source] = tensor.info.clone();
-            wanted.insert(tensor.source);
-        }
-    }
+    let Assignment { drafted, finished, wanted } = Assignment::of(source, plan)?;
+    let result = Calibrated::new(source, finished, device.isa);
     if wanted.is_empty() {
-        return Ok(Calibrated::new(source, finished, device.isa));
+        return Ok(result);
     }
     let key = store::key([key, format!("{drafted:?}").as_bytes()]);
-    let [draft, result] = [drafted, finished].map(|tensors| Calibrated::new(source, tensors, device.isa));
+    let draft = Calibrated::new(source, drafted, device.isa);
 
     let mut pair = Pair::open(model, &draft, corpus.context())?;
-    let program = pair.original.program();
-    let taps: Vec<_> =
-        (0..program.head()).map(|stage| Tap::list(program, stage, |tensor| wanted.contains(&tensor))).collect();
-    let (sequences, mut next_save) =
-        (with_noise(sequences(corpus), model.hyperparameters().vocabulary), Instant::now());
+    let taps = Tap::by_stage(pair.original.program(), |tensor| wanted.contains(&tensor));
+    let sequences = with_noise(sequences(corpus), model.hyperparameters().vocabulary);
     pair.check_memory(taps.iter().flatten(), sequences.len(), 0)?;
-    let (original, rounded) =
-        (Stream::embed(&mut pair.original, &sequences)?, Stream::embed(&mut pair.altered, &sequences)?);
-    let mut pass = Pass { pair, draft: &draft, store, key, original, rounded, scarce: 0 };
+    let original = Stream::embed(&mut pair.original, &sequences)?;
+    let rounded = Stream::embed(&mut pair.altered, &sequences)?;
+    let mut pass = Pass { pair, draft: &draft, result: &result, store, key, original, rounded, scarce: 0 };
 
-    let keep = |tensor: usize, piece: &Saved| {
-        [&draft, &result].into_iter().for_each(|model| model.set(tensor, Some(Bytes::Stored(piece.clone()))));
-    };
-    let find = |tap: &Tap| {
-        tap.op
-            .tensors
-            .iter()
-            .map(|&tensor| Some((tensor, store.find(&key, &piece_name(tensor))?)))
-            .collect::<Option<Vec<_>>>()
-    };
-    let found: Vec<_> = taps.iter().flatten().map_while(find).collect();
-    found.iter().flatten().for_each(|(tensor, piece)| keep(*tensor, piece));
-    let (count, mut left) = (taps.iter().flatten().count(), taps.iter().flatten().skip(found.len()).peekable());
-    if !found.is_empty() {
-        (device.note)(&format!("resuming the calibration, of whose {count} steps {} are done", found.len()));
+    let done = pass.take_stored(&taps);
+    if done > 0 {
+        let count = taps.iter().flatten().count();
+        (device.note)(&format!("resuming the calibration, of whose {count} steps {done} are done"));
     }
-
-    let Some(next) = left.peek().map(|tap| tap.stage) else { return Ok(result) };
-    let first = pass.restore(next)?;
-    for stage in first..taps.len() {
-        let weights =
-            |tap: &Tap| tap.op.tensors.iter().map(|&tensor| source.tensors()[tensor].elements() as f64).sum::<f64>();
-        let (all, mut done) = (taps[stage].iter().map(weights).sum::<f64>(), 0.0);
-        while let Some(tap) = left.next_if(|tap| tap.stage == stage) {
-            pass.round(tap)?.into_iter().for_each(|(tensor, piece)| keep(tensor, &piece));
-            done += weights(tap) / all;
-            progress(((stage - first) as f64 + done) / (taps.len() - first) as f64);
-        }
-        if left.peek().is_none() {
-            break;
-        }
-        pass.original.finish(&mut pass.pair.original, stage)?;
-        pass.rounded.finish(&mut pass.pair.altered, stage)?;
-        let now = Instant::now();
-        if now >= next_save {
-            pass.save(stage + 1)?;
-            next_save = now + now.elapsed() * WORK_PER_SAVE;
-        }
-    }
+    pass.round_rest(&taps, done, progress)?;
     if pass.scarce > 0 {
         (device.note)(&format!(
             "{} matrices saw fewer than {LEAST_SAMPLES} tokens, and got plain weighted rounding; more chunks may reach them",
@@ -134,8 +114,50 @@ pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Pr
 }
 
 impl Pass<'_> {
+    fn keep(&self, tensor: usize, piece: &Saved) {
+        self.draft.set(tensor, Some(Bytes::Stored(piece.clone())));
+        self.result.set(tensor, Some(Bytes::Stored(piece.clone())));
+    }
+
+    /// Takes the tensors of the first taps from an earlier run, and counts those taps.
+    fn take_stored(&self, taps: &[Vec<Tap>]) -> usize {
+        let find = |&tensor: &usize| Some((tensor, self.store.find(&self.key, &piece_name(tensor))?));
+        let found: Vec<Vec<_>> =
+            taps.iter().flatten().map_while(|tap| tap.op.tensors.iter().map(find).collect()).collect();
+        found.iter().flatten().for_each(|(tensor, piece)| self.keep(*tensor, piece));
+        found.len()
+    }
+
+    /// Rounds at every tap but the first `done`.
+    fn round_rest(&mut self, taps: &[Vec<Tap>], done: usize, progress: Progress) -> Result<()> {
+        let mut left = taps.iter().flatten().skip(done).peekable();
+        let Some(next) = left.peek() else { return Ok(()) };
+        let (first, mut next_save) = (self.restore(next.stage)?, Instant::now());
+        let tensors = self.pair.source.tensors();
+        let weights = |tap: &Tap| tap.op.tensors.iter().map(|&tensor| tensors[tensor].elements() as f64).sum::<f64>();
+        for stage in first..taps.len() {
+            let (all, mut share) = (taps[stage].iter().map(weights).sum::<f64>(), 0.0);
+            while let Some(tap) = left.next_if(|tap| tap.stage == stage) {
+                self.round(tap)?;
+                share += weights(tap) / all;
+                progress(((stage - first) as f64 + share) / (taps.len() - first) as f64);
+            }
+            if left.peek().is_none() {
+                break;
+            }
+            self.original.finish(&mut self.pair.original, stage)?;
+            self.rounded.finish(&mut self.pair.altered, stage)?;
+            let now = Instant::now();
+            if now >= next_save {
+                self.save(stage + 1)?;
+                next_save = now + now.elapsed() * WORK_PER_SAVE;
+            }
+        }
+        Ok(())
+    }
+
     /// Rounds the tensors of `tap`, and stores them.
-    fn round(&mut self, tap: &Tap) -> Result<Vec<(usize, Saved)>> {
+    fn round(&mut self, tap: &Tap) -> Result<()> {
         let (pair, outputs) = (&mut self.pair, &mut Vec::new());
         self.rounded.advance(&mut pair.altered, tap.stage, tap.step)?;
         // A tied head is the embedding too, which must stay what the layers were fitted to.
@@ -158,10 +180,10 @@ impl Pass<'_> {
                 result.push(pair.round(&rounder, tensor, expert, &rows, ty)?.0);
             }
         }
-        let save = |(&tensor, experts): (&usize, Vec<Vec<u8>>)| {
-            Ok((tensor, self.store.save(&self.key, &piece_name(tensor), experts.iter().map(Vec::as_slice))?))
-        };
-        tap.op.tensors.iter().zip(results).map(save).collect()
+        for (&tensor, experts) in tap.op.tensors.iter().zip(results) {
+            self.keep(tensor, &self.store.save(&self.key, &piece_name(tensor), experts.iter().map(Vec::as_slice))?);
+        }
+        Ok(())
     }
 
     /// Stores the streams, which are about to enter `stage`.

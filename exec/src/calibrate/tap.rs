@@ -43,8 +43,12 @@ pub(super) enum Original<'s> {
 }
 
 impl Tap {
-    /// The taps of `stage` that have any of the `wanted` tensors, each with just those.
-    pub fn list(program: &Program, stage: usize, wanted: impl Fn(usize) -> bool) -> Vec<Self> {
+    /// For each stage before the head, the taps that have any of the `wanted` tensors, each with just those.
+    pub fn by_stage(program: &Program, wanted: impl Fn(usize) -> bool) -> Vec<Vec<Self>> {
+        (0..program.head()).map(|stage| Self::list(program, stage, &wanted)).collect()
+    }
+
+    fn list(program: &Program, stage: usize, wanted: impl Fn(usize) -> bool) -> Vec<Self> {
         let steps = &program.stages[stage].steps;
         let tap = |(step, own): (usize, &Step)| {
             let Op::Squares(op) = &own.op else { return None };

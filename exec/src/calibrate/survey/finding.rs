@@ -7,7 +7,7 @@ use ggufkit_quant::feedback::Rounder;
 use ggufkit_quant::{Costs, Target};
 use rayon::prelude::*;
 
-use super::spread;
+use super::sampling::spread;
 use crate::calibrate::pair::Pair;
 use crate::calibrate::stream::Stream;
 use crate::error::Result;

@@ -5,41 +5,23 @@
 //! found on a sample of rows, and multiplied by the gain.
 
 mod finding;
+mod sampling;
 
-use ggufkit_gguf::TensorInfo;
 use ggufkit_quant::feedback::Rounder;
 use ggufkit_quant::{Costs, Imatrix, Precision, Target};
 
 use self::finding::{Finding, costs};
+use self::sampling::Sampling;
+use super::Progress;
 use super::moments::squares;
 use super::overlay::{Bytes, Calibrated};
 use super::pair::Pair;
 use super::stream::Stream;
 use super::tap::{Original, Tap};
-use super::{Progress, sequences};
 use crate::error::Result;
 use crate::eval::{Corpus, add_sums};
+use crate::forward::tensors::Matrix;
 use crate::model::Model;
-
-/// Chunks whose statistics guide the rounding of probes.
-const CHUNKS: usize = 8;
-/// The tokens in a sequence that probes run on. Many short ones cover more kinds of text.
-const PROBE_CONTEXT: usize = 128;
-
-/// How many layers get probes, and how many sequences those run on. A probe costs half a pass on average.
-fn effort(model: &Model) -> (usize, usize) {
-    let weights: u64 = model.source().tensors().iter().map(TensorInfo::elements).sum();
-    match weights {
-        _ if !model.device().gpus.is_empty() => (32, 8),
-        ..500_000_000 => (12, 6),
-        _ => (8, 3),
-    }
-}
-
-/// Up to `count` of `0..all`, evenly spaced.
-fn spread(count: usize, all: usize) -> impl Iterator<Item = usize> {
-    (0..count.min(all)).map(move |index| (2 * index + 1) * all / (2 * count.min(all)))
-}
 
 /// What each type would cost each matrix of `model`, for [`Target::choose`], and an importance matrix.
 ///
@@ -52,7 +34,7 @@ pub fn survey(model: &Model, corpus: &Corpus, feedback: bool, progress: Progress
     device.install(|| {
         let (pair, imatrix) = (Pair::open(&model, &altered, corpus.context())?, Imatrix::new(corpus.context() as u32));
         let mut survey = Survey { pair, altered: &altered, feedback, imatrix, findings: Vec::new() };
-        let divergences = survey.probe(corpus, effort(&model), progress)?;
+        let divergences = survey.probe(&Sampling::new(&model, corpus), progress)?;
         Ok((costs(source.tensors(), &survey.findings, &divergences), survey.imatrix))
     })
 }
@@ -67,70 +49,70 @@ struct Survey<'s> {
 
 impl Survey<'_> {
     /// Gives the divergence of each finding that has a probe.
-    fn probe(
-        &mut self,
-        corpus: &Corpus,
-        (layers, count): (usize, usize),
-        progress: Progress,
-    ) -> Result<Vec<Option<f64>>> {
-        let (program, tensors, all) = (self.pair.original.program(), self.pair.source.tensors(), sequences(corpus));
-        let is_open = |tensor: usize| Target::is_open(&tensors[tensor]);
-        let taps: Vec<_> = (0..program.head()).map(|stage| Tap::list(program, stage, is_open)).collect();
+    fn probe(&mut self, sampling: &Sampling, progress: Progress) -> Result<Vec<Option<f64>>> {
+        let (program, tensors) = (self.pair.original.program(), self.pair.source.tensors());
+        let taps = Tap::by_stage(program, |tensor| Target::is_open(&tensors[tensor]));
         let (embedding, depth) = (program.embedding, taps.len() - 1);
-        // The outer layers differ most from their neighbours.
-        let inner = spread(layers.saturating_sub(4), depth.saturating_sub(4)).map(|layer| layer + 2);
-        let probed: Vec<_> =
-            [0, 1, depth.saturating_sub(2), depth.saturating_sub(1)].into_iter().chain(inner).collect();
-
-        // Statistics come from the even chunks, and probes run on odd ones.
-        let guiding: Vec<_> = spread(CHUNKS, all.len().div_ceil(2)).map(|index| all[2 * index].clone()).collect();
-        let start = |index: usize| Vec::from_iter(all[(2 * index + 1) % all.len()].iter().copied().take(PROBE_CONTEXT));
-        let texts: Vec<_> = spread(count, (all.len() / 2).max(1)).map(start).collect();
         let per_layer = taps[0].iter().map(|tap| tap.op.tensors.len()).sum::<usize>();
-        let held = (3 + per_layer * layers.min(depth)) * count * PROBE_CONTEXT * embedding.columns * 4;
-        self.pair.check_memory(taps.iter().flatten(), guiding.len(), held)?;
-        self.imatrix.chunk_count = guiding.len() as u32;
+        let held = (3 + per_layer * sampling.most_layers) * sampling.probe_tokens * embedding.columns * 4;
+        self.pair.check_memory(taps.iter().flatten(), sampling.guiding.len(), held)?;
+        self.imatrix.chunk_count = sampling.guiding.len() as u32;
 
-        let mut guide = Stream::embed(&mut self.pair.original, &guiding)?;
-        let mut reference = Stream::embed(&mut self.pair.original, &texts)?;
-        if is_open(embedding.tensor) {
-            let (mut finding, mut bytes) = (Finding::new(embedding.tensor, tensors), Vec::new());
-            finding.add(&self.pair, &Rounder::weighted(vec![1.0; embedding.columns]), (0, 1), Some(&mut bytes))?;
-            finding.stream = Some(self.with(finding.tensor, bytes, |pair| Stream::embed(&mut pair.altered, &texts))?);
-            self.findings.push(finding);
+        let mut guide = Stream::embed(&mut self.pair.original, &sampling.guiding)?;
+        let mut reference = Stream::embed(&mut self.pair.original, &sampling.texts)?;
+        if Target::is_open(&tensors[embedding.tensor]) {
+            self.probe_embedding(&embedding, &sampling.texts)?;
         }
-        // In layers passed by one token.
-        let work = |stage: usize| {
-            let probes = per_layer * (0..=stage).filter(|layer| probed.contains(layer)).count();
-            (2 * guiding.len() * corpus.context() + probes * count * PROBE_CONTEXT) as f64
-        };
+        let work_until = |last: usize| (0..=last).map(|stage| sampling.work(stage, per_layer)).sum::<f64>();
         for (stage, taps) in taps[..depth].iter().enumerate() {
-            let (earlier, steps) = (self.findings.len(), 0..self.pair.original.program().stages[stage].steps.len());
-            self.pair.original.load_steps(stage, steps)?;
-            for tap in taps {
-                for (mut finding, bytes) in self.examine(tap, &mut guide, probed.contains(&stage))? {
-                    if probed.contains(&stage) {
-                        let mut stream = reference.clone();
-                        self.with(finding.tensor, bytes, |pair| stream.finish(&mut pair.altered, stage))?;
-                        finding.stream = Some(stream);
-                    }
-                    self.findings.push(finding);
-                }
-            }
-            let probes = self.findings[..earlier].iter_mut().filter_map(|finding| finding.stream.as_mut());
-            probes
-                .chain([&mut guide, &mut reference])
-                .try_for_each(|stream| stream.finish(&mut self.pair.original, stage))?;
-            progress((0..=stage).map(work).sum::<f64>() / (0..=depth).map(work).sum::<f64>());
+            self.pass_layer(stage, taps, sampling.layers.contains(&stage), &mut guide, &mut reference)?;
+            progress(work_until(stage) / work_until(depth));
         }
+        self.score(&taps[depth], &mut guide, &reference)
+    }
 
+    fn probe_embedding(&mut self, embedding: &Matrix, texts: &[Vec<u32>]) -> Result<()> {
+        let (mut finding, mut bytes) = (Finding::new(embedding.tensor, self.pair.source.tensors()), Vec::new());
+        finding.add(&self.pair, &Rounder::weighted(vec![1.0; embedding.columns]), (0, 1), Some(&mut bytes))?;
+        finding.stream = Some(self.with(finding.tensor, bytes, |pair| Stream::embed(&mut pair.altered, texts))?);
+        self.findings.push(finding);
+        Ok(())
+    }
+
+    /// Examines a layer's matrices, starts their probes if it is `probed`, and takes every stream through it.
+    fn pass_layer(
+        &mut self,
+        stage: usize,
+        taps: &[Tap],
+        probed: bool,
+        guide: &mut Stream,
+        reference: &mut Stream,
+    ) -> Result<()> {
+        let (earlier, steps) = (self.findings.len(), 0..self.pair.original.program().stages[stage].steps.len());
+        self.pair.original.load_steps(stage, steps)?;
+        for tap in taps {
+            for (mut finding, bytes) in self.examine(tap, guide, probed)? {
+                if probed {
+                    let mut stream = reference.clone();
+                    self.with(finding.tensor, bytes, |pair| stream.finish(&mut pair.altered, stage))?;
+                    finding.stream = Some(stream);
+                }
+                self.findings.push(finding);
+            }
+        }
+        let probes = self.findings[..earlier].iter_mut().filter_map(|finding| finding.stream.as_mut());
+        probes.chain([guide, reference]).try_for_each(|stream| stream.finish(&mut self.pair.original, stage))
+    }
+
+    /// Scores the probes, which have passed the last layer, and then probes the `head` itself.
+    fn score(&mut self, head: &[Tap], guide: &mut Stream, reference: &Stream) -> Result<Vec<Option<f64>>> {
         let streams: Vec<_> = self.findings.iter().filter_map(|finding| finding.stream.as_ref()).collect();
-        let mut found = self.pair.divergences(&reference, &streams)?.into_iter();
+        let mut found = self.pair.divergences(reference, &streams)?.into_iter();
         let mut all: Vec<_> =
             self.findings.iter().map(|finding| finding.stream.as_ref().and_then(|_| found.next())).collect();
-        for tap in &taps[depth] {
-            for (finding, bytes) in self.examine(tap, &mut guide, true)? {
-                all.push(self.with(finding.tensor, bytes, |pair| pair.divergences(&reference, &[&reference]))?.pop());
+        for tap in head {
+            for (finding, bytes) in self.examine(tap, guide, true)? {
+                all.push(self.with(finding.tensor, bytes, |pair| pair.divergences(reference, &[reference]))?.pop());
                 self.findings.push(finding);
             }
         }
