@@ -118,7 +118,7 @@ impl Verifier<'_> {
         let verification = Verification {
             reference: Reference { path: self.name, size_bytes, bpw, ppl: ppl.value, ppl_error: ppl.error },
             corpus: self.summary,
-            backend: self.device.backend(),
+            backend: self.reference.backend(),
             max_kld: self.max_kld,
             passed: models.iter().all(|row| row.passed),
             models,

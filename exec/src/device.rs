@@ -89,7 +89,7 @@ impl Device {
         Self { precision, ..self.clone() }
     }
 
-    /// The backend's name in reports.
+    /// The name of the backend that it offers. [`Model::backend`](crate::Model::backend) tells what a job used.
     pub fn backend(&self) -> &'static str {
         self.gpus.first().map_or("cpu", |gpu| gpu.info().api.name())
     }

@@ -1,6 +1,7 @@
 //! A model that has been checked and can be run.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ggufkit_gguf::arch::Hyperparameters;
 use ggufkit_gguf::{Error as SourceError, Metadata, TensorInfo, TensorSource};
@@ -8,6 +9,8 @@ use ggufkit_quant::Codec;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::forward::Program;
+use crate::plan::Location;
 use crate::schedule::Header;
 use crate::session::Session;
 
@@ -20,13 +23,15 @@ pub struct Model<'a> {
     source: &'a dyn TensorSource,
     device: Device,
     settings: Hyperparameters,
+    /// Whether the latest job had no step on a GPU.
+    on_host: AtomicBool,
 }
 
 impl<'a> Model<'a> {
     /// Checks that `source` holds exactly its family's tensors, in types that can run on `device`.
     pub fn load(source: &'a dyn TensorSource, device: &Device) -> Result<Self> {
         let settings = runnable(source.path(), source.metadata(), source.tensors())?;
-        Ok(Self { source, device: device.clone(), settings })
+        Ok(Self { source, device: device.clone(), settings, on_host: AtomicBool::new(false) })
     }
 
     /// What the model was loaded from.
@@ -37,6 +42,16 @@ impl<'a> Model<'a> {
     /// The model's dimensions.
     pub fn hyperparameters(&self) -> &Hyperparameters {
         &self.settings
+    }
+
+    /// The name of the backend that its latest job ran on. That is the device's, unless all of the
+    /// job went to the CPU.
+    pub fn backend(&self) -> &'static str {
+        if self.on_host.load(Ordering::Relaxed) { "cpu" } else { self.device.backend() }
+    }
+
+    pub(crate) fn record_placement(&self, program: &Program) {
+        self.on_host.store(program.steps().all(|(step, _)| step.location == Location::Host), Ordering::Relaxed);
     }
 
     pub(crate) fn device(&self) -> &Device {

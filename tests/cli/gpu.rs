@@ -36,6 +36,16 @@ fn reported_memory_cases_run_to_the_right_result() {
 
 #[test]
 #[ignore = "needs a GPU driver"]
+fn a_run_that_falls_back_wholly_reports_the_cpu() {
+    let (sandbox, flags, _) = sharded("llama");
+    let run = sandbox.run(&format!("perplexity {flags} --memory 1K --json"));
+    assert_contains(&run.stderr(), "it runs on the CPU");
+    assert_eq!(run.json()["backend"], "cpu");
+    assert_ne!(sandbox.run(&format!("perplexity {flags} -ngl 1 --json")).json()["backend"], "cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
 fn bench_run_and_bad_placements() {
     let (sandbox, flags, _) = sharded("qwen35moe");
     let model = flags.split(" -f").next().unwrap();

@@ -81,7 +81,7 @@ impl Record {
             build_number: 0,
             cpu_info: format!("{} ({})", cpu_name(), device.isa()),
             gpu_info: device.gpus().iter().map(|gpu| &*gpu.info().name).collect::<Vec<_>>().join(", "),
-            backends: match device.backend() {
+            backends: match model.backend() {
                 "vulkan" => "Vulkan".into(),
                 "metal" => "Metal".into(),
                 other => other.to_uppercase(),

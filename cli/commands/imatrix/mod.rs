@@ -137,7 +137,7 @@ impl Args {
             Ok(destination.checkpoint(so_far, done)?)
         })?;
         let (ppl, ppl_error) = perplexity.map(|ppl| (ppl.estimate().value, ppl.estimate().error)).unzip();
-        let (model, backend) = (name.to_string(), device.backend());
+        let (model, backend) = (name.to_string(), model.backend());
         Ok((imatrix, destination, Collection { model, corpus: summary, backend, ppl, ppl_error, running }))
     }
 }

@@ -109,13 +109,7 @@ impl Percentile {
 
 impl Divergence {
     /// Runs `model`, called `name`, on the tokens of `reference`.
-    pub fn measure(
-        name: String,
-        model: &Model,
-        mut reference: LogitsFile,
-        flags: &CorpusArgs,
-        backend: &'static str,
-    ) -> Result<Self> {
+    pub fn measure(name: String, model: &Model, mut reference: LogitsFile, flags: &CorpusArgs) -> Result<Self> {
         reference.check_vocabulary(model)?;
         let (bos, corpus) = flags.match_reference(model, &reference)?;
         let (bar, mut running) = (corpus.progress("Comparing"), Vec::new());
@@ -141,7 +135,7 @@ impl Divergence {
             delta_p_percentiles: Percentile::list(DELTA_PERCENTILES, |at| result.probability_change_percentiles(at)),
             running,
             corpus,
-            backend,
+            backend: model.backend(),
         })
     }
 }

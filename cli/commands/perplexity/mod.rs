@@ -130,11 +130,11 @@ pub fn run(args: Args) -> Result<Outcome> {
     let source = args.model.open()?;
     let model = Model::load(&*source, &device)?;
     if let Some(reference) = reference {
-        let report = Divergence::measure(args.model.to_string(), &model, reference, &args.corpus, device.backend())?;
+        let report = Divergence::measure(args.model.to_string(), &model, reference, &args.corpus)?;
         args.format.print(&report)?;
         return Ok(Outcome::Done);
     }
-    let score = score(&args, &model, device.backend())?;
+    let score = score(&args, &model)?;
     if links::is_acting() && !args.format.json {
         // llama-perplexity logs its last line, so scripts look for it on stderr.
         output::print(score.running_lines())?;
@@ -145,7 +145,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-fn score(args: &Args, model: &Model, backend: &'static str) -> Result<Score> {
+fn score(args: &Args, model: &Model) -> Result<Score> {
     let (corpus, summary) = args.corpus.load(model)?;
     let (bar, mut running) = (summary.progress("Scoring"), Vec::new());
     let progress = |so_far: &Perplexity| {
@@ -157,5 +157,5 @@ fn score(args: &Args, model: &Model, backend: &'static str) -> Result<Score> {
         None => perplexity(model, &corpus, progress)?,
     };
     let (ppl, ppl_error) = (result.estimate().value, result.estimate().error);
-    Ok(Score { model: args.model.to_string(), ppl, ppl_error, running, corpus: summary, backend })
+    Ok(Score { model: args.model.to_string(), ppl, ppl_error, running, corpus: summary, backend: model.backend() })
 }

@@ -27,8 +27,10 @@ impl<'a> Runner<'a> {
             let (schedules, note) = search(&headers, job, device, &room)?;
             let planned = |index: usize| schedules.iter().map(|schedule| schedule.plan.gpus[index].total()).sum();
             let planned: Vec<u64> = (0..room.gpus.len()).map(planned).collect();
-            let runner =
-                |(model, schedule): (&&Model<'a>, _)| Self::new(model.source(), model.device(), schedule, &room);
+            let runner = |(model, schedule): (&&Model<'a>, Schedule)| {
+                model.record_placement(&schedule.program);
+                Self::new(model.source(), model.device(), schedule, &room)
+            };
             match device.install(|| models.iter().zip(schedules).map(runner).collect()) {
                 Err(Error::GpuMemory { device: name, bytes }) if planned.iter().any(|&bytes| bytes > 0) => {
                     for (index, _) in device.gpus.iter().enumerate().filter(|(_, gpu)| gpu.info().name == name) {
