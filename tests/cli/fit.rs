@@ -33,6 +33,17 @@ fn without_a_stated_machine_this_one_is_measured() {
 }
 
 #[test]
+fn a_context_beyond_the_learned_positions_is_warned_of() {
+    let sandbox = holding(&["gpt2", "llama-3.2-3b"]);
+    let beyond = sandbox.run("fit gpt2.gguf --memory 8G -c 2048 --json");
+    assert_contains(&beyond.stderr(), "1,024 learned positions");
+    assert_eq!(beyond.json()["max_context"], 1024);
+    for within in ["gpt2.gguf -c 1024", "llama-3.2-3b.gguf -c 200000"] {
+        assert_eq!(sandbox.run(&format!("fit {within} --memory 80G")).stderr(), "");
+    }
+}
+
+#[test]
 fn a_large_batch_under_a_cap_is_told_to_shrink() {
     let (sandbox, question) = (holding(&["llama-3.2-3b"]), "llama-3.2-3b.gguf --memory 24G --max-buffer 2GiB");
     let report = fit(&sandbox, &format!("{question} -c 8192 -ub 8192"));

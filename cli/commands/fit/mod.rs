@@ -17,7 +17,7 @@ use super::Outcome;
 use crate::compute::ComputeArgs;
 use crate::headers::Headers;
 use crate::model::ModelArg;
-use crate::output::Format;
+use crate::output::{self, Format};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -97,7 +97,16 @@ impl Question<'_> {
             self.args.engine == Engine::LlamaCpp || (caching(&settings) == caching(&usual) && self.further.is_empty()),
             "ggufkit runs one file, with tiled attention and an f16 cache; leave out -fa, -ctk, -ctv, --swa-full and further files"
         );
-        let verdict = Verdict::reach(&model.shape, &settings, &self.machine, |settings| self.plan(model, settings))?;
+        let mut verdict =
+            Verdict::reach(&model.shape, &settings, &self.machine, |settings| self.plan(model, settings))?;
+        if let Some(limit) = model.shape.max_context().filter(|&limit| limit < settings.context) {
+            output::warn(format!(
+                "{} has {} learned positions, so no sequence can be longer, whatever the context",
+                model.name,
+                wording::grouped(limit)
+            ));
+            verdict.max_context = verdict.max_context.min(limit);
+        }
         Ok(Fit::new(model, &self.further, &settings, &self.machine, verdict))
     }
 

@@ -102,6 +102,11 @@ impl Shape {
         self.trained_context
     }
 
+    /// The longest context that can run. Only learned positions set a hard limit.
+    pub fn max_context(&self) -> Option<u64> {
+        self.find("position_embd.weight").map(|_| self.trained_context)
+    }
+
     /// The bytes of all tensors, each counted once.
     pub fn weight_bytes(&self) -> u64 {
         Totals::of(&self.tensors).bytes
