@@ -56,7 +56,10 @@ impl ComputeArgs {
         let HardwareArgs { backend, memory, max_buffer } = self.hardware.clone();
         let device = gpus::attach(self.cpu()?, backend, &self.offload)?;
         let host = memory.iter().copied().max().filter(|_| device.gpus().is_empty());
-        Ok(device.with_budget(Budget { host, whole_process: true, gpus: memory, max_buffer }))
+        let mut budget = Budget::default();
+        (budget.host, budget.whole_process) = (host, true);
+        (budget.gpus, budget.max_buffer) = (memory, max_buffer);
+        Ok(device.with_budget(budget))
     }
 }
 

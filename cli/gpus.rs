@@ -116,8 +116,10 @@ impl OffloadArgs {
         };
         let overrides =
             self.rules().map(|rules| Override::parse_list(&rules.replace(';', ","))).collect::<Result<Vec<_>, _>>()?;
-        let cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
-        Ok(Offload { gpu_layers, overrides: overrides.concat(), cpu_experts })
+        let mut offload = Offload::default();
+        (offload.gpu_layers, offload.overrides) = (gpu_layers, overrides.concat());
+        offload.cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
+        Ok(offload)
     }
 
     /// The numbers of the adapters to use, out of `usable`.

@@ -33,10 +33,11 @@ impl Source {
             let ids = &read_json(folder, name)?["eos_token_id"];
             stop_ids.extend(listed(ids).iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
         }
-        let template = template_text(folder, &config)?.map(|source| ChatTemplate {
-            source,
-            bos_token: token_text(&config, "bos").map(Into::into),
-            eos_token: token_text(&config, "eos").map(Into::into),
+        let template = template_text(folder, &config)?.map(|source| {
+            let mut template = ChatTemplate::new(source);
+            template.bos_token = token_text(&config, "bos").map(Into::into);
+            template.eos_token = token_text(&config, "eos").map(Into::into);
+            template
         });
         let json = Some(read_json(folder, "tokenizer.json")?).filter(|json| !json.is_null());
         let tokenizer = json.map(|json| SourceTokenizer::new(json, converted));

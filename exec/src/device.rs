@@ -27,6 +27,7 @@ pub struct Device {
 
 /// Limits on memory. Where there is none, what is available is used.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Budget {
     /// The bytes of the computer's own memory.
     pub host: Option<u64>,

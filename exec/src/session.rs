@@ -31,6 +31,7 @@ impl<'m, 'a> Session<'m, 'a> {
     }
 
     /// The bytes that it holds on the host and then on each GPU, counted from the allocations.
+    #[doc(hidden)]
     pub fn allocated(&self) -> Vec<u64> {
         self.runner.allocated()
     }

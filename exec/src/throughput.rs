@@ -8,6 +8,7 @@ use crate::session::Session;
 
 /// One throughput test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Workload {
     /// Tokens fed in batches.
     pub prompt: usize,

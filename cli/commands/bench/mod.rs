@@ -126,13 +126,10 @@ impl Args {
                 for &threads in &threads {
                     for depth in Sweep::values(&self.n_depth) {
                         tests.extend(lengths.iter().map(|&(prompt, generation)| {
-                            let (batch, warm_up) = (n_ubatch.min(n_batch), !self.no_warmup);
-                            Settings {
-                                n_batch,
-                                n_ubatch,
-                                threads,
-                                workload: Workload { prompt, generation, depth, batch, warm_up },
-                            }
+                            let mut workload = Workload::new(prompt, generation);
+                            (workload.depth, workload.batch) = (depth, n_ubatch.min(n_batch));
+                            workload.warm_up = !self.no_warmup;
+                            Settings { n_batch, n_ubatch, threads, workload }
                         }));
                         ensure!(
                             tests.len() <= sweep::MAX_VALUES,

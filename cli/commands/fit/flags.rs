@@ -1,6 +1,6 @@
 //! llama.cpp's flags as settings, and settings as flags to paste.
 
-use ggufkit_exec::plan::{Offload, Override, Settings, Shape};
+use ggufkit_exec::plan::{Override, Settings, Shape};
 use ggufkit_gguf::TensorType;
 
 /// llama.cpp's `-b`, which caps `-ub`.
@@ -77,11 +77,9 @@ impl RunFlags {
         settings.flash_attention = !matches!(&*self.flash_attn, "off" | "0" | "false");
         (settings.key_type, settings.value_type) = (self.cache_type_k, self.cache_type_v);
         settings.full_window = self.swa_full;
-        settings.offload = Offload {
-            gpu_layers: Some(self.n_gpu_layers).filter(|&layers| layers != usize::MAX),
-            overrides: self.override_tensor.clone(),
-            cpu_experts: if self.cpu_moe { usize::MAX } else { self.n_cpu_moe },
-        };
+        settings.offload.gpu_layers = Some(self.n_gpu_layers).filter(|&layers| layers != usize::MAX);
+        settings.offload.overrides = self.override_tensor.clone();
+        settings.offload.cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe };
         settings
     }
 }

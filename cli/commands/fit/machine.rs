@@ -39,7 +39,7 @@ impl MachineArgs {
     pub fn machine(&self) -> Machine {
         let mut machine = match (&self.memory[..], self.host_memory) {
             ([], None) => this_machine(),
-            (gpus, host) => Machine { host, gpus: gpus.iter().copied().map(Some).collect(), max_buffer: None },
+            (gpus, host) => Machine::new(host, gpus.iter().copied().map(Some).collect()),
         };
         machine.max_buffer = self.max_buffer.or(machine.max_buffer);
         if machine.max_buffer.is_some() && machine.gpus.is_empty() {
@@ -60,5 +60,5 @@ impl MachineArgs {
 
 fn this_machine() -> Machine {
     let gpus = gpus::default_adapters().into_iter().map(Adapter::free_memory).collect();
-    Machine { host: available_memory(), gpus, max_buffer: None }
+    Machine::new(available_memory(), gpus)
 }

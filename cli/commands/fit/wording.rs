@@ -31,12 +31,13 @@ pub fn cause_name(cause: Cause) -> &'static str {
         Cause::Context => "context",
         Cause::AttentionScores => "attention_scores",
         Cause::Batch => "batch",
+        _ => "other",
     }
 }
 
 /// One sentence on why `usage` runs into `shortfall`.
 pub fn cause(cause: Cause, shortfall: Shortfall, usage: Usage, settings: &Settings) -> String {
-    let Shortfall { location, limit, needed, available } = shortfall;
+    let Shortfall { location, limit, needed, available, .. } = shortfall;
     let (context, batch) = (grouped(settings.context), grouped(settings.batch.min(settings.context)));
     let place = if location == Location::Host { "the host".into() } else { device(location) };
     let (cache, compute) = (mib(usage.cache.saturating_add(usage.state)), mib(usage.compute));
@@ -63,6 +64,7 @@ pub fn cause(cause: Cause, shortfall: Shortfall, usage: Usage, settings: &Settin
             format!("The weights are the cause: they take {}, and {excess}.", mib(usage.weights))
         }
         (Cause::Weights, Limit::Buffer) => format!("A single tensor of weights is too large: {excess}."),
+        _ => format!("With these flags, {excess}."),
     }
 }
 
@@ -76,5 +78,6 @@ pub fn effect(remedy: &Remedy) -> String {
         Change::Context => "a shorter context".into(),
         Change::Experts => format!("some experts on the CPU; slower, and needs {on_host} on the host"),
         Change::Layers => format!("fewer layers on the GPU; slower, and needs {on_host} on the host"),
+        _ => "other settings".into(),
     }
 }

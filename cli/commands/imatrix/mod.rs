@@ -128,7 +128,8 @@ impl Args {
         let mut imatrix = self.merged(Some(corpus.context()))?;
         // The file may be published, so it does not tell where the text was kept.
         imatrix.datasets.extend(text.file_name().map(|name| name.to_string_lossy().into()));
-        let options = CollectOptions { output: self.process_output, perplexity: !self.no_ppl };
+        let mut options = CollectOptions::default();
+        (options.output, options.perplexity) = (self.process_output, !self.no_ppl);
         let (bar, mut done, mut running) = (summary.progress("Collecting"), 0, Vec::new());
         let perplexity = collect(&model, &corpus, options, &mut imatrix, |so_far, perplexity| {
             running.extend(perplexity.map(|perplexity| perplexity.estimate().value));

@@ -30,6 +30,7 @@ pub enum ChatError {
 
 /// One turn of a conversation.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Message {
     /// `system`, `user` or `assistant`.
     pub role: String,
@@ -39,6 +40,7 @@ pub struct Message {
 
 /// What a template is applied to.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Conversation {
     /// The turns so far. Unless the last is the assistant's, the text ends by opening its turn.
     pub messages: Vec<Message>,
@@ -57,7 +59,8 @@ impl Conversation {
 /// A Jinja template that turns a conversation into a model's prompt. It can read no file.
 ///
 /// Its steps and its output are limited. Its memory and time are only after [`isolate_chat_templates`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ChatTemplate {
     /// The template's text.
     pub source: String,
@@ -68,6 +71,11 @@ pub struct ChatTemplate {
 }
 
 impl ChatTemplate {
+    /// A template with this text, whose token variables are undefined.
+    pub fn new(source: impl Into<String>) -> Self {
+        Self { source: source.into(), bos_token: None, eos_token: None }
+    }
+
     /// The model's default template, if it has one.
     pub fn from_metadata(metadata: &Metadata) -> Result<Option<Self>, ChatError> {
         let Some(source) = metadata.optional::<Cow<str>>(keys::CHAT_TEMPLATE)? else { return Ok(None) };

@@ -12,6 +12,7 @@ use crate::schedule::Job;
 
 /// What [`collect`] does beyond the matrices of the layers.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct CollectOptions {
     /// Cover `output.weight` too. As in llama-imatrix, a tied embedding gets no entry.
     pub output: bool,

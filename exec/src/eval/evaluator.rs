@@ -30,6 +30,7 @@ impl Corpus {
 
 /// The memory that scoring `corpus` is planned to take, and the most bytes that are then held on the
 /// host and on each GPU, counted from the allocations while the first chunk runs.
+#[doc(hidden)]
 pub fn scoring_memory(model: &Model, corpus: &Corpus) -> Result<(MemoryPlan, Vec<u64>)> {
     let mut evaluator = Evaluator::one(model, corpus, &corpus.job(model))?;
     let before = evaluator.runner.allocated();

@@ -96,6 +96,7 @@ impl LogitsFile {
     }
 
     /// Whether `path` starts as a logits file does, whole or not.
+    #[doc(hidden)]
     pub fn is_at(path: &Path) -> bool {
         let mut start = [0; MAGIC.len()];
         path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC

@@ -4,6 +4,7 @@ use super::{Location, MemoryPlan};
 
 /// The bytes that a model may take on each device. A size of `None` is unknown, and anything fits it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Machine {
     /// The computer's own memory.
     pub host: Option<u64>,
@@ -24,6 +25,7 @@ pub enum Limit {
 
 /// A limit that a plan exceeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Shortfall {
     /// On which device.
     pub location: Location,
@@ -36,6 +38,11 @@ pub struct Shortfall {
 }
 
 impl Machine {
+    /// A computer and GPUs of these sizes, with no cap on one allocation.
+    pub fn new(host: Option<u64>, gpus: Vec<Option<u64>>) -> Self {
+        Self { host, gpus, max_buffer: None }
+    }
+
     /// The memory at `location`, if it is known.
     pub fn capacity(&self, location: Location) -> Option<u64> {
         match location {
@@ -45,7 +52,7 @@ impl Machine {
     }
 
     /// The weight of each GPU when layers are shared out: its size, or the same for all if one is unknown.
-    pub fn shares(&self) -> Vec<u64> {
+    pub(crate) fn shares(&self) -> Vec<u64> {
         self.gpus.iter().copied().collect::<Option<_>>().unwrap_or_else(|| vec![1; self.gpus.len()])
     }
 

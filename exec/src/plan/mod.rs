@@ -13,13 +13,15 @@ mod verdict;
 pub use crate::host::available_memory;
 pub use llama_cpp::{Allocator, PredictionError, predict};
 pub use machine::{Limit, Machine, Shortfall};
-pub use placement::{Location, Offload, Override, Placement, PlacementError};
+pub(crate) use placement::Placement;
+pub use placement::{Location, Offload, Override, PlacementError};
 pub use settings::Settings;
 pub use shape::Shape;
 pub use verdict::{Cause, Change, Remedy, Verdict};
 
 /// The bytes that running a model takes on each device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct MemoryPlan {
     /// In the computer's own memory.
     pub host: Usage,
@@ -33,6 +35,7 @@ pub struct MemoryPlan {
 
 /// The bytes on one device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Usage {
     /// The model's tensors.
     pub weights: u64,
@@ -53,7 +56,7 @@ impl Usage {
     }
 
     /// What `self` and `other` take together.
-    pub fn plus(&self, other: &Self) -> Self {
+    pub(crate) fn plus(&self, other: &Self) -> Self {
         Self {
             weights: self.weights.saturating_add(other.weights),
             cache: self.cache.saturating_add(other.cache),
@@ -66,12 +69,12 @@ impl Usage {
 
 impl MemoryPlan {
     /// A plan with nothing in it, for a machine with `gpus` GPUs.
-    pub fn empty(gpus: usize) -> Self {
+    pub(crate) fn empty(gpus: usize) -> Self {
         Self { gpus: vec![Usage::default(); gpus], ..Self::default() }
     }
 
     /// The usage at `location`, which must be one of the plan's devices.
-    pub fn at(&mut self, location: Location) -> &mut Usage {
+    pub(crate) fn at(&mut self, location: Location) -> &mut Usage {
         match location {
             Location::Host => &mut self.host,
             Location::Gpu(index) => &mut self.gpus[index],

@@ -8,6 +8,7 @@ use ggufkit_gguf::TensorInfo;
 
 /// What goes to the GPUs: llama.cpp's `-ngl`, `-ot` and `-ncmoe`.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Offload {
     /// How many layers, counted from the end; the output head counts as the last. `None` is all.
     pub gpu_layers: Option<usize>,
@@ -48,11 +49,6 @@ impl Override {
         rules.split(',').map(str::parse).collect()
     }
 
-    /// Where matching tensors go.
-    pub fn location(&self) -> Location {
-        self.location
-    }
-
     fn error(&self, problem: String) -> PlacementError {
         PlacementError { rule: self.to_string(), problem }
     }
@@ -91,7 +87,7 @@ fn location_named(device: &str) -> Option<Location> {
 
 /// The device of every layer and tensor.
 #[derive(Clone, Debug)]
-pub struct Placement {
+pub(crate) struct Placement {
     layers: Layers,
     tensors: Vec<Location>,
     head: Location,

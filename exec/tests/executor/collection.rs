@@ -1,12 +1,10 @@
 //! Collecting importance matrices.
 
-use ggufkit_exec::{CollectOptions, Corpus, Model, collect};
+use ggufkit_exec::{Corpus, Model, collect};
 use ggufkit_gguf::TensorSource;
 use ggufkit_quant::{Codec, Imatrix, Isa, Precision};
 
-use crate::fixture::{device, exact, open, random_tokens};
-
-const EVERYTHING: CollectOptions = CollectOptions { output: true, perplexity: true };
+use crate::fixture::{collect_everything, device, exact, open, random_tokens};
 
 fn values(source: &dyn TensorSource, name: &str) -> Vec<f32> {
     let index = source.find(name).unwrap();
@@ -23,7 +21,7 @@ fn the_first_layer_sums_the_squares_of_the_normed_embeddings() {
     let run = |threads| {
         let model = Model::load(&source, &device(threads, Isa::best(), Precision::Exact)).unwrap();
         let (corpus, mut imatrix) = (Corpus::new(tokens.clone(), None, 600, None).unwrap(), Imatrix::new(600));
-        collect(&model, &corpus, EVERYTHING, &mut imatrix, |_, _| Ok(())).unwrap();
+        collect(&model, &corpus, collect_everything(), &mut imatrix, |_, _| Ok(())).unwrap();
         (imatrix, f64::from(model.hyperparameters().norm_epsilon))
     };
     let (imatrix, epsilon) = run(1);
@@ -48,7 +46,7 @@ fn the_first_layer_sums_the_squares_of_the_normed_embeddings() {
 fn a_fused_matrix_is_one_entry_and_a_tied_head_is_none() {
     let (source, expected) = open("gpt2");
     let (model, mut imatrix) = (Model::load(&source, &exact()).unwrap(), Imatrix::new(expected.context as u32));
-    let perplexity = collect(&model, &expected.corpus(), EVERYTHING, &mut imatrix, |_, _| Ok(())).unwrap();
+    let perplexity = collect(&model, &expected.corpus(), collect_everything(), &mut imatrix, |_, _| Ok(())).unwrap();
     assert!((perplexity.unwrap().estimate().value / expected.perplexity - 1.0).abs() < 2e-5);
     let names: Vec<_> = imatrix.entries().into_iter().map(|(name, _)| name).take(4).collect();
     assert_eq!(names, ["attn_output", "attn_qkv", "ffn_down", "ffn_up"].map(|part| format!("blk.0.{part}.weight")));

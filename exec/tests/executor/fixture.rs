@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ggufkit_exec::{Corpus, Device};
+use ggufkit_exec::{CollectOptions, Corpus, Device};
 use ggufkit_gguf::{Checkpoint, CheckpointOptions, MemoryModel, TensorSource};
 use ggufkit_quant::{Isa, Precision};
 
@@ -69,4 +69,15 @@ pub fn exact() -> Device {
 pub fn random_tokens(len: usize) -> Vec<u32> {
     let mut random = fastrand::Rng::with_seed(1);
     (0..len).map(|_| random.u32(..384)).collect()
+}
+
+/// The default value, after `change`.
+pub fn default_with<T: Default>(change: impl FnOnce(&mut T)) -> T {
+    let mut value = T::default();
+    change(&mut value);
+    value
+}
+
+pub fn collect_everything() -> CollectOptions {
+    default_with(|options: &mut CollectOptions| (options.output, options.perplexity) = (true, true))
 }

@@ -11,7 +11,7 @@ use ggufkit_gguf::TensorSource;
 use ggufkit_quant::{Imatrix, Precision};
 
 use crate::families::distance;
-use crate::fixture::{all, altered, exact, open, random_tokens};
+use crate::fixture::{all, altered, default_with, exact, open, random_tokens};
 use crate::memory::{quantized, totals};
 
 static GPU: LazyLock<Gpu> = LazyLock::new(|| Adapter::all(Api::NATIVE).unwrap()[0].open(true).unwrap());
@@ -71,12 +71,14 @@ fn generation_with_rounded_inputs_stays_near_the_cpu() {
 #[ignore = "needs a GPU driver"]
 fn every_placement_gives_the_same_result_and_allocates_its_plan() {
     let (source, expected) = open("qwen35moe");
-    let rules = |rules| Offload { overrides: Override::parse_list(rules).unwrap(), ..Offload::default() };
+    let rules = |rules| default_with(|offload: &mut Offload| offload.overrides = Override::parse_list(rules).unwrap());
     let whole = scoring_memory(&Model::load(&source, &on_gpu()).unwrap(), &expected.corpus()).unwrap().0.gpus[0];
-    let limited = |gpus, max_buffer| on_gpu().with_budget(Budget { gpus, max_buffer, ..Budget::default() });
+    let limited = |gpus, max_buffer| {
+        on_gpu().with_budget(default_with(|budget: &mut Budget| (budget.gpus, budget.max_buffer) = (gpus, max_buffer)))
+    };
     let placements = [
-        placed(1, Offload { gpu_layers: Some(2), ..Offload::default() }),
-        placed(1, Offload { cpu_experts: 2, ..Offload::default() }),
+        placed(1, default_with(|offload: &mut Offload| offload.gpu_layers = Some(2))),
+        placed(1, default_with(|offload: &mut Offload| offload.cpu_experts = 2)),
         placed(1, rules("ffn_up_exps=CPU,attn_k=CPU,output=CPU")),
         placed(2, Offload::default()),
         placed(2, rules("ffn_down=Vulkan0,ssm_out=CPU")),

@@ -1,12 +1,12 @@
 //! The memory plan against what is allocated, and results under a budget.
 
 use ggufkit_exec::plan::MemoryPlan;
-use ggufkit_exec::{Budget, CollectOptions, Corpus, Device, Model, collect, compare, perplexity, scoring_memory};
+use ggufkit_exec::{Budget, Corpus, Device, Model, collect, compare, perplexity, scoring_memory};
 use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType};
 use ggufkit_quant::{Codec, Imatrix, Isa, Precision};
 
 use crate::families::distance;
-use crate::fixture::{all, device, exact, open, random_tokens};
+use crate::fixture::{all, collect_everything, default_with, device, exact, open, random_tokens};
 
 pub fn totals(plan: &MemoryPlan) -> Vec<u64> {
     std::iter::once(&plan.host).chain(&plan.gpus).map(|usage| usage.total()).collect()
@@ -29,7 +29,7 @@ pub fn quantized(source: &dyn TensorSource) -> MemoryModel {
 }
 
 fn within(bytes: u64) -> Device {
-    exact().with_budget(Budget { host: Some(bytes), ..Budget::default() })
+    exact().with_budget(default_with(|budget: &mut Budget| budget.host = Some(bytes)))
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn what_is_allocated_equals_the_plan_to_the_byte() {
 
             let (plan, allocated) = scoring_memory(&model, &expected.corpus()).unwrap();
             assert_eq!(allocated, totals(&plan), "{name}");
-            let budget = Budget { host: Some(plan.host.total() - 1), ..Budget::default() };
+            let budget = default_with(|budget: &mut Budget| budget.host = Some(plan.host.total() - 1));
             let model = Model::load(source, &device(3, Isa::best(), precision).with_budget(budget)).unwrap();
             let (streamed, allocated) = scoring_memory(&model, &expected.corpus()).unwrap();
             assert!(streamed.host.weights < plan.host.weights && streamed.host.total() < plan.host.total(), "{name}");
@@ -63,14 +63,8 @@ fn a_budget_changes_no_result() {
         let (corpus, other) = (expected.corpus(), quantized(&source));
         let results = |device: &Device, shared: &Device| {
             let (model, mut imatrix) = (Model::load(&source, device).unwrap(), Imatrix::new(expected.context as u32));
-            collect(
-                &Model::load(&source, shared).unwrap(),
-                &corpus,
-                CollectOptions { output: true, perplexity: true },
-                &mut imatrix,
-                |_, _| Ok(()),
-            )
-            .unwrap();
+            collect(&Model::load(&source, shared).unwrap(), &corpus, collect_everything(), &mut imatrix, |_, _| Ok(()))
+                .unwrap();
             let [reference, other] =
                 [&source as &dyn TensorSource, &other].map(|source| Model::load(source, shared).unwrap());
             let compared = compare(&reference, &[other], &corpus, |_| ()).unwrap();

@@ -56,8 +56,7 @@ fn cases() -> Vec<Case> {
             Some((_, shares)) => shares.split(',').map(|share| share.parse().ok()).collect(),
             None => vec![None; recorded.len() - 1],
         };
-        let plan =
-            predict(shape, &settings(flags), &Machine { gpus, ..Machine::default() }, Allocator::Blocks).unwrap();
+        let plan = predict(shape, &settings(flags), &Machine::new(None, gpus), Allocator::Blocks).unwrap();
         Case { model, flags, recorded, architecture: shape.architecture().into(), plan }
     };
     let tables = [include_str!("../../../tests/memory/figures.tsv"), include_str!("../../../tests/memory/split.tsv")];

@@ -6,7 +6,9 @@ use ggufkit_gguf::{Array, Metadata, TensorInfo, TensorType, Value};
 use crate::headers::header;
 
 fn gpu() -> Machine {
-    Machine { gpus: vec![Some(1 << 30)], max_buffer: Some(1 << 29), host: Some(1 << 32) }
+    let mut machine = Machine::new(Some(1 << 32), vec![Some(1 << 30)]);
+    machine.max_buffer = Some(1 << 29);
+    machine
 }
 
 /// Four layers of width 256, with four heads unless `settings` say otherwise.

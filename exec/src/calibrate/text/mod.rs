@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn conversations_pass_through_a_template_that_works() {
-        let template = |source: &str| Some(ChatTemplate { source: source.into(), ..Default::default() });
+        let template = |source: &str| Some(ChatTemplate::new(source));
         let (passage, plain) = ("@user\nHi\n@there\n@assistant\nHello\n", "user: Hi\n@there\n\nassistant: Hello\n\n");
         let mut tags = template("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}");
         assert_eq!(render(passage, &mut tags), "<user>Hi\n@there<assistant>Hello");

@@ -20,6 +20,7 @@ const VULKAN_LARGEST_TENSOR: u64 = u32::MAX as u64;
 
 /// How a build of llama.cpp gets its memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Allocator {
     /// Working memory comes in blocks of 1 GiB, as on Vulkan.
     #[default]

@@ -28,6 +28,7 @@ pub struct Verdict {
 
 /// What takes the room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cause {
     /// The weights leave no room for the smallest context and batch; or one tensor is above the cap.
     Weights,

@@ -26,6 +26,7 @@ pub struct Remedy {
 
 /// A way to need less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Change {
     /// Turn on flash attention.
     FlashAttention,
