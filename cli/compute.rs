@@ -1,8 +1,6 @@
 //! The flags that choose what a command runs on.
 
-use std::collections::HashSet;
 use std::num::NonZeroUsize;
-use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
 use ggufkit_exec::{Budget, Device};
@@ -49,7 +47,7 @@ impl ComputeArgs {
     /// The threads alone, for work that runs no model.
     pub fn cpu(&self) -> Result<Device> {
         ensure!(self.threads.is_none_or(|threads| threads.get() <= MAX_THREADS), "use at most {MAX_THREADS} threads");
-        Ok(Device::cpu(self.threads, isa()?)?.with_notes(note_once))
+        Ok(Device::cpu(self.threads, isa()?)?.with_notes(output::note_once))
     }
 
     pub fn device(&self) -> Result<Device> {
@@ -60,14 +58,6 @@ impl ComputeArgs {
         (budget.host, budget.whole_process) = (host, true);
         (budget.gpus, budget.max_buffer) = (memory, max_buffer);
         Ok(device.with_budget(budget))
-    }
-}
-
-/// A sweep would otherwise repeat the same note for every test.
-pub fn note_once(note: &str) {
-    static SEEN: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
-    if SEEN.lock().unwrap_or_else(PoisonError::into_inner).insert(note.into()) {
-        output::note(note);
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use ggufkit_exec::{Corpus, EncodeOptions, LogitsFile, Model, Tokenizer, sample_text};
 use serde::Serialize;
 
+use crate::llama_flags::unescape;
 use crate::text_file::TextArgs;
 
 pub const DEFAULT_CONTEXT: usize = 512;
@@ -130,27 +131,6 @@ pub fn tokenizer_of(model: &Model) -> Result<Tokenizer> {
     Tokenizer::from_metadata(model.source().metadata()).with_context(|| model.source().path().display().to_string())
 }
 
-/// Replaces llama.cpp's escape sequences. Any other backslash stays.
-fn unescape(mut text: &[u8]) -> Vec<u8> {
-    let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
-    let mut bytes = Vec::with_capacity(text.len());
-    loop {
-        let (byte, len) = match *text {
-            [] => return bytes,
-            [b'\\', b'n', ..] => (b'\n', 2),
-            [b'\\', b'r', ..] => (b'\r', 2),
-            [b'\\', b't', ..] => (b'\t', 2),
-            [b'\\', quoted @ (b'\'' | b'"' | b'\\'), ..] => (quoted, 2),
-            [b'\\', b'x', high, low, ..] => {
-                digit(high).zip(digit(low)).map_or((b'\\', 1), |(high, low)| (high << 4 | low, 4))
-            }
-            [byte, ..] => (byte, 1),
-        };
-        bytes.push(byte);
-        text = &text[len..];
-    }
-}
-
 impl CorpusSummary {
     /// A bar that counts tokens.
     pub fn progress(&self, label: &str) -> indicatif::ProgressBar {
@@ -163,13 +143,5 @@ impl std::fmt::Display for CorpusSummary {
         let Self { text, context, chunks, scored_tokens, .. } = self;
         let markers = if self.parse_special { "parsed as special tokens" } else { "read as plain text" };
         write!(f, "{text}, {chunks} chunks of {context} tokens, {scored_tokens} scored, chat markers {markers}")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_known_escapes_are_replaced() {
-        assert_eq!(super::unescape(br#"a\n\r\t\'\"\\n\x4a\xz1\q\"#), b"a\n\r\t'\"\\nJ\\xz1\\q\\");
     }
 }

@@ -14,6 +14,8 @@ pub const HUB_ADDRESS: &str = "name the model as -m hf://owner/repo/file.gguf, w
 const BATCHES: &str = "only -ub sizes batches";
 const SCHEDULING: &str = "the system places threads and memory";
 const NO_SAMPLING: &str = "nothing is sampled";
+const UNQUANTIZED_CACHE: &str = "the cache is kept in f16 or better";
+const CHANGE_THE_FILE: &str = "models run as their metadata says; change it with `ggufkit edit`";
 
 #[derive(Debug)]
 struct Runtime;
@@ -65,9 +67,6 @@ impl FlagTable for Runtime {
         refused("offline", Takes::Nothing, "set HF_HUB_OFFLINE=1 instead"),
     ];
 }
-
-const UNQUANTIZED_CACHE: &str = "the cache is kept in f16 or better";
-const CHANGE_THE_FILE: &str = "models run as their metadata says; change it with `ggufkit edit`";
 
 /// The flags are left out of `--help`; docs/llama-cpp.md lists them.
 #[derive(Debug, clap::Args)]

@@ -1,4 +1,4 @@
-//! The text that a model is evaluated on.
+//! Reading text files, whatever their encoding.
 
 use std::path::{Path, PathBuf};
 
@@ -31,20 +31,21 @@ impl TextArgs {
     pub fn read(&self) -> Result<Option<Vec<u8>>> {
         let Some(path) = self.path() else { return Ok(None) };
         Ok(Some(if self.binary_file.is_some() {
-            read(path)?
+            read_bytes(path)?
         } else {
             read_normalised(path, " (-bf takes the bytes as they are)")?.into()
         }))
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// The contents of a text file as clean UTF-8. What was normalised is noted on stderr, with `advice`.
 pub fn read_normalised(path: &Path, advice: &str) -> Result<String> {
-    let (text, changes) = normalise(&read(path)?).map_err(|error| anyhow!("{}: {error}{advice}", path.display()))?;
+    let (text, changes) =
+        normalise(&read_bytes(path)?).map_err(|error| anyhow!("{}: {error}{advice}", path.display()))?;
     if !changes.is_empty() {
         output::note(format!("{}: {}{advice}", path.display(), changes.join(", ")));
     }
@@ -53,7 +54,7 @@ pub fn read_normalised(path: &Path, advice: &str) -> Result<String> {
 
 /// The contents of a text file as UTF-8 without a byte order mark, and otherwise as they are.
 pub fn read_verbatim(path: &Path) -> Result<String> {
-    let (text, recoded) = decode(&read(path)?).with_context(|| path.display().to_string())?;
+    let (text, recoded) = decode(&read_bytes(path)?).with_context(|| path.display().to_string())?;
     let bare = text.strip_prefix('\u{feff}');
     if let Some(change) = recoded.or(bare.and(Some("removed the byte order mark"))) {
         output::note(format!("{}: {change}", path.display()));

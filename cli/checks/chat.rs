@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use ggufkit_exec::{ChatTemplate, Conversation, Tokenizer};
 use ggufkit_gguf::Metadata;
 
-use super::ids::MARKERS;
+use super::ids::{MARKERS, is_control};
 use super::source::{Source, token_text};
 use super::{Status, Verdict};
 
@@ -59,15 +59,14 @@ pub fn stop_tokens(metadata: &Metadata, model: &Tokenizer, converted: &Tokenizer
         bail!("it stops at {}, and the checkpoint does not", name(id));
     }
     let ending = turn_ending(metadata, model).unwrap_or_default();
-    if !ending.iter().any(|&id| model.is_stop(id)) {
-        let is_control = |&&id: &&u32| model.piece(id).len() < model.spelling(id).len();
-        if let Some(&id) = ending.iter().find(is_control) {
-            bail!(
-                "the template ends a turn with {}, which is not a stop token; \
-                 make it one with `ggufkit edit --set tokenizer.ggml.eot_token_id={id}`",
-                name(id)
-            );
-        }
+    if !ending.iter().any(|&id| model.is_stop(id))
+        && let Some(&id) = ending.iter().find(|&&id| is_control(model, id))
+    {
+        bail!(
+            "the template ends a turn with {}, which is not a stop token; \
+             make it one with `ggufkit edit --set tokenizer.ggml.eot_token_id={id}`",
+            name(id)
+        );
     }
     let names = |ids: Vec<u32>| ids.into_iter().map(name).collect::<Vec<_>>().join(", ");
     Ok(match (kept.is_empty(), lost.is_empty()) {

@@ -32,9 +32,14 @@ const AWKWARD: &[&str] = &[
     "aaaaaaaaaaaaaaaaa ------------ ============",
 ];
 
+/// Whether a token has a spelling that generated text leaves out.
+pub fn is_control(tokenizer: &Tokenizer, id: u32) -> bool {
+    tokenizer.piece(id).len() < tokenizer.spelling(id).len()
+}
+
 /// The awkward texts, texts around some control tokens of `tokenizer`, and the lines of the built-in text.
 fn probes(tokenizer: &Tokenizer) -> Vec<String> {
-    let controls = (0..tokenizer.len() as u32).filter(|&id| tokenizer.piece(id).len() < tokenizer.spelling(id).len());
+    let controls = (0..tokenizer.len() as u32).filter(|&id| is_control(tokenizer, id));
     let framed = controls.take(MARKERS_IN_TEXT).map(|id| {
         let marker = String::from_utf8_lossy(tokenizer.spelling(id));
         format!("a{marker}b {marker} c\n{marker}\n{marker}")

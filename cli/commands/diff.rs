@@ -195,5 +195,5 @@ pub fn run(args: Args) -> Result<Outcome> {
     };
     let (a, b, identical) = (args.a.to_string(), args.b.to_string(), metadata.is_empty() && tensors.is_empty());
     args.format.print(&Diff { a, b, identical, data_compared: !args.no_data, metadata, tensors, same_tensors })?;
-    Ok(if identical { Outcome::Done } else { Outcome::CheckFailed })
+    Ok(Outcome::of_check(identical))
 }

@@ -29,6 +29,12 @@ pub enum Outcome {
     CheckFailed,
 }
 
+impl Outcome {
+    pub fn of_check(passed: bool) -> Self {
+        if passed { Self::Done } else { Self::CheckFailed }
+    }
+}
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     Inspect(inspect::Args),

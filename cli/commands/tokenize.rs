@@ -9,8 +9,10 @@ use ggufkit_exec::{EncodeOptions, Tokenizer};
 use serde::Serialize;
 
 use super::Outcome;
+use crate::llama_flags::unescape;
 use crate::model::ModelArg;
 use crate::output::{self, Format, Report};
+use crate::text_file;
 
 const EXAMPLE: &str = "\
 Examples:
@@ -78,7 +80,7 @@ impl Input {
             return Ok(prompt.into_encoded_bytes());
         }
         if let Some(path) = self.file {
-            return std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
+            return text_file::read_bytes(&path);
         }
         let mut text = Vec::new();
         io::stdin().read_to_end(&mut text).context("cannot read standard input")?;
@@ -137,25 +139,4 @@ pub fn run(args: Args) -> Result<Outcome> {
         output::print(format!("Total number of tokens: {}\n", tokens.count))?;
     }
     Ok(Outcome::Done)
-}
-
-/// Replaces the backslash escapes that llama.cpp knows. Any other backslash stays.
-pub(super) fn unescape(mut text: &[u8]) -> Vec<u8> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let mut out = Vec::with_capacity(text.len());
-    loop {
-        let (byte, used) = match text {
-            [] => return out,
-            [b'\\', b'n', ..] => (b'\n', 2),
-            [b'\\', b'r', ..] => (b'\r', 2),
-            [b'\\', b't', ..] => (b'\t', 2),
-            [b'\\', quoted @ (b'\'' | b'"' | b'\\'), ..] => (*quoted, 2),
-            [b'\\', b'x', high, low, ..] => {
-                digit(high).zip(digit(low)).map_or((b'\\', 1), |(high, low)| ((high * 16 + low) as u8, 4))
-            }
-            [byte, ..] => (*byte, 1),
-        };
-        out.push(byte);
-        text = &text[used..];
-    }
 }

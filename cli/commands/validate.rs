@@ -97,7 +97,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         data_checked,
         findings,
     })?;
-    Ok(if valid { Outcome::Done } else { Outcome::CheckFailed })
+    Ok(Outcome::of_check(valid))
 }
 
 /// Adds to `findings`, and returns whether the data was read.

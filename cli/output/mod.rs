@@ -3,12 +3,15 @@
 //! `println!` panics when its pipe is closed, so commands write through this module instead.
 
 mod escape;
+pub mod perplexity;
 pub mod progress;
 mod table;
 pub mod value;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -82,6 +85,14 @@ pub fn warn(message: impl Display) {
 /// Tells the user of something that was done for them.
 pub fn note(message: impl Display) {
     tell("note", &message.to_string());
+}
+
+/// As [`note`], unless it has been said before: a sweep would repeat it for every test.
+pub fn note_once(message: &str) {
+    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SEEN.lock().unwrap_or_else(PoisonError::into_inner).insert(message.into()) {
+        note(message);
+    }
 }
 
 /// Prints `error` and its causes, leaving out a cause that an outer message already quotes.

@@ -1,6 +1,9 @@
 //! Size against KL divergence, as SVG.
 
+use std::ops::Range;
+
 use anyhow::Result;
+use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
@@ -41,19 +44,23 @@ impl Point {
 }
 
 /// The range of `values`, widened on each side by `share` of itself and at least by `least`.
-fn padded(values: impl Iterator<Item = f64>, share: f64, least: f64) -> std::ops::Range<f64> {
+fn padded(values: impl Iterator<Item = f64>, share: f64, least: f64) -> Range<f64> {
     let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
     let margin = (share * (high - low)).max(least);
     low - margin..high + margin
+}
+
+/// The heights of the grid lines: powers of ten, and in a short range their doubles and halves too.
+fn ticks(heights: &Range<f64>) -> impl Iterator<Item = f64> {
+    let digits: &[f64] = if heights.end - heights.start > 3.5 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let ticks = (-7..3).flat_map(|power| digits.iter().map(move |digit| digit.log10() + f64::from(power)));
+    ticks.filter(|tick| heights.contains(tick))
 }
 
 pub fn draw(points: &[Point]) -> Result<String> {
     let largest = points.iter().map(|point| point.bytes).max().unwrap_or(0) as f64;
     let sizes = padded(points.iter().map(|point| point.place().0), 0.12, 0.03 * largest + 1.0);
     let heights = padded(points.iter().flat_map(Point::bar), 0.08, 0.25);
-    let digits: &[f64] = if heights.end - heights.start > 3.5 { &[1.0] } else { &[1.0, 2.0, 5.0] };
-    let ticks = (-7..3).flat_map(|power| digits.iter().map(move |digit| digit.log10() + f64::from(power)));
-    let ticks: Vec<_> = ticks.filter(|tick| heights.contains(tick)).collect();
 
     let mut svg = String::new();
     let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
@@ -68,7 +75,7 @@ pub fn draw(points: &[Point]) -> Result<String> {
     mesh.x_labels(7).y_labels(0).max_light_lines(0).bold_line_style(INK.mix(0.12)).axis_style(INK.mix(0.5));
     mesh.x_label_formatter(&|bytes| size::human(*bytes as u64)).label_style(text.clone()).axis_desc_style(text.clone());
     mesh.x_desc("File size").y_desc("Mean KL divergence (lower is better)").draw()?;
-    for tick in ticks {
+    for tick in ticks(&heights) {
         let [left, right] =
             [chart.x_range().start, chart.x_range().end].map(|bytes| chart.backend_coord(&(bytes, tick)));
         let label = format!("{:.*}", (-tick).ceil().max(0.0) as usize, 10f64.powf(tick));
@@ -89,14 +96,8 @@ pub fn draw(points: &[Point]) -> Result<String> {
             .draw_series(LineSeries::new(own.iter().map(|point| point.place()), colour.mix(0.35).stroke_width(2)))?;
         line.label(name).legend(move |(x, y)| Circle::new((x + 10, y), 4, colour.filled()));
         for point in own {
-            let (x, y) = chart.backend_coord(&point.place());
-            let [low, high] = point.bar().map(|end| chart.backend_coord(&(0.0, end)).1);
-            let bar = [(x - 6, low), (x + 6, low), (x, low), (x, high), (x - 6, high), (x + 6, high)];
-            area.draw(&PathElement::new(bar, colour))?;
-            area.draw(&Circle::new((x, y), 3, colour.filled()))?;
-            let label: String = escape(&point.label).chars().take(LONGEST_LABEL).collect();
-            let corner = free_corner((x, y), label.chars().count(), &mut taken);
-            area.draw(&Text::new(label, corner, (FONT, 14).into_font().color(&colour)))?;
+            let ends = point.bar().map(|end| chart.backend_coord(&(0.0, end)).1);
+            draw_point(&area, chart.backend_coord(&point.place()), ends, &point.label, colour, &mut taken)?;
         }
     }
     let mut legend = chart.configure_series_labels();
@@ -104,6 +105,23 @@ pub fn draw(points: &[Point]) -> Result<String> {
     area.present()?;
     drop((chart, area));
     Ok(svg)
+}
+
+/// A marker, its error bar and its label. Places are in pixels.
+fn draw_point(
+    area: &DrawingArea<SVGBackend, Shift>,
+    (x, y): (i32, i32),
+    [low, high]: [i32; 2],
+    label: &str,
+    colour: RGBColor,
+    taken: &mut Vec<[i32; 4]>,
+) -> Result<()> {
+    let bar = [(x - 6, low), (x + 6, low), (x, low), (x, high), (x - 6, high), (x + 6, high)];
+    area.draw(&PathElement::new(bar, colour))?;
+    area.draw(&Circle::new((x, y), 3, colour.filled()))?;
+    let label: String = escape(label).chars().take(LONGEST_LABEL).collect();
+    let corner = free_corner((x, y), label.chars().count(), taken);
+    Ok(area.draw(&Text::new(label, corner, (FONT, 14).into_font().color(&colour)))?)
 }
 
 /// The top left corner of a label of `len` characters near a marker, in the first place that is not `taken`.

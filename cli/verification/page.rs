@@ -7,7 +7,7 @@ use ggufkit_gguf::{StagedFile, TensorSource};
 use ggufkit_quant::{Difference, Isa};
 
 use super::chart::{self, Point};
-use super::{Reference, Verification};
+use super::report::{Reference, Verification};
 use crate::corpus::CorpusSummary;
 use crate::output::{Table, escape, escape_html, escape_markdown};
 use crate::{checks, size};

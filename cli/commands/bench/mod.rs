@@ -123,19 +123,15 @@ impl Args {
         for n_batch in Sweep::values(&self.batch_size) {
             for n_ubatch in Sweep::values(&self.ubatch_size) {
                 ensure!(n_batch > 0 && n_ubatch > 0, "batch sizes must be above zero");
+                let (batch, warm_up) = (n_ubatch.min(n_batch), !self.no_warmup);
                 for &threads in &threads {
                     for depth in Sweep::values(&self.n_depth) {
                         tests.extend(lengths.iter().map(|&(prompt, generation)| {
                             let mut workload = Workload::new(prompt, generation);
-                            (workload.depth, workload.batch) = (depth, n_ubatch.min(n_batch));
-                            workload.warm_up = !self.no_warmup;
+                            (workload.depth, workload.batch, workload.warm_up) = (depth, batch, warm_up);
                             Settings { n_batch, n_ubatch, threads, workload }
                         }));
-                        ensure!(
-                            tests.len() <= sweep::MAX_VALUES,
-                            "the sweeps make more than {} tests",
-                            sweep::MAX_VALUES
-                        );
+                        sweep::check_test_count(tests.len())?;
                     }
                 }
             }

@@ -1,8 +1,8 @@
 //! llama-bench's flags about what goes on the GPUs. Each takes a list, and every combination is tested.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::sweep::{MAX_VALUES, Sweep};
+use super::sweep::{MAX_VALUES, Sweep, check_test_count};
 use crate::gpus::OffloadArgs;
 
 #[derive(Debug, clap::Args)]
@@ -61,7 +61,7 @@ impl PlacementArgs {
         vary(&mut all, self.device.clone(), |flags, names| flags.device = Some(names));
         vary(&mut all, self.tensor_split.clone(), |flags, shares| flags.tensor_split = Some(shares));
         vary(&mut all, self.override_tensor.clone(), |flags, rules| flags.override_tensor = vec![rules]);
-        ensure!(all.len() <= MAX_VALUES, "the sweeps make more than {MAX_VALUES} tests");
+        check_test_count(all.len())?;
         Ok(all)
     }
 }

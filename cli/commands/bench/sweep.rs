@@ -5,6 +5,11 @@ use std::str::FromStr;
 /// The most values in a sweep, and the most tests in a run.
 pub const MAX_VALUES: usize = 10_000;
 
+pub fn check_test_count(count: usize) -> anyhow::Result<()> {
+    anyhow::ensure!(count <= MAX_VALUES, "the sweeps make more than {MAX_VALUES} tests");
+    Ok(())
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sweep(Vec<usize>);
 

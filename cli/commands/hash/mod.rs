@@ -80,5 +80,5 @@ pub fn run(args: Args) -> Result<Outcome> {
     let Some(manifest) = manifest else { return args.format.print(&digests).map(|()| Outcome::Done) };
     let check = manifest.check(digests);
     args.format.print(&check)?;
-    Ok(if check.passed { Outcome::Done } else { Outcome::CheckFailed })
+    Ok(Outcome::of_check(check.passed))
 }

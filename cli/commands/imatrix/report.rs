@@ -6,6 +6,7 @@ use ggufkit_quant::{EntryStatistics, Imatrix};
 use serde::Serialize;
 
 use crate::corpus::CorpusSummary;
+use crate::output::perplexity::{final_line, running_line};
 use crate::output::{Report, Table};
 
 #[derive(Serialize)]
@@ -134,8 +135,7 @@ impl Report for Summary {
         let tables = [self.statistics.as_deref().map(statistics_table), self.coverage(), Some(self.overview())];
         let mut sections: Vec<_> = tables.iter().flatten().map(Table::to_string).collect();
         if let Some(Collection { ppl: Some(ppl), ppl_error: Some(error), running, .. }) = &self.collection {
-            let running: String = (1..).zip(running).map(|(chunk, ppl)| format!("[{chunk}]{ppl:.4},")).collect();
-            sections.push(format!("{running}\nFinal estimate: PPL = {ppl:.4} +/- {error:.5}\n"));
+            sections.push(running_line(running) + &final_line(*ppl, *error));
         }
         sections.join("\n")
     }

@@ -16,6 +16,7 @@ use crate::corpus::{CorpusArgs, CorpusSummary};
 use crate::links;
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, refused};
 use crate::model::ModelArg;
+use crate::output::perplexity::{final_line, running_line};
 use crate::output::{self, Format, Report, escape};
 use crate::runtime::RuntimeArgs;
 
@@ -95,18 +96,13 @@ struct Score {
 
 impl Score {
     fn running_lines(&self) -> String {
-        let running: String = (1..).zip(&self.running).map(|(chunk, ppl)| format!("[{chunk}]{ppl:.4},")).collect();
-        format!("Text: {}\n{running}\n", escape(&self.corpus.to_string()))
-    }
-
-    fn final_line(&self) -> String {
-        format!("Final estimate: PPL = {:.4} +/- {:.5}\n", self.ppl, self.ppl_error)
+        format!("Text: {}\n{}", escape(&self.corpus.to_string()), running_line(&self.running))
     }
 }
 
 impl Report for Score {
     fn text(&self) -> String {
-        self.running_lines() + &self.final_line()
+        self.running_lines() + &final_line(self.ppl, self.ppl_error)
     }
 }
 
@@ -138,7 +134,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     if links::is_acting() && !args.format.json {
         // llama-perplexity logs its last line, so scripts look for it on stderr.
         output::print(score.running_lines())?;
-        output::print_to_stderr(&score.final_line())?;
+        output::print_to_stderr(&final_line(score.ppl, score.ppl_error))?;
     } else {
         args.format.print(&score)?;
     }

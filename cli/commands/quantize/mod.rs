@@ -89,33 +89,37 @@ fn has_placeholder(template: &Path) -> bool {
     template.iter().filter_map(OsStr::to_str).any(|part| part.contains(PLACEHOLDER))
 }
 
+impl Args {
+    /// Tells apart OUT, TYPE and THREADS, any of which may be absent.
+    fn positionals(&self) -> Result<[Option<&OsString>; 3]> {
+        let is_type = |text: &OsString| parse_presets(text).is_ok();
+        let is_number = |text: &OsString| text.to_string_lossy().parse::<usize>().is_ok();
+        if self.tuning.target().is_some() {
+            let is_name = |text: &OsString| !is_type(text) && !has_placeholder(text.as_ref());
+            return match &self.rest[..] {
+                [output] if is_name(output) => Ok([Some(output), None, None]),
+                [output, threads] if is_name(output) && is_number(threads) => Ok([Some(output), None, Some(threads)]),
+                _ => bail!(
+                    "a target size chooses the types, so the form is IN OUT [THREADS], with no TYPE or {PLACEHOLDER}"
+                ),
+            };
+        }
+        Ok(match &self.rest[..] {
+            [] => [None; 3],
+            [output] if self.recipe.names_a_model() && !is_type(output) => [Some(output), None, None],
+            [presets] => [None, Some(presets), None],
+            [presets, threads] if is_type(presets) => [None, Some(presets), Some(threads)],
+            [output, presets] => [Some(output), Some(presets), None],
+            [output, presets, threads] => [Some(output), Some(presets), Some(threads)],
+            _ => bail!("too many arguments; the form is IN [OUT] TYPE [THREADS]"),
+        })
+    }
+}
+
 pub fn run(mut args: Args) -> Result<Outcome> {
-    let is_type = |text: &OsString| parse_presets(text).is_ok();
-    let is_number = |text: &OsString| text.to_string_lossy().parse::<usize>().is_ok();
-    let has_target = args.tuning.target().is_some();
-    let (output, presets, threads) = match &args.rest[..] {
-        [output, threads @ ..]
-            if has_target
-                && threads.len() < 2
-                && !is_type(output)
-                && !has_placeholder(output.as_ref())
-                && threads.iter().all(is_number) =>
-        {
-            (Some(output), None, threads.first())
-        }
-        _ if has_target => {
-            bail!("a target size chooses the types, so the form is IN OUT [THREADS], with no TYPE or {PLACEHOLDER}")
-        }
-        [] => (None, None, None),
-        [output] if args.recipe.names_a_model() && !is_type(output) => (Some(output), None, None),
-        [presets] => (None, Some(presets), None),
-        [presets, threads] if is_type(presets) => (None, Some(presets), Some(threads)),
-        [output, presets] => (Some(output), Some(presets), None),
-        [output, presets, threads] => (Some(output), Some(presets), Some(threads)),
-        _ => bail!("too many arguments; the form is IN [OUT] TYPE [THREADS]"),
-    };
-    let presets = presets.map(|presets| parse_presets(presets)).transpose()?;
-    if let Some(threads) = threads.map(|threads| threads.to_string_lossy()) {
+    let [output, presets, threads] = args.positionals()?.map(Option::<&OsString>::cloned);
+    let presets = presets.as_deref().map(parse_presets).transpose()?;
+    if let Some(threads) = threads.as_deref().map(OsStr::to_string_lossy) {
         let count: usize = threads.parse().with_context(|| format!("the number of threads is {threads}"))?;
         // As in llama-quantize, zero means the default.
         args.conversion.compute.threads = count.try_into().ok().or(args.conversion.compute.threads);

@@ -114,8 +114,8 @@ impl RecipeArgs {
 
 fn read_rules(path: &Path) -> Result<Vec<Rule>> {
     let text = text_file::read_verbatim(path)?;
-    let words = text.trim_start_matches('\u{feff}').split_whitespace();
-    let rules = words.map(|word| parse_rule(word).with_context(|| format!("in {word}"))).collect::<Result<Vec<_>>>()?;
+    let rule = |word| parse_rule(word).with_context(|| format!("in {word}"));
+    let rules = text.split_whitespace().map(rule).collect::<Result<Vec<_>>>()?;
     ensure!(!rules.is_empty(), "it holds no rules");
     Ok(rules)
 }
