@@ -1,6 +1,7 @@
 //! The commands. Each module has the command's `Args` and a `run` function.
 
 mod bench;
+mod completions;
 mod convert;
 mod devices;
 mod diff;
@@ -10,6 +11,7 @@ mod hash;
 mod imatrix;
 mod inspect;
 mod links;
+mod man;
 mod merge;
 mod perplexity;
 mod quantize;
@@ -55,6 +57,8 @@ pub enum Command {
     Devices(devices::Args),
     Tokenize(tokenize::Args),
     Links(links::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -78,6 +82,8 @@ impl Command {
             Self::Devices(args) => devices::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Links(args) => links::run(args),
+            Self::Completions(args) => completions::run(args),
+            Self::Man(args) => man::run(args),
         }
     }
 }

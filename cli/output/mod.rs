@@ -3,6 +3,7 @@
 //! `println!` panics when its pipe is closed, so commands write through this module instead.
 
 mod escape;
+mod files;
 pub mod perplexity;
 pub mod progress;
 mod table;
@@ -17,6 +18,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 pub use escape::{escape, escape_html, escape_lines, escape_markdown};
+pub use files::save;
 pub use table::Table;
 
 /// A command's result. Its text and its JSON come from the same value.

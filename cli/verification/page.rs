@@ -9,7 +9,7 @@ use ggufkit_quant::{Difference, Isa};
 use super::chart::{self, Point};
 use super::report::{Reference, Verification};
 use crate::corpus::CorpusSummary;
-use crate::output::{Table, escape, escape_html, escape_markdown};
+use crate::output::{self, Table, escape, escape_html, escape_markdown};
 use crate::{checks, size};
 
 const STYLE: &str = "\
@@ -83,14 +83,10 @@ impl Destination {
             ("Tensors", TENSORS.into(), tensors(reference, models, &labels, isa)?),
         ];
         let intro = introduction(verification);
-        let files = match &self.chart {
-            None => vec![(&self.page, html(&title, &intro, &svg, &sections))],
-            Some(chart) => vec![(&self.page, markdown(&title, &intro, chart, &sections)), (chart, svg)],
-        };
-        let stage = |(path, text): (&PathBuf, String)| {
-            StagedFile::create(path).and_then(|file| file.write_at(0, text.as_bytes()).map(|()| file))
-        };
-        Ok(StagedFile::publish(files.into_iter().map(stage).collect::<Result<_, _>>()?)?)
+        match &self.chart {
+            None => output::save(&[(&self.page, html(&title, &intro, &svg, &sections))]),
+            Some(chart) => output::save(&[(&self.page, markdown(&title, &intro, chart, &sections)), (chart, svg)]),
+        }
     }
 }
 

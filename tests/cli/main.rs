@@ -20,6 +20,7 @@ mod hub;
 mod imatrix;
 mod inspect;
 mod links;
+mod manual;
 #[cfg(feature = "hub")]
 mod mock_hub;
 mod parts;

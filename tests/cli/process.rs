@@ -5,7 +5,8 @@ use crate::support::{Run, Sandbox, small_model};
 #[test]
 fn a_closed_pipe_is_success() {
     let sandbox = Sandbox::with(&small_model());
-    for arguments in ["inspect m.gguf", "inspect m.gguf --key general.name", "tokenize -m m.gguf -p a", "--help"] {
+    let on_a_model = ["inspect m.gguf", "inspect m.gguf --key general.name", "tokenize -m m.gguf -p a"];
+    for arguments in on_a_model.into_iter().chain(["--help", "completions bash", "man"]) {
         let (_, writer) = std::io::pipe().unwrap();
         let run = Run::of(sandbox.command(arguments).stdout(writer));
         run.ok();
