@@ -8,6 +8,8 @@ mod checks;
 mod common;
 mod compare;
 mod convert;
+#[cfg(unix)]
+mod crashes;
 mod divergence;
 mod edit;
 mod faults;

@@ -2,15 +2,17 @@
 //!
 //! The old and new bytes are first saved, and synced, in a hidden `.NAME.journal` beside the file:
 //! the magic, the u64 position, then the two runs, which are equally long. One write changes the
-//! file, it is synced, and the journal is deleted. A file that has a journal and holds a mixture of
-//! its two runs was cut short: readers refuse it, and the next edit restores the old bytes.
+//! file, and it is synced. The journals are deleted when every file of the edit has changed. Readers
+//! refuse a file that holds a mixture of its journal's two runs, and the next edit restores the old
+//! bytes in all files of an edit that was cut short.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::file::{InputFile, hidden_sibling, write_all_at};
-use crate::write::{StagedFile, sync_folder_of};
+use crate::write::{StagedFile, remove_if_abandoned, sync_folder_of};
 
 const MAGIC: &[u8] = b"ggufkit journal 1\n";
 
@@ -27,7 +29,7 @@ fn open_exclusive(path: &Path) -> Result<File> {
     }
 }
 
-/// A change whose journal is on disk.
+/// A change whose journal is on disk. Dropping it before [`keep`](Self::keep) undoes it.
 pub(super) struct Patch<'a> {
     path: &'a Path,
     file: File,
@@ -35,6 +37,7 @@ pub(super) struct Patch<'a> {
     position: u64,
     old: Vec<u8>,
     new: &'a [u8],
+    needs_undoing: bool,
 }
 
 impl<'a> Patch<'a> {
@@ -53,36 +56,88 @@ impl<'a> Patch<'a> {
         staged.sync()?;
         StagedFile::publish(vec![staged])?;
         sync_folder_of(&journal);
-        Ok(Self { path, file, journal, position, old, new })
+        Ok(Self { path, file, journal, position, old, new, needs_undoing: false })
     }
 
-    pub fn apply(&self) -> Result<()> {
-        let write = |bytes| write_all_at(&self.file, self.position, bytes).and_then(|()| self.file.sync_data());
-        let result = write(self.new);
-        // If even the old bytes cannot be put back, the journal stays to mark the damage.
-        if result.is_ok() || write(&self.old).is_ok() {
+    pub fn apply(&mut self) -> Result<()> {
+        self.needs_undoing = true;
+        write_durably(&self.file, self.position, self.new).map_err(Error::io("write", self.path))
+    }
+
+    pub fn keep(mut self) {
+        self.needs_undoing = false;
+    }
+}
+
+impl Drop for Patch<'_> {
+    fn drop(&mut self) {
+        // If the old bytes cannot be put back, the journal stays to mark the damage.
+        if !self.needs_undoing || write_durably(&self.file, self.position, &self.old).is_ok() {
             let _ = fs::remove_file(&self.journal);
         }
-        result.map_err(Error::io("write", self.path))
     }
 }
 
-/// The position and the old bytes, if `bytes`, the contents of `path`, are half-edited.
-pub(crate) fn interrupted(path: &Path, bytes: &[u8]) -> Option<(u64, Vec<u8>)> {
-    let journal = InputFile::open(&journal_of(path)?).ok()?;
-    let (position, runs) = journal.bytes().strip_prefix(MAGIC)?.split_first_chunk()?;
-    let (position, (old, new)) = (u64::from_le_bytes(*position), runs.split_at(runs.len() / 2));
-    let current = bytes.get(position.try_into().ok()?..)?.get(..old.len())?;
-    // Any byte from neither run means that the file has been replaced since.
-    let is_mixture = current.iter().zip(old.iter().zip(new)).all(|(byte, (old, new))| byte == old || byte == new);
-    (is_mixture && current != old && current != new).then(|| (position, old.to_vec()))
+fn write_durably(file: &File, position: u64, bytes: &[u8]) -> io::Result<()> {
+    write_all_at(file, position, bytes).and_then(|()| file.sync_data())
 }
 
-/// Restores the bytes that an interrupted edit of `path` had begun to replace.
-pub(super) fn roll_back(path: &Path) -> Result<()> {
-    let file = open_exclusive(path)?;
-    if let Some((position, old)) = interrupted(path, InputFile::open(path)?.bytes()) {
-        write_all_at(&file, position, &old).and_then(|()| file.sync_data()).map_err(Error::io("repair", path))?;
+/// A journal, and how far its file has come.
+pub(crate) struct Record {
+    position: u64,
+    old: Vec<u8>,
+    is_begun: bool,
+    is_done: bool,
+}
+
+impl Record {
+    /// The record of `path`, whose contents are `bytes`.
+    fn read(path: &Path, bytes: &[u8]) -> Option<Self> {
+        let journal = InputFile::open(&journal_of(path)?).ok()?;
+        let (position, runs) = journal.bytes().strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (position, (old, new)) = (u64::from_le_bytes(*position), runs.split_at(runs.len() / 2));
+        let current = bytes.get(position.try_into().ok()?..)?.get(..old.len())?;
+        // Any byte from neither run means that the file has been replaced since.
+        let is_mixture = current.iter().zip(old.iter().zip(new)).all(|(byte, (old, new))| byte == old || byte == new);
+        is_mixture.then(|| Self { position, old: old.to_vec(), is_begun: current != old, is_done: current == new })
     }
-    journal_of(path).map_or(Ok(()), |journal| fs::remove_file(&journal).map_err(Error::io("remove", &journal)))
+}
+
+/// The record of `path`, if `bytes`, its contents, are half-edited.
+pub(crate) fn interrupted(path: &Path, bytes: &[u8]) -> Option<Record> {
+    Record::read(path, bytes).filter(|record| record.is_begun && !record.is_done)
+}
+
+/// Undoes an edit of `files` that did not reach them all, and deletes their journals. Returns the restored files.
+pub(super) fn roll_back(files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for (path, journal) in files.iter().filter_map(|path| Some((path, journal_of(path)?))) {
+        if journal.exists() {
+            found.push((path, journal, open_exclusive(path)?, Record::read(path, InputFile::open(path)?.bytes())));
+        }
+    }
+    let awaits_rename = |path: &PathBuf| partial_of(path).is_some_and(|partial| partial.exists());
+    let is_cut_short = found.iter().filter_map(|(.., record)| record.as_ref()).any(|record| !record.is_done)
+        || files.iter().any(awaits_rename);
+    let mut restored = Vec::new();
+    for (path, _, file, record) in &found {
+        if let Some(record) = record.as_ref().filter(|record| is_cut_short && record.is_begun) {
+            write_durably(file, record.position, &record.old).map_err(Error::io("repair", path))?;
+            restored.push(path.to_path_buf());
+        }
+    }
+    for (_, journal, ..) in &found {
+        fs::remove_file(journal).map_err(Error::io("remove", journal))?;
+    }
+    Ok(restored)
+}
+
+fn partial_of(path: &Path) -> Option<PathBuf> {
+    hidden_sibling(&path.canonicalize().ok()?, "partial")
+}
+
+/// Deletes the partial files that a killed edit of `path` left, of the file itself and of its journal.
+pub(super) fn clear_partials(path: &Path) {
+    let of_journal = journal_of(path).and_then(|journal| hidden_sibling(&journal, "partial"));
+    partial_of(path).iter().chain(&of_journal).for_each(|partial| remove_if_abandoned(partial));
 }

@@ -9,7 +9,7 @@ use crate::header::{self, Header};
 use crate::shards::{Shard, parse_shard_path, prefix_of, shard_path};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
-use crate::write::{StagedFile, check_destinations, check_whole_model_name};
+use crate::write::{StagedFile, check_destinations, check_whole_model_name, clear_leftovers};
 
 /// Bytes that are copied between two reports of progress.
 const COPY_WINDOW: u64 = 16 << 20;
@@ -149,6 +149,7 @@ impl EditPlan<'_> {
     /// Carries out the edit, calling `progress` with each count of bytes copied. Every new file is
     /// whole before any existing one changes.
     pub fn write(&self, progress: &dyn Fn(u64)) -> Result<()> {
+        clear_leftovers(self.with(Action::Rewritten).map(|plan| plan.path.as_path()));
         let mut staged = Vec::new();
         for plan in self.with(Action::Rewritten) {
             let file = StagedFile::create(&plan.path)?;
@@ -164,7 +165,9 @@ impl EditPlan<'_> {
             staged.push(file);
         }
         let patches = self.with(Action::InPlace).map(|plan| journal::Patch::prepare(plan.source, &plan.header));
-        let patches = patches.collect::<Result<Vec<_>>>()?;
-        StagedFile::publish_with(staged, || patches.iter().try_for_each(journal::Patch::apply))
+        let mut patches = patches.collect::<Result<Vec<_>>>()?;
+        StagedFile::publish_with(staged, || patches.iter_mut().try_for_each(journal::Patch::apply))?;
+        patches.into_iter().for_each(journal::Patch::keep);
+        Ok(())
     }
 }

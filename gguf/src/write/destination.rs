@@ -5,6 +5,7 @@ use std::path::Path;
 
 use same_file::Handle;
 
+use super::leftovers::leftovers;
 use crate::error::{Error, Result};
 use crate::shards::parse_shard_path;
 
@@ -28,7 +29,9 @@ pub(crate) fn check_destinations(files: &[(&Path, u64)], inputs: &[&Path]) -> Re
             format!("the folder {} does not exist; create it, with room for {needed} bytes", folder.display());
         return Err(Error::output(first, problem));
     }
-    match free_bytes(folder) {
+    // What a killed run left is deleted before the write.
+    let held = leftovers(files.iter().map(|&(path, _)| path)).into_iter().filter_map(|path| path.metadata().ok());
+    match free_bytes(folder).map(|free| held.fold(free, |free, file| free.saturating_add(file.len()))) {
         Some(free) if free < needed => {
             Err(Error::output(first, format!("not enough disk space: {needed} bytes are needed and {free} are free")))
         }
@@ -44,7 +47,7 @@ pub(crate) fn check_whole_model_name(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 

@@ -130,6 +130,9 @@ impl StagedFile {
                 staged.sync()?;
             }
         }
+        // Freeing a large file takes long. While the old files are open, that waits until the whole set is renamed.
+        let replaced = files.iter().filter(|staged| cfg!(unix) && staged.destination.is_file());
+        let _old: Vec<_> = replaced.map(|staged| File::open(&staged.destination)).collect();
         let mut pending = pending();
         step()?;
         for staged in files.iter().rev() {

@@ -22,6 +22,7 @@ impl<'a> Writer<'a> {
     /// Checks the destination, reserves the space and writes the headers.
     pub fn create(layout: &'a Layout) -> Result<Self> {
         layout.check_destination()?;
+        super::clear_leftovers(layout.files.iter().map(|file| file.path.as_path()));
         let mut files = Vec::new();
         for planned in &layout.files {
             let file = StagedFile::create(&planned.path)?;
