@@ -1,0 +1,55 @@
+//! Runs each fuzz target on its seeds, and on the inputs in found/ that once showed a fault.
+
+mod targets;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const FOUND: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/found");
+
+struct Target {
+    name: &'static str,
+    run: fn(&[u8]) -> Result<()>,
+    seeds: fn() -> Result<Vec<Vec<u8>>>,
+}
+
+const TARGETS: [Target; 5] = [
+    Target { name: "config", run: targets::config::run, seeds: targets::config::seeds },
+    Target { name: "gguf", run: targets::gguf::run, seeds: targets::gguf::seeds },
+    Target { name: "imatrix", run: targets::imatrix::run, seeds: targets::imatrix::seeds },
+    Target { name: "logits", run: targets::logits::run, seeds: targets::logits::seeds },
+    Target { name: "sentencepiece", run: targets::sentencepiece::run, seeds: targets::sentencepiece::seeds },
+];
+
+#[test]
+fn every_seed_is_accepted_and_its_first_bytes_are_not() {
+    for Target { name, run, seeds } in TARGETS {
+        let seeds = seeds().unwrap();
+        assert!(!seeds.is_empty(), "{name}");
+        for (number, seed) in seeds.iter().enumerate() {
+            run(seed).unwrap_or_else(|error| panic!("{name}, seed {number}: {error}"));
+            assert!(run(&seed[..10]).is_err(), "{name}, seed {number}");
+        }
+    }
+}
+
+#[test]
+fn inputs_that_found_a_fault_give_an_error_or_a_result() {
+    let list = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut replayed = 0;
+    for folder in list(FOUND.as_ref()) {
+        let target = TARGETS.iter().find(|target| folder.ends_with(target.name)).expect("a folder names a target");
+        for path in list(&folder) {
+            // Names the input if it panics.
+            println!("{}", path.display());
+            if let Err(error) = (target.run)(&fs::read(&path).unwrap()) {
+                println!("  {error}");
+            }
+            replayed += 1;
+        }
+    }
+    assert!(replayed > 0);
+}

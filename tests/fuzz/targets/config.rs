@@ -1,0 +1,54 @@
+//! A checkpoint's config.json, with its other documents and the shapes of its weights.
+
+use anyhow::{Context, Result};
+use ggufkit_gguf::TensorSource;
+use serde_json::{Value as Json, json};
+
+use super::bundle;
+
+/// The input is a bundle. Anything else stands for config.json itself.
+pub fn run(input: &[u8]) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    match serde_json::from_slice(input) {
+        Ok(files @ Json::Object(_)) => bundle::write(&files, folder.path())?,
+        _ => std::fs::write(folder.path().join("config.json"), input)?,
+    }
+    let model = bundle::open(folder.path())?;
+    for (index, tensor) in model.tensors().iter().enumerate() {
+        let mut row = vec![0; (tensor.byte_len() / tensor.rows()) as usize];
+        model.read(index, tensor.byte_len() - row.len() as u64, &mut row).expect("the last row can be read");
+    }
+    Ok(())
+}
+
+pub fn seeds() -> Result<Vec<Vec<u8>>> {
+    let mut bundles = bundle::fixtures()?;
+    bundles.extend([bundle::tiny(), bundle::tiny_with_everything(), indexed()?, fp8(), multimodal()]);
+    Ok(bundles.iter().map(|bundle| bundle.to_string().into()).collect())
+}
+
+fn indexed() -> Result<Json> {
+    let mut bundle = bundle::tiny();
+    let tensors = bundle.as_object_mut().and_then(|files| files.remove("model.safetensors")).unwrap_or_default();
+    for (name, tensor) in tensors.as_object().context("the tiny model has tensors")? {
+        let file = if name.contains("layers") { "a.safetensors" } else { "b.safetensors" };
+        bundle[file][name] = tensor.clone();
+        bundle["model.safetensors.index.json"]["weight_map"][name] = file.into();
+    }
+    Ok(bundle)
+}
+
+fn fp8() -> Json {
+    let mut bundle = bundle::tiny();
+    bundle["config.json"]["quantization_config"] = json!({"quant_method": "fp8", "weight_block_size": [2, 1]});
+    bundle["model.safetensors"]["model.layers.0.mlp.up_proj.weight"] = json!(["F8_E4M3", 2, 2]);
+    bundle["model.safetensors"]["model.layers.0.mlp.up_proj.weight_scale_inv"] = json!(["F32", 1, 2]);
+    bundle
+}
+
+fn multimodal() -> Json {
+    let mut bundle = bundle::tiny();
+    bundle["config.json"] = json!({"model_type": "llama", "text_config": bundle["config.json"]});
+    bundle["model.safetensors"]["vision_tower.weight"] = json!(["F32", 1]);
+    bundle
+}
