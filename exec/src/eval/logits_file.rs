@@ -27,6 +27,8 @@ const HEADER_BYTES: usize = 20;
 /// llama-perplexity's limit: codes reach this far below the highest logit, and tokens with a
 /// log-probability below minus this are left out of the divergence.
 const DEPTH: f32 = 16.0;
+/// Below this log-probability, a perplexity would overflow.
+const LOWEST_BASE: f64 = -700.0;
 
 fn row_bytes(vocabulary: usize) -> usize {
     8 + 2 * vocabulary.next_multiple_of(2)
@@ -248,7 +250,7 @@ fn observe(found: &Distribution, next: u32, row: &[u8]) -> Option<Observation> {
         }
     }
     // Rounding and the tokens left out move the sum from 1 by a few percent at most.
-    (0.9..1.1).contains(&mass).then(|| Observation {
+    ((0.9..1.1).contains(&mass) && scale >= 0.0 && base >= LOWEST_BASE).then(|| Observation {
         loss: found.loss(next),
         reference_loss: -decode(codes[next as usize]),
         divergence,

@@ -16,7 +16,9 @@ use ggufkit_gguf::Metadata;
 fn use_tokenizer(metadata: &Metadata) -> anyhow::Result<()> {
     let tokenizer = Tokenizer::from_metadata(metadata)?;
     for special in [false, true] {
-        for id in tokenizer.encode(b"<s>ab a\nb </s>", EncodeOptions { add_special: special, parse_special: special })? {
+        for id in
+            tokenizer.encode(b"<s>ab a\nb </s>", EncodeOptions { add_special: special, parse_special: special })?
+        {
             assert!((id as usize) < tokenizer.len(), "id {id} is outside the vocabulary");
             tokenizer.piece(id);
         }
