@@ -149,8 +149,10 @@ impl ConversionArgs {
             self.lora.is_none() || !local.path.is_file(),
             "--lora merges into a checkpoint, and {input} is a file; give the checkpoint that it was made from"
         );
-        let lora = self.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
-        Ok(CheckpointOptions { tokenizer_pre: self.tokenizer_pre.clone(), lora, ..Default::default() })
+        let mut options = CheckpointOptions::default();
+        options.lora = self.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
+        options.tokenizer_pre = self.tokenizer_pre.clone();
+        Ok(options)
     }
 }
 

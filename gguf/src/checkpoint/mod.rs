@@ -47,6 +47,7 @@ use crate::tensor::{TensorInfo, Totals};
 
 /// What a checkpoint's files cannot say for themselves.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct CheckpointOptions {
     /// The model's name, or its `owner/repo` on the hub. The default comes from the folder's name.
     pub name: Option<String>,

@@ -41,7 +41,8 @@ fn adapt(adapter: &mut Sample, merged: &mut Sample, module: &str, rank: usize, s
 fn merge(base: &Sample, adapter: &Sample) -> Result<Checkpoint, String> {
     adapter.write("adapter_config.json", &adapter.config);
     adapter.write_weights("adapter_model.safetensors", |_| true);
-    let options = CheckpointOptions { lora: Some(adapter.folder().into()), ..Default::default() };
+    let mut options = CheckpointOptions::default();
+    options.lora = Some(adapter.folder().into());
     Checkpoint::open(base.save().folder(), &options).map_err(|error| error.to_string())
 }
 

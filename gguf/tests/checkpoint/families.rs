@@ -201,7 +201,8 @@ fn what_gguf_cannot_express_is_refused() {
 
 #[test]
 fn a_name_does_not_promise_tokens_that_the_model_lacks() {
-    let options = CheckpointOptions { name: Some("Phi-3-tuned-phi3".into()), ..Default::default() };
+    let mut options = CheckpointOptions::default();
+    options.name = Some("Phi-3-tuned-phi3".into());
     assert_key(&Checkpoint::open(&fixtures().join("phi3"), &options).unwrap(), "general.name", "Phi 3-tuned-phi 3");
 }
 

@@ -114,11 +114,8 @@ fn options_name_the_model_and_an_unknown_pre_tokenizer() {
     let mut sample = Sample::llama();
     sample.tokenizer["pre_tokenizer"]["add_prefix_space"] = json!(true);
     sample.save().assert_refused("--tokenizer-pre");
-    let options = CheckpointOptions {
-        name: Some("owner/Tiny-1".into()),
-        tokenizer_pre: Some("olmo".into()),
-        ..Default::default()
-    };
+    let mut options = CheckpointOptions::default();
+    (options.name, options.tokenizer_pre) = (Some("owner/Tiny-1".into()), Some("olmo".into()));
     let model = Checkpoint::open(sample.folder(), &options).unwrap();
     assert_key(&model, "tokenizer.ggml.pre", "olmo");
     assert_key(&model, "general.name", "Tiny-1");
