@@ -151,6 +151,7 @@ class Case:
     message: str
     make: Maker
     command: str = "inspect {}"
+    status: int = 2
 
 
 def container_cases() -> list[Case]:
@@ -198,7 +199,6 @@ def container_cases() -> list[Case]:
 
 def model_cases() -> list[Case]:
     convert, size = "convert {} -o {}.gguf", f"limit of {HEADER}"
-    endless = b"{% for a in range(1001) %}{% for b in range(1000) %}{% endfor %}{% endfor %}"
     model = llama(1, 300, 1)
 
     def imatrix(path: Path) -> None:
@@ -228,15 +228,29 @@ def model_cases() -> list[Case]:
         Case("Tokens of a checkpoint", "limit of 4194304", with_embedding_rows(4_194_305), convert),
         Case("Chat templates", "limit of 1000", with_templates(1001), convert),
         Case("Rotated values", "2 to 65536", changed("config.json", head_dim=65_537), convert),
-        Case(
-            "Steps of a chat template",
-            "within 1000000 steps",
-            checkpoint("chat_template.jinja", lambda: [endless]),
-            "run -m {} --chat -p a --backend cpu",
-        ),
         Case("Name in a legacy imatrix", "1 to 256", imatrix, "quantize {} {}.gguf Q4_0 --imatrix {}.dat"),
         Case("Threads", "at most 1024", model, "quantize {} {}.gguf Q4_0 1025"),
         Case("Values in a sweep", "at most 10000", model, "bench -m {} -p 1-10001"),
+    ]
+
+
+def template_cases() -> list[Case]:
+    def rendered(label: str, message: str, template: bytes) -> Case:
+        make = checkpoint("chat_template.jinja", lambda: [template])
+        return Case(f"Chat template: {label}", message, make, "run -m {} --chat -p a --backend cpu")
+
+    def parsed(label: str, message: str, template: str) -> Case:
+        make = gguf(0, 1, lambda: [key("tokenizer.chat_template", STRING), string(template)])
+        return Case(f"Chat template: {label}", message, make, "validate {}", 1)
+
+    loops = b"{% for a in range(1001) %}{% for b in range(1000) %}{% endfor %}{% endfor %}"
+    doubling = b"{% set n = namespace(s='a') %}{% for _ in range(34) %}{% set n.s = n.s ~ n.s %}{% endfor %}"
+    return [
+        rendered("steps", "within 1000000 steps", loops),
+        rendered("memory", "memory", doubling),
+        rendered("output", "writes more than", b"{{ 'a' * 263000 }}"),
+        parsed("bytes", "limit of 1048576 bytes", "a" * 1_048_577),
+        parsed("tokens", "limit of 32768 Jinja tokens", "{{a}}" * 10_923),
     ]
 
 
@@ -266,10 +280,11 @@ class Bench:
 
     def refusals(self) -> Iterator[list[str]]:
         yield ["Just past the limit", "Refused by name", "Seconds", "Peak MB"]
-        for case in container_cases() + model_cases():
+        for case in container_cases() + model_cases() + template_cases():
             self.prepare(case.make)
             result = self.run(case.command)
-            yield self.row(case.label, result, result.status == 2 and case.message in result.stderr)
+            is_named = case.message in result.stderr + result.stdout
+            yield self.row(case.label, result, result.status == case.status and is_named)
 
     def large_header(self) -> Iterator[list[str]]:
         yield ["Command", "Succeeds", "Seconds", "Peak MB"]

@@ -57,7 +57,9 @@ fn each_command_has_a_page_with_the_flags_and_examples_of_its_help() {
         let (page, help) = (plain(&page(&format!("ggufkit-{command}"))), sandbox.run(&format!("{command} -h")).ok());
         let (flags, examples) = help.split_once("\nExample").unwrap();
         let first_words = flags.lines().filter_map(|line| line.split_whitespace().find(|word| !word.ends_with(',')));
-        first_words.filter(|word| word.starts_with("--")).for_each(|flag| assert_contains(&page, flag));
+        // A line may also begin inside a list of aliases.
+        let long_flags = first_words.filter(|word| word.starts_with("--") && !word.ends_with(']'));
+        long_flags.for_each(|flag| assert_contains(&page, flag));
         assert_contains(&page, examples.lines().nth(1).unwrap().trim());
         assert!(!page.contains("log-timestamps"), "a hidden flag is on the page of {command}");
     }

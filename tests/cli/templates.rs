@@ -42,7 +42,8 @@ fn a_template_cannot_read_a_file() {
     let sandbox = with_model();
     sandbox.write("private", "{% macro m() %}{% endmacro %}contents");
     for tag in ["include 'private'", "extends 'private'", "import 'private' as p", "from 'private' import m"] {
-        run_with(&sandbox, &format!("{{% {tag} %}}"), "run -m m.gguf --chat -p Hi -n 1").fails_with("does not exist");
+        let run = run_with(&sandbox, &format!("{{% {tag} %}}"), "run -m m.gguf --chat -p Hi -n 1");
+        run.fails_with(if tag.starts_with("extends") { "does not exist" } else { "non-existing template" });
     }
 }
 
