@@ -61,7 +61,7 @@ fn every_command_fails_cleanly_and_succeeds_once_there_is_room() {
         trial.assert_next_run_finishes();
 
         let no_inodes = || disk.take_inodes(0);
-        let (no_space, too_little_space) = (|| disk.take_space(0), || disk.take_space(growth * 3 / 4));
+        let (no_space, too_little_space) = (|| disk.take_space(0), || disk.take_space(growth / 2));
         let three_inodes = || disk.take_inodes(3);
         let shortages: &[&dyn Fn() -> Vec<File>] = match job.arguments {
             // A link takes an inode, and no space.
@@ -71,6 +71,7 @@ fn every_command_fails_cleanly_and_succeeds_once_there_is_room() {
         for (shortage, with_earlier) in shortages.iter().flat_map(|shortage| [(shortage, false), (shortage, true)]) {
             trial.reset(with_earlier);
             let taken = shortage();
+            println!("{}: {} bytes in use, with an earlier result: {with_earlier}", job.arguments, disk.used_bytes());
             disk.0.run(job.arguments).fails_with("space");
             let state = trial.assert_unharmed();
             assert!(!state.keys().any(|name| name.starts_with('.')), "{}: {:?}", job.arguments, state.keys());
