@@ -1,12 +1,25 @@
-//! Signals and resource limits.
+//! Signals, resource limits and the environment.
 
 use anyhow::{Context, Result};
 
-/// Makes an interrupted run clean up after itself. Call once, before any output is started.
+/// Makes an interrupted run clean up after itself. Call once, before any output or thread is started.
 pub fn prepare() -> Result<()> {
+    #[cfg(target_os = "linux")]
+    skip_display_search();
     #[cfg(unix)]
     raise_open_file_limit();
     handle_signals().context("cannot install the signal handlers")
+}
+
+/// Mesa orders GPUs by asking the display, and prints errors if there is no desktop session to ask.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "the layer is switched only by the environment")]
+fn skip_display_search() {
+    let wanted_by = ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"];
+    if wanted_by.iter().all(|name| std::env::var_os(name).is_none()) {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
 }
 
 fn stop(status: i32) -> ! {

@@ -44,6 +44,16 @@ fn a_run_that_falls_back_wholly_reports_the_cpu() {
     assert_ne!(sandbox.run(&format!("perplexity {flags} -ngl 1 --json")).json()["backend"], "cpu");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs a GPU driver"]
+fn finding_a_gpu_without_a_desktop_prints_no_error() {
+    let sandbox = Sandbox::new();
+    let run = crate::support::Run::of(sandbox.command("devices").env_remove("XDG_RUNTIME_DIR"));
+    assert_contains(&run.ok(), "Vulkan0");
+    assert!(!run.stderr().contains("error"), "{}", run.stderr());
+}
+
 #[test]
 #[ignore = "needs a GPU driver"]
 fn bench_run_and_bad_placements() {
