@@ -38,7 +38,8 @@ def run(command: Command, caps: Mapping[int, int] | None = None) -> Run:
     arguments = [str(argument) for argument in command]
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         start = time.perf_counter()
-        process = subprocess.Popen(arguments, stdout=stdout, stderr=stderr, preexec_fn=apply_caps if caps else None)
+        before = apply_caps if caps else None
+        process = subprocess.Popen(arguments, stdout=stdout, stderr=stderr, preexec_fn=before)  # noqa: PLW1509 (no threads)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
