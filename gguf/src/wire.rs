@@ -40,19 +40,28 @@ impl<'a, R: Read> Wire<'a, R> {
     }
 
     /// Checks that `needed` more bytes lie inside the file and the header limit.
+    #[inline(always)]
     pub fn expect(&self, needed: u64) -> Result<()> {
-        let left = self.file_len - self.offset;
-        if needed > left {
-            return Err(self.defect(Defect::HeaderCut {
-                what: self.subject.clone(),
-                offset: self.offset,
-                needed,
-                left,
-            }));
-        }
-        self.at_most("the header size at the end", self.offset + needed, limits::HEADER_BYTES)
+        if needed <= self.room() { Ok(()) } else { Err(self.beyond_room(needed)) }
     }
 
+    /// The bytes that the rest of the header may take.
+    fn room(&self) -> u64 {
+        self.file_len.min(limits::HEADER_BYTES) - self.offset
+    }
+
+    #[cold]
+    fn beyond_room(&self, needed: u64) -> Error {
+        let (what, offset, left) = (self.subject.clone(), self.offset, self.file_len - self.offset);
+        self.defect(if needed > left {
+            Defect::HeaderCut { what, offset, needed, left }
+        } else {
+            let what = format!("the header size at the end of {what}");
+            Defect::Limit { what, value: offset + needed, limit: limits::HEADER_BYTES }
+        })
+    }
+
+    #[inline(always)]
     fn fill(&mut self, out: &mut [u8]) -> Result<()> {
         self.expect(out.len() as u64)?;
         self.offset += out.len() as u64;
@@ -62,12 +71,12 @@ impl<'a, R: Read> Wire<'a, R> {
     /// Grows `out` by doubling, but not beyond what the rest of a header could fill.
     fn make_room(&self, len: usize, out: &mut Vec<u8>) {
         if out.capacity() - out.len() < len {
-            let left = self.file_len.min(limits::HEADER_BYTES) - self.offset;
-            out.reserve_exact(out.len().min(left as usize).max(len));
+            out.reserve_exact(out.len().min(self.room() as usize).max(len));
         }
     }
 
     /// Appends `len` raw bytes to `out`.
+    #[inline(always)]
     pub fn append(&mut self, len: u64, out: &mut Vec<u8>) -> Result<()> {
         self.expect(len)?;
         self.make_room(len as usize, out);
@@ -76,6 +85,7 @@ impl<'a, R: Read> Wire<'a, R> {
         self.fill(&mut out[start..])
     }
 
+    #[inline(always)]
     fn little_endian<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.fill(&mut bytes)?;
@@ -89,6 +99,7 @@ impl<'a, R: Read> Wire<'a, R> {
         self.little_endian().map(u32::from_le_bytes)
     }
 
+    #[inline(always)]
     pub fn u64(&mut self) -> Result<u64> {
         self.little_endian().map(u64::from_le_bytes)
     }
@@ -142,8 +153,10 @@ impl<'a, R: Read> Wire<'a, R> {
             if ty == ValueType::String {
                 let len = self.u64()?;
                 self.make_room(8, out);
-                out.extend(len.to_le_bytes());
-                self.append(len, out)?;
+                out.extend_from_slice(&len.to_le_bytes());
+                if len > 0 {
+                    self.append(len, out)?;
+                }
             } else {
                 let (element, len) = (self.value_type()?, self.u64()?);
                 self.make_room(12, out);

@@ -170,6 +170,11 @@ def container_cases() -> list[Case]:
             "Header: after 33 million empty strings", size, gguf(0, 2, lambda: after_filler(string_array(most // 8, 0)))
         ),
         Case(
+            "Header: after 29 million strings of one byte",
+            size,
+            gguf(0, 2, lambda: after_filler([key("k", ARRAY, "IQ", STRING, most // 9), string("a") * (most // 9)])),
+        ),
+        Case(
             "Header: a million long tensor names",
             size,
             gguf(1 << 20, 0, lambda: (tensor(f"{n:0225}", [0]) for n in range(1 << 20))),

@@ -114,7 +114,10 @@ fn read_header(file: &InputFile) -> Result<(Header, u64)> {
     file.read_at(0, &mut prefix)?;
     let header_len = u64::from_le_bytes(prefix);
     if header_len > limits::HEADER_BYTES {
-        return Err(damaged("this is not a safetensors file".into()));
+        let limit = limits::HEADER_BYTES;
+        return Err(damaged(format!(
+            "this is not a safetensors file, or its header is above the limit of {limit} bytes"
+        )));
     }
     let data_start = 8 + header_len;
     require(data_start)?;

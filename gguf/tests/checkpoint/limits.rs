@@ -24,7 +24,7 @@ fn the_size_of_files_and_headers() {
     }
     let sample = Sample::llama();
     write_sparse(sample.save(), "model.safetensors", &(FILE_BYTES + 1).to_le_bytes(), FILE_BYTES + 1);
-    sample.assert_refused("not a safetensors file");
+    sample.assert_refused("its header is above the limit of 268435456");
 }
 
 #[test]
