@@ -1,5 +1,6 @@
 //! How much an error in each column of a matrix costs the model.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -61,13 +62,15 @@ pub(crate) struct Evidence<'a> {
     source: &'a dyn TensorSource,
     imatrix: Option<&'a Imatrix>,
     indices: HashMap<&'a str, usize>,
+    /// By norm and width, so that the matrices that share a norm share its estimate.
+    estimates: RefCell<HashMap<(String, u64), Arc<Entry>>>,
 }
 
 impl<'a> Evidence<'a> {
     /// Refuses an `imatrix` that says nothing of `source`.
     pub fn new(source: &'a dyn TensorSource, imatrix: Option<&'a Imatrix>) -> Result<Self> {
         let indices = source.tensors().iter().map(TensorInfo::name).zip(0..).collect();
-        let evidence = Self { source, imatrix, indices };
+        let evidence = Self { source, imatrix, indices, estimates: RefCell::default() };
         if imatrix.is_some() && source.tensors().iter().all(|tensor| evidence.entry(tensor).is_none()) {
             return Err(evidence.mismatch("none of its entries is named after a tensor of the model".into()));
         }
@@ -125,10 +128,19 @@ impl<'a> Evidence<'a> {
     /// norms damp the channels that are huge to begin with, so no column counts less than the median.
     pub fn estimated(&self, tensor: &TensorInfo) -> Result<Option<Importance>> {
         let Some(norm) = self.feeding(tensor).filter(|_| tensor.elements() > 0) else { return Ok(None) };
+        let (mut estimates, key) = (self.estimates.borrow_mut(), (norm, tensor.row_len()));
+        if !estimates.contains_key(&key) {
+            let Some(entry) = self.estimate(&key.0, key.1)? else { return Ok(None) };
+            estimates.insert(key.clone(), Arc::new(entry));
+        }
+        Ok(Some(Importance::new(estimates[&key].clone(), tensor, Weighting::Norm)))
+    }
+
+    fn estimate(&self, norm: &str, width: u64) -> Result<Option<Entry>> {
         let mut squares = Vec::new();
         for &index in ["weight", "bias"].iter().filter_map(|suffix| self.indices.get(&*format!("{norm}.{suffix}"))) {
             let info = &self.source.tensors()[index];
-            let Some(codec) = Codec::of(info.ty()).filter(|_| info.elements() == tensor.row_len()) else { continue };
+            let Some(codec) = Codec::of(info.ty()).filter(|_| info.elements() == width) else { continue };
             let (mut bytes, mut values) = (vec![0; info.byte_len() as usize], vec![0.0; info.elements() as usize]);
             self.source.read(index, 0, &mut bytes)?;
             codec.decode(Isa::best(), &bytes, &mut values);
@@ -139,7 +151,6 @@ impl<'a> Evidence<'a> {
         sorted.sort_by(f32::total_cmp);
         let Some(&median) = sorted.get(sorted.len() / 2).filter(|&&median| median > 0.0) else { return Ok(None) };
         let raised = squares.into_iter().map(|square| if square < median { median } else { square }).collect();
-        let entry = Entry::new(&norm, raised, vec![1]).ok();
-        Ok(entry.map(|entry| Importance::new(Arc::new(entry), tensor, Weighting::Norm)))
+        Ok(Entry::new(norm, raised, vec![1]).ok())
     }
 }

@@ -27,11 +27,12 @@ pub(super) fn apply(step: Step, view: View, is_bias: bool, settings: &Settings) 
         Step::Half(half) => (divide(2, 1, "halves")?, vec![half]),
         Step::Alternate(first) => {
             divide(2, 1, "halves")?;
-            (len, (first..len).step_by(2).collect())
+            return Ok(view.gathered(axis, len / 2, 2, vec![first]));
         }
         Step::RopePairs(heads) => {
-            let half = len / divide(settings.count(heads), 2, "heads of even size")?;
-            (len, (0..len).map(|row| row / (2 * half) * 2 * half + row % (2 * half) / 2 + row % 2 * half).collect())
+            let heads = settings.count(heads);
+            let half = len / divide(heads, 2, "heads of even size")?;
+            return Ok(view.gathered(axis, heads, 2 * half, columns_first(2, half).collect()));
         }
         Step::GroupProjections => {
             let parts = divide(settings.count(HEADS), 3, "heads of three parts")?;
@@ -47,7 +48,7 @@ pub(super) fn apply(step: Step, view: View, is_bias: bool, settings: &Settings) 
             (parts, (0..before).chain(columns_first(keys, values / keys).map(|head| before + head)).collect())
         }
     };
-    Ok(view.gathered(axis, parts, order))
+    Ok(view.gathered(axis, 1, parts, order))
 }
 
 /// The indices of a row-major grid, column by column.

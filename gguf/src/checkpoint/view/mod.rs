@@ -69,11 +69,11 @@ impl View {
         Self::new(shape, TensorType::MXFP4, Node::Mxfp4 { codes, scales })
     }
 
-    /// Cuts `axis` into `parts` equal parts, and keeps those that `order` lists.
-    pub fn gathered(self, axis: usize, parts: u64, order: Vec<u64>) -> Self {
+    /// Cuts `axis` into `groups` of `parts` equal parts, and keeps those of each group that `order` lists.
+    pub fn gathered(self, axis: usize, groups: u64, parts: u64, order: Vec<u64>) -> Self {
         let mut shape = self.shape.clone();
         shape[axis] = shape[axis] / parts * order.len() as u64;
-        let run = self.shape[axis..].iter().product::<u64>() / parts / self.ty.block_len() as u64;
+        let run = self.shape[axis..].iter().product::<u64>() / groups / parts / self.ty.block_len() as u64;
         Self::new(shape, self.ty, Node::Gathered(Gather { inner: self, run, parts, order }))
     }
 
