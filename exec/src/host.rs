@@ -1,4 +1,6 @@
-//! How much of the computer's memory this process can use, and how much it holds.
+//! How much of the computer's memory this process can use, and what it has used so far.
+
+use std::time::Duration;
 
 /// The bytes that this process can take without swapping or being killed, if the system says.
 ///
@@ -15,16 +17,27 @@ pub fn available_memory() -> Option<u64> {
     }
 }
 
-/// The bytes that this process holds, if the system says.
-pub(crate) fn resident_memory() -> Option<u64> {
+/// What this process has taken from the computer.
+pub(crate) struct Usage {
+    pub(crate) resident_bytes: u64,
+    /// Of all its threads, in the program and in the kernel.
+    pub(crate) processor_time: Duration,
+}
+
+/// This process's usage, if the system says.
+pub(crate) fn usage() -> Option<Usage> {
     #[cfg(target_os = "linux")]
-    return linux::resident();
+    return linux::usage(std::path::Path::new("/"));
     #[cfg(not(target_os = "linux"))]
     {
         let (own, mut system) = (sysinfo::get_current_pid().ok()?, sysinfo::System::new());
-        let wanted = sysinfo::ProcessRefreshKind::nothing().with_memory();
+        let wanted = sysinfo::ProcessRefreshKind::nothing().with_memory().with_cpu();
         system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, wanted);
-        system.process(own).map(sysinfo::Process::memory)
+        let process = system.process(own)?;
+        Some(Usage {
+            resident_bytes: process.memory(),
+            processor_time: Duration::from_millis(process.accumulated_cpu_time()),
+        })
     }
 }
 
@@ -32,6 +45,11 @@ pub(crate) fn resident_memory() -> Option<u64> {
 mod linux {
     use std::fs::read_to_string;
     use std::path::{Path, PathBuf};
+
+    use super::{Duration, Usage};
+
+    /// The unit of times in `/proc`, which does not follow the kernel's own tick rate.
+    const TICK: Duration = Duration::from_millis(10);
 
     /// The names that one version of control groups uses.
     struct Version {
@@ -66,8 +84,14 @@ mod linux {
         VERSIONS.iter().filter_map(|version| version.headroom(root)).chain(system).min()
     }
 
-    pub(super) fn resident() -> Option<u64> {
-        field(&read_to_string("/proc/self/status").ok()?, "VmRSS:").map(|kibibytes| kibibytes * 1024)
+    pub(super) fn usage(root: &Path) -> Option<Usage> {
+        let read = |name: &str| read_to_string(root.join("proc/self").join(name)).ok();
+        let resident_bytes = field(&read("status")?, "VmRSS:")? * 1024;
+        // The program's name, in brackets, may hold anything. Fields 14 and 15 are the 12th and 13th after it.
+        let stat = read("stat")?;
+        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks = times.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?;
+        Some(Usage { resident_bytes, processor_time: TICK * ticks })
     }
 
     fn field(text: &str, name: &str) -> Option<u64> {
@@ -123,14 +147,26 @@ mod linux {
         const UNIFIED: (&str, &str) =
             ("proc/self/mountinfo", "42 36 0:38 / /sys/cg rw shared:9 - cgroup2 cgroup2 rw\n");
 
-        fn available(files: &[(&str, &str)]) -> Option<u64> {
+        fn root_with(files: &[(&str, &str)]) -> tempfile::TempDir {
             let root = tempfile::tempdir().unwrap();
             for (name, text) in files {
                 let path = root.path().join(name);
                 std::fs::create_dir_all(path.parent().unwrap()).unwrap();
                 std::fs::write(path, text).unwrap();
             }
-            super::available(root.path())
+            root
+        }
+
+        fn available(files: &[(&str, &str)]) -> Option<u64> {
+            super::available(root_with(files).path())
+        }
+
+        #[test]
+        fn usage_adds_user_and_system_time_whatever_the_programs_name() {
+            let stat = ("proc/self/stat", "7 (a) 1 (b) R 1 7 7 0 -1 4194304 90 0 0 0 31 12 500 600 20 0 2\n");
+            let root = root_with(&[stat, ("proc/self/status", "VmHWM: 9 kB\nVmRSS:\t 3 kB\n")]);
+            let usage = super::usage(root.path()).unwrap();
+            assert_eq!((usage.resident_bytes, usage.processor_time.as_millis()), (3072, 430));
         }
 
         #[test]

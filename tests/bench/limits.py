@@ -253,6 +253,7 @@ def template_cases() -> list[Case]:
     return [
         rendered("steps", "within 1000000 steps", loops),
         rendered("memory", "memory", doubling),
+        rendered("time", "within 0.75 seconds", b"{{ ([0] * 10**15) | min }}"),
         rendered("output", "writes more than", b"{{ 'a' * 263000 }}"),
         parsed("bytes", "limit of 1048576 bytes", "a" * 1_048_577),
         parsed("tokens", "limit of 32768 Jinja tokens", "{{a}}" * 10_923),

@@ -22,7 +22,7 @@ fn a_template_that_takes_too_much_in_few_steps_is_stopped() {
     let sandbox = with_model();
     let chat = |template: &str| run_with(&sandbox, template, "run -m m.gguf --chat -p Hi -n 1");
     chat(DOUBLING).fails_with("more than 128 MiB");
-    chat("{{ ([0] * 10**15) | min }}").fails_with("within 2 seconds");
+    chat("{{ ([0] * 10**15) | min }}").fails_with("within 0.75 seconds");
     chat("{{ 'a' * 10**6 }}").fails_with("it writes more than");
     for template in [
         "{{ 'a\nb' | indent(10**15) }}",

@@ -13,12 +13,12 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{ChatError, ChatTemplate, Conversation, Message, jinja};
-use crate::host::resident_memory;
+use crate::host::{Usage, usage};
 
 /// The first argument of a copy.
 const FLAG: &str = "--render-chat-template";
 /// Published templates take about a millisecond and a megabyte.
-const SECONDS: u64 = 2;
+const SECONDS: f32 = 0.75;
 const MEBIBYTES: u64 = 128;
 const STACK_BYTES: usize = 16 << 20;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
@@ -42,7 +42,7 @@ enum Reply {
 }
 
 /// Makes every later [`ChatTemplate::render`] run in a copy of this program, which is stopped after
-/// two seconds or at 128 MiB. A program that opens models from strangers should start with it.
+/// 0.75 seconds of processor time or at 128 MiB. A program that opens models from strangers should start with it.
 ///
 /// In such a copy this does the rendering, and gives the status that `main` must return at once.
 ///
@@ -111,10 +111,12 @@ fn serve() -> io::Result<()> {
             Err(RecvTimeoutError::Disconnected) => break crashed(),
             Err(RecvTimeoutError::Timeout) => {}
         }
-        if resident_memory().is_some_and(|bytes| bytes > MEBIBYTES << 20) {
+        // Time on the clock would stop a good template on a busy machine, so it is only the fallback.
+        let used = usage().unwrap_or(Usage { resident_bytes: 0, processor_time: start.elapsed() });
+        if used.resident_bytes > MEBIBYTES << 20 {
             break Reply::Stopped(format!("it takes more than {MEBIBYTES} MiB of memory"));
         }
-        if start.elapsed() > Duration::from_secs(SECONDS) {
+        if used.processor_time.as_secs_f32() > SECONDS {
             break Reply::Stopped(format!("it did not finish within {SECONDS} seconds"));
         }
     };

@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::gpu::{Gpu, Traits};
-use crate::host::{available_memory, resident_memory};
+use crate::host::{available_memory, usage};
 
 /// What the process takes beyond its plan while it runs: stacks, code and statistics.
 const PROCESS_SLACK: u64 = 24 << 20;
@@ -18,7 +18,7 @@ pub(crate) struct Room {
 impl Room {
     pub fn of(device: &Device) -> Self {
         let budget = &device.budget;
-        let held = if budget.whole_process { resident_memory().unwrap_or(0) + PROCESS_SLACK } else { 0 };
+        let held = if budget.whole_process { usage().map_or(0, |used| used.resident_bytes) + PROCESS_SLACK } else { 0 };
         let available = || available_memory().map_or(u64::MAX, |bytes| bytes.saturating_sub(PROCESS_SLACK));
         let host = budget.host.map_or_else(available, |bytes| bytes.saturating_sub(held));
         let memory = |(index, gpu): (usize, &Gpu)| {
