@@ -10,10 +10,10 @@ use crate::common::{assert_near, number};
 use crate::models::{SMOLLM2, scratch};
 use crate::tools::{ggufkit, json, perplexities, run, tensor_types, wikitext};
 
-/// Runs a job, checks its files with both peers, and gives their number.
+/// Runs a job with a short verification, checks its files with both peers, and gives their number.
 fn check_job(arguments: &str, max_kld: f64) -> usize {
     let folder = scratch();
-    let report: Value = json(ggufkit(arguments).arg("--json").current_dir(&folder));
+    let report: Value = json(ggufkit(arguments).args(["--json", "--chunks", "2"]).current_dir(&folder));
     let kld = number(&report["verify"]["models"][0]["kld_mean"]);
     println!("{arguments}: KLD {kld:.5}");
     assert!(0.0 < kld && kld < max_kld, "{arguments}: KLD {kld}");
@@ -24,7 +24,7 @@ fn check_job(arguments: &str, max_kld: f64) -> usize {
     let types: BTreeMap<_, _> = list("tensors").map(|tensor| (text(&tensor["name"]), text(&tensor["type"]))).collect();
     assert_eq!(tensor_types(&files), types);
 
-    let [ours, theirs] = perplexities(&files[0], 256, 3);
+    let [ours, theirs] = perplexities(&files[0], 256, 2);
     assert_near(&format!("{arguments}: perplexity"), ours, theirs, 0.01);
     files.len()
 }

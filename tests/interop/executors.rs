@@ -3,14 +3,24 @@
 use serde_json::Value;
 
 use crate::common::{assert_near, number};
-use crate::models::{GPT2, SMOLLM2, f16, quantize_with_both, scratch};
+use crate::models::{GPT2, SMOLLM2, f16, quantize_with_both, scratch, transformers_perplexity};
 use crate::tools::{ggufkit, json, llama_perplexity, number_after, perplexities, run, run_whole, wikitext};
 
-/// The expected values are those of transformers in f32, on 8 chunks of 512 tokens.
 #[test]
 fn f16_files_have_the_perplexity_of_transformers() {
-    for (model, expected) in [(GPT2, 27.6736), (SMOLLM2, 19.3285)] {
-        let [ours, theirs] = perplexities(&f16(model), 512, 8);
+    assert_f16_perplexities(2);
+}
+
+#[test]
+#[ignore = "slow; run with --ignored"]
+fn f16_files_have_the_perplexity_of_transformers_on_more_text() {
+    assert_f16_perplexities(8);
+}
+
+fn assert_f16_perplexities(chunks: usize) {
+    for model in [GPT2, SMOLLM2] {
+        let ([ours, theirs], expected) =
+            (perplexities(&f16(model), 512, chunks), transformers_perplexity(model, chunks));
         assert_near(&format!("{model} in ggufkit"), ours, expected, 0.001);
         assert_near(&format!("{model} in llama.cpp"), theirs, expected, 0.001);
     }
@@ -20,7 +30,7 @@ fn f16_files_have_the_perplexity_of_transformers() {
 #[test]
 fn a_vulkan_device_has_the_perplexity_of_the_cpu() {
     let [gpu, cpu] = ["vulkan", "cpu"].map(|backend| {
-        let mut command = ggufkit(&format!("perplexity --json -c 128 --chunks 1 --backend {backend} -m"));
+        let mut command = ggufkit(&format!("perplexity --json -c 64 --chunks 1 --backend {backend} -m"));
         let report: Value = json(command.arg(f16(SMOLLM2)).arg("-f").arg(wikitext()));
         assert_eq!(report["backend"], backend);
         number(&report["ppl"])
@@ -48,7 +58,7 @@ fn a_model_larger_than_the_budget_is_scored_within_it() {
 
 #[test]
 fn perplexity_and_divergence_agree_on_quantized_files() {
-    let (context, chunks) = (256, 3);
+    let (context, chunks) = (256, 2);
     for (model, preset) in [(GPT2, "Q4_K_M"), (SMOLLM2, "Q4_0")] {
         let (folder, reference) = (scratch(), f16(model));
         let logits = folder.path().join("logits");

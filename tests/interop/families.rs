@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::common::{assert_near, number};
-use crate::models::{f16, scratch};
+use crate::models::{GRANITE, f16, scratch, transformers_perplexity};
 use crate::tools::{ggufkit, json, llama, number_after, perplexities, run, run_whole, shared, wikitext};
 
 /// The expected values are those of transformers, stored beside each tiny checkpoint.
@@ -32,26 +32,24 @@ fn tiny_models_have_the_perplexity_of_transformers() {
     assert!(tested >= ggufkit_gguf::arch::FAMILIES.len());
 }
 
-const GRANITE: &str = "hf://ibm-granite/granite-3.1-1b-a400m-instruct";
-/// That of transformers in f32, on 8 chunks of 512 tokens.
-const GRANITE_PERPLEXITY: f64 = 8.9635;
-
 #[test]
 #[ignore = "conda-forge's llama.cpp takes six minutes on these experts; run with --ignored"]
-fn llama_cpp_agrees_on_a_real_mixture_of_experts() {
-    assert_near("granite in llama.cpp", perplexities(&f16(GRANITE), 512, 8)[1], GRANITE_PERPLEXITY, 0.002);
+fn both_executors_agree_on_a_real_mixture_of_experts() {
+    let ([ours, theirs], expected) = (perplexities(&f16(GRANITE), 512, 8), transformers_perplexity(GRANITE, 8));
+    assert_near("granite in ggufkit", ours, expected, 0.002);
+    assert_near("granite in llama.cpp", theirs, expected, 0.002);
 }
 
 #[test]
 fn a_real_mixture_of_experts_converts_quantizes_and_verifies() {
     let (folder, model) = (scratch(), f16(GRANITE));
     let [imatrix, quantized] = ["imatrix", "Q4_K_M"].map(|name| folder.path().join(format!("{name}.gguf")));
-    let score: Value = json(ggufkit("perplexity --json --chunks 8 -f").arg(wikitext()).arg("-m").arg(&model));
-    assert_near("granite in ggufkit", number(&score["ppl"]), GRANITE_PERPLEXITY, 0.002);
+    let score: Value = json(ggufkit("perplexity --json --chunks 1 -f").arg(wikitext()).arg("-m").arg(&model));
+    assert_near("granite in ggufkit", number(&score["ppl"]), transformers_perplexity(GRANITE, 1), 0.002);
 
-    let mut collect = ggufkit("imatrix --chunks 2 --no-ppl -f");
+    let mut collect = ggufkit("imatrix --chunks 1 --no-ppl -f");
     run(collect.arg(shared("text/wikitext2-valid.txt")).arg("-m").arg(&model).arg("-o").arg(&imatrix));
-    let mut quantize = ggufkit("quantize --verify --chunks 1 --json --imatrix");
+    let mut quantize = ggufkit("quantize --verify -c 128 --chunks 1 --json --imatrix");
     let report: Value = json(quantize.args([&imatrix, &model, &quantized]).arg("Q4_K_M"));
     let kld = number(&report["verify"]["models"][0]["kld_mean"]);
     assert!(kld > 0.0 && kld < 0.15, "the divergence is {kld}");

@@ -6,7 +6,8 @@
 //! | `GGUFKIT_PYTHON` | A Python that has the `gguf` package |
 //! | `GGUFKIT_SHARED` | A folder with `text/wikitext2-test.txt`, and llama.cpp's test vocabularies in `vocab/` |
 //!
-//! Models come from the Hugging Face hub. `--nocapture` shows the measured agreements.
+//! Models come from the Hugging Face hub. `--nocapture` shows the measured agreements, and `--ignored` repeats some
+//! tests on more text and presets.
 
 mod calibration;
 #[path = "../common/mod.rs"]

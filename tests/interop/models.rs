@@ -10,6 +10,19 @@ use crate::tools::{ggufkit, llama, run};
 pub const GPT2: &str = "hf://openai-community/gpt2";
 /// Its rows of 576 make most K-quants fall back.
 pub const SMOLLM2: &str = "hf://HuggingFaceTB/SmolLM2-135M-Instruct";
+/// A mixture of experts.
+pub const GRANITE: &str = "hf://ibm-granite/granite-3.1-1b-a400m-instruct";
+
+/// What transformers finds in f32 on the first chunks of 512 tokens of WikiText, as `perplexities.py` prints it.
+pub fn transformers_perplexity(model: &str, chunks: usize) -> f64 {
+    let running = match model {
+        GPT2 => [17.0063, 23.8878, 26.8321, 26.8485, 26.1939, 26.7521, 26.9889, 27.6736],
+        SMOLLM2 => [10.5026, 17.2607, 18.9757, 18.1034, 17.9156, 18.2206, 18.3156, 19.3285],
+        GRANITE => [5.8002, 6.9782, 7.5196, 8.2849, 8.4231, 8.4479, 8.7556, 8.9635],
+        _ => panic!("{model} has no reference"),
+    };
+    running[chunks - 1]
+}
 
 /// Emptied at first use, so that no file comes from an earlier build.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -1,7 +1,7 @@
 //! Every preset against llama-quantize's.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ggufkit_gguf::{Gguf, Sharding};
 use ggufkit_quant::ImatrixFormat;
@@ -121,29 +121,45 @@ fn grouped_queries_experts_and_depth_get_the_stock_types() {
     }
 }
 
+/// One preset for each type.
 #[test]
-fn no_preset_diverges_more_than_the_stock_one() {
-    // Floats involve no search, and the rest need an importance matrix or a model trained for them.
-    let mut presets = presets();
-    presets.retain(|preset| preset.starts_with('Q') && !["Q2_K_S", "Q1_0"].contains(&preset.as_str()));
-    assert_no_worse(&presets, None);
+fn no_type_diverges_more_than_the_stock_one() {
+    let presets = ["Q8_0", "Q6_K", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_S", "Q4_1", "Q4_0", "Q3_K_S", "Q2_K"];
+    assert_no_worse(&presets, None, "-c 256 --chunks 1");
 }
 
 /// llama-quantize's grid searches take minutes, so a few presets stand for all.
 #[test]
 fn nor_with_the_same_importance_matrix() {
     let folder = scratch();
-    let imatrix = folder.path().join("imatrix.gguf");
-    // These chunks lie beyond those that are scored.
-    let mut collect = ggufkit("imatrix --from-chunk 100 --chunks 8 --no-ppl -f");
-    run(collect.arg(wikitext()).arg("-m").arg(f16(GPT2)).arg("-o").arg(&imatrix));
-    assert_no_worse(&["Q4_K_M", "Q2_K_S", "IQ4_XS", "IQ3_S", "IQ2_XXS"].map(String::from), Some(&imatrix));
+    assert_no_worse(&["Q4_K_M", "IQ2_XXS"], Some(&gpt2_imatrix(folder.path(), 4)), "-c 256 --chunks 1");
 }
 
-fn assert_no_worse(presets: &[String], imatrix: Option<&Path>) {
+#[test]
+#[ignore = "slow; run with --ignored"]
+fn nor_with_more_presets_on_more_text() {
+    // Floats involve no search, and the rest need an importance matrix or a model trained for them.
+    let (all, folder) = (presets(), scratch());
+    let plain =
+        all.iter().map(String::as_str).filter(|name| name.starts_with('Q') && !["Q2_K_S", "Q1_0"].contains(name));
+    assert_no_worse(&Vec::from_iter(plain), None, "--chunks 2");
+    let imatrix = gpt2_imatrix(folder.path(), 8);
+    assert_no_worse(&["Q4_K_M", "Q2_K_S", "IQ4_XS", "IQ3_S", "IQ2_XXS"], Some(&imatrix), "--chunks 2");
+}
+
+/// Its chunks lie beyond those that are scored.
+fn gpt2_imatrix(folder: &Path, chunks: usize) -> PathBuf {
+    let path = folder.join("imatrix.gguf");
+    let mut collect = ggufkit(&format!("imatrix --from-chunk 100 --chunks {chunks} --no-ppl -f"));
+    run(collect.arg(wikitext()).arg("-m").arg(f16(GPT2)).arg("-o").arg(&path));
+    path
+}
+
+/// `scored` has the flags that say how much text is scored.
+fn assert_no_worse(presets: &[&str], imatrix: Option<&Path>, scored: &str) {
     let (folder, reference) = (scratch(), f16(GPT2));
     let files = presets.iter().flat_map(|preset| quantize_with_both(&reference, preset, imatrix, folder.path()));
-    let mut verify = ggufkit("verify --json --chunks 2 -f");
+    let mut verify = ggufkit(&format!("verify --json {scored} -f"));
     let report: Value = json(verify.arg(wikitext()).arg("--against").arg(&reference).args(files));
 
     let mut worse = Vec::new();

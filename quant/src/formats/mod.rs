@@ -48,6 +48,7 @@ pub(crate) trait Format: 'static {
     const MAX_CODE: u8;
     const HAS_MINS: bool = false;
     /// Where a unit has the f16 of which its scales are multiples, from -32 to 31, if that is so.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only the 16-bit products use it"))]
     const MULTIPLIER_AT: Option<usize> = None;
     /// Whether the format can be written.
     const ENCODES: bool = true;
