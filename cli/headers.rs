@@ -1,13 +1,14 @@
 //! All that is known of a model without its tensor data. A remote model is not downloaded for it.
 
-use std::io;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use ggufkit_gguf::{CheckpointOptions, Metadata, ShardSet, TensorInfo};
+use anyhow::Result;
+use ggufkit_gguf::repository::{Reach, Repository};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, Metadata, ShardSet, TensorInfo, TensorSource};
 use serde::Serialize;
 
-use crate::model::{LocalModel, ModelArg};
+use crate::model::ModelArg;
+use crate::output;
 
 pub struct Headers {
     pub metadata: Metadata,
@@ -31,27 +32,20 @@ impl File {
 
 impl Headers {
     pub fn read(model: &ModelArg) -> Result<Self> {
-        match model.address() {
-            #[cfg(feature = "hub")]
-            Some(("hf", address)) => crate::hub::headers(address).with_context(|| model.to_string()),
-            #[cfg(feature = "hub")]
-            Some(_) => Ok(Self::of_set(crate::http::Client::new(None)?.read_set(&model.to_string())?)),
-            _ => Self::of_local(&model.fetch()?),
-        }
+        Self::read_in(&model.locate(Reach::Headers)?)
     }
 
-    pub fn of_local(local: &LocalModel) -> Result<Self> {
-        if !local.path.is_dir() {
-            return Ok(Self::of_set(ShardSet::open(&local.path)?));
+    pub fn read_in(repository: &Repository) -> Result<Self> {
+        if !repository.is_folder()? {
+            return Ok(Self::of_set(ShardSet::open_in(repository)?));
         }
-        let source = local.open(CheckpointOptions::default())?;
-        let file = |path: &Path| path.metadata().map(|file| File::new(path, file.len()));
-        let files = source.files().into_iter().map(file).collect::<io::Result<_>>();
-        let files = files.with_context(|| format!("cannot read {}", local.path.display()))?;
+        let source = Checkpoint::open_in(repository, &CheckpointOptions::default())?;
+        source.warnings().iter().for_each(output::warn);
+        let files = source.file_sizes().map(|(path, len)| File::new(path, len)).collect();
         Ok(Self { metadata: source.metadata().clone(), tensors: source.tensors().into(), files, set: None })
     }
 
-    pub fn of_set(set: ShardSet) -> Self {
+    fn of_set(set: ShardSet) -> Self {
         let files = set.shards().iter().map(|shard| File::new(&shard.path, shard.len)).collect();
         Self { metadata: set.metadata().clone(), tensors: set.tensors().into(), files, set: Some(set) }
     }

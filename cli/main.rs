@@ -7,10 +7,6 @@ mod conversion;
 mod corpus;
 mod gpus;
 mod headers;
-#[cfg(feature = "hub")]
-mod http;
-#[cfg(feature = "hub")]
-mod hub;
 mod links;
 mod llama_flags;
 mod model;

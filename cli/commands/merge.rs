@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 
 /// `shards` is not empty.
 pub fn merge(shards: &[ModelArg], output: &Path, force: bool, repack: RepackArgs) -> Result<Outcome> {
-    let source = Gguf::open(shards[0].gguf_path()?)?;
+    let source = shards[0].open_gguf()?;
     let members: Vec<_> = source.files().into_iter().filter_map(|path| path.canonicalize().ok()).collect();
     let is_member = |path: &Path| path.canonicalize().is_ok_and(|path| members.contains(&path));
     for shard in &shards[1..] {

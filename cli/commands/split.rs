@@ -71,5 +71,5 @@ pub fn run(args: Args) -> Result<Outcome> {
     if crate::links::is_acting() {
         prefix.push(".gguf");
     }
-    args.repack.run(&Gguf::open(args.input.gguf_path()?)?, prefix.as_ref(), &sharding)
+    args.repack.run(&args.input.open_gguf()?, prefix.as_ref(), &sharding)
 }

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
+use ggufkit_gguf::repository::Reach;
 use ggufkit_gguf::validate::{Finding, Severity, check_container, check_model};
-use ggufkit_gguf::{Error, Totals};
+use ggufkit_gguf::{Checkpoint, Error, Gguf, TensorSource, Totals};
 use ggufkit_quant::check_data;
 use serde::Serialize;
 
@@ -106,15 +107,20 @@ fn check(args: &Args, findings: &mut Vec<Finding>) -> Result<bool> {
         args.no_data || args.model.address().is_none_or(|(scheme, _)| scheme == "hf"),
         "at a web address only the headers can be checked; pass --no-data, or download the file"
     );
-    let local = (!args.no_data).then(|| args.model.fetch()).transpose()?;
-    let headers = local.as_ref().map_or_else(|| Headers::read(&args.model), Headers::of_local)?;
+    let repository = args.model.locate(if args.no_data { Reach::Headers } else { Reach::Whole })?;
+    let headers = Headers::read_in(&repository)?;
     findings.extend(headers.set.iter().flat_map(check_container));
     let is_readable = !findings.iter().any(|finding| ["truncated", "big-endian"].contains(&finding.code));
     findings.extend(check_model(&headers.metadata, &headers.tensors));
 
-    let Some(local) = local.filter(|_| is_readable) else { return Ok(false) };
+    if args.no_data || !is_readable {
+        return Ok(false);
+    }
     // Its warnings were printed when its headers were read.
-    let (source, _) = ggufkit_gguf::open_model(&local.path, &Default::default())?;
+    let source: Box<dyn TensorSource> = match headers.set {
+        Some(_) => Box::new(Gguf::open_in(&repository)?),
+        None => Box::new(Checkpoint::open_in(&repository, &Default::default())?),
+    };
     let (isa, bar) = (crate::compute::isa()?, progress::bytes("Checking", Totals::of(source.tensors()).bytes));
     for (index, tensor) in source.tensors().iter().enumerate() {
         findings.extend(check_data(&*source, index, isa)?);

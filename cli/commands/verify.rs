@@ -5,9 +5,10 @@ use ggufkit_gguf::CheckpointOptions;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;
-use crate::model::ModelArg;
+use crate::model::{self, ModelArg};
 use crate::output::Format;
 use crate::verification::VerifyArgs;
+use ggufkit_gguf::repository::Reach;
 
 const EXAMPLE: &str = "\
 Examples:
@@ -42,7 +43,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let device = args.compute.device()?;
-    let (reference, origin) = args.against.fetch()?.open_reference(CheckpointOptions::default())?;
+    let (reference, origin) =
+        model::open_reference(&args.against.locate(Reach::Whole)?, &CheckpointOptions::default())?;
     let models = args.models.iter().map(|model| Ok((model.to_string(), model.open()?))).collect::<Result<Vec<_>>>()?;
     let verifier = args.verify.prepare(&*reference, origin, args.against.to_string(), &device)?;
     let verification = verifier.run(&models, args.speed)?;

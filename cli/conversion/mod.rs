@@ -6,11 +6,12 @@ mod report;
 mod tuning;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_exec::{Calibrator, Device};
+use ggufkit_gguf::repository::{Reach, Repository};
 use ggufkit_gguf::{CheckpointOptions, Gguf, ShardSet, Sharding, TensorSource, Totals};
 use ggufkit_quant::{Plan, Recipe};
 
@@ -19,7 +20,7 @@ use self::report::Conversion;
 pub use self::tuning::TuningArgs;
 use crate::commands::Outcome;
 use crate::compute::ComputeArgs;
-use crate::model::{LocalModel, ModelArg};
+use crate::model::{self, ModelArg};
 use crate::output::{self, Format, progress};
 use crate::sharding::ShardingArgs;
 use crate::verification::{Verification, Verifier, VerifyArgs};
@@ -76,10 +77,9 @@ impl ConversionArgs {
         self.check_flags(tuning)?;
         let runs_model = tuning.runs_model() || (self.verify && !self.dry_run);
         let device = if runs_model { self.compute.device()? } else { self.compute.cpu()? };
-        let reads_part = !runs_model && (self.dry_run || self.parts.only_shard.is_some());
-        let local = if reads_part { input.reach()? } else { input.fetch()? };
-        let (source, origin) = local.open_reference(self.checkpoint_options(input, &local)?)?;
-        let sharding = if keep_split { mirror(&local.path)? } else { self.sharding.sharding() };
+        let repository = input.locate(if runs_model { Reach::Whole } else { self.reach() })?;
+        let (source, origin) = model::open_reference(&repository, &self.checkpoint_options(input, &repository)?)?;
+        let sharding = if keep_split { mirror(&repository)? } else { self.sharding.sharding() };
 
         let tuner = tuning.runs_model().then(|| tuning.prepare(&*source, &device)).transpose()?;
         for (target, tuner) in targets.iter_mut().zip(tuner.iter().cycle()) {
@@ -144,13 +144,22 @@ impl ConversionArgs {
         Ok(())
     }
 
-    fn checkpoint_options(&self, input: &ModelArg, local: &LocalModel) -> Result<CheckpointOptions> {
+    /// How much of the source is read, if the model is not run.
+    fn reach(&self) -> Reach {
+        match (self.dry_run, self.parts.only_shard) {
+            (true, _) => Reach::Headers,
+            (false, Some(_)) => Reach::Parts,
+            (false, None) => Reach::Whole,
+        }
+    }
+
+    fn checkpoint_options(&self, input: &ModelArg, repository: &Repository) -> Result<CheckpointOptions> {
         ensure!(
-            self.lora.is_none() || !local.path.is_file(),
+            self.lora.is_none() || repository.is_folder()?,
             "--lora merges into a checkpoint, and {input} is a file; give the checkpoint that it was made from"
         );
         let mut options = CheckpointOptions::default();
-        options.lora = self.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
+        options.lora = self.lora.as_ref().map(|adapter| adapter.as_path().into());
         options.tokenizer_pre = self.tokenizer_pre.clone();
         Ok(options)
     }
@@ -191,11 +200,14 @@ fn log_sizes(source: &dyn TensorSource, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// The sharding of the model at `path`. As in llama-quantize, one file gives a set of one shard.
-fn mirror(path: &Path) -> Result<Sharding> {
-    ensure!(!path.is_dir(), "--keep-split needs a GGUF file as input; for a checkpoint, use --split-max-size");
+/// The sharding of the model in `repository`. As in llama-quantize, one file gives a set of one shard.
+fn mirror(repository: &Repository) -> Result<Sharding> {
+    ensure!(
+        !repository.is_folder()?,
+        "--keep-split needs a GGUF file as input; for a checkpoint, use --split-max-size"
+    );
     let (mut cuts, mut end) = (Vec::new(), 0);
-    for shard in ShardSet::open(path)?.shards() {
+    for shard in ShardSet::open_in(repository)?.shards() {
         cuts.push(end);
         end += shard.header.tensors.len();
     }

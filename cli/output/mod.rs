@@ -2,6 +2,7 @@
 //!
 //! `println!` panics when its pipe is closed, so commands write through this module instead.
 
+mod downloads;
 mod escape;
 mod files;
 pub mod perplexity;
@@ -17,6 +18,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use downloads::Downloads;
 pub use escape::{escape, escape_html, escape_lines, escape_markdown};
 pub use files::save;
 pub use table::Table;

@@ -3,20 +3,19 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 
 use crate::error::{Error, Result};
-use crate::remote::{RemoteFile, StandIns};
 
 #[derive(Debug)]
 pub(crate) struct InputFile {
     pub path: PathBuf,
     pub file: File,
     map: Mmap,
-    /// Where the data is, if the file only stands in for it.
-    remote: Option<Arc<dyn RemoteFile>>,
+    /// When it was last written to before it was opened.
+    modified: Option<SystemTime>,
 }
 
 impl InputFile {
@@ -27,25 +26,24 @@ impl InputFile {
             return Err(Error::model(path, "this is a folder, pipe or device, not a regular file"));
         }
         let file = File::open(path).map_err(Error::io("open", path))?;
+        let modified = file.metadata().and_then(|file| file.modified()).ok();
         // SAFETY: the mapping is read-only, and our writers replace files by renaming rather than
         // truncating them. As with any mapped file, another process must not change it meanwhile.
         let map = unsafe { Mmap::map(&file) }.map_err(Error::io("map", path))?;
-        Ok(Self { path: path.into(), file, map, remote: None })
+        Ok(Self { path: path.into(), file, map, modified })
     }
 
-    /// Takes later reads from the remote file that this one stands in for, if there is one.
-    pub fn connect(&mut self, stand_ins: &StandIns) {
-        self.remote = stand_ins.get(&self.path).cloned();
+    pub fn len(&self) -> u64 {
+        self.map.len() as u64
     }
 
-    /// The mapping of `len` bytes of tensor data.
-    pub fn mapped(&self, position: u64, len: u64) -> Option<&[u8]> {
-        self.map.get(position as usize..(position + len) as usize).filter(|_| self.remote.is_none())
-    }
-
-    #[cfg(target_os = "linux")]
-    pub fn is_remote(&self) -> bool {
-        self.remote.is_some()
+    /// Checks that nothing has written to the file since it was opened. A file that was renamed over it is no harm.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let now = self.file.metadata().map_err(Error::io("read", &self.path))?;
+        if now.len() != self.len() || now.modified().ok() != self.modified {
+            return Err(Error::model(&self.path, "it was written to while it was being read; run the command again"));
+        }
+        Ok(())
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -55,11 +53,7 @@ impl InputFile {
     /// Copies bytes without touching the mapping. Streaming this way keeps resident memory flat,
     /// and a file that shrinks gives an error where a mapping would give a signal.
     pub fn read_at(&self, position: u64, out: &mut [u8]) -> Result<()> {
-        match &self.remote {
-            Some(remote) => remote.read_at(position, out),
-            None => read_exact_at(&self.file, position, out),
-        }
-        .map_err(Error::io("read", &self.path))
+        read_exact_at(&self.file, position, out).map_err(Error::io("read", &self.path))
     }
 }
 
@@ -71,7 +65,7 @@ pub(crate) fn hidden_sibling(path: &Path, suffix: &str) -> Option<PathBuf> {
 }
 
 #[cfg(unix)]
-fn read_exact_at(file: &File, position: u64, out: &mut [u8]) -> io::Result<()> {
+pub(crate) fn read_exact_at(file: &File, position: u64, out: &mut [u8]) -> io::Result<()> {
     std::os::unix::fs::FileExt::read_exact_at(file, out, position)
 }
 
@@ -81,7 +75,7 @@ pub(crate) fn write_all_at(file: &File, position: u64, bytes: &[u8]) -> io::Resu
 }
 
 #[cfg(windows)]
-fn read_exact_at(file: &File, position: u64, out: &mut [u8]) -> io::Result<()> {
+pub(crate) fn read_exact_at(file: &File, position: u64, out: &mut [u8]) -> io::Result<()> {
     use std::os::windows::fs::FileExt;
     repeat_until_done(out.len(), |done| file.seek_read(&mut out[done..], position + done as u64))
 }

@@ -31,6 +31,7 @@ impl Hashes {
             || (0..if per_tensor { count } else { 0 }).par_bridge().map(each).collect::<Result<Vec<_>>>(),
         );
         let mut tensors = tensors?;
+        source.check_unchanged()?;
         tensors.sort();
         Ok(Self { overall: overall?, tensors: tensors.into_iter().map(|(_, digest)| digest).collect() })
     }

@@ -35,6 +35,18 @@ pub trait TensorSource: Send + Sync {
         crate::header::VERSION
     }
 
+    /// A value that fixes every byte of tensor data, if one is known without reading the data: on the hub, from the
+    /// hashes of the model's files.
+    fn fingerprint(&self) -> Option<String> {
+        None
+    }
+
+    /// Checks that the model's files have not been written to since they were opened. Writers call this before they
+    /// publish, since what they read may otherwise be of two models.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The whole of `tensor`: borrowed from the mapping where possible, else read into memory.
     fn load(&self, tensor: usize) -> Result<Cow<'_, [u8]>> {
         if let Some(bytes) = self.mapped(tensor) {

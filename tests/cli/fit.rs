@@ -146,12 +146,12 @@ fn a_folder_lists_which_of_its_models_fit() {
 #[cfg(feature = "hub")]
 #[test]
 fn a_repository_lists_which_of_its_models_fit_and_downloads_none() {
+    use crate::hub::mock::{MockHub, Stored};
+
     let ((files, names), sandbox) = (several(), Sandbox::new());
-    let hub = crate::mock_hub::MockHub::serve(names.iter().map(|name| (name, files.read(name))));
-    let ask = |address: &str| {
-        let mut command = sandbox.command(&format!("fit --json hf://{address} --memory 2G -c 4096"));
-        Run::of(command.env("HF_ENDPOINT", &hub.endpoint).env("HF_HUB_OFFLINE", "0"))
-    };
+    let hub =
+        MockHub::serve(names.iter().map(|name| (name.to_string(), Stored::new(name, files.read(name)))).collect());
+    let ask = |address: &str| hub.run(&sandbox, &format!("fit --json hf://{address} --memory 2G -c 4096"));
     assert_lists_which_fit(&ask("owner/repo").json());
     assert_eq!(mib(&ask("owner/repo/llama-3.2-1b.gguf").json()["kv_bytes"]), 128.0);
     assert!(!sandbox.path("hf-home/hub/models--owner--repo/blobs").exists());

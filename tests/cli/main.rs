@@ -23,8 +23,6 @@ mod imatrix;
 mod inspect;
 mod links;
 mod manual;
-#[cfg(feature = "hub")]
-mod mock_hub;
 mod parts;
 mod perplexity;
 mod process;
@@ -32,8 +30,6 @@ mod process;
 mod published;
 mod quantize;
 mod recipes;
-#[cfg(feature = "hub")]
-mod remote;
 mod report;
 mod run;
 mod split;

@@ -16,9 +16,11 @@ struct Target {
     seeds: fn() -> Result<Vec<Vec<u8>>>,
 }
 
-const TARGETS: [Target; 5] = [
+const TARGETS: &[Target] = &[
     Target { name: "config", run: targets::config::run, seeds: targets::config::seeds },
     Target { name: "gguf", run: targets::gguf::run, seeds: targets::gguf::seeds },
+    #[cfg(feature = "hub")]
+    Target { name: "hub", run: targets::hub::run, seeds: targets::hub::seeds },
     Target { name: "imatrix", run: targets::imatrix::run, seeds: targets::imatrix::seeds },
     Target { name: "logits", run: targets::logits::run, seeds: targets::logits::seeds },
     Target { name: "sentencepiece", run: targets::sentencepiece::run, seeds: targets::sentencepiece::seeds },

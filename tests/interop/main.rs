@@ -17,6 +17,7 @@ mod drop_in;
 mod executors;
 mod families;
 mod files;
+mod hub;
 mod imatrix;
 mod models;
 mod presets;

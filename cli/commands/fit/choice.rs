@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use ggufkit_gguf::parse_shard_path;
+use ggufkit_gguf::repository::Reach;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -48,11 +49,8 @@ struct Skipped {
 pub fn candidates(place: &ModelArg) -> Result<Vec<Candidate>> {
     let (text, is_gguf) = (place.to_string(), |name: &str| name.to_lowercase().ends_with(".gguf"));
     let mut files = match place.address() {
-        #[cfg(feature = "hub")]
-        Some(("hf", address)) if !is_gguf(address) => crate::hub::files(address).with_context(|| text.clone())?,
-        None if Path::new(&text).is_dir() => {
-            local_files(Path::new(&text), FOLDER_DEPTH).with_context(|| format!("cannot read {text}"))?
-        }
+        Some(("hf", address)) if !is_gguf(address) => place.locate(Reach::Headers)?.files(usize::MAX)?,
+        None if place.as_path().is_dir() => place.locate(Reach::Headers)?.files(FOLDER_DEPTH)?,
         _ => Vec::new(),
     };
     let has_weights = files.iter().any(|name| name.ends_with(".safetensors") && !name.contains('/'));
@@ -63,21 +61,6 @@ pub fn candidates(place: &ModelArg) -> Result<Vec<Candidate>> {
     files.sort();
     let address = |name: &str| std::ffi::OsString::from(format!("{}/{name}", text.trim_end_matches('/')));
     Ok(files.into_iter().map(|name| Candidate { model: address(&name).into(), name }).collect())
-}
-
-fn local_files(folder: &Path, depth: usize) -> std::io::Result<Vec<String>> {
-    let mut files = Vec::new();
-    for entry in folder.read_dir()? {
-        let path = entry?.path();
-        let name = path.file_name().unwrap_or_default().display().to_string();
-        if !path.is_dir() {
-            files.push(name);
-        } else if depth > 1 && !name.starts_with('.') {
-            // A folder that cannot be read, such as lost+found, holds nothing for us.
-            files.extend(local_files(&path, depth - 1).into_iter().flatten().map(|file| format!("{name}/{file}")));
-        }
-    }
-    Ok(files)
 }
 
 /// Asks `question` of each candidate. One that is no model, or cannot be read, is reported and passed over.

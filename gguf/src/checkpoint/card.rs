@@ -38,7 +38,7 @@ pub(super) fn describe(
         metadata.set("general.organization", owner);
     }
     metadata.set("general.size_label", size_label(parameters));
-    let readme = folder.bytes("README.md")?.unwrap_or_default();
+    let readme = folder.bytes_if_at_hand("README.md")?.unwrap_or_default();
     match front_matter(&String::from_utf8_lossy(&readme)) {
         Ok(card) => describe_card(&card, metadata),
         Err(problem) => folder.warn(format!("the front matter of README.md is ignored, licence included: {problem}")),

@@ -105,7 +105,7 @@ pub(super) fn decode(weights: &Weights, quantization: &Quantization) -> Result<(
 
 impl Weights {
     pub fn fault(&self, name: &str, file: usize, problem: String) -> Error {
-        Error::model(&self.files[file].path, format!("tensor {name} {problem}"))
+        Error::model(self.files[file].path(), format!("tensor {name} {problem}"))
     }
 }
 

@@ -2,31 +2,68 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
 use crate::error::{Error, Result};
-use crate::file::InputFile;
 use crate::limits;
+use crate::repository::Repository;
 use crate::sniff::LFS_POINTER;
+
+/// The small files that a conversion or `verify` may read. From the hub they are fetched together.
+const DOCUMENTS: &[&str] = &[
+    "README.md",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+];
 
 /// A checkpoint that is being opened, with what has been read and noticed so far.
 pub(super) struct Folder {
     pub path: PathBuf,
+    pub repository: Repository,
     /// Where the tokenizer and chat templates are: here, or with an adapter that brings its own.
-    pub tokenizer_home: PathBuf,
-    pub documents: Vec<PathBuf>,
+    pub tokenizer_home: Repository,
+    /// The small files that have been read, with their lengths.
+    pub documents: Vec<(PathBuf, u64)>,
     pub warnings: Vec<String>,
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<Self> {
-        if !path.metadata().map_err(Error::io("open", path))?.is_dir() {
+    pub fn open(repository: &Repository) -> Result<Self> {
+        let path = repository.path();
+        if !repository.is_folder()? {
             return Err(Error::model(path, "this is not a folder; give the checkpoint folder that holds config.json"));
         }
-        Ok(Self { path: path.into(), tokenizer_home: path.into(), documents: Vec::new(), warnings: Vec::new() })
+        Ok(Self {
+            path: path.into(),
+            repository: repository.clone(),
+            tokenizer_home: repository.clone(),
+            documents: Vec::new(),
+            warnings: Vec::new(),
+        })
+    }
+
+    /// Refuses a folder on the hub that has GGUF files in place of weights, whether or not it has a config.
+    pub fn check_is_checkpoint(&self) -> Result<()> {
+        if self.repository.hub_id().is_none() || self.list(".").iter().any(|name| name.ends_with(".safetensors")) {
+            return Ok(());
+        }
+        if self.repository.files(usize::MAX)?.iter().any(|name| name.ends_with(".gguf")) {
+            return Err(self.repository.error_with_gguf_choices("this holds GGUF files rather than a checkpoint"));
+        }
+        Ok(())
+    }
+
+    pub fn fetch_documents(&self) -> Result<()> {
+        self.repository.fetch_documents(&DOCUMENTS.iter().map(|name| self.path.join(name)).collect::<Vec<_>>())
     }
 
     pub fn error(&self, problem: impl ToString) -> Error {
@@ -37,22 +74,32 @@ impl Folder {
         self.warnings.push(warning.into());
     }
 
-    fn locate(&self, name: &str) -> PathBuf {
+    fn home_of(&self, name: &str) -> &Repository {
         let is_tokenizer = ["token", "chat_template"].iter().any(|word| name.contains(word));
-        if is_tokenizer { self.tokenizer_home.join(name) } else { self.path.join(name) }
+        if is_tokenizer { &self.tokenizer_home } else { &self.repository }
+    }
+
+    fn locate(&self, name: &str) -> PathBuf {
+        self.home_of(name).path().join(name)
     }
 
     /// A broken link counts as present, so that it is reported rather than passed over.
     pub fn has(&self, name: &str) -> bool {
-        self.locate(name).symlink_metadata().is_ok()
+        self.home_of(name).has(&self.locate(name))
     }
 
     /// The sorted file names in `subfolder`, if there is one.
     pub fn list(&self, subfolder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.locate(subfolder)).into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort();
-        names
+        self.home_of(subfolder).list(&self.locate(subfolder))
+    }
+
+    /// As [`bytes`](Self::bytes), for a file that the model runs as well without. An offline cache may lack it.
+    pub fn bytes_if_at_hand(&mut self, name: &str) -> Result<Option<Vec<u8>>> {
+        if self.has(name) && !self.home_of(name).is_at_hand(&self.locate(name)) {
+            self.warn(format!("{name} is not in the cache, so what it says is left out"));
+            return Ok(None);
+        }
+        self.bytes(name)
     }
 
     /// The bytes of a file without any byte-order mark, or `None` if it is absent.
@@ -60,18 +107,19 @@ impl Folder {
         if !self.has(name) {
             return Ok(None);
         }
-        let file = open_input(&self.locate(name))?;
-        let len = file.bytes().len();
-        if len as u64 > limits::HEADER_BYTES {
+        let file = self.home_of(name).open_document(&self.locate(name))?;
+        let len = file.len();
+        if len > limits::HEADER_BYTES {
             let problem = format!("it has {len} bytes, above the limit of {}", limits::HEADER_BYTES);
             return Err(Error::model(&file.path, problem));
         }
-        let mut bytes = vec![0; len];
+        let mut bytes = vec![0; len as usize];
         file.read_at(0, &mut bytes)?;
+        check_is_not_pointer(&file.path, &bytes)?;
         if bytes.starts_with(b"\xef\xbb\xbf") {
             bytes.drain(..3);
         }
-        self.documents.push(file.path);
+        self.documents.push((file.path, len));
         Ok(Some(bytes))
     }
 
@@ -101,13 +149,12 @@ impl Folder {
     }
 }
 
-/// Opens a file, refusing the stand-in that a clone without Git LFS leaves.
-pub(super) fn open_input(path: &Path) -> Result<InputFile> {
-    let (file, mut start) = (InputFile::open(path)?, [0; LFS_POINTER.len()]);
-    if file.read_at(0, &mut start).is_ok() && start == LFS_POINTER {
+/// Refuses what a clone without Git LFS leaves in place of a large file, given the file's `start`.
+pub(super) fn check_is_not_pointer(path: &Path, start: &[u8]) -> Result<()> {
+    if start.starts_with(LFS_POINTER) {
         return Err(Error::model(path, "this is a Git LFS pointer; fetch the real file with `git lfs pull`"));
     }
-    Ok(file)
+    Ok(())
 }
 
 /// A JSON file. Keys may be dotted paths, and a null counts as absent.

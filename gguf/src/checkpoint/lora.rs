@@ -16,6 +16,7 @@ use super::naming;
 use super::view::LowRank;
 use super::weights::Weights;
 use crate::error::Result;
+use crate::repository::{Reach, Repository};
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
@@ -44,7 +45,9 @@ pub(super) struct Adapter {
 impl Adapter {
     /// Refuses the kinds that cannot be merged. If the adapter has a tokenizer, `base` takes it over.
     pub fn open(path: &Path, base: &mut Folder) -> Result<Self> {
-        let mut folder = Folder::open(path)?;
+        let mut access = base.repository.access().clone();
+        access.reach = Reach::Whole;
+        let mut folder = Folder::open(&Repository::open(path, &access)?)?;
         if let Some(name) = [CONFIG, WEIGHTS].into_iter().find(|name| !folder.has(name)) {
             return Err(folder.error(format!(
                 "{name} is missing; an adapter folder holds {CONFIG} and {WEIGHTS}, and pickles are never loaded"
@@ -67,16 +70,17 @@ impl Adapter {
         if let Some(start) = start.filter(|start| REBASING.iter().any(|kind| start.to_lowercase().starts_with(kind))) {
             return Err(refuse(format!("init_lora_weights is {start}, an adapter for changed base weights")));
         }
+        folder.fetch_documents()?;
         base.documents.append(&mut folder.documents);
         if folder.has("tokenizer.json") || folder.has("tokenizer.model") {
-            base.tokenizer_home = path.into();
+            base.tokenizer_home = folder.repository.clone();
         }
         Ok(Self { folder, config })
     }
 
     /// `model` has both an embedding and a head. As in training, a change to one leaves the other alone.
     pub fn merge(&self, model: &mut Model, dialect: &Dialect, weights: &mut Weights) -> Result<()> {
-        let stored = weights.add_file(&self.folder.path.join(WEIGHTS))?;
+        let stored = weights.add_adapter(&self.folder.repository, WEIGHTS, &self.config)?;
         let (ends, mut changed) = (naming::ends(model, dialect), BTreeSet::new());
         let mut factors: BTreeMap<String, [Option<Weight>; 4]> = BTreeMap::new();
         for (source, stored) in &stored {

@@ -41,7 +41,7 @@ use crate::error::{Error, Result};
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::reader::Gguf;
-use crate::remote::StandIns;
+use crate::repository::{Access, DataFile, Repository, StandIns};
 use crate::source::TensorSource;
 use crate::tensor::{TensorInfo, Totals};
 
@@ -53,7 +53,7 @@ pub struct CheckpointOptions {
     pub name: Option<String>,
     /// The value of `tokenizer.ggml.pre`, in place of the one that the tokenizer's structure implies.
     pub tokenizer_pre: Option<String>,
-    /// The folder of a PEFT LoRA adapter, to be merged into the weights.
+    /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights.
     pub lora: Option<PathBuf>,
     /// Files of weights whose data is elsewhere.
     pub stand_ins: StandIns,
@@ -66,8 +66,10 @@ pub struct CheckpointOptions {
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
-    documents: Vec<PathBuf>,
+    documents: Vec<(PathBuf, u64)>,
     weights: Weights,
+    /// The settings by which the weights are read.
+    config: String,
     metadata: Metadata,
     tensors: Vec<TensorInfo>,
     views: Vec<View>,
@@ -78,16 +80,25 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Opens the checkpoint in `folder`. One that would not convert faithfully is an error.
+    /// Opens the checkpoint in `folder`, or downloads the one at an `hf://` address. One that would not convert
+    /// faithfully is an error.
     pub fn open(folder: &Path, options: &CheckpointOptions) -> Result<Self> {
-        let path = folder;
-        let mut folder = Folder::open(path)?;
+        Self::open_in(&Repository::open_with(folder, &Access::default(), &options.stand_ins)?, options)
+    }
+
+    /// As [`open`](Self::open), for the folder that `repository` was opened at. No weights are fetched until the
+    /// config has been accepted.
+    pub fn open_in(repository: &Repository, options: &CheckpointOptions) -> Result<Self> {
+        let path = repository.path();
+        let mut folder = Folder::open(repository)?;
+        folder.check_is_checkpoint()?;
         let (config, dialect) = config::read(&mut folder)?;
         let quantization = Quantization::read(&config)?;
         let mut settings = Settings::read(&config, dialect, &mut folder)?;
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
-        let mut weights = Weights::open(&mut folder, &options.stand_ins)?;
+        folder.fetch_documents()?;
+        let mut weights = Weights::open(&mut folder)?;
         let (mut model, skipped_tensors) = decoding::decode(&weights, &quantization)?;
         let has_draft = skipped_tensors.iter().any(|name| dialects::without_root(name).starts_with(DRAFT));
         config::note_draft_layers(&config, has_draft, &settings, &mut folder);
@@ -107,7 +118,12 @@ impl Checkpoint {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, dialect.family);
-        card::describe(&mut folder, options.name.as_deref(), Totals::of(&tensors).parameters, &mut metadata)?;
+        card::describe(
+            &mut folder,
+            options.name.as_deref().or(repository.hub_id()),
+            Totals::of(&tensors).parameters,
+            &mut metadata,
+        )?;
         for (key, value) in settings.metadata.iter() {
             metadata.set(key, value.clone());
         }
@@ -131,6 +147,7 @@ impl Checkpoint {
             path,
             documents,
             weights,
+            config: config.root.to_string(),
             metadata,
             tensors,
             views,
@@ -139,6 +156,12 @@ impl Checkpoint {
             unused_config_keys,
             skipped_tensors,
         })
+    }
+
+    /// Every file that the model is read from, with its length in bytes.
+    pub fn file_sizes(&self) -> impl Iterator<Item = (&Path, u64)> {
+        let weights = self.weights.files.iter().map(|file| (file.path(), file.len().unwrap_or(0)));
+        weights.chain(self.documents.iter().map(|(path, len)| (path.as_path(), *len)))
     }
 
     /// Keys of config.json that may affect the maths and went unused. A warning names them too.
@@ -188,7 +211,7 @@ impl TensorSource for Checkpoint {
     }
 
     fn files(&self) -> Vec<&Path> {
-        self.weights.files.iter().map(|file| &file.path).chain(&self.documents).map(PathBuf::as_path).collect()
+        self.file_sizes().map(|(path, _)| path).collect()
     }
 
     fn metadata(&self) -> &Metadata {
@@ -214,18 +237,26 @@ impl TensorSource for Checkpoint {
         read(offset, out)
     }
 
+    fn fingerprint(&self) -> Option<String> {
+        Some(self.weights.fingerprint()? + &self.config)
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        self.weights.files.iter().try_for_each(DataFile::check_unchanged)
+    }
+
     fn mapped(&self, tensor: usize) -> Option<&[u8]> {
         self.views[tensor].mapped(&self.weights.files)
     }
 }
 
-/// Opens a GGUF file, any shard of a set, or a checkpoint folder. Returns it with its warnings.
+/// Opens a GGUF file, any shard of a set, or a checkpoint folder, here or on the hub. Returns it with its warnings.
 pub fn open_model(path: impl AsRef<Path>, options: &CheckpointOptions) -> Result<(Box<dyn TensorSource>, Vec<String>)> {
-    let path = path.as_ref();
-    if !path.is_dir() {
-        return Ok((Box::new(Gguf::open_with(path, &options.stand_ins)?), Vec::new()));
+    let repository = Repository::open_with(path.as_ref(), &Access::default(), &options.stand_ins)?;
+    if !repository.is_folder()? {
+        return Ok((Box::new(Gguf::open_in(&repository)?), Vec::new()));
     }
-    let checkpoint = Checkpoint::open(path, options)?;
+    let checkpoint = Checkpoint::open_in(&repository, options)?;
     let warnings = checkpoint.warnings.clone();
     Ok((Box::new(checkpoint), warnings))
 }

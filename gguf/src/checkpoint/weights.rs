@@ -3,17 +3,18 @@
 //! Layout of each: u64 header length, a JSON header, then the tensors back to back in row-major order.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::{Component, Path};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata as Header, TensorInfo as Entry};
 
-use super::folder::{Document, Folder, open_input};
+use super::folder::{Document, Folder, check_is_not_pointer};
 use super::view::View;
 use crate::error::{Error, Result};
-use crate::file::InputFile;
 use crate::limits;
-use crate::remote::StandIns;
+use crate::repository::{DataFile, Repository};
+use crate::sniff::PROBE_BYTES;
 use crate::tensor::TensorType;
 
 const SINGLE: &str = "model.safetensors";
@@ -38,56 +39,63 @@ impl Stored {
 
 #[derive(Debug, Default)]
 pub(super) struct Weights {
-    pub files: Vec<InputFile>,
+    pub files: Vec<DataFile>,
     pub tensors: BTreeMap<String, Stored>,
+    /// The hub's hashes of the model's own files, if it is from the hub.
+    published_hashes: Option<String>,
+    /// The index of an adapter's file, and its settings.
+    adapter: Option<(usize, String)>,
 }
 
 impl Weights {
     /// Like transformers, prefers the single file to an index, and ignores any other weights.
-    pub fn open(folder: &mut Folder, stand_ins: &StandIns) -> Result<Self> {
+    pub fn open(folder: &mut Folder) -> Result<Self> {
+        let index = match (folder.has(SINGLE), folder.has(INDEX)) {
+            (true, _) => None,
+            (false, true) => Some(folder.json(INDEX)?),
+            (false, false) => return Err(folder.error(explain_absence(&folder.list(".")))),
+        };
+        let homes = index.as_ref().map(homes_of_tensors).transpose()?;
+        let names = homes.as_ref().map_or([SINGLE].into(), |homes| homes.values().copied().collect::<BTreeSet<_>>());
+        let paths: Vec<_> = names.into_iter().map(|name| folder.path.join(name)).collect();
+
+        let repository = &folder.repository;
+        repository.fetch_data(&paths)?;
         let mut weights = Self::default();
-        if folder.has(SINGLE) {
-            weights.add(&folder.path.join(SINGLE))?;
-        } else if folder.has(INDEX) {
-            let index = folder.json(INDEX)?;
-            weights.add_indexed(&folder.path, &index)?;
-        } else {
-            return Err(folder.error(explain_absence(&folder.list("."))));
+        paths.iter().try_for_each(|path| weights.add(repository.open_data(path)?))?;
+        weights.published_hashes = repository.published_hashes(&paths);
+        let misplaced = homes.iter().flatten().find(|(tensor, _)| !weights.tensors.contains_key(**tensor));
+        if let Some((index, (tensor, file))) = index.as_ref().zip(misplaced) {
+            return Err(index.error(format!("it puts {tensor} in {file:?}, which does not hold it")));
         }
-        weights.files.iter_mut().for_each(|file| file.connect(stand_ins));
         Ok(weights)
     }
 
-    fn add_indexed(&mut self, folder: &Path, index: &Document) -> Result<()> {
-        let map = index.get("weight_map").and_then(|map| map.as_object());
-        let map = map.ok_or_else(|| index.error("weight_map is missing"))?;
-        let mut names = BTreeSet::new();
-        for (tensor, file) in map {
-            // Only the name is judged: in the hub's cache every file is a link out of its folder.
-            let inside = |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-            let outside = || index.error(format!("it puts {tensor} in {file}, which is not a file inside its folder"));
-            names.insert(file.as_str().filter(inside).ok_or_else(outside)?);
-        }
-        names.into_iter().try_for_each(|name| self.add(&folder.join(name)))?;
-        match map.iter().find(|(tensor, _)| !self.tensors.contains_key(*tensor)) {
-            Some((tensor, file)) => Err(index.error(format!("it puts {tensor} in {file}, which does not hold it"))),
-            None => Ok(()),
-        }
-    }
-
-    fn add(&mut self, path: &Path) -> Result<()> {
-        for (name, stored) in self.add_file(path)? {
+    fn add(&mut self, file: DataFile) -> Result<()> {
+        for (name, stored) in self.add_file(file)? {
+            let path = self.files[stored.file].path();
             if let Some(other) = self.tensors.insert(name.clone(), stored) {
-                let other = self.files[other.file].path.display();
+                let other = self.files[other.file].path().display();
                 return Err(Error::model(path, format!("tensor {name} is also in {other}")));
             }
         }
         Ok(())
     }
 
-    /// Opens one more file, and returns its tensors without listing them among the model's.
-    pub fn add_file(&mut self, path: &Path) -> Result<BTreeMap<String, Stored>> {
-        let file = open_input(path)?;
+    /// Opens an adapter's file, and returns its tensors without listing them among the model's.
+    pub fn add_adapter(
+        &mut self,
+        from: &Repository,
+        name: &str,
+        config: &Document,
+    ) -> Result<BTreeMap<String, Stored>> {
+        let path = from.path().join(name);
+        from.fetch_data(std::slice::from_ref(&path))?;
+        self.adapter = Some((self.files.len(), config.root.to_string()));
+        self.add_file(from.open_data(&path)?)
+    }
+
+    fn add_file(&mut self, mut file: DataFile) -> Result<BTreeMap<String, Stored>> {
         let (header, data_start) = read_header(&file)?;
         let stored = |info: &Entry| Stored {
             file: self.files.len(),
@@ -95,23 +103,54 @@ impl Weights {
             dtype: info.dtype,
             shape: info.shape.iter().map(|&dim| dim as u64).collect(),
         };
-        let tensors = header.tensors().into_iter().map(|(name, info)| (name, stored(info))).collect();
+        let tensors: BTreeMap<_, _> = header.tensors().into_iter().map(|(name, info)| (name, stored(info))).collect();
+        file.set_boundaries(tensors.values().map(|stored| stored.position));
         self.files.push(file);
         Ok(tensors)
     }
+
+    /// What fixes the content of all files, if the model is from the hub. An adapter is small, and is hashed.
+    pub fn fingerprint(&self) -> Option<String> {
+        let mut fingerprint = self.published_hashes.clone()?;
+        if let Some((file, settings)) = &self.adapter {
+            let hash = xxhash_rust::xxh3::xxh3_128(self.files[*file].local()?.bytes());
+            fingerprint += &format!("{hash:032x}{settings}");
+        }
+        Some(fingerprint)
+    }
+}
+
+/// The name of the file that holds each tensor.
+fn homes_of_tensors(index: &Document) -> Result<BTreeMap<&str, &str>> {
+    let map = index.get("weight_map").and_then(|map| map.as_object());
+    let mut homes = BTreeMap::new();
+    for (tensor, file) in map.ok_or_else(|| index.error("weight_map is missing"))? {
+        // Only the name is judged: in the hub's cache every file is a link out of its folder.
+        let inside = |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        let outside = || index.error(format!("it puts {tensor} in {file}, which is not a file inside its folder"));
+        homes.insert(tensor.as_str(), file.as_str().filter(inside).ok_or_else(outside)?);
+    }
+    Ok(homes)
 }
 
 /// The header, and the position of the data. Parsing checks that the tensors tile the data.
-fn read_header(file: &InputFile) -> Result<(Header, u64)> {
-    let len = file.bytes().len() as u64;
-    let damaged = |problem: String| Error::model(&file.path, format!("{problem}; download or copy the file again"));
+fn read_header(file: &DataFile) -> Result<(Header, u64)> {
+    let path = file.path();
+    let mut reader = file.start()?;
+    let len = file.len().unwrap_or(u64::MAX);
+    let damaged = |problem: String| Error::model(path, format!("{problem}; download or copy the file again"));
     let require = |needed: u64| match needed.checked_sub(len) {
         None | Some(0) => Ok(()),
         Some(missing) => Err(damaged(format!("the file is truncated: it has {len} bytes, and needs {missing} more"))),
     };
+    let mut start = Vec::new();
+    reader.by_ref().take(PROBE_BYTES as u64).read_to_end(&mut start).map_err(Error::io("read", path))?;
+    check_is_not_pointer(path, &start)?;
+    let mut reader = start.as_slice().chain(reader);
+
     require(8)?;
     let mut prefix = [0; 8];
-    file.read_at(0, &mut prefix)?;
+    reader.read_exact(&mut prefix).map_err(Error::io("read", path))?;
     let header_len = u64::from_le_bytes(prefix);
     if header_len > limits::HEADER_BYTES {
         let limit = limits::HEADER_BYTES;
@@ -122,7 +161,7 @@ fn read_header(file: &InputFile) -> Result<(Header, u64)> {
     let data_start = 8 + header_len;
     require(data_start)?;
     let mut json = vec![0; header_len as usize];
-    file.read_at(8, &mut json)?;
+    reader.read_exact(&mut json).map_err(Error::io("read", path))?;
     let header: Header = serde_json::from_slice(&json)
         .map_err(|error| damaged(format!("the safetensors header is damaged: {error}")))?;
     require(data_start.saturating_add(header.data_len() as u64))?;

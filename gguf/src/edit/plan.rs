@@ -66,7 +66,7 @@ impl Edit {
                     shard_path(&prefix, index as u64, shards.len() as u64)
                 }
             };
-            let mut file = plan_file(self.source.file(index), shard, draft, path)?;
+            let mut file = plan_file(self.source.local_file(index)?, shard, draft, path)?;
             if output.is_some() {
                 file.action = Action::Rewritten;
             }

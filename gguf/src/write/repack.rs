@@ -42,7 +42,8 @@ impl<'a> Repack<'a> {
         let failed = AtomicBool::new(false);
         let copy = || {
             let copied = self.for_each_window(COPY_WINDOW, &failed, |tensor, offset, len| {
-                let (file, position) = self.source.extent(tensor);
+                let (shard, position) = self.source.set().locate(tensor);
+                let file = self.source.local_file(shard)?;
                 writer.copy(tensor, offset, file, position + offset, len).map(|()| progress(len))
             });
             copied.inspect_err(|_| failed.store(true, Ordering::Relaxed))
@@ -57,6 +58,7 @@ impl<'a> Repack<'a> {
         };
         let (copied, hashed) = rayon::join(copy, || if self.layout.files().len() > 1 { hash() } else { Ok(()) });
         copied.and(hashed)?;
+        self.source.check_unchanged()?;
         writer.finish()
     }
 

@@ -88,7 +88,7 @@ impl StagedFile {
         // Any failure, such as two file systems, leaves the rest to the loop below, which either
         // succeeds or says which file is at fault.
         #[cfg(target_os = "linux")]
-        while position < end && !from.is_remote() {
+        while position < end {
             let left = (end - position) as usize;
             let copied =
                 rustix::fs::copy_file_range(&from.file, Some(&mut position), &self.file, Some(&mut destination), left);

@@ -5,6 +5,8 @@
 mod bundle;
 pub mod config;
 pub mod gguf;
+#[cfg(feature = "hub")]
+pub mod hub;
 pub mod imatrix;
 pub mod logits;
 pub mod sentencepiece;

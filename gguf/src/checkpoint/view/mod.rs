@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(super) use self::arithmetic::{BlockScales, Byte, LowRank};
 use self::moves::Gather;
 use crate::error::Result;
-use crate::file::InputFile;
+use crate::repository::DataFile;
 use crate::tensor::TensorType;
 
 /// The most bytes that a step holds beside its output, unless it says otherwise.
@@ -119,14 +119,14 @@ impl View {
 
     /// The data, if it is stored as presented. safetensors does not promise alignment, and callers
     /// may cast mapped bytes to floats, so misaligned data has to be read.
-    pub fn mapped<'a>(&self, files: &'a [InputFile]) -> Option<&'a [u8]> {
+    pub fn mapped<'a>(&self, files: &'a [DataFile]) -> Option<&'a [u8]> {
         let Node::Stored { file, position } = *self.node else { return None };
         let size = self.ty.block_bytes() as u64;
         files[file].mapped(position, self.items() * size).filter(|_| position.is_multiple_of(size))
     }
 
     /// Whether two views hold the same values in the same type.
-    pub fn equals(&self, other: &Self, files: &[InputFile]) -> Result<bool> {
+    pub fn equals(&self, other: &Self, files: &[DataFile]) -> Result<bool> {
         if (self.ty, &self.shape) != (other.ty, &other.shape) {
             return Ok(false);
         }
@@ -147,7 +147,7 @@ impl View {
     }
 
     /// Fills `out` with bytes from `offset` on. The range must lie in the tensor.
-    pub fn read(&self, files: &[InputFile], offset: u64, out: &mut [u8]) -> Result<()> {
+    pub fn read(&self, files: &[DataFile], offset: u64, out: &mut [u8]) -> Result<()> {
         let size = self.ty.block_bytes();
         for_each_piece(offset, size as u64, out, 1, |index, skip, piece| {
             if piece.len() >= size {
@@ -160,7 +160,7 @@ impl View {
         })
     }
 
-    fn read_items(&self, files: &[InputFile], first: u64, out: &mut [u8]) -> Result<()> {
+    fn read_items(&self, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
         let size = self.ty.block_bytes();
         match &*self.node {
             Node::Stored { file, position } => files[*file].read_at(position + first * size as u64, out),

@@ -1,9 +1,5 @@
 //! The form `owner/repo[@revision][/path]`.
 
-use anyhow::{Result, ensure};
-
-use crate::model::Wanted;
-
 #[derive(Debug, PartialEq, Eq)]
 pub struct Address {
     pub owner: String,
@@ -11,12 +7,11 @@ pub struct Address {
     pub revision: String,
     /// A file or folder in the repository; empty for its root.
     pub path: String,
-    pub wanted: Wanted,
 }
 
 impl Address {
     /// A revision holds a slash only as `%2F`, or in the hub's own `refs/pr/N`.
-    pub fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (owner, rest) = first_part(text.trim_end_matches('/'));
         let (repo, path) = first_part(rest);
         let (repo, revision) = repo.split_once('@').unwrap_or((repo, "main"));
@@ -26,11 +21,9 @@ impl Address {
         };
         let is_name =
             |name: &str| is_plain_path(name) && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        ensure!(
-            is_name(owner) && is_name(repo) && is_plain_path(&revision) && (path.is_empty() || is_plain_path(path)),
-            "expected hf://owner/repo[@revision][/path], such as hf://openai-community/gpt2"
-        );
-        Ok(Self { owner: owner.into(), repo: repo.into(), revision, path: path.into(), wanted: Wanted::Model })
+        let is_valid =
+            is_name(owner) && is_name(repo) && is_plain_path(&revision) && (path.is_empty() || is_plain_path(path));
+        is_valid.then(|| Self { owner: owner.into(), repo: repo.into(), revision, path: path.into() })
     }
 }
 
@@ -45,7 +38,7 @@ pub fn is_plain_path(path: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{Address, Wanted};
+    use super::Address;
 
     #[test]
     fn revision_and_path_are_optional() {
@@ -56,17 +49,12 @@ mod tests {
             ("o/r@refs/pr/7/m.gguf", "refs/pr/7", "m.gguf"),
             ("o/r@fix%2Frope", "fix/rope", ""),
         ] {
-            let expected = Address {
-                owner: "o".into(),
-                repo: "r".into(),
-                revision: revision.into(),
-                path: path.into(),
-                wanted: Wanted::Model,
-            };
+            let expected =
+                Address { owner: "o".into(), repo: "r".into(), revision: revision.into(), path: path.into() };
             assert_eq!(Address::parse(text).unwrap(), expected);
         }
         for text in ["", "gpt2", "o/", "o/r@", "o/r/../x", "o/r@..", "../r", "o/r?x"] {
-            assert!(Address::parse(text).is_err(), "{text}");
+            assert!(Address::parse(text).is_none(), "{text}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Models whose tensor data is elsewhere.
+//! Local files whose tensor data a program supplies itself.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -13,4 +13,6 @@ pub trait RemoteFile: Debug + Send + Sync {
 }
 
 /// Local files that have only the length and the header of a remote one, which supplies the rest on demand.
+///
+/// This is for a program with a transport of its own. For the hub, use a [`Repository`](super::Repository).
 pub type StandIns = HashMap<PathBuf, Arc<dyn RemoteFile>>;

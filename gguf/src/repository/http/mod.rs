@@ -1,0 +1,166 @@
+//! The one path to the network. Every request has its status checked, and is tried again after a passing fault.
+
+mod failure;
+pub(super) mod fields;
+mod file;
+mod ranged;
+mod stream;
+
+use std::error::Error as _;
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::blocking::Response;
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, LOCATION, RANGE};
+use reqwest::{Method, StatusCode, Url, redirect};
+
+pub(super) use self::failure::{Failure, UNREACHABLE};
+pub(super) use self::file::{HttpFile, Published};
+pub(super) use self::ranged::Pieces;
+pub(crate) use self::ranged::RangedFile;
+pub(super) use self::stream::Stream;
+use super::{Notice, Observer};
+
+/// How long a server may be silent, as in Python's client.
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Failures that are tolerated without any progress between them.
+pub(super) const RETRIES: usize = 5;
+/// Each later pause is three times the one before.
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const REDIRECTS: usize = 10;
+
+pub(super) struct Client {
+    /// For a file on the hub: the hub's address, and the token that is sent there and nowhere else.
+    hub: Option<(Url, Option<String>)>,
+    timeout: Duration,
+    /// By the number of stalls so far. Each doubles the timeout, since a mirror may fetch a whole file before it
+    /// sends the first byte. reqwest bounds each read only by a client's timeout; a request's bounds its whole body.
+    by_stalls: [OnceLock<reqwest::blocking::Client>; RETRIES + 1],
+    observer: Arc<dyn Observer>,
+}
+
+/// Says nothing of the token.
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Client")
+    }
+}
+
+/// One try at a request.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt<'a> {
+    client: &'a Client,
+    stalls: usize,
+}
+
+/// A successful response, and the way to it.
+pub(super) struct Answer {
+    pub response: Response,
+    /// The fields of each redirect that led to it. The hub describes a large file there.
+    pub redirects: Vec<HeaderMap>,
+}
+
+impl Client {
+    pub fn for_web(observer: Arc<dyn Observer>) -> Self {
+        Self { hub: None, timeout: DEFAULT_TIMEOUT, by_stalls: Default::default(), observer }
+    }
+
+    pub fn for_hub(endpoint: Url, token: Option<String>, timeout: Duration, observer: Arc<dyn Observer>) -> Self {
+        Self { hub: Some((endpoint, token)), timeout, ..Self::for_web(observer) }
+    }
+
+    /// Calls `work` until it succeeds, fails for good, or has been retried `retries` times.
+    pub fn persist<T>(
+        &self,
+        subject: &str,
+        retries: usize,
+        mut work: impl FnMut(Attempt) -> Result<T, Failure>,
+    ) -> io::Result<T> {
+        let mut attempt = Attempt { client: self, stalls: 0 };
+        let mut failures = 0;
+        loop {
+            let failure = match work(attempt) {
+                Ok(result) => return Ok(result),
+                Err(Failure::Final(error)) => return Err(error),
+                Err(failure) => failure,
+            };
+            if failures == retries {
+                return Err(io::Error::new(UNREACHABLE, format!("{failure}; gave up after {} attempts", retries + 1)));
+            }
+            let pause = failure.asked_pause().unwrap_or(FIRST_PAUSE * 3u32.pow(failures as u32));
+            self.observer.notice(&match failure {
+                Failure::RateLimited(_) => Notice::RateLimited { subject: subject.into(), pause },
+                _ => Notice::Retrying { subject: subject.into(), cause: failure.to_string(), pause },
+            });
+            std::thread::sleep(pause);
+            attempt.stalls += usize::from(matches!(failure, Failure::Stalled));
+            failures += 1;
+        }
+    }
+}
+
+impl Attempt<'_> {
+    /// Sends a request, for the bytes from `first` to `last` if there is a `range`, and follows its redirects.
+    pub fn send(self, method: &Method, url: &Url, range: Option<(u64, u64)>) -> Result<Answer, Failure> {
+        let mut url = url.clone();
+        let mut redirects = Vec::new();
+        while redirects.len() <= REDIRECTS {
+            let response = self.send_once(method, &url, range)?;
+            let location = fields::text(response.headers(), LOCATION.as_str()).and_then(|to| url.join(to).ok());
+            // A signed address is good only for GET, and the hub's redirect already says all that a HEAD asks.
+            let is_described = method == Method::HEAD && response.headers().contains_key(fields::LINKED_ETAG);
+            match location.filter(|_| response.status().is_redirection()) {
+                Some(_) if is_described => return Ok(Answer { response, redirects }),
+                Some(next) => url = next,
+                None if response.status().is_success() => return Ok(Answer { response, redirects }),
+                // Not even the first byte exists in an empty file.
+                None if response.status() == StatusCode::RANGE_NOT_SATISFIABLE && matches!(range, Some((0, _))) => {
+                    return Ok(Answer { response, redirects });
+                }
+                None => return Err(Failure::of_status(&response, self.client.hub.is_some())),
+            }
+            redirects.push(response.headers().clone());
+        }
+        Err(Failure::lasting("the server redirects in a circle"))
+    }
+
+    fn send_once(self, method: &Method, url: &Url, range: Option<(u64, u64)>) -> Result<Response, Failure> {
+        let mut request = self.http()?.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
+        if let Some((endpoint, Some(token))) = &self.client.hub
+            && endpoint.origin() == url.origin()
+        {
+            request = request.bearer_auth(token);
+        }
+        if let Some((first, last)) = range {
+            request = request.header(RANGE, format!("bytes={first}-{last}"));
+        }
+        request.send().map_err(|error| match error {
+            error if error.is_builder() => Failure::lasting(describe(error)),
+            error if error.is_timeout() && !error.is_connect() => Failure::Stalled,
+            error => Failure::Passing(describe(error), None),
+        })
+    }
+
+    fn http(&self) -> Result<&reqwest::blocking::Client, Failure> {
+        let slot = &self.client.by_stalls[self.stalls];
+        if let Some(http) = slot.get() {
+            return Ok(http);
+        }
+        let built = reqwest::blocking::Client::builder()
+            .user_agent(concat!("ggufkit/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(DEFAULT_TIMEOUT / 2)
+            .timeout(self.client.timeout * (1 << self.stalls))
+            .build();
+        let http = built.map_err(|error| Failure::lasting(format!("cannot set up HTTP: {}", describe(error))))?;
+        Ok(slot.get_or_init(|| http))
+    }
+}
+
+/// An error and its causes, without the address, which may hold a secret.
+fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}

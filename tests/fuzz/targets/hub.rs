@@ -1,0 +1,22 @@
+//! An `hf://` address, or something that the hub answers: a listing or a header field.
+
+use anyhow::{Result, ensure};
+
+pub fn run(input: &[u8]) -> Result<()> {
+    ensure!(ggufkit_gguf::repository::parse_for_fuzzing(input), "no parser accepts it");
+    Ok(())
+}
+
+pub fn seeds() -> Result<Vec<Vec<u8>>> {
+    let hash = "0123456789".repeat(4);
+    let seeds = [
+        "some-owner-name/repo@refs/pr/7/q4/m.gguf".into(),
+        "bytes 1000-1999/5000".into(),
+        r#""resolvers";r=0;t=55"#.into(),
+        r#"<http://localhost/tree?cursor=2>; rel="next""#.into(),
+        format!(r#"{{"sha": "{hash}", "siblings": [{{"rfilename": "a/b.json"}}]}}"#),
+        format!(r#"[{{"type": "file", "path": "a", "oid": "{hash}", "size": 3, "lfs": {{"oid": "f", "size": 3}}}}]"#),
+        format!(r#"{{"format_version": 1, "files": {{"a": {{"size": 3, "blob_id": "{hash}"}}}}}}"#),
+    ];
+    Ok(seeds.map(String::into_bytes).into())
+}
