@@ -97,7 +97,8 @@ impl ConversionArgs {
             let prepared = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
             verifier = prepared.transpose().context("--verify cannot run, so nothing was written")?;
             if let Some(tuner) = tuner.as_ref().filter(|tuner| tuner.calibration.is_some()) {
-                calibrators = targets.iter().map(|target| tuner.calibrator(&target.path)).collect::<Result<_>>()?;
+                let open = |(target, plan): (&Target, _)| tuner.calibrator(&target.path, plan);
+                calibrators = targets.iter().zip(&plans).map(open).collect::<Result<_>>()?;
             }
         }
         let start = Instant::now();

@@ -114,9 +114,13 @@ impl TuningArgs {
 }
 
 impl<'a> Tuner<'a> {
-    /// Opens the folder beside `output` in which its calibration is kept.
-    pub fn calibrator(&self, output: &Path) -> Result<Calibrator<'_, 'a>> {
-        Ok(Calibrator::new(&self.model, &self.corpus, &output.with_added_extension("calibration"))?)
+    /// Opens the folder beside `output` in which its calibration is kept, if there is memory for all the work.
+    pub fn calibrator(&self, output: &Path, plan: &Plan) -> Result<Calibrator<'_, 'a>> {
+        let folder = output.with_added_extension("calibration");
+        Ok(match self.target {
+            Some(_) => Calibrator::for_target(&self.model, &self.corpus, &folder)?,
+            None => Calibrator::for_plan(&self.model, &self.corpus, &folder, plan)?,
+        })
     }
 
     /// `recipe` as it is known before the model has run: with a target, the smallest that it allows.

@@ -66,6 +66,7 @@ file_types! {
     IQ2_XXS = 19, IQ2_XXS;
     IQ1_M = 31, IQ1_M;
     IQ1_S = 24, IQ1_S;
+    Q2_0 = 41, Q2_0;
     TQ2_0 = 37, TQ2_0;
     TQ1_0 = 36, TQ1_0;
     Q1_0 = 40, Q1_0;

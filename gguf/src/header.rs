@@ -9,6 +9,7 @@ use std::path::Path;
 
 use crate::error::{Defect, Result};
 use crate::metadata::{KeyError, Metadata};
+use crate::tensor::contested::{self, Extent};
 use crate::tensor::{TensorInfo, TensorType};
 use crate::value::encode_string;
 use crate::wire::Wire;
@@ -61,20 +62,28 @@ impl Header {
         Ok(header)
     }
 
-    /// Gives each tensor of unknown type the bytes up to its successor, and refuses overlaps.
+    /// Settles the types that forks contest, gives each tensor of unknown type the bytes up to its
+    /// successor, and refuses overlaps.
     fn settle_extents(&mut self, file_len: u64) -> Result<(), Defect> {
         let mut order: Vec<usize> = (0..self.tensors.len()).collect();
         order.sort_by_key(|&index| (self.offsets[index], self.tensors[index].elements() > 0));
-        for (rank, &index) in order.iter().enumerate() {
-            let next = order.get(rank + 1).copied();
-            let end = next.map_or(file_len.saturating_sub(self.data_start), |next| self.offsets[next]);
-            let room = end.saturating_sub(self.offsets[index]);
-            let tensor = &mut self.tensors[index];
+        let data_len = file_len.saturating_sub(self.data_start);
+        let to_end = |&offset: &u64| Extent { bytes: data_len.saturating_sub(offset), is_last: true };
+        let mut extents: Vec<_> = self.offsets.iter().map(to_end).collect();
+        for &[index, next] in order.array_windows() {
+            extents[index] = Extent { bytes: self.offsets[next] - self.offsets[index], is_last: false };
+        }
+
+        contested::settle_types(&mut self.tensors, &extents, self.alignment);
+        for (tensor, extent) in self.tensors.iter_mut().zip(&extents) {
             if matches!(tensor.ty(), TensorType::Unknown(_)) {
-                tensor.set_opaque_len(room);
-            } else if let Some(next) = next.filter(|_| tensor.byte_len() > room) {
-                let first = tensor.name().into();
-                return Err(Defect::Overlap { first, second: self.tensors[next].name().into() });
+                tensor.set_opaque_len(extent.bytes);
+            }
+        }
+        for &[index, next] in order.array_windows() {
+            if self.tensors[index].byte_len() > extents[index].bytes {
+                let [first, second] = [index, next].map(|index| self.tensors[index].name().into());
+                return Err(Defect::Overlap { first, second });
             }
         }
         Ok(())
@@ -141,7 +150,7 @@ fn read_tensors(wire: &mut Wire<impl Read>, count: u64) -> Result<(Vec<TensorInf
         let rank = wire.u32()?;
         wire.at_most("the rank", rank.into(), limits::RANK)?;
         let shape = (0..rank).map(|_| wire.u64()).collect::<Result<Vec<_>>>()?;
-        let ty = TensorType::from_id(wire.u32()?);
+        let ty = contested::provisional_type(wire.u32()?);
         tensors.push(TensorInfo::new(name, &shape, ty).map_err(|error| wire.defect(error))?);
         let offset = wire.u64()?;
         wire.at_most("the data offset", offset, limits::DATA_OFFSET)?;

@@ -40,6 +40,7 @@ static CODECS: &[Codec] = &[
     Codec::quantized::<ternary::Tq1>(),
     Codec::quantized::<ternary::Tq2>(),
     Codec::quantized::<ternary::Q1>(),
+    Codec::quantized::<ternary::Q2>(),
 ];
 
 /// Why values could not be encoded.

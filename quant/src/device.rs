@@ -46,6 +46,7 @@ fn planes(ty: TensorType) -> &'static [Plane] {
         TensorType::NVFP4 => &[Bytes(4, 32), Bytes(0, 4)],
         TensorType::TQ1_0 => &[Codes(2, 0), Bytes(52, 2)],
         TensorType::TQ2_0 => &[Codes(2, 0), Bytes(64, 2)],
+        TensorType::Q2_0 => &[Codes(2, 0), Bytes(0, 2)],
         TensorType::Q1_0 => &[Codes(1, 1), Bytes(0, 2)],
         TensorType::IQ1_S => &[Bytes(2, 32), Bytes(34, 16), Bytes(0, 2)],
         TensorType::IQ1_M => &[Bytes(0, 32), Bytes(32, 16), Bytes(48, 8)],

@@ -11,6 +11,18 @@ use crate::imatrix::{Entry, Imatrix};
 use crate::recipe::{EMBEDDING, OUTPUT, Role};
 use crate::simd::Isa;
 
+/// The matrices beside queries, keys and values that read the output of `attn_norm`: gates, and the
+/// inputs of recurrent layers and of latent attention.
+const OTHER_MIXER_INPUTS: &[&str] = &[
+    "attn_gate.weight",
+    "ssm_alpha.weight",
+    "ssm_beta.weight",
+    "ssm_ba.weight",
+    "ssm_in.weight",
+    "attn_q_a.weight",
+    "attn_kv_a_mqa.weight",
+];
+
 /// What tells the encoder which of a tensor's columns matter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -111,14 +123,22 @@ impl<'a> Evidence<'a> {
 
     /// The name of the norm whose output `tensor` multiplies.
     fn feeding(&self, tensor: &TensorInfo) -> Option<String> {
-        let norm = match Role::of(tensor)? {
-            Role::Embedding if !self.is_tied() => return None,
-            Role::Embedding | Role::Output => return Some("output_norm".into()),
+        let role = Role::of(tensor)?;
+        if role == Role::Output || (role == Role::Embedding && self.is_tied()) {
+            return Some("output_norm".into());
+        }
+        let (layer, name) = TensorInfo::split_layer(tensor.name())?;
+        let has = |norm: &str| self.indices.contains_key(&*format!("blk.{layer}.{norm}.weight"));
+        let norm = match role {
             Role::Query | Role::Key | Role::Value => "attn_norm",
-            Role::Gate | Role::Up => "ffn_norm",
+            Role::Other if OTHER_MIXER_INPUTS.contains(&name) => "attn_norm",
+            Role::Gate | Role::Up if has("ffn_norm") => "ffn_norm",
+            // gpt-oss and qwen35 give this name to the norm before the feed-forward. In a layer that
+            // has norms after its blocks, it means what it says.
+            Role::Gate | Role::Up if !has("post_ffw_norm") => "post_attention_norm",
             _ => return None,
         };
-        Some(format!("blk.{}.{norm}", tensor.layer()?))
+        Some(format!("blk.{layer}.{norm}"))
     }
 
     /// An estimate that needs no text: the squared gain plus the squared bias of the norm that

@@ -4,17 +4,21 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource};
-use ggufkit_quant::Plan;
 use ggufkit_quant::feedback::LEAST_SAMPLES;
+use ggufkit_quant::{Plan, Target};
 
+use super::memory::Demand;
 use super::overlay::{Bytes, Calibrated};
 use super::pair::Pair;
 use super::store::{self, Key, Saved, Store};
 use super::stream::Stream;
 use super::tap::{Original, Tap};
 use super::{Calibrator, Progress, sequences};
+use crate::device::Device;
 use crate::error::Result;
+use crate::eval::Corpus;
 use crate::forward::op::Slot;
+use crate::model::Model;
 
 /// The name of the piece with both models' hidden states, which spares a resumed run the finished layers.
 const STATES: &str = "states";
@@ -52,7 +56,7 @@ fn with_noise(mut sequences: Vec<Vec<u32>>, vocabulary: usize) -> Vec<Vec<u32>> 
 }
 
 /// What a plan asks of a calibration.
-struct Assignment {
+pub(super) struct Assignment {
     /// The tensors as they run meanwhile. Floats stay as they are, and an untied embedding is
     /// rounded plainly, as in the output.
     drafted: Vec<TensorInfo>,
@@ -62,7 +66,7 @@ struct Assignment {
 }
 
 impl Assignment {
-    fn of(source: &dyn TensorSource, plan: &Plan) -> Result<Self> {
+    pub fn of(source: &dyn TensorSource, plan: &Plan) -> Result<Self> {
         if plan.tensors().len() != source.tensors().len() {
             let problem = "layers cannot be pruned in a calibration; prune them first";
             return Err(SourceError::model(source.path(), problem).into());
@@ -77,12 +81,36 @@ impl Assignment {
         }
         Ok(all)
     }
+
+    /// The most that a target size can ask: any matrix may be rounded, and any may keep its type.
+    pub fn largest(source: &dyn TensorSource) -> Self {
+        let tensors = source.tensors();
+        let wanted = (0..tensors.len()).filter(|&tensor| Target::is_open(&tensors[tensor])).collect();
+        Self { drafted: tensors.into(), finished: tensors.into(), wanted }
+    }
+
+    /// The device on which this runs in `room` bytes. With nothing to round, it takes none.
+    pub fn reserve(&self, model: &Model, corpus: &Corpus, room: u64) -> Result<Device> {
+        if self.wanted.is_empty() {
+            return Ok(model.device().clone());
+        }
+        let demand = Demand {
+            altered: &self.drafted,
+            wanted: &|tensor| self.wanted.contains(&tensor),
+            sequences: corpus.chunk_count() + corpus.chunk_count() / CHUNKS_PER_NOISE,
+            context: corpus.context(),
+            further: &|_| 0,
+        };
+        demand.reserve(model, room)
+    }
 }
 
 pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Progress) -> Result<Calibrated<'a>> {
-    let Calibrator { model, corpus, store, key } = calibrator;
-    let (source, device) = (model.source(), model.device());
-    let Assignment { drafted, finished, wanted } = Assignment::of(source, plan)?;
+    let Calibrator { model, corpus, store, key, room } = calibrator;
+    let source = model.source();
+    let assignment = Assignment::of(source, plan)?;
+    let device = assignment.reserve(model, corpus, *room)?;
+    let Assignment { drafted, finished, wanted } = assignment;
     let result = Calibrated::new(source, finished, device.isa);
     if wanted.is_empty() {
         return Ok(result);
@@ -90,10 +118,9 @@ pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Pr
     let key = store::key([key, format!("{drafted:?}").as_bytes()]);
     let draft = Calibrated::new(source, drafted, device.isa);
 
-    let mut pair = Pair::open(model, &draft, corpus.context())?;
+    let mut pair = Pair::open(source, &draft, &device, corpus.context())?;
     let taps = Tap::by_stage(pair.original.program(), |tensor| wanted.contains(&tensor));
     let sequences = with_noise(sequences(corpus), model.hyperparameters().vocabulary);
-    pair.check_memory(taps.iter().flatten(), sequences.len(), 0)?;
     let original = Stream::embed(&mut pair.original, &sequences)?;
     let rounded = Stream::embed(&mut pair.altered, &sequences)?;
     let mut pass = Pass { pair, draft: &draft, result: &result, store, key, original, rounded, scarce: 0 };

@@ -5,6 +5,7 @@
 //! get. Only one layer's weights are ever held.
 
 mod layers;
+mod memory;
 mod moments;
 mod overlay;
 mod pair;
@@ -19,13 +20,15 @@ use std::path::Path;
 use ggufkit_gguf::{Hashes, TensorType};
 use ggufkit_quant::{Costs, Plan};
 
+use self::layers::Assignment;
 pub use self::overlay::Calibrated;
 use self::store::{Key, Store};
 pub use self::survey::survey;
 pub use self::text::built_in_calibration;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::eval::Corpus;
 use crate::model::Model;
+use crate::schedule::Room;
 
 /// Told the share of a job that is done, from 0 to 1.
 type Progress<'p> = &'p (dyn Fn(f64) + Sync);
@@ -38,6 +41,8 @@ pub struct Calibrator<'c, 'a> {
     store: Store,
     /// Stands for the program, the model and the text.
     key: Key,
+    /// The host memory that there was at the start. Every pass plans with it, so none is refused late.
+    room: u64,
 }
 
 fn sequences(corpus: &Corpus) -> Vec<Vec<u32>> {
@@ -47,11 +52,39 @@ fn sequences(corpus: &Corpus) -> Vec<Vec<u32>> {
 impl<'c, 'a> Calibrator<'c, 'a> {
     /// Takes `folder`, which is made if need be, and reads the whole model to know it again.
     pub fn new(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path) -> Result<Self> {
+        Self::open(model, corpus, folder, Room::of(model.device()).host)
+    }
+
+    /// The same, but it first refuses if there is too little memory to [calibrate](Self::calibrate) `plan`.
+    pub fn for_plan(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path, plan: &Plan) -> Result<Self> {
+        let room = Room::of(model.device()).host;
+        Assignment::of(model.source(), plan)?.reserve(model, corpus, room)?;
+        Self::open(model, corpus, folder, room)
+    }
+
+    /// The same, but it first refuses if there is too little memory for a [survey](Self::survey), or for
+    /// calibrating whatever types that leads to.
+    pub fn for_target(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path) -> Result<Self> {
+        let room = Room::of(model.device()).host;
+        let passes =
+            [survey::reserve(model, corpus, room), Assignment::largest(model.source()).reserve(model, corpus, room)];
+        // The figure in the refusal must suffice for both.
+        let shortage = |error: &Error| match error {
+            Error::CalibrationMemory { needed, .. } => *needed,
+            _ => u64::MAX,
+        };
+        match passes.into_iter().filter_map(Result::err).max_by_key(shortage) {
+            Some(error) => Err(error),
+            None => Self::open(model, corpus, folder, room),
+        }
+    }
+
+    fn open(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path, room: u64) -> Result<Self> {
         let (store, source) = (Store::open(folder)?, model.source());
         let data = Hashes::of(source, false, &|_| ())?.overall;
         let settings = (env!("CARGO_PKG_VERSION"), model.device().backend(), model.hyperparameters(), source.tensors());
         let described = format!("{data} {settings:?} {:?}", sequences(corpus));
-        Ok(Self { model, corpus, store, key: store::key([described.as_bytes()]) })
+        Ok(Self { model, corpus, store, key: store::key([described.as_bytes()]), room })
     }
 
     /// What each type would cost each matrix when it is calibrated. See [`survey()`].
@@ -68,7 +101,7 @@ impl<'c, 'a> Calibrator<'c, 'a> {
                     .collect());
             }
         }
-        let (costs, _) = survey(self.model, self.corpus, true, progress)?;
+        let (costs, _) = survey::survey_within(self.model, self.corpus, true, self.room, progress)?;
         let plain = |(ty, cost): &(TensorType, f64)| (ty.id(), cost.to_bits());
         let saved: Vec<_> = costs.iter().map(|(name, costs)| (name, Vec::from_iter(costs.iter().map(plain)))).collect();
         self.store.save(&self.key, NAME, [serde_json::json!(saved).to_string().as_bytes()])?;

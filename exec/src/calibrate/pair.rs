@@ -4,65 +4,44 @@ use ggufkit_gguf::{Error as SourceError, TensorSource, TensorType};
 use ggufkit_quant::Matrix;
 use ggufkit_quant::feedback::{Rounder, explain};
 
-use super::moments::{DEPTH, Summer};
+use super::memory::job;
+use super::moments::Summer;
 use super::overlay::Calibrated;
 use super::stream::Stream;
-use super::tap::Tap;
-use crate::error::{Error, Result};
+use crate::device::Device;
+use crate::error::Result;
+use crate::forward::Batch;
 use crate::forward::op::Slot;
 use crate::forward::tensors::codec;
-use crate::forward::{Batch, Taps};
 use crate::model::Model;
 use crate::runner::Runner;
-use crate::schedule::{Job, Room};
-
-/// Rows that a thread holds while it rounds, counted in every form that they take.
-const ROWS_IN_HAND: usize = 1024;
+use crate::schedule::Room;
 
 pub(super) struct Pair<'a> {
     pub source: &'a dyn TensorSource,
     pub original: Runner<'a>,
     pub altered: Runner<'a>,
     pub summer: Summer<'a>,
-    /// The host's memory, and what the runners take of it.
-    room: u64,
-    planned: u64,
 }
 
 impl<'a> Pair<'a> {
-    pub fn open(model: &'a Model<'a>, altered: &'a Calibrated<'a>, context: usize) -> Result<Self> {
-        let (device, taps) = (model.device(), Taps { layers: true, head: true, pauses: true });
-        let (room, job) =
-            (Room::of(device), Job { context, batch: device.batch, chunks: Some(1), taps, spare_per_logit: 0 });
-        let mut runners = Runner::open(&[model, &Model::load(altered, device)?], &job)?;
-        let plans = || runners.iter().map(|runner| &runner.schedule().plan);
-        let on_gpu = |index: usize| plans().map(|plan| plan.gpus[index].total()).sum::<u64>();
+    /// Loads both models on `device`, which comes from [`Demand::reserve`](super::memory::Demand::reserve).
+    pub fn open(
+        source: &'a dyn TensorSource,
+        altered: &'a Calibrated<'a>,
+        device: &'a Device,
+        context: usize,
+    ) -> Result<Self> {
+        let room = Room::of(device);
+        let models = [&Model::load(source, device)?, &Model::load(altered, device)?];
+        let mut runners = Runner::open(&models, &job(device, context))?;
+        let on_gpu = |index: usize| runners.iter().map(|runner| runner.schedule().plan.gpus[index].total()).sum::<u64>();
         let gpu = (0..device.gpus.len()).find(|&index| on_gpu(index) > 0);
         let gpu =
             gpu.map(|index| (&device.gpus[index], room.traits[index], room.gpus[index].saturating_sub(on_gpu(index))));
-        let (summer, planned) =
-            (Summer { isa: device.isa, gpu, note: device.note }, plans().map(|plan| plan.host.total()).sum());
-        let (altered, original) = (runners.remove(1), runners.remove(0));
-        Ok(Self { source: model.source(), original, altered, summer, room: room.host, planned })
-    }
-
-    /// Checks that at each of `taps` there is memory for `chunks` sequences of both models, the
-    /// statistics and the tensors, beside `more` bytes.
-    pub fn check_memory<'t>(&self, taps: impl Iterator<Item = &'t Tap>, chunks: usize, more: usize) -> Result<()> {
-        let program = self.original.program();
-        let at = |tap: &Tap| {
-            let (columns, width) = (tap.op.columns, program.embedding.columns);
-            let streams = chunks * program.extent.context * (tap.held + tap.adds.map_or(tap.held, |rows| width + rows));
-            let statistics = (2 * columns + tap.adds.unwrap_or(columns) + 2 * DEPTH) * columns;
-            let in_hand = rayon::current_num_threads() * ROWS_IN_HAND * columns;
-            let tensors = tap.op.tensors.iter().map(|&tensor| self.source.tensors()[tensor].byte_len());
-            4 * (streams + statistics + in_hand) as u64 + 2 * tensors.sum::<u64>()
-        };
-        let needed = self.planned + taps.map(at).max().unwrap_or(0) + more as u64;
-        if needed > self.room {
-            return Err(Error::CalibrationMemory { path: self.source.path().into(), needed, available: self.room });
-        }
-        Ok(())
+        let summer = Summer { isa: device.isa, gpu, note: device.note };
+        let altered = runners.remove(1);
+        Ok(Self { source, original: runners.remove(0), altered, summer })
     }
 
     /// The bytes of one of the `experts` of `tensor`. They are read, since a mapping would stay resident.

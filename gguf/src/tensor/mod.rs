@@ -1,5 +1,6 @@
 //! Tensor descriptors.
 
+pub(crate) mod contested;
 mod types;
 
 pub use self::types::TensorType;

@@ -10,7 +10,7 @@ macro_rules! tensor_types {
         #[non_exhaustive]
         pub enum TensorType {
             $($name,)*
-            /// An id that stock llama.cpp does not define, or has removed.
+            /// An id that stock llama.cpp does not define or has removed, or that a fork uses for another layout.
             Unknown(u32),
         }
 
@@ -97,6 +97,7 @@ tensor_types! {
     MXFP4 = 39, 32, 17;
     NVFP4 = 40, 64, 36;
     Q1_0 = 41, 128, 18;
+    Q2_0 = 42, 64, 18;
 }
 
 impl TensorType {

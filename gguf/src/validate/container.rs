@@ -4,7 +4,7 @@ use super::{Finding, RECONVERT};
 use crate::error::{Defect, Error};
 use crate::header::Header;
 use crate::shards::{Shard, ShardSet};
-use crate::tensor::{TensorInfo, TensorType};
+use crate::tensor::TensorInfo;
 use crate::value::ValueType;
 use crate::{Value, keys};
 
@@ -25,6 +25,7 @@ pub fn check_container(set: &ShardSet) -> Vec<Finding> {
 
         let first = findings.len();
         findings.extend(header.metadata.iter().filter_map(|(key, value)| check_entry(key, value)));
+        findings.extend(header.tensors.iter().filter_map(|tensor| super::types::check_known(tensor, header.alignment)));
         findings.extend(header.tensors.iter().filter_map(check_tensor));
         findings.extend(check_offsets(header).or_else(|| check_length(shard)));
         findings.extend(check_data_start(header));
@@ -59,16 +60,7 @@ fn check_entry(key: &str, value: &Value) -> Option<Finding> {
 
 fn check_tensor(tensor: &TensorInfo) -> Option<Finding> {
     let (name, shape) = (tensor.name(), tensor.shape());
-    Some(if let TensorType::Unknown(id) = tensor.ty() {
-        let (what, remedy) = match id {
-            4 | 5 | 31..=33 | 36..=38 => ("which llama.cpp has removed", "quantize the model again from its source"),
-            _ => (
-                "which stock llama.cpp does not define",
-                "use the fork that wrote it, or quantize again from the source",
-            ),
-        };
-        Finding::error("unknown-type", format!("tensor {name} has type id {id}, {what}"), remedy)
-    } else if name.len() > MAX_NAME_BYTES {
+    Some(if name.len() > MAX_NAME_BYTES {
         let message =
             format!("the name of tensor {name} takes {} bytes, above llama.cpp's {MAX_NAME_BYTES}", name.len());
         Finding::error("long-tensor-name", message, "shorten it with `ggufkit edit --rename-tensor`")

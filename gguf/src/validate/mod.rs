@@ -3,6 +3,7 @@
 mod container;
 mod model;
 mod template;
+mod types;
 mod vocabulary;
 
 use std::fmt;

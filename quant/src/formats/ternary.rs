@@ -1,13 +1,13 @@
-//! Formats for models whose weights are -1, 0 or 1 times a scale: TQ1_0, TQ2_0 and Q1_0.
+//! Formats for models whose weights are -1, 0 or 1 times a scale: TQ1_0, TQ2_0, Q1_0 and Q2_0.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{mask8x64, u8x16, u8x64, u32x4};
+use fearless_simd::{mask8x64, u8x16, u8x64, u16x8, u32x4, u32x16};
 use ggufkit_gguf::TensorType;
 
-use super::bits::{pack_planes, plane_codes, read_u32, read_u64, splat_f16, write_f16};
+use super::bits::{pack_planes, plane_codes, read_u16, read_u32, read_u64, splat_f16, write_f16};
 use super::points::pack_fields;
 use super::{Format, Scales};
-use crate::search::{Batch, ScaleOverflow, signs};
+use crate::search::{Batch, Grid, ScaleOverflow, signs};
 use crate::simd::{Isa, Target};
 
 /// 256 weights, five to a byte in planes 32 and 16 bytes wide, then four to a byte in a plane four
@@ -111,6 +111,43 @@ impl Format for Q1 {
         signs::encode(isa, Self::TYPE, batch, out, |scale, codes, out| {
             write_f16(scale, out, 0);
             pack_fields(codes.iter().map(|code| code / 2), 1, &mut out[2..]);
+        })
+    }
+}
+
+/// 64 weights: an f16 scale, and 2-bit codes, four in a row to each byte. The fourth level is 2.
+pub struct Q2;
+
+impl Format for Q2 {
+    const TYPE: TensorType = TensorType::Q2_0;
+    const GROUP: usize = 32;
+    const ZERO: u8 = 1;
+    const MAX_CODE: u8 = 3;
+
+    #[inline(always)]
+    fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
+        // Each byte gets a word, over whose bytes its four codes are spread.
+        let bytes = u8x16::from_slice(simd, &unit[18 * quarter + 2..][..16]);
+        let words = simd.widen_bytes(bytes.bitcast()).bitcast::<u32x16<S>>() & 0xff;
+        let halves = words | (words << 12);
+        ((halves | (halves << 6)) & 0x0303_0303).bitcast()
+    }
+
+    #[inline(always)]
+    fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
+        let mut bits = u16x8::splat(simd, 0);
+        for group in 0..8 {
+            bits[group] = read_u16(unit, group / 2 * 18);
+        }
+        Scales { scales: simd.widen_f16(bits.combine(bits)), mins: None }
+    }
+
+    fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
+        Grid::of::<Self>().encode(isa, batch, out, |block, out| {
+            write_f16(block.scale, out, 0);
+            for (byte, [a, b, c, d]) in out[2..].iter_mut().zip(block.codes.as_chunks().0) {
+                *byte = a | b << 2 | c << 4 | d << 6;
+            }
         })
     }
 }

@@ -9,7 +9,7 @@ pub(crate) mod feedback;
 mod nearest;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x16, u32x16};
+use fearless_simd::{f32x16, i32x16, u32x16};
 use ggufkit_gguf::TensorType;
 use half::f16;
 
@@ -17,7 +17,7 @@ use self::codebook::Codebook;
 use self::nearest::{Nearest, Tables, Vector};
 use crate::dispatch;
 use crate::formats::UNIT;
-use crate::search::{BATCH, Batch, ScaleOverflow, block_extremes, reciprocal, to_f16, weighted_lanes};
+use crate::search::{BATCH, Batch, Lanes, ScaleOverflow, block_extremes, reciprocal, to_f16};
 use crate::simd::{Fused, Isa, LANES, Target};
 
 /// Weights that share a byte of signs.
@@ -142,7 +142,7 @@ impl<S: Target> Rounding<S> {
 impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
     #[inline(always)]
     fn load(simd: S, lattice: &'a Lattice, batch: &Batch, start: usize) -> Self {
-        let (mut x, w, extreme) = weighted_lanes::<S, N>(simd, batch, start);
+        let Lanes { mut x, w, extreme, .. } = Lanes::<S, N>::load(simd, batch, start);
         let span = extreme.abs();
         let shrink = reciprocal(span);
         let mut signs = [u32x16::splat(simd, 0); 4];
@@ -217,7 +217,40 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
                 .round(tables, f32x16::splat(simd, 1.0 / f32::from(codebook.levels[codebook.levels.len() - 1])))
                 .or(&best);
         }
-        best.scale * self.span
+        self.solve(&best) * self.span
+    }
+
+    /// The scale of least error for the points of `rounding`.
+    #[inline(always)]
+    fn solve(&self, rounding: &Rounding<S>) -> f32x16<S> {
+        let codebook = self.lattice.codebook;
+        let zero = f32x16::splat(self.span.simd, 0.0);
+        let base = codebook.levels.len() as f32;
+        let per_half = codebook.dimensions / 2;
+        let mut wxl = zero;
+        let mut wll = zero;
+        for (point, &halves) in rounding.halves[..N / codebook.dimensions].iter().enumerate() {
+            let shift = match self.lattice.is_shifted() {
+                true => (halves & DOWN).simd_eq(0).select(zero + 1.0, zero - 1.0),
+                false => zero,
+            };
+            for (half, number) in [halves >> 8, halves].into_iter().enumerate() {
+                // A half's number has a digit for each of its coordinates, the last one lowest.
+                let mut number: f32x16<S> = (number & 255).bitcast::<i32x16<S>>().to_float();
+                for index in (0..per_half).rev().map(|place| (2 * point + half) * per_half + place) {
+                    let higher = ((number + 0.5) * base.recip()).floor();
+                    let digit = number - higher * base;
+                    number = higher;
+                    let mut level = zero;
+                    for (candidate, &value) in codebook.levels.iter().enumerate() {
+                        level = digit.simd_eq(candidate as f32).select(shift + f32::from(value), level);
+                    }
+                    wxl = (self.w[index] * level).fused(self.x[index], wxl);
+                    wll = (self.w[index] * level).fused(level, wll);
+                }
+            }
+        }
+        wxl.max(0.0) * reciprocal(wll) + 0.0
     }
 
     #[inline(always)]

@@ -104,7 +104,7 @@ impl Recipe {
 fn fallback(wanted: TensorType, row_len: u64) -> TensorType {
     use TensorType::*;
     let small_blocks = match wanted {
-        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 => Q4_0,
+        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 | Q2_0 => Q4_0,
         Q4_K => Q5_0,
         Q5_K => Q5_1,
         Q6_K => Q8_0,

@@ -26,6 +26,9 @@ pub(crate) const OUTPUT: &str = "output.weight";
 const KEPT: &[&str] = &[
     "_norm.weight",
     "ffn_gate_inp.weight",
+    "ffn_gate_tid2eid.weight",
+    "indexer.k_proj.weight",
+    "indexer.q_proj.weight",
     "position_embd",
     "token_types.weight",
     "altup",
@@ -55,6 +58,8 @@ const KEPT: &[&str] = &[
     ".rel_pos",
     ".patch_embd",
     ".patch_merger",
+    "a.rvq.codebook",
+    "mm.a.code_embd",
 ];
 
 const ROLES: &[(&str, Role)] = &[

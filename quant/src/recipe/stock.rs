@@ -1,4 +1,4 @@
-//! The mix of types in each of llama-quantize's presets, as of llama.cpp build 9222.
+//! The mix of types in each of llama-quantize's presets, as of llama.cpp build 9222. Q2_0 came later.
 
 use ggufkit_gguf::{FileType as P, Metadata, TensorInfo, TensorType as T, Value, keys};
 
@@ -147,7 +147,7 @@ impl Mix {
         match self.preset {
             P::IQ1_S | P::IQ1_M | P::IQ2_XXS | P::IQ2_XS => Some(T::Q2_K),
             P::IQ2_S | P::IQ2_M | P::IQ3_XXS => Some(T::IQ3_S),
-            P::TQ1_0 | P::TQ2_0 => Some(T::Q4_K),
+            P::TQ1_0 | P::TQ2_0 | P::Q2_0 => Some(T::Q4_K),
             _ => None,
         }
     }

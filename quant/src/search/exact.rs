@@ -3,22 +3,50 @@
 //! The usual trials put the largest weight near the end of the range. On such a grid it may belong
 //! anywhere, and only the true step adds no error.
 
+use std::ops::RangeInclusive;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, mask32x16};
 
 use super::Grid;
+use super::blocks::{block_maxima, in_whole_blocks};
+use super::fit::keeps_plain_scale;
 use super::groups::{Groups, Levels};
-use crate::simd::{LANES, Target};
+use crate::simd::Target;
 
 /// How far from a level a weight may be, in the format's finest steps. BF16 rounds 4-bit grids by less.
 const TOLERANCE: f32 = 0.07;
+/// The same beside an outlier, where small weights are not to pass for zeros.
+const STRICT_TOLERANCE: f32 = 1e-4;
 
 /// The lanes whose weights lie on a grid that the format can hold, and its levels in those lanes.
+#[derive(Clone, Copy)]
+pub(super) struct Exact<S: Target> {
+    pub lanes: mask32x16<S>,
+    pub levels: Levels<S>,
+}
+
+impl<S: Target> Exact<S> {
+    /// In each block whose groups are all exact, the multipliers that keep them so, if there are any. Else `usual`.
+    #[inline(always)]
+    pub fn common_multipliers(&self, grid: &Grid, usual: Levels<S>) -> Levels<S> {
+        let (lowest, highest) = grid.sub_scale_range();
+        let per_block = grid.groups_per_block();
+        let is_whole = in_whole_blocks(self.lanes, per_block);
+        if !is_whole.any_true() {
+            return usual;
+        }
+        let scale = common_divisors(self.levels.scale, is_whole, per_block, lowest..=highest, usual.scale);
+        let min = common_divisors(self.levels.min, is_whole, per_block, 0..=highest, usual.min);
+        Levels { scale, min }
+    }
+}
+
 #[inline(always)]
 pub(super) fn find<S: Target, const N: usize>(
     groups: &Groups<S, N, false>,
     grid: &Grid,
-) -> Option<(mask32x16<S>, Levels<S>)> {
+) -> Option<Exact<S>> {
     let (simd, most) = (groups.simd, grid.highest.max(-grid.lowest) as f32);
     let (zero, one) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 1.0));
     // The number of steps between x = 0 and x = 1: a common denominator of all x.
@@ -49,36 +77,40 @@ pub(super) fn find<S: Target, const N: usize>(
     }
     // Without mins, the largest weight goes to the negative side, which reaches further.
     let position = if grid.has_mins { refined } else { -refined };
+    let tolerance = keeps_plain_scale(groups, grid).select(one * STRICT_TOLERANCE, one * TOLERANCE) * refined / most;
     let mut fits = steps.simd_le(most);
     for x in &groups.x {
-        fits &= (groups.nearest(*x * position) - *x * position).abs().simd_le(refined * (TOLERANCE / most));
+        fits &= (groups.nearest(*x * position) - *x * position).abs().simd_le(tolerance);
     }
-    fits.any_true().then_some((fits, Levels { scale: groups.span / position + 0.0, min: zero - groups.origin }))
+    let levels = Levels { scale: groups.span / position + 0.0, min: zero - groups.origin };
+    fits.any_true().then_some(Exact { lanes: fits, levels })
 }
 
-/// In each block whose groups are all `exact`, replaces the multiplier with an f16 of which every
-/// value is a multiple within `range`, if there is one.
-pub(super) fn common_multipliers(
-    values: [f32; LANES],
-    exact: u64,
+/// In each `wanted` block, an f16 of which every value is a multiple within `range`, if there is one. Else `found`.
+#[inline(always)]
+fn common_divisors<S: Target>(
+    values: f32x16<S>,
+    wanted: mask32x16<S>,
     per_block: usize,
-    range: (i32, i32),
-    multipliers: &mut [f32],
-) {
-    let all = (1 << per_block) - 1;
-    for (block, (values, multipliers)) in values.chunks(per_block).zip(multipliers.chunks_mut(per_block)).enumerate() {
-        let largest = values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
-        let divides = |multiplier: &f32| {
-            let is_multiple = |value: &f32| {
-                (value / multiplier).fract() == 0.0 && (range.0..=range.1).contains(&((value / multiplier) as i32))
-            };
-            half::f16::from_f32(*multiplier).to_f32() == *multiplier && values.iter().all(is_multiple)
-        };
-        let mut candidates = (range.0..=range.1).rev().filter(|&count| count != 0).map(|count| largest / count as f32);
-        if exact >> (block * per_block) & all == all
-            && let Some(multiplier) = candidates.find(divides)
-        {
-            multipliers.fill(multiplier);
+    range: RangeInclusive<i32>,
+    mut found: f32x16<S>,
+) -> f32x16<S> {
+    let simd = values.simd;
+    let largest = block_maxima(values.abs(), per_block);
+    let mut missing = wanted & largest.simd_gt(0.0);
+    for count in range.clone().rev().filter(|&count| count != 0) {
+        if !missing.any_true() {
+            break;
         }
+        let divisor = largest / count as f32;
+        let multiple = (values / divisor).round_ties_even();
+        let divides = simd.widen_f16(simd.narrow_f16(divisor)).simd_eq(divisor)
+            & (multiple * divisor).simd_eq(values)
+            & multiple.simd_ge(*range.start() as f32)
+            & multiple.simd_le(*range.end() as f32);
+        let divides = missing & in_whole_blocks(divides, per_block);
+        found = divides.select(divisor, found);
+        missing &= !divides;
     }
+    found
 }

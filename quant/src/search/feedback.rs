@@ -91,8 +91,7 @@ impl LevelCoder {
             };
             let (error, its_stretch) = trial.round(tried, &mut chosen);
             let better = error.simd_lt(least);
-            levels =
-                Levels { scale: better.select(tried.scale, levels.scale), min: better.select(tried.min, levels.min) };
+            levels = tried.or(better, levels);
             (least, stretch) = (better.select(error, least), better.select(its_stretch, stretch));
         }
 

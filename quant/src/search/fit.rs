@@ -1,11 +1,15 @@
 //! The best real-valued scale, and min, of each group.
 
-use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, mask32x16};
 
 use super::Grid;
 use super::groups::{Groups, Levels};
 use crate::simd::{Fused, Target};
+
+/// A trial must gain this many times as much as an earlier one. Less is rounding noise, which would
+/// choose at random among the many scales that fit a sparse group.
+pub(super) const MARGIN: f32 = 1.0 + 4.0 * f32::EPSILON;
 
 /// Trial positions for the weight of largest magnitude.
 ///
@@ -37,10 +41,24 @@ pub(super) fn symmetric<S: Target, const N: usize, const TABLE: bool>(
         let sums = Sums::of::<N, TABLE, false>(groups, f32x16::splat(groups.simd, position), zero);
         let step = sums.wxl / sums.wll.max(1e-20);
         let gain = step * sums.wxl;
-        let better = gain.simd_gt(best_gain);
+        let better = gain.simd_gt(best_gain * MARGIN);
         (best_step, best_gain) = (better.select(step, best_step), better.select(gain, best_gain));
     }
-    Levels { scale: best_step * groups.span + 0.0, min: zero }
+    let plain = groups.span / grid.lowest as f32;
+    Levels { scale: keeps_plain_scale(groups, grid).select(plain, best_step * groups.span) + 0.0, min: zero }
+}
+
+/// The groups of an 8-bit grid in which one weight is over 45 times the root mean square of the rest.
+///
+/// Rounding the scale to f16 moves such an outlier by as much as the others' errors, and its column
+/// tends to carry a huge activation. With one scale for one value, it moves alike in every row, and
+/// a softmax cancels that. A search would gain little, and move it differently in each.
+#[inline(always)]
+pub(super) fn keeps_plain_scale<S: Target, const N: usize, const TABLE: bool>(
+    groups: &Groups<S, N, TABLE>,
+    grid: &Grid,
+) -> mask32x16<S> {
+    groups.energy.simd_lt(if grid.highest == 127 { 1.0 + 1.0 / 64.0 } else { 0.0 })
 }
 
 /// How far past the end levels the smallest and the largest weight are tried, in steps.
@@ -67,10 +85,8 @@ const REFINEMENTS: usize = 2;
 pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid: &Grid) -> Levels<S> {
     let simd = groups.simd;
     let zero = f32x16::splat(simd, 0.0);
-    let (mut w, mut wx) = (zero, zero);
-    for i in 0..N {
-        (w, wx) = (w + groups.w[i], groups.w[i].fused(groups.x[i], wx));
-    }
+    let w = groups.total_weight();
+    let wx = groups.weighted_sum();
     // Where mins cannot be negative, the lowest level cannot lie above the weight zero.
     let highest_base = match grid.sub_scales {
         Some(_) => -groups.origin * super::groups::reciprocal(groups.span),
@@ -103,16 +119,16 @@ pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, 
 }
 
 /// Weighted sums over a group of the level l, its square, and its product with x.
-struct Sums<S: Target> {
-    wl: f32x16<S>,
-    wll: f32x16<S>,
-    wxl: f32x16<S>,
+pub(super) struct Sums<S: Target> {
+    pub wl: f32x16<S>,
+    pub wll: f32x16<S>,
+    pub wxl: f32x16<S>,
 }
 
 impl<S: Target> Sums<S> {
     /// The sums when x is placed at `slope * x + intercept`. `wl` is left out unless `MINS`.
     #[inline(always)]
-    fn of<const N: usize, const TABLE: bool, const MINS: bool>(
+    pub fn of<const N: usize, const TABLE: bool, const MINS: bool>(
         groups: &Groups<S, N, TABLE>,
         slope: f32x16<S>,
         intercept: f32x16<S>,

@@ -1,19 +1,30 @@
 //! Sixteen groups of weights, one in each lane.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x16, i32x16};
+use fearless_simd::{f32x16, i32x16, mask32x16};
 
+use super::blocks::block_maxima;
 use super::{BATCH, Batch, Grid};
 use crate::simd::{Fused, LANES, Line, Target};
 
 /// A range or a scale below this counts as zero, which keeps every reciprocal finite.
 pub(super) const TINY: f32 = 1e-30;
+/// What every weight's importance is raised by, as a share of the greatest.
+const LEAST_IMPORTANCE: f32 = 1e-5;
 
 /// A group's levels: a weight is `scale * level - min`.
 #[derive(Clone, Copy)]
 pub(super) struct Levels<S: Target> {
     pub scale: f32x16<S>,
     pub min: f32x16<S>,
+}
+
+impl<S: Target> Levels<S> {
+    /// These in the lanes of `chosen`, and `other` in the rest.
+    #[inline(always)]
+    pub fn or(self, chosen: mask32x16<S>, other: Self) -> Self {
+        Self { scale: chosen.select(self.scale, other.scale), min: chosen.select(self.min, other.min) }
+    }
 }
 
 /// Groups of `N` weights, normalised so that the search is blind to their magnitude.
@@ -29,6 +40,12 @@ pub(super) struct Groups<S: Target, const N: usize, const TABLE: bool> {
     pub w: [f32x16<S>; N],
     pub origin: f32x16<S>,
     pub span: f32x16<S>,
+    /// The greatest weight.
+    pub top: f32x16<S>,
+    /// The sum of the squared weights, over the square of the largest.
+    pub energy: f32x16<S>,
+    /// The largest importance, to which `w` is relative.
+    importance: f32x16<S>,
     lowest: f32x16<S>,
     highest: f32x16<S>,
     steps: Steps,
@@ -50,21 +67,60 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     #[inline(always)]
     pub fn load(simd: S, grid: &Grid, batch: &Batch, start: usize) -> Self {
         let zero = f32x16::splat(simd, 0.0);
-        let (mut x, w, extreme) = weighted_lanes::<S, N>(simd, batch, start);
-        let (low, high) = range(&x);
+        let Lanes { mut x, w, low, high, extreme, energy, importance } = Lanes::<S, N>::load(simd, batch, start);
         let origin = match (grid.has_mins, grid.sub_scales) {
             (false, _) => zero,
             (true, None) => low,
             // Mins that share one multiplier cannot differ in sign.
             (true, Some(_)) => low.simd_lt(0.0).select(low, zero),
         };
-        let span = if grid.has_mins { high - origin } else { extreme };
+        // A constant group has no range, but its error still needs a unit.
+        let span = if grid.has_mins { high.simd_gt(origin).select(high - origin, origin.abs()) } else { extreme };
         let shrink = reciprocal(span);
         for value in &mut x {
             *value = (*value - origin) * shrink;
         }
         let (lowest, highest) = (f32x16::splat(simd, grid.lowest as f32), f32x16::splat(simd, grid.highest as f32));
-        Self { simd, x, w, origin, span, lowest, highest, steps: grid.steps() }
+        Self { simd, x, w, origin, span, top: high, energy, importance, lowest, highest, steps: grid.steps() }
+    }
+
+    /// The sum of `w`.
+    #[inline(always)]
+    pub fn total_weight(&self) -> f32x16<S> {
+        let mut sums = [f32x16::splat(self.simd, 0.0); 4];
+        for (index, w) in self.w.iter().enumerate() {
+            sums[index % 4] += *w;
+        }
+        (sums[0] + sums[1]) + (sums[2] + sums[3])
+    }
+
+    /// The sum of `w * x`.
+    #[inline(always)]
+    pub fn weighted_sum(&self) -> f32x16<S> {
+        let mut sums = [f32x16::splat(self.simd, 0.0); 4];
+        for (index, (w, x)) in self.w.iter().zip(&self.x).enumerate() {
+            sums[index % 4] = w.fused(*x, sums[index % 4]);
+        }
+        (sums[0] + sums[1]) + (sums[2] + sums[3])
+    }
+
+    /// The groups whose weights differ at most in sign.
+    #[inline(always)]
+    pub fn has_one_magnitude(&self) -> mask32x16<S> {
+        self.energy.simd_gt(N as f32 - 0.01)
+    }
+
+    /// Each group's importance beside the greatest in its block; above zero.
+    #[inline(always)]
+    pub fn relative_importance(&self, per_block: usize) -> f32x16<S> {
+        self.importance.fused(reciprocal(block_maxima(self.importance, per_block)), LEAST_IMPORTANCE)
+    }
+
+    /// The factors that bring the errors of a block's groups to one unit.
+    #[inline(always)]
+    pub fn costs(&self, per_block: usize) -> f32x16<S> {
+        let share = self.span * reciprocal(block_maxima(self.span.abs(), per_block));
+        share * share * self.relative_importance(per_block)
     }
 
     /// The level nearest to `position`.
@@ -79,7 +135,7 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
 
     /// The slope and intercept that take x to a position among `levels`.
     #[inline(always)]
-    fn positions(&self, levels: Levels<S>) -> (f32x16<S>, f32x16<S>) {
+    pub fn positions(&self, levels: Levels<S>) -> (f32x16<S>, f32x16<S>) {
         let inverse = reciprocal(levels.scale);
         (self.span * inverse, (self.origin + levels.min) * inverse)
     }
@@ -120,22 +176,35 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     }
 }
 
-/// The 16 groups from weight `start` on, the cost of an error in each weight, and each group's
-/// weight of largest magnitude.
-#[inline(always)]
-pub(crate) fn weighted_lanes<S: Target, const N: usize>(
-    simd: S,
-    batch: &Batch,
-    start: usize,
-) -> ([f32x16<S>; N], [f32x16<S>; N], f32x16<S>) {
-    let x = by_lane::<S, N>(simd, &batch.values[start..]);
-    let (low, high) = range(&x);
-    let extreme = high.simd_ge(-low).select(high, low);
-    let mut w = magnitude_weights(&x, reciprocal(extreme));
-    if let Some(importance) = batch.importance {
-        weigh(&mut w, &by_lane(simd, &importance[start..]));
+/// Sixteen groups as they are in a batch.
+pub(crate) struct Lanes<S: Target, const N: usize> {
+    pub x: [f32x16<S>; N],
+    /// The cost of an error in each weight.
+    pub w: [f32x16<S>; N],
+    pub low: f32x16<S>,
+    pub high: f32x16<S>,
+    /// The weight of largest magnitude.
+    pub extreme: f32x16<S>,
+    /// The sum of the squared weights, over the square of the largest.
+    pub energy: f32x16<S>,
+    /// The largest importance, to which `w` is relative.
+    pub importance: f32x16<S>,
+}
+
+impl<S: Target, const N: usize> Lanes<S, N> {
+    /// The groups from weight `start` on.
+    #[inline(always)]
+    pub fn load(simd: S, batch: &Batch, start: usize) -> Self {
+        let x = by_lane::<S, N>(simd, &batch.values[start..]);
+        let (low, high) = range(&x);
+        let extreme = high.simd_ge(-low).select(high, low);
+        let (mut w, energy) = magnitude_weights(&x, reciprocal(extreme));
+        let importance = match batch.importance {
+            Some(all) => weigh(&mut w, &by_lane(simd, &all[start..])),
+            None => f32x16::splat(simd, 1.0),
+        };
+        Self { x, w, low, high, extreme, energy, importance }
     }
-    (x, w, extreme)
 }
 
 #[inline(always)]
@@ -170,9 +239,9 @@ fn by_lane<S: Target, const N: usize>(simd: S, values: &[f32]) -> [f32x16<S>; N]
 }
 
 /// Large weights matter more than their squared error says: clipping them costs the model more
-/// than the same error spread over small ones.
+/// than the same error spread over small ones. Also gives the sum of the squares of `x * shrink`.
 #[inline(always)]
-fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x16<S>) -> [f32x16<S>; N] {
+fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x16<S>) -> ([f32x16<S>; N], f32x16<S>) {
     let mut w = *x;
     let mut squares = f32x16::splat(shrink.simd, 0.0);
     for value in &mut w {
@@ -183,18 +252,19 @@ fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x
     for value in &mut w {
         *value += floor;
     }
-    w
+    (w, squares)
 }
 
-/// Multiplies `w` by the importance, scaled to the group's largest and kept above zero.
+/// Multiplies `w` by the importance, scaled to the group's largest and kept above zero. Gives that largest.
 #[inline(always)]
-fn weigh<S: Target, const N: usize>(w: &mut [f32x16<S>; N], importance: &[f32x16<S>; N]) {
+fn weigh<S: Target, const N: usize>(w: &mut [f32x16<S>; N], importance: &[f32x16<S>; N]) -> f32x16<S> {
     let mut largest = importance[0];
     for value in importance {
         largest = largest.max(*value);
     }
     let shrink = reciprocal(largest);
     for (w, importance) in w.iter_mut().zip(importance) {
-        *w *= importance.fused(shrink, 1e-5);
+        *w *= importance.fused(shrink, LEAST_IMPORTANCE);
     }
+    largest
 }

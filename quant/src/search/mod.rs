@@ -8,20 +8,26 @@
 //! 2. [`store`]: turn those into what the block can store, trying the neighbouring stored values.
 //! 3. Round once more, against the stored scales.
 
+mod blocks;
 mod exact;
 pub(crate) mod feedback;
 mod fit;
 mod groups;
 pub(crate) mod signs;
 mod store;
+mod thorough;
+mod two_bit;
 
 use fearless_simd::prelude::*;
 use ggufkit_gguf::TensorType;
 use half::f16;
 
+pub(crate) use self::blocks::block_extremes;
+use self::exact::Exact;
 use self::groups::{Groups, Levels, Steps};
-pub(crate) use self::groups::{reciprocal, weighted_lanes};
-pub(crate) use self::store::{block_extremes, to_f16};
+pub(crate) use self::groups::{Lanes, reciprocal};
+use self::store::Stored;
+pub(crate) use self::store::to_f16;
 use crate::dispatch;
 use crate::formats::Format;
 use crate::simd::{Isa, LANES, Target};
@@ -108,6 +114,10 @@ impl Grid {
         steps
     }
 
+    fn sub_scale_range(&self) -> (i32, i32) {
+        self.sub_scales.unwrap_or((1, 1))
+    }
+
     fn groups_per_block(&self) -> usize {
         self.ty.block_len() / self.group
     }
@@ -155,15 +165,11 @@ impl Grid {
     #[inline(always)]
     fn search<S: Target, const N: usize>(&self, simd: S, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
         let groups = Groups::<S, N, false>::load(simd, self, batch, start);
+        if self.sub_scales.is_none() && self.groups_per_block() > 1 {
+            return two_bit::fit(&groups, self).finish(&groups, self);
+        }
         let fitted = if self.has_mins { fit::with_min(&groups, self) } else { fit::symmetric(&groups, self) };
-        let (ideal, exact_lanes) = match exact::find(&groups, self) {
-            None => (fitted, 0),
-            Some((lanes, exact)) => {
-                let (scale, min) = (lanes.select(exact.scale, fitted.scale), lanes.select(exact.min, fitted.min));
-                (Levels { scale, min }, lanes.to_bitmask())
-            }
-        };
-        store::choose(&groups, self, ideal, exact_lanes)
+        self.store(&groups, fitted, exact::find(&groups, self))
     }
 
     #[inline(always)]
@@ -172,6 +178,28 @@ impl Grid {
         if self.power_of_two {
             return Ok(store::power_of_two(&groups, self));
         }
-        store::choose(&groups, self, fit::symmetric(&groups, self), 0)
+        self.store(&groups, fit::symmetric(&groups, self), None)
+    }
+
+    #[inline(always)]
+    fn store<S: Target, const N: usize, const TABLE: bool>(
+        &self,
+        groups: &Groups<S, N, TABLE>,
+        fitted: Levels<S>,
+        exact: Option<Exact<S>>,
+    ) -> Result<Choice, ScaleOverflow> {
+        let (mut stored, mut unusual) = if self.sub_scales.is_some() {
+            let (stored, error) = Stored::shared(groups, self, fitted, store::multipliers(self, fitted, 0));
+            (stored, thorough::is_quiet(groups, self, &stored, error))
+        } else {
+            (Stored::alone(fitted), groups.has_one_magnitude())
+        };
+        if let Some(exact) = exact {
+            unusual |= exact.lanes;
+        }
+        if unusual.any_true() {
+            stored = thorough::search(groups, self, unusual, fitted, exact, stored);
+        }
+        stored.finish(groups, self)
     }
 }

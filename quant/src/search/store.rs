@@ -1,64 +1,101 @@
 //! From each group's ideal levels to the nearest that its block can store.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x16, i32x16, u16x16};
+use fearless_simd::{f32x16, i32x16, mask32x16, u16x16};
 
-use super::exact::common_multipliers;
+use super::blocks::block_extremes;
 use super::groups::{Groups, Levels, reciprocal};
 use super::{Choice, Grid, ScaleOverflow};
 use crate::simd::{LANES, Target};
 
-#[inline(always)]
-pub(super) fn choose<S: Target, const N: usize, const TABLE: bool>(
-    groups: &Groups<S, N, TABLE>,
-    grid: &Grid,
-    ideal: Levels<S>,
-    exact_lanes: u64,
-) -> Result<Choice, ScaleOverflow> {
-    let simd = groups.simd;
-    // A range that overflowed has left no trace in the fit, so it is checked apart.
-    if !groups.span.is_finite().all_true() {
-        return Err(ScaleOverflow);
+/// Levels as a block holds them: each is an f16 multiplier, which may have overflowed, times an integer.
+#[derive(Clone, Copy)]
+pub(super) struct Stored<S: Target> {
+    pub multipliers: Levels<S>,
+    subs: Levels<S>,
+}
+
+impl<S: Target> Stored<S> {
+    /// For blocks that have one scale and one min.
+    #[inline(always)]
+    pub fn alone(ideal: Levels<S>) -> Self {
+        let one = f32x16::splat(ideal.scale.simd, 1.0);
+        Self { multipliers: halved(ideal), subs: Levels { scale: one, min: one } }
     }
-    let multipliers = match grid.sub_scales {
-        None => ideal,
-        Some((lowest, highest)) => {
-            let furthest = if lowest < 0 { lowest } else { highest } as f32;
-            let per_block = grid.groups_per_block();
-            let (scale, min) = (block_extremes(ideal.scale, per_block), block_extremes(ideal.min, per_block));
-            let mut multipliers = Levels { scale: scale / furthest, min: min / highest as f32 };
-            if exact_lanes != 0 {
-                common_multipliers(
-                    ideal.scale.to_array(),
-                    exact_lanes,
-                    per_block,
-                    (lowest, highest),
-                    multipliers.scale.as_mut_slice(),
-                );
-                common_multipliers(
-                    ideal.min.to_array(),
-                    exact_lanes,
-                    per_block,
-                    (0, highest),
-                    multipliers.min.as_mut_slice(),
-                );
-            }
-            multipliers
+
+    /// What comes nearest to `ideal` where groups share `multipliers`, and each group's error under it.
+    #[inline(always)]
+    pub fn shared<const N: usize, const TABLE: bool>(
+        groups: &Groups<S, N, TABLE>,
+        grid: &Grid,
+        ideal: Levels<S>,
+        multipliers: Levels<S>,
+    ) -> (Self, f32x16<S>) {
+        let multipliers = halved(multipliers);
+        let (subs, error) = choose_subs(groups, grid, ideal, multipliers);
+        (Self { multipliers, subs }, error)
+    }
+
+    /// The same integers under other multipliers.
+    #[inline(always)]
+    pub fn with_multipliers(self, multipliers: Levels<S>) -> Self {
+        Self { multipliers: halved(multipliers), ..self }
+    }
+
+    #[inline(always)]
+    pub fn levels(&self) -> Levels<S> {
+        Levels { scale: self.multipliers.scale * self.subs.scale, min: self.multipliers.min * self.subs.min }
+    }
+
+    #[inline(always)]
+    pub fn is_finite(&self) -> mask32x16<S> {
+        self.multipliers.scale.is_finite() & self.multipliers.min.is_finite()
+    }
+
+    /// This in the lanes of `chosen`, and `other` in the rest.
+    #[inline(always)]
+    pub fn or(self, chosen: mask32x16<S>, other: Self) -> Self {
+        Self { multipliers: self.multipliers.or(chosen, other.multipliers), subs: self.subs.or(chosen, other.subs) }
+    }
+
+    /// Rounds the weights to these levels.
+    #[inline(always)]
+    pub fn finish<const N: usize, const TABLE: bool>(
+        self,
+        groups: &Groups<S, N, TABLE>,
+        grid: &Grid,
+    ) -> Result<Choice, ScaleOverflow> {
+        // A range that overflowed has left no trace in the fit, so it is checked apart.
+        if !(self.is_finite() & groups.span.is_finite()).all_true() {
+            return Err(ScaleOverflow);
         }
-    };
-    let ((scales, scale), (mins, min)) = (to_f16(multipliers.scale)?, to_f16(multipliers.min)?);
-    let one = f32x16::splat(simd, 1.0);
-    let subs = match grid.sub_scales {
-        None => Levels { scale: one, min: one },
-        Some(range) => choose_subs(groups, grid, ideal, Levels { scale, min }, range),
-    };
-    Ok(Choice {
-        scales: scales.to_array(),
-        mins: mins.to_array(),
-        sub_scales: subs.scale.to_int::<i32x16<S>>().to_array().map(|sub| sub as i8),
-        sub_mins: subs.min.to_int::<i32x16<S>>().to_array().map(|sub| sub as u8),
-        codes: groups.codes(Levels { scale: scale * subs.scale, min: min * subs.min }, grid.zero),
-    })
+        Ok(Choice {
+            scales: groups.simd.narrow_f16(self.multipliers.scale).to_array(),
+            mins: groups.simd.narrow_f16(self.multipliers.min).to_array(),
+            sub_scales: self.subs.scale.to_int::<i32x16<S>>().to_array().map(|sub| sub as i8),
+            sub_mins: self.subs.min.to_int::<i32x16<S>>().to_array().map(|sub| sub as u8),
+            codes: groups.codes(self.levels(), grid.zero),
+        })
+    }
+}
+
+/// The multipliers that give each block's largest `ideal` scale and min the integer that is `short` of the furthest.
+#[inline(always)]
+pub(super) fn multipliers<S: Target>(grid: &Grid, ideal: Levels<S>, short: usize) -> Levels<S> {
+    let (lowest, highest) = grid.sub_scale_range();
+    let furthest = if lowest < 0 { lowest + short as i32 } else { highest - short as i32 };
+    let per_block = grid.groups_per_block();
+    Levels {
+        scale: block_extremes(ideal.scale, per_block) / furthest as f32,
+        min: block_extremes(ideal.min, per_block) / furthest.abs() as f32,
+    }
+}
+
+/// The nearest levels in half precision.
+#[inline(always)]
+fn halved<S: Target>(Levels { scale, min }: Levels<S>) -> Levels<S> {
+    let simd = scale.simd;
+    Levels { scale: simd.widen_f16(simd.narrow_f16(scale + 0.0)), min: simd.widen_f16(simd.narrow_f16(min + 0.0)) }
 }
 
 /// For scales that are powers of two: the better of the two around the largest weight's.
@@ -78,17 +115,6 @@ pub(super) fn power_of_two<S: Target, const N: usize>(groups: &Groups<S, N, true
     }
 }
 
-/// In each lane, the value of largest magnitude in that lane's block.
-#[inline(always)]
-pub(crate) fn block_extremes<S: Target>(values: f32x16<S>, per_block: usize) -> f32x16<S> {
-    let mut lanes: [f32; LANES] = values.to_array();
-    for block in lanes.chunks_exact_mut(per_block) {
-        let extreme = block.iter().fold(0.0, |best: f32, &value| if value.abs() > best.abs() { value } else { best });
-        block.fill(extreme);
-    }
-    lanes.simd_into(values.simd)
-}
-
 /// The bits and the value of the nearest f16.
 #[inline(always)]
 pub(crate) fn to_f16<S: Target>(values: f32x16<S>) -> Result<(u16x16<S>, f32x16<S>), ScaleOverflow> {
@@ -97,15 +123,15 @@ pub(crate) fn to_f16<S: Target>(values: f32x16<S>) -> Result<(u16x16<S>, f32x16<
     if rounded.is_finite().all_true() { Ok((bits, rounded)) } else { Err(ScaleOverflow) }
 }
 
-/// Tries the integers on both sides of each ideal scale and min, and keeps the pair of least error.
+/// Tries the integers on both sides of each ideal scale and min, and gives the pair of least error, with that error.
 #[inline(always)]
 fn choose_subs<S: Target, const N: usize, const TABLE: bool>(
     groups: &Groups<S, N, TABLE>,
     grid: &Grid,
     ideal: Levels<S>,
     multipliers: Levels<S>,
-    (lowest, highest): (i32, i32),
-) -> Levels<S> {
+) -> (Levels<S>, f32x16<S>) {
+    let (lowest, highest) = grid.sub_scale_range();
     let zero = f32x16::splat(groups.simd, 0.0);
     let (per_scale, per_min) = (reciprocal(multipliers.scale), reciprocal(multipliers.min));
     let (mut best, mut best_error) = (Levels { scale: zero, min: zero }, f32x16::splat(groups.simd, f32::MAX));
@@ -119,9 +145,9 @@ fn choose_subs<S: Target, const N: usize, const TABLE: bool>(
             let sub_min = ((centred_min * per_min).floor() + min_step).max(0.0).min(highest as f32);
             let error = groups.error(Levels { scale, min: sub_min * multipliers.min });
             let better = error.simd_lt(best_error);
-            best = Levels { scale: better.select(sub_scale, best.scale), min: better.select(sub_min, best.min) };
+            best = Levels { scale: sub_scale, min: sub_min }.or(better, best);
             best_error = better.select(error, best_error);
         }
     }
-    best
+    (best, best_error)
 }

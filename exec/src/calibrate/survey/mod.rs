@@ -13,30 +13,66 @@ use ggufkit_quant::{Costs, Imatrix, Precision, Target};
 use self::finding::{Finding, costs};
 use self::sampling::Sampling;
 use super::Progress;
+use super::memory::Demand;
 use super::moments::squares;
 use super::overlay::{Bytes, Calibrated};
 use super::pair::Pair;
 use super::stream::Stream;
 use super::tap::{Original, Tap};
+use crate::device::Device;
 use crate::error::Result;
 use crate::eval::{Corpus, add_sums};
 use crate::forward::tensors::Matrix;
 use crate::model::Model;
+use crate::schedule::Room;
 
 /// What each type would cost each matrix of `model`, for [`Target::choose`], and an importance matrix.
 ///
 /// With `feedback` the costs are those of a calibration; without, those of rounding with that matrix.
 pub fn survey(model: &Model, corpus: &Corpus, feedback: bool, progress: Progress) -> Result<(Costs, Imatrix)> {
-    // Rounding activations would drown a single matrix's effect.
-    let (source, device) = (model.source(), model.device().with_precision(Precision::Exact));
-    let (model, altered) =
-        (Model::load(source, &device)?, Calibrated::new(source, source.tensors().into(), device.isa));
+    survey_within(model, corpus, feedback, Room::of(model.device()).host, progress)
+}
+
+/// The same, in `room` bytes of memory.
+pub(super) fn survey_within(
+    model: &Model,
+    corpus: &Corpus,
+    feedback: bool,
+    room: u64,
+    progress: Progress,
+) -> Result<(Costs, Imatrix)> {
+    let source = model.source();
+    let device = reserve(model, corpus, room)?;
+    let altered = Calibrated::new(source, source.tensors().into(), device.isa);
     device.install(|| {
-        let (pair, imatrix) = (Pair::open(&model, &altered, corpus.context())?, Imatrix::new(corpus.context() as u32));
+        let pair = Pair::open(source, &altered, &device, corpus.context())?;
+        let imatrix = Imatrix::new(corpus.context() as u32);
         let mut survey = Survey { pair, altered: &altered, feedback, imatrix, findings: Vec::new() };
-        let divergences = survey.probe(&Sampling::new(&model, corpus), progress)?;
+        let divergences = survey.probe(&Sampling::new(model, corpus), progress)?;
         Ok((costs(source.tensors(), &survey.findings, &divergences), survey.imatrix))
     })
+}
+
+/// The device on which a survey runs in `room` bytes.
+pub(super) fn reserve(model: &Model, corpus: &Corpus, room: u64) -> Result<Device> {
+    // Rounding activations would drown a single matrix's effect.
+    let model = Model::load(model.source(), &model.device().with_precision(Precision::Exact))?;
+    let tensors = model.source().tensors();
+    let sampling = Sampling::new(&model, corpus);
+    let stream_bytes = sampling.probe_tokens * model.hyperparameters().width * size_of::<f32>();
+    let demand = Demand {
+        altered: tensors,
+        wanted: &|tensor| Target::is_open(&tensors[tensor]),
+        sequences: sampling.guiding.len(),
+        context: corpus.context(),
+        // Beside the layers' probes are the reference, the embedding's probe, and one in the making.
+        further: &|taps| (3 + probes_per_layer(taps) * sampling.most_layers) * stream_bytes,
+    };
+    demand.reserve(&model, room)
+}
+
+fn probes_per_layer(taps: &[Vec<Tap>]) -> usize {
+    taps[0].iter().map(|tap| tap.op.tensors.len()).sum()
 }
 
 struct Survey<'s> {
@@ -53,9 +89,7 @@ impl Survey<'_> {
         let (program, tensors) = (self.pair.original.program(), self.pair.source.tensors());
         let taps = Tap::by_stage(program, |tensor| Target::is_open(&tensors[tensor]));
         let (embedding, depth) = (program.embedding, taps.len() - 1);
-        let per_layer = taps[0].iter().map(|tap| tap.op.tensors.len()).sum::<usize>();
-        let held = (3 + per_layer * sampling.most_layers) * sampling.probe_tokens * embedding.columns * 4;
-        self.pair.check_memory(taps.iter().flatten(), sampling.guiding.len(), held)?;
+        let per_layer = probes_per_layer(&taps);
         self.imatrix.chunk_count = sampling.guiding.len() as u32;
 
         let mut guide = Stream::embed(&mut self.pair.original, &sampling.guiding)?;

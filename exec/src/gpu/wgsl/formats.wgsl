@@ -231,6 +231,8 @@ fn unpack$(row: u32, g: u32) -> Group {
     return centred(codes, vec2(e4m3_half(stored.x), e4m3_half(stored.y)), 0.0);
 {% elif type in ["TQ1_0", "TQ2_0"] %}
     return centred(pairs(words$(p0 + 8u * g)), vec2(half$(p1 + 2u * b)), 1.0);
+{% elif type == "Q2_0" %}
+    return centred(pairs(words$(p0 + 8u * g)), vec2(half$(p1 + 2u * (g >> 1u))), 1.0);
 {% elif type == "Q1_0" %}
     return centred(bits(word$(p0 + 4u * g)), vec2(2.0 * half$(p1 + 2u * (g >> 2u))), 0.5);
 {% elif type == "IQ1_S" %}
