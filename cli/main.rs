@@ -11,6 +11,7 @@ mod headers;
 mod http;
 #[cfg(feature = "hub")]
 mod hub;
+mod inputs;
 mod links;
 mod llama_flags;
 mod model;
@@ -51,7 +52,8 @@ fn main() -> ExitCode {
     // In llama.cpp's tools, the last of a repeated flag counts.
     let matches = Cli::command().args_override_self(links::is_acting()).get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    match process::prepare().and_then(|()| cli.command.run()) {
+    inputs::protect(&matches);
+    match process::prepare().and_then(|()| cli.command.run()).map_err(process::explain) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::CheckFailed) => ExitCode::from(1),
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ggufkit_gguf::files::OldShards;
 use ggufkit_gguf::{Gguf, Repack, Sharding, TensorSource, Totals};
 use serde::Serialize;
 
@@ -16,7 +17,7 @@ use crate::size;
 pub struct RepackArgs {
     /// Print the files and their sizes, and write nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
 
     #[command(flatten)]
     format: Format,
@@ -85,10 +86,12 @@ impl RepackArgs {
         let repack = Repack::new(source, output, sharding)?;
         repack.layout().warnings().iter().for_each(output::warn);
         repack.layout().check_destination()?;
+        let old_shards = OldShards::find(&repack.layout().files()[0].path, sharding.always);
         if !self.dry_run {
             let bar = progress::bytes("Copying", Totals::of(source.tensors()).bytes);
             repack.write(&|bytes| bar.inc(bytes))?;
         }
+        output::clear_old_shards(&old_shards, self.dry_run);
         self.format.print(&Written::new(repack.layout(), self.dry_run))?;
         Ok(Outcome::Done)
     }

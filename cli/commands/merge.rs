@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use ggufkit_gguf::files::{Reservation, check_output};
 use ggufkit_gguf::{Gguf, Sharding, TensorSource, keys};
 
 use super::Outcome;
@@ -52,6 +53,14 @@ pub fn merge(shards: &[ModelArg], output: &Path, force: bool, repack: RepackArgs
     // A pattern that the shell has expanded may have supplied the last argument too.
     let name = output.display();
     ensure!(!is_member(output), "{name} is a shard of the set; end the command with the name of the file to write");
-    ensure!(force || !output.exists(), "{name} exists; delete it, or pass --force to `ggufkit merge`");
+    let check_absent = || {
+        ensure!(force || !output.exists(), "{name} exists; delete it, or pass --force to `ggufkit merge`");
+        Ok(())
+    };
+    check_absent()?;
+    // Once the name is held, no other run can create the file. A bad place is left to the plan, which knows the size.
+    let holds_name = !repack.dry_run && check_output(output).is_ok();
+    let _reservation = holds_name.then(|| Reservation::new([output])).transpose()?;
+    check_absent()?;
     repack.run(&source, output, &Sharding::default())
 }

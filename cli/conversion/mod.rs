@@ -1,6 +1,7 @@
 //! The job that `convert` and `quantize` share: plan, write, and perhaps verify.
 
 mod coverage;
+mod outputs;
 mod parts;
 mod report;
 mod tuning;
@@ -11,7 +12,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_exec::{Calibrator, Device};
-use ggufkit_gguf::{CheckpointOptions, Gguf, ShardSet, Sharding, TensorSource, Totals};
+use ggufkit_gguf::files::protect_input;
+use ggufkit_gguf::{CheckpointOptions, Gguf, ShardSet, Sharding, TensorSource, Totals, Writer};
 use ggufkit_quant::{Plan, Recipe};
 
 use self::parts::{PartArgs, Parts};
@@ -74,11 +76,16 @@ impl ConversionArgs {
         tuning: &TuningArgs,
     ) -> Result<Outcome> {
         self.check_flags(tuning)?;
+        let is_sharded = keep_split || self.sharding.is_given();
+        if input.address().is_some() && !self.dry_run {
+            outputs::check_places(&targets, is_sharded)?;
+        }
         let runs_model = tuning.runs_model() || (self.verify && !self.dry_run);
         let device = if runs_model { self.compute.device()? } else { self.compute.cpu()? };
         let reads_part = !runs_model && (self.dry_run || self.parts.only_shard.is_some());
         let local = if reads_part { input.reach()? } else { input.fetch()? };
         let (source, origin) = local.open_reference(self.checkpoint_options(input, &local)?)?;
+        source.files().into_iter().for_each(protect_input);
         let sharding = if keep_split { mirror(&local.path)? } else { self.sharding.sharding() };
 
         let tuner = tuning.runs_model().then(|| tuning.prepare(&*source, &device)).transpose()?;
@@ -90,13 +97,20 @@ impl ConversionArgs {
         let mut parts = self.parts.select(&plans)?;
 
         // Whatever would fail at the end is found out before the long part.
-        let (mut verifier, mut calibrators) = (None, Vec::new());
+        let mut verifier = None;
+        let mut calibrators = Vec::new();
+        let mut reservation = None;
         if !self.dry_run {
             plans.iter().filter(|_| tuning.target().is_none()).try_for_each(Plan::check_imatrix)?;
             parts.check_destinations()?;
-            let prepared = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
+            let prepared = self.verify.then(|| {
+                outputs::check_all_can_open(&*source, &plans)?;
+                self.verification.prepare(&*source, origin, input.to_string(), &device)
+            });
             verifier = prepared.transpose().context("--verify cannot run, so nothing was written")?;
+            reservation = Some(outputs::reserve(&parts)?);
             if let Some(tuner) = tuner.as_ref().filter(|tuner| tuner.calibration.is_some()) {
+                targets.iter().for_each(|target| outputs::advise_on_calibration(&target.path));
                 calibrators = targets.iter().map(|target| tuner.calibrator(&target.path)).collect::<Result<_>>()?;
             }
         }
@@ -106,7 +120,12 @@ impl ConversionArgs {
             *recipe = tuner.choose(size, calibrators.first(), recipe.clone(), path, &sharding)?;
             plans = vec![plan(&targets[0])?];
             parts = self.parts.select(&plans)?;
+            // Other types may need another number of shards.
+            if reservation.take().is_some() {
+                reservation = Some(outputs::reserve(&parts)?);
+            }
         }
+        let old_shards = outputs::old_shards(&plans, is_sharded && self.parts.only_shard.is_none());
 
         let mut report = Conversion::new(input, &*source, &targets, &plans, self.dry_run);
         report.narrow(self.parts.only_shard, &parts.kept);
@@ -118,14 +137,19 @@ impl ConversionArgs {
             plans.iter().filter_map(|plan| plan.check_imatrix().err()).for_each(output::warn);
             self.format.print(&report)?;
             parts.check_destinations()?;
+            old_shards.iter().for_each(|old| output::clear_old_shards(old, true));
             return Ok(Outcome::Done);
+        }
+        if parts.rounds.len() > 1 {
+            outputs::advise_on_resuming();
         }
         if calibrators.is_empty() {
             write(&*source, &parts, &device)?;
         } else {
-            parts.check_destinations()?;
             write_calibrated(calibrators, &plans, &device)?;
         }
+        drop(reservation);
+        old_shards.iter().for_each(|old| output::clear_old_shards(old, false));
         report.seconds = Some(start.elapsed().as_secs_f64());
 
         report.verify = verifier.map(|verifier| verify(verifier, &plans)).transpose()?;
@@ -167,15 +191,19 @@ fn bytes_read(source: &dyn TensorSource, plans: &[Plan]) -> u64 {
     read.into_iter().map(|index| source.tensors()[index].byte_len()).sum()
 }
 
-/// Every calibration is kept until all files are written, so that a resumed run repeats none.
+/// No file appears until all are whole, and every calibration is kept until then, so that a resumed run repeats none.
 fn write_calibrated(calibrators: Vec<Calibrator>, plans: &[Plan], device: &Device) -> Result<()> {
+    let mut models = Vec::new();
     for (calibrator, plan) in calibrators.iter().zip(plans) {
         let share = progress::Share::new("Calibrating");
-        let rounded = calibrator.calibrate(plan, &|done| share.set(done))?;
-        drop(share);
-        let bar = progress::bytes("Writing", bytes_read(&rounded, std::slice::from_ref(plan)));
-        device.install(|| plan.write_from(&rounded, device.isa(), &|bytes| bar.inc(bytes)))?;
+        models.push(calibrator.calibrate(plan, &|done| share.set(done))?);
     }
+    let mut writers = Vec::new();
+    for (rounded, plan) in models.iter().zip(plans) {
+        let bar = progress::bytes("Writing", bytes_read(rounded, std::slice::from_ref(plan)));
+        writers.push(device.install(|| plan.stage_from(rounded, device.isa(), &|bytes| bar.inc(bytes)))?);
+    }
+    Writer::finish_all(writers)?;
     Ok(calibrators.into_iter().try_for_each(Calibrator::clean_up)?)
 }
 

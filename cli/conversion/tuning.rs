@@ -116,7 +116,7 @@ impl TuningArgs {
 impl<'a> Tuner<'a> {
     /// Opens the folder beside `output` in which its calibration is kept.
     pub fn calibrator(&self, output: &Path) -> Result<Calibrator<'_, 'a>> {
-        Ok(Calibrator::new(&self.model, &self.corpus, &output.with_added_extension("calibration"))?)
+        Ok(Calibrator::new(&self.model, &self.corpus, &super::outputs::calibration_folder(output))?)
     }
 
     /// `recipe` as it is known before the model has run: with a target, the smallest that it allows.

@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 pub use escape::{escape, escape_html, escape_lines, escape_markdown};
-pub use files::save;
+pub use files::{clear_old_shards, list_files, save};
 pub use table::Table;
 
 /// A command's result. Its text and its JSON come from the same value.

@@ -3,6 +3,7 @@
 mod chart;
 mod page;
 mod report;
+mod seal;
 
 use std::path::{Path, PathBuf};
 

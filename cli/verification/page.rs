@@ -1,15 +1,18 @@
 //! `--report`: a verification as a page to publish. It names files, but no folders.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
+use ggufkit_gguf::files::protect_input;
 use ggufkit_gguf::{StagedFile, TensorSource};
 use ggufkit_quant::{Difference, Isa};
 
 use super::chart::{self, Point};
 use super::report::{Reference, Verification};
+use super::seal::{check_replaceable, sealed};
 use crate::corpus::CorpusSummary;
-use crate::output::{self, Table, escape, escape_html, escape_markdown};
+use crate::output::{Table, escape, escape_html, escape_markdown};
 use crate::{checks, size};
 
 const STYLE: &str = "\
@@ -27,26 +30,28 @@ const TENSORS: &str = "Each tensor's type, and the root mean square of its error
 pub struct Destination {
     page: PathBuf,
     chart: Option<PathBuf>,
+    /// Their files, held from the start until they are written.
+    staged: Mutex<Vec<StagedFile>>,
 }
 
 /// A heading, a paragraph and a table.
 type Section = (&'static str, String, Table);
 
 impl Destination {
-    /// Checks, before any work, that the files can be written and replace none of `inputs`.
-    pub fn new<'a>(page: &Path, inputs: impl Iterator<Item = &'a Path> + Clone) -> Result<Self> {
+    /// Checks, before any work, that the files can be written and replace neither `inputs` nor the user's text.
+    pub fn new<'a>(page: &Path, inputs: impl Iterator<Item = &'a Path>) -> Result<Self> {
         let chart = match page.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("html" | "htm") => None,
             Some("md" | "markdown") => Some(page.with_extension("svg")),
             _ => bail!("--report {}: the name must end in .html or .md", page.display()),
         };
+        inputs.for_each(protect_input);
+        let mut staged = Vec::new();
         for path in [page].into_iter().chain(chart.as_deref()) {
-            let is_input = inputs.clone().any(|input| same_file::is_same_file(input, path).unwrap_or(false));
-            ensure!(!is_input, "--report would replace the input {}; choose another name", path.display());
-            ensure!(path.is_file() || !path.exists(), "--report: {} is a folder or a device", path.display());
-            drop(StagedFile::create(path)?);
+            staged.push(StagedFile::create_output(path)?);
+            check_replaceable(path)?;
         }
-        Ok(Self { page: page.into(), chart })
+        Ok(Self { page: page.into(), chart, staged: Mutex::new(staged) })
     }
 
     /// `models` are those of the verification's rows.
@@ -83,10 +88,22 @@ impl Destination {
             ("Tensors", TENSORS.into(), tensors(reference, models, &labels, isa)?),
         ];
         let intro = introduction(verification);
+        let svg = sealed(&svg);
         match &self.chart {
-            None => output::save(&[(&self.page, html(&title, &intro, &svg, &sections))]),
-            Some(chart) => output::save(&[(&self.page, markdown(&title, &intro, chart, &sections)), (chart, svg)]),
+            None => self.publish(&[sealed(&html(&title, &intro, &svg, &sections))]),
+            Some(chart) => self.publish(&[sealed(&markdown(&title, &intro, chart, &sections)), svg]),
         }
+    }
+
+    /// `texts` are those of the page, and of the chart if it has a file.
+    fn publish(&self, texts: &[String]) -> Result<()> {
+        let staged = std::mem::take(&mut *self.staged.lock().unwrap_or_else(PoisonError::into_inner));
+        for (file, text) in staged.iter().zip(texts) {
+            file.write_at(0, text.as_bytes())?;
+        }
+        // The user may have written there during the verification.
+        [&self.page].into_iter().chain(&self.chart).try_for_each(|path| check_replaceable(path))?;
+        Ok(StagedFile::publish(staged)?)
     }
 }
 

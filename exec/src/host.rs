@@ -5,7 +5,8 @@ use std::time::Duration;
 /// The bytes that this process can take without swapping or being killed, if the system says.
 ///
 /// On Linux that is the kernel's `MemAvailable`, or less if a control group above the process has a
-/// limit. File pages that can be dropped count as available.
+/// limit. On macOS it is what Activity Monitor does not show as used. File pages that can be dropped
+/// count as available.
 pub fn available_memory() -> Option<u64> {
     #[cfg(target_os = "linux")]
     return linux::available(std::path::Path::new("/"));
@@ -13,7 +14,13 @@ pub fn available_memory() -> Option<u64> {
     {
         let mut system = sysinfo::System::new();
         system.refresh_memory();
-        Some(system.available_memory()).filter(|&bytes| bytes > 0)
+        // On macOS, sysinfo's available memory includes the active pages of running programs.
+        let available = if cfg!(target_os = "macos") {
+            system.total_memory().saturating_sub(system.used_memory())
+        } else {
+            system.available_memory()
+        };
+        Some(available).filter(|&bytes| bytes > 0)
     }
 }
 

@@ -63,13 +63,6 @@ impl InputFile {
     }
 }
 
-/// `.NAME.SUFFIX` beside `path`.
-pub(crate) fn hidden_sibling(path: &Path, suffix: &str) -> Option<PathBuf> {
-    let mut name = std::ffi::OsString::from(".");
-    name.extend([path.file_name()?, ".".as_ref(), suffix.as_ref()]);
-    Some(path.with_file_name(name))
-}
-
 #[cfg(unix)]
 fn read_exact_at(file: &File, position: u64, out: &mut [u8]) -> io::Result<()> {
     std::os::unix::fs::FileExt::read_exact_at(file, out, position)

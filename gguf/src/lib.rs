@@ -62,5 +62,5 @@ pub use source::TensorSource;
 pub use tensor::{ShapeError, TensorInfo, TensorType, Totals};
 pub use value::{Array, Value, ValueType};
 #[doc(hidden)]
-pub use write::StagedFile;
+pub use write::{StagedFile, files};
 pub use write::{Layout, PlannedFile, Repack, Sharding, Writer, abandon_outputs};

@@ -23,9 +23,11 @@ pub(crate) fn prefix_of(path: &Path) -> PathBuf {
 
 /// The inverse of [`shard_path`]: the prefix, the index from 0, and the count.
 pub fn parse_shard_path(path: &Path) -> Option<(PathBuf, u64, u64)> {
-    let name = path.file_name()?.to_str()?;
-    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let name = path.file_name()?;
+    let text = name.to_string_lossy();
+    let (rest, count) = text.strip_suffix(".gguf")?.rsplit_once("-of-")?;
     let (stem, number) = rest.rsplit_once('-')?;
+    let stem = crate::write::strip_suffix(name, &text[stem.len()..])?;
     let (index, count) = (number.parse::<u64>().ok()?.checked_sub(1)?, count.parse().ok()?);
     let canonical = shard_path(Path::new(stem), index, count) == Path::new(name);
     (canonical && index < count).then(|| (path.with_file_name(stem), index, count))

@@ -1,5 +1,7 @@
 //! `KEY[:TYPE]=VALUE`, and the typed value that it means in a given model.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -23,12 +25,32 @@ impl FromStr for Assignment {
     }
 }
 
+/// `KEY[:TYPE]=PATH`.
+#[derive(Clone, Debug)]
+pub struct FileAssignment {
+    target: String,
+    pub path: PathBuf,
+}
+
+impl FileAssignment {
+    /// The path need not be UTF-8.
+    pub fn parse(argument: OsString) -> Result<Self, &'static str> {
+        let (target, path) = clap_lex::OsStrExt::split_once(&*argument, "=").ok_or("expected KEY=PATH")?;
+        Ok(Self { target: target.to_str().ok_or("the key is not UTF-8")?.into(), path: path.into() })
+    }
+
+    pub fn read(&self) -> Result<Assignment> {
+        Ok(Assignment { target: self.target.clone(), text: crate::text_file::read_verbatim(&self.path)? })
+    }
+}
+
 /// An element type, and how many arrays enclose it.
 type Type = (ValueType, usize);
 
 impl Assignment {
-    /// The key and its whole new value, when `text` is assigned.
-    pub fn resolve<'a>(&'a self, text: &str, metadata: &Metadata) -> Result<(&'a str, Value)> {
+    /// The key and its whole new value.
+    pub fn resolve(&self, metadata: &Metadata) -> Result<(&str, Value)> {
+        let text = self.text.as_str();
         let target = self.target.as_str();
         if metadata.get(target).is_none() {
             if let Some((key, ty)) = target.rsplit_once(':') {

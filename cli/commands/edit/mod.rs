@@ -6,11 +6,13 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use ggufkit_gguf::files::{OldShards, protect_input};
 use ggufkit_gguf::validate::{Severity, check_model};
 use ggufkit_gguf::{Action, Edit, TensorSource, Value, keys};
 use serde::Serialize;
 
-use self::assignment::Assignment;
+use self::assignment::{Assignment, FileAssignment};
 use super::Outcome;
 use crate::model::ModelArg;
 use crate::output::value::brief;
@@ -45,8 +47,8 @@ pub struct Args {
     set: Vec<Assignment>,
 
     /// Set a key to the text of a file
-    #[arg(long, value_name = "KEY[:TYPE]=PATH")]
-    set_file: Vec<Assignment>,
+    #[arg(long, value_name = "KEY[:TYPE]=PATH", value_parser = OsStringValueParser::new().try_map(FileAssignment::parse))]
+    set_file: Vec<FileAssignment>,
 
     /// Remove a key
     #[arg(long, value_name = "KEY")]
@@ -130,11 +132,10 @@ impl Args {
         for name in &self.delete_tensor {
             edit.delete_tensor(name).map(|()| record("delete-tensor", name, String::new()))?;
         }
-        let files = self.set_file.iter().map(|set| Ok((set, crate::text_file::read_verbatim(set.text.as_ref())?)));
-        for set in self.set.iter().map(|set| anyhow::Ok((set, set.text.clone()))).chain(files) {
-            let (set, text) = set?;
+        let from_files = self.set_file.iter().map(FileAssignment::read).collect::<Result<Vec<_>>>()?;
+        for set in self.set.iter().chain(&from_files) {
             let (key, value) =
-                set.resolve(&text, edit.metadata()).with_context(|| format!("cannot set {}", set.target))?;
+                set.resolve(edit.metadata()).with_context(|| format!("cannot set {}", set.target))?;
             let was = edit.metadata().get(key).map_or("new".into(), |old| format!("was {}", brief(old)));
             edit.set(key, &value)?;
             record("set", key, format!("{} {} ({was})", value.type_name(), brief(&value)));
@@ -159,6 +160,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         args.output.is_some() || args.model.address().is_none(),
         "a remote model cannot change; give -o OUT for the edited copy"
     );
+    args.set_file.iter().for_each(|set| protect_input(&set.path));
     let path = args.model.gguf_path()?;
     let restored = if args.dry_run || args.output.is_some() { Vec::new() } else { Edit::recover(&path)? };
     for file in &restored {
@@ -172,10 +174,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     );
     let plan = edit.plan(args.output.as_deref())?;
     warn_of_new_errors(&edit);
+    let first_copy = plan.files().next().filter(|_| args.output.is_some());
+    let old_shards = first_copy.map(|(path, _)| OldShards::find(path, plan.files().count() > 1));
     if !args.dry_run {
         let bar = progress::bytes("Copying", plan.copied_bytes());
         plan.write(&|bytes| bar.inc(bytes))?;
     }
+    old_shards.iter().for_each(|old| output::clear_old_shards(old, args.dry_run));
     let files = plan.files().map(|(path, action)| File { path: path.display().to_string(), action }).collect();
     args.format.print(&Edited { dry_run: args.dry_run, changes, files })?;
     Ok(Outcome::Done)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_exec::{CollectOptions, Device, Model, collect};
+use ggufkit_gguf::files::{check_output, protect_input};
 use ggufkit_quant::{Imatrix, Precision};
 
 use self::destination::{Destination, DestinationArgs};
@@ -85,9 +86,8 @@ pub fn run(args: Args) -> Result<Outcome> {
         }
         None => {
             ensure!(!args.in_file.is_empty(), "give a model and a text (-m, -f), or matrices to merge (--in-file)");
-            let model = args.model.as_ref().map(|model| PathBuf::from(model.to_string()));
             let writes = !args.show_statistics || args.destination.is_named();
-            let destination = writes.then(|| args.destination.prepare(model.as_deref())).transpose()?;
+            let destination = writes.then(|| args.destination.prepare()).transpose()?;
             (args.merged(args.corpus.context())?, destination, None)
         }
     };
@@ -117,8 +117,10 @@ impl Args {
 
     fn collect(&self, text: &Path, device: &Device) -> Result<(Imatrix, Destination, Collection)> {
         let name = self.model.as_ref().context("a text needs a model to run it; give one with -m")?;
+        let destination = self.destination.prepare()?;
         let source = name.open()?;
-        let destination = self.destination.prepare(source.files().into_iter().chain([text]))?;
+        source.files().into_iter().for_each(protect_input);
+        check_output(destination.path())?;
         let model = Model::load(&*source, device)?;
         let (corpus, summary) = self.corpus.load_from(&model, self.from_chunk)?;
         if self.process_output && source.find("output.weight").is_none() {
@@ -128,6 +130,7 @@ impl Args {
         let mut imatrix = self.merged(Some(corpus.context()))?;
         // The file may be published, so it does not tell where the text was kept.
         imatrix.datasets.extend(text.file_name().map(|name| name.to_string_lossy().into()));
+        destination.expect(imatrix.chunk_count, self.from_chunk..self.from_chunk + corpus.chunk_count())?;
         let mut options = CollectOptions::default();
         (options.output, options.perplexity) = (self.process_output, !self.no_ppl);
         let (bar, mut done, mut running) = (summary.progress("Collecting"), 0, Vec::new());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ggufkit_exec::{LogitsFile, Model, Perplexity, perplexity};
+use ggufkit_gguf::files::{Reservation, check_output};
 use ggufkit_quant::Precision;
 use serde::Serialize;
 
@@ -106,23 +107,24 @@ impl Report for Score {
     }
 }
 
-/// A reference can take hours to make, and forgetting `--kl-divergence` is easy.
-fn check_replaceable(path: &Path, force: bool) -> Result<()> {
-    let (name, is_new) = (path.display(), !path.exists());
+/// Holds the name of a new logits file. A reference can take hours to make, and forgetting `--kl-divergence` is easy.
+fn reserve(path: &Path, force: bool) -> Result<Reservation> {
+    check_output(path)?;
+    let reservation = Reservation::new([path])?;
+    let name = path.display();
+    let is_new = !path.exists();
     ensure!(is_new || LogitsFile::is_at(path), "{name} exists and is not a logits file; choose another name");
     ensure!(is_new || force, "{name} exists; add --kl-divergence to compare with it, or --force to replace it");
-    Ok(())
+    Ok(reservation)
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     args.others.settle()?;
     let precision = if args.fast { Precision::Fast } else { Precision::Exact };
     let device = args.runtime.device(&args.compute)?.with_precision(precision);
-    let reference = match &args.kl_divergence_base {
-        Some(path) if args.kl_divergence => Some(LogitsFile::open(path)?),
-        Some(path) => check_replaceable(path, args.force).map(|()| None)?,
-        None => None,
-    };
+    let logits = args.kl_divergence_base.as_deref();
+    let reference = logits.filter(|_| args.kl_divergence).map(LogitsFile::open).transpose()?;
+    let _reservation = logits.filter(|_| !args.kl_divergence).map(|path| reserve(path, args.force)).transpose()?;
     let source = args.model.open()?;
     let model = Model::load(&*source, &device)?;
     if let Some(reference) = reference {

@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap_lex::OsStrExt;
 use ggufkit_gguf::FileType;
 use ggufkit_quant::Recipe;
 
@@ -81,12 +82,12 @@ fn parse_presets(list: &OsStr) -> Result<Vec<Option<FileType>>> {
 /// `template` with the name of `preset` in place of each placeholder.
 fn output_path(template: &Path, preset: Option<FileType>) -> PathBuf {
     let name = preset.map_or("COPY", FileType::name);
-    let fill = |part: &OsStr| part.to_str().map_or(part.into(), |text| OsString::from(text.replace(PLACEHOLDER, name)));
-    if has_placeholder(template) { template.iter().map(fill).collect() } else { template.into() }
+    let parts: Vec<_> = template.as_os_str().split(PLACEHOLDER).collect();
+    parts.join(OsStr::new(name)).into()
 }
 
 fn has_placeholder(template: &Path) -> bool {
-    template.iter().filter_map(OsStr::to_str).any(|part| part.contains(PLACEHOLDER))
+    template.as_os_str().contains(PLACEHOLDER)
 }
 
 impl Args {

@@ -3,15 +3,17 @@
 //! A piece ends in the SHA-256 of a key, its name and its contents. The key stands for all that
 //! the piece depends on, so one that is damaged or from another job is simply made again.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use ggufkit_gguf::{Error, Result, StagedFile};
 use sha2::{Digest, Sha256};
 
 const LOCK: &str = "ggufkit.lock";
-const SUFFIXES: [&str; 2] = [".piece", ".piece.partial"];
+const PIECE: &str = ".piece";
+/// How the names of the folder's own files end. Earlier versions left the lock under its plain name.
+const ENDINGS: [&str; 3] = [PIECE, ".piece.partial", LOCK];
 const WINDOW: u64 = 1 << 20;
 
 pub(super) type Key = [u8; 32];
@@ -24,7 +26,8 @@ pub(super) fn key<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Key {
 
 pub(super) struct Store {
     folder: PathBuf,
-    lock: Option<File>,
+    /// Never published: while it is staged, no other process can stage it.
+    lock: Option<StagedFile>,
 }
 
 /// A piece that was found whole.
@@ -32,28 +35,47 @@ pub(super) struct Store {
 pub(super) struct Saved {
     path: PathBuf,
     pub len: u64,
+    digest: Key,
 }
 
 impl Saved {
     /// The file is opened each time, since a model may have more tensors than a process may have files.
+    /// Its digest shows that it is still the same piece.
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let read = |mut file: File| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(out));
+        let read = |file: File| {
+            if recorded_digest(&file)? != self.digest {
+                return Err(io::Error::other("another process has replaced it; run the command again"));
+            }
+            read_at(&file, SeekFrom::Start(offset), out)
+        };
         File::open(&self.path).and_then(read).map_err(Error::io("read", &self.path))
     }
+}
+
+fn read_at(mut file: &File, place: SeekFrom, out: &mut [u8]) -> io::Result<()> {
+    file.seek(place)?;
+    file.read_exact(out)
+}
+
+fn recorded_digest(file: &File) -> io::Result<Key> {
+    let mut digest = Key::default();
+    read_at(file, SeekFrom::End(-(size_of::<Key>() as i64)), &mut digest)?;
+    Ok(digest)
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
-        let lock = File::create(folder.join(LOCK)).map_err(Error::io("write in", folder))?;
-        if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
-            return Err(Error::Output { path: folder.into(), problem: "another process is calibrating there".into() });
-        }
-        Ok(Self { folder: folder.into(), lock: Some(lock) })
+        let mut store = Self { folder: folder.into(), lock: None };
+        store.lock = Some(StagedFile::create(&folder.join(LOCK)).map_err(|error| match error {
+            Error::Output { .. } => Error::output(folder, "another process is calibrating there"),
+            other => other,
+        })?);
+        Ok(store)
     }
 
     fn start(&self, key: &Key, name: &str) -> (PathBuf, Sha256) {
-        (self.folder.join(format!("{name}{}", SUFFIXES[0])), Sha256::new_with_prefix(self::key([key, name.as_bytes()])))
+        (self.folder.join(format!("{name}{PIECE}")), Sha256::new_with_prefix(self::key([key, name.as_bytes()])))
     }
 
     pub fn save<'p>(&self, key: &Key, name: &str, parts: impl IntoIterator<Item = &'p [u8]>) -> Result<Saved> {
@@ -64,27 +86,29 @@ impl Store {
             file.write_at(len, part)?;
             len += part.len() as u64;
         }
-        file.write_at(len, &digest.finalize())?;
-        StagedFile::publish(vec![file]).map(|()| Saved { path, len })
+        let digest = Key::from(digest.finalize());
+        file.write_at(len, &digest)?;
+        StagedFile::publish(vec![file]).map(|()| Saved { path, len, digest })
     }
 
     pub fn find(&self, key: &Key, name: &str) -> Option<Saved> {
         let (path, mut digest) = self.start(key, name);
         let len = path.metadata().ok().filter(fs::Metadata::is_file)?.len().checked_sub(size_of::<Key>() as u64)?;
-        let (piece, mut bytes, mut recorded) = (Saved { path, len }, Vec::new(), Key::default());
+        let recorded = recorded_digest(&File::open(&path).ok()?).ok()?;
+        let piece = Saved { path, len, digest: recorded };
+        let mut bytes = Vec::new();
         for offset in (0..len).step_by(WINDOW as usize) {
             bytes.resize(WINDOW.min(len - offset) as usize, 0);
             piece.read(offset, &mut bytes).ok()?;
             digest.update(&bytes);
         }
-        piece.read(len, &mut recorded).ok()?;
         (recorded == Key::from(digest.finalize())).then_some(piece)
     }
 
     /// Deletes every piece, and no other file.
     pub fn clear(&self) -> Result<()> {
         for entry in fs::read_dir(&self.folder).map_err(Error::io("read", &self.folder))?.flatten() {
-            if SUFFIXES.iter().any(|suffix| entry.file_name().to_string_lossy().ends_with(suffix)) {
+            if ENDINGS.iter().any(|ending| entry.file_name().to_string_lossy().ends_with(ending)) {
                 fs::remove_file(entry.path()).map_err(Error::io("remove", &entry.path()))?;
             }
         }
@@ -94,9 +118,28 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        let _ = fs::remove_file(self.folder.join(LOCK));
         self.lock = None;
         // This fails, as it should, if anything is left to resume from.
         let _ = fs::remove_dir(&self.folder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Store;
+
+    #[test]
+    fn a_folder_has_one_user_and_a_replaced_piece_is_not_read() {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("calibration");
+        let store = Store::open(&folder).unwrap();
+        assert!(Store::open(&folder).is_err_and(|error| error.to_string().contains("is calibrating there")));
+
+        let piece = store.save(&[1; 32], "tensor", [&b"ours"[..]]).unwrap();
+        let mut bytes = [0; 4];
+        piece.read(0, &mut bytes).unwrap();
+        assert_eq!(&bytes, b"ours");
+        store.save(&[2; 32], "tensor", [&b"else"[..]]).unwrap();
+        assert!(piece.read(0, &mut bytes).unwrap_err().to_string().contains("has replaced it"));
     }
 }

@@ -119,7 +119,7 @@ impl LogitsFile {
         }
         bytes.extend(corpus.tokens().iter().flat_map(|token| token.to_le_bytes()));
         let mut evaluator = evaluator(model, corpus)?;
-        let staged = StagedFile::create(path)?;
+        let staged = StagedFile::create_output(path)?;
         staged
             .reserve(file_bytes(corpus.context(), vocabulary, corpus.chunk_count()).try_into().unwrap_or(u64::MAX))?;
         staged.write_at(0, &bytes)?;

@@ -11,13 +11,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::file::{InputFile, hidden_sibling, write_all_at};
-use crate::write::{StagedFile, remove_if_abandoned, sync_folder_of};
+use crate::file::{InputFile, write_all_at};
+use crate::write::{Identity, Leftover, StagedFile, Unlocked, hidden_sibling, record_finished, sync, sync_folder_of};
 
 const MAGIC: &[u8] = b"ggufkit journal 1\n";
 
 fn journal_of(path: &Path) -> Option<PathBuf> {
-    hidden_sibling(&path.canonicalize().ok()?, "journal")
+    Some(hidden_sibling(&path.canonicalize().ok()?, "journal"))
 }
 
 /// Opens `path` for writing, as its only editor.
@@ -43,7 +43,11 @@ pub(super) struct Patch<'a> {
 impl<'a> Patch<'a> {
     /// Prepares to make `header` the start of `source`.
     pub fn prepare(source: &'a InputFile, header: &'a [u8]) -> Result<Self> {
-        let (path, file) = (source.path.as_path(), open_exclusive(&source.path)?);
+        let path = source.path.as_path();
+        let file = open_exclusive(path)?;
+        if Identity::of(&file).ok() != Identity::of(&source.file).ok() {
+            return Err(Error::output(path, "another process has replaced it since it was read; run the edit again"));
+        }
         let differs = |(old, new): (&u8, &u8)| old != new;
         let pairs = source.bytes().iter().zip(header);
         let changed =
@@ -66,6 +70,7 @@ impl<'a> Patch<'a> {
 
     pub fn keep(mut self) {
         self.needs_undoing = false;
+        record_finished(self.path);
     }
 }
 
@@ -79,7 +84,7 @@ impl Drop for Patch<'_> {
 }
 
 fn write_durably(file: &File, position: u64, bytes: &[u8]) -> io::Result<()> {
-    write_all_at(file, position, bytes).and_then(|()| file.sync_data())
+    write_all_at(file, position, bytes).and_then(|()| sync(file))
 }
 
 /// A journal, and how far its file has come.
@@ -108,36 +113,45 @@ pub(crate) fn interrupted(path: &Path, bytes: &[u8]) -> Option<Record> {
     Record::read(path, bytes).filter(|record| record.is_begun && !record.is_done)
 }
 
+/// Whether `path` has a journal, whatever it holds.
+pub(super) fn exists(path: &Path) -> bool {
+    journal_of(path).is_some_and(|journal| journal.exists())
+}
+
 /// Undoes an edit of `files` that did not reach them all, and deletes their journals. Returns the restored files.
-pub(super) fn roll_back(files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+///
+/// `awaits_rename` tells that the edit also rewrote a file, which never got its name.
+pub(super) fn roll_back(files: &[PathBuf], awaits_rename: bool) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for (path, journal) in files.iter().filter_map(|path| Some((path, journal_of(path)?))) {
         if journal.exists() {
             found.push((path, journal, open_exclusive(path)?, Record::read(path, InputFile::open(path)?.bytes())));
         }
     }
-    let awaits_rename = |path: &PathBuf| partial_of(path).is_some_and(|partial| partial.exists());
-    let is_cut_short = found.iter().filter_map(|(.., record)| record.as_ref()).any(|record| !record.is_done)
-        || files.iter().any(awaits_rename);
+    let is_cut_short =
+        awaits_rename || found.iter().filter_map(|(.., record)| record.as_ref()).any(|record| !record.is_done);
     let mut restored = Vec::new();
     for (path, _, file, record) in &found {
         if let Some(record) = record.as_ref().filter(|record| is_cut_short && record.is_begun) {
             write_durably(file, record.position, &record.old).map_err(Error::io("repair", path))?;
+            record_finished(path);
             restored.push(path.to_path_buf());
         }
     }
     for (_, journal, ..) in &found {
-        fs::remove_file(journal).map_err(Error::io("remove", journal))?;
+        match fs::remove_file(journal) {
+            // An edit that was just finishing has deleted its own.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            removed => removed.map_err(Error::io("remove", journal))?,
+        }
     }
     Ok(restored)
 }
 
-fn partial_of(path: &Path) -> Option<PathBuf> {
-    hidden_sibling(&path.canonicalize().ok()?, "partial")
-}
-
-/// Deletes the partial files that a killed edit of `path` left, of the file itself and of its journal.
-pub(super) fn clear_partials(path: &Path) {
-    let of_journal = journal_of(path).and_then(|journal| hidden_sibling(&journal, "partial"));
-    partial_of(path).iter().chain(&of_journal).for_each(|partial| remove_if_abandoned(partial));
+/// Deletes a journal of `path` that a killed edit had only begun to write.
+pub(super) fn clear_unfinished(path: &Path) {
+    let Some(journal) = journal_of(path) else { return };
+    if let Ok(Some(leftover)) = Leftover::seize(&journal, Unlocked::RespectRecent) {
+        let _ = leftover.remove();
+    }
 }

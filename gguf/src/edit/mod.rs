@@ -5,18 +5,19 @@
 
 pub(crate) mod journal;
 mod plan;
+mod recovery;
 
 use std::path::{Path, PathBuf};
 
 pub use self::plan::{Action, EditPlan};
 use crate::error::{Error, Result};
+use crate::keys;
 use crate::metadata::Metadata;
 use crate::reader::Gguf;
-use crate::shards::{Shard, ShardSet, parse_shard_path, shard_path};
+use crate::shards::Shard;
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::value::Value;
-use crate::{keys, limits};
 
 /// One file's header as it will be.
 #[derive(Debug)]
@@ -35,18 +36,10 @@ pub struct Edit {
 
 impl Edit {
     /// Undoes any edit in place that a crash cut short, in a file or the set of which it is a
-    /// shard, deletes what it left, and returns the files that were restored.
+    /// shard, deletes what it left, and returns the files that were restored. It is an error if
+    /// another process is writing the model.
     pub fn recover(path: &Path) -> Result<Vec<PathBuf>> {
-        let files = match parse_shard_path(path).filter(|&(.., count)| count <= limits::SHARDS) {
-            Some((prefix, _, count)) => (0..count).map(|index| shard_path(&prefix, index, count)).collect(),
-            None => vec![path.to_owned()],
-        };
-        let restored = journal::roll_back(&files)?;
-        // If the set is broken, its partial files may be the shards that it lacks.
-        if files.len() == 1 || ShardSet::open(path).is_ok() {
-            files.iter().for_each(|file| journal::clear_partials(file));
-        }
-        Ok(restored)
+        recovery::recover(path)
     }
 
     /// Opens a file, or the set of which it is a shard. Nothing is written.

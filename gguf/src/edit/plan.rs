@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Draft, Edit, journal};
+use super::journal::Patch;
+use super::{Draft, Edit};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::header::{self, Header};
 use crate::shards::{Shard, parse_shard_path, prefix_of, shard_path};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
-use crate::write::{StagedFile, check_destinations, check_whole_model_name, clear_leftovers};
+use crate::write::{Claim, Identity, StagedFile, Unlocked, check_destinations, check_whole_model_name, clear_leftovers, defer_signals, link_count};
 
 /// Bytes that are copied between two reports of progress.
 const COPY_WINDOW: u64 = 16 << 20;
@@ -39,6 +40,8 @@ struct FilePlan<'a> {
     source: &'a InputFile,
     path: PathBuf,
     action: Action,
+    /// The header as it was read.
+    old_header: Vec<u8>,
     /// With its padding, unless the file ends before that.
     header: Vec<u8>,
     moves: Vec<Move>,
@@ -49,6 +52,8 @@ struct FilePlan<'a> {
 #[derive(Debug)]
 pub struct EditPlan<'a> {
     files: Vec<FilePlan<'a>>,
+    /// Whether the result goes to other files than the model's own.
+    is_copy: bool,
 }
 
 impl Edit {
@@ -72,15 +77,16 @@ impl Edit {
             }
             files.push(file);
         }
-        let rewritten = files.iter().filter(|file| file.action == Action::Rewritten);
+        let changed = || files.iter().filter(|file| file.action != Action::Unchanged);
+        let room = |file: &FilePlan| if file.action == Action::Rewritten { file.len } else { 0 };
         let inputs = if output.is_some() { self.source.files() } else { Vec::new() };
-        check_destinations(&rewritten.map(|file| (file.path.as_path(), file.len)).collect::<Vec<_>>(), &inputs)?;
-        // Renaming would replace a file that its owner has protected.
+        check_destinations(&changed().map(|file| (file.path.as_path(), room(file))).collect::<Vec<_>>(), &inputs)?;
+        // Even root is refused, since an edit leaves nothing from which to make the old file again.
         let is_protected = |file: &&FilePlan| file.path.metadata().is_ok_and(|status| status.permissions().readonly());
-        if let Some(file) = files.iter().filter(|file| file.action != Action::Unchanged).find(is_protected) {
+        if let Some(file) = changed().find(is_protected) {
             return Err(Error::output(&file.path, "it is read-only"));
         }
-        Ok(EditPlan { files })
+        Ok(EditPlan { files, is_copy: output.is_some() })
     }
 }
 
@@ -96,7 +102,8 @@ fn plan_file<'a>(source: &'a InputFile, shard: &Shard, draft: &Draft, path: Path
         false => header::pack(&tensors, alignment),
     };
     let mut bytes = header::encode(old.version, &draft.metadata, &tensors, &offsets);
-    let is_same = keeps_data && source.bytes().starts_with(&bytes);
+    let old_header = header::encode(old.version, &old.metadata, &old.tensors, &old.offsets);
+    let is_same = keeps_data && bytes == old_header;
     let data_start = (bytes.len() as u64).next_multiple_of(alignment);
     bytes.resize(data_start as usize, 0);
     Header::read(bytes.as_slice(), &path, data_start + data_len).map_err(|error| match error {
@@ -120,15 +127,12 @@ fn plan_file<'a>(source: &'a InputFile, shard: &Shard, draft: &Draft, path: Path
         true => Action::InPlace,
         false => Action::Rewritten,
     };
-    Ok(FilePlan { source, path, action, header: bytes, moves, len })
+    Ok(FilePlan { source, path, action, old_header, header: bytes, moves, len })
 }
 
 /// Writing in place would change every hard link to the file, and a rewrite changes only this one.
 fn has_other_names(file: &InputFile) -> bool {
-    #[cfg(unix)]
-    return file.file.metadata().is_ok_and(|status| std::os::unix::fs::MetadataExt::nlink(&status) > 1);
-    #[cfg(not(unix))]
-    return file.file.metadata().is_err();
+    !matches!(link_count(&file.file), Ok(..=1))
 }
 
 impl EditPlan<'_> {
@@ -148,26 +152,77 @@ impl EditPlan<'_> {
 
     /// Carries out the edit, calling `progress` with each count of bytes copied. Every new file is
     /// whole before any existing one changes.
+    ///
+    /// An edit of the model's own files is refused if another process has changed them since [`Edit::open`].
     pub fn write(&self, progress: &dyn Fn(u64)) -> Result<()> {
-        clear_leftovers(self.with(Action::Rewritten).map(|plan| plan.path.as_path()));
-        let mut staged = Vec::new();
-        for plan in self.with(Action::Rewritten) {
-            let file = StagedFile::create(&plan.path)?;
-            file.reserve(plan.len)?;
-            file.write_at(0, &plan.header)?;
-            for run in &plan.moves {
-                for done in (0..run.len).step_by(COPY_WINDOW as usize) {
-                    let len = COPY_WINDOW.min(run.len - done);
-                    file.copy_from(plan.source, run.from + done, run.to + done, len)?;
-                    progress(len);
-                }
-            }
-            staged.push(file);
+        if self.files.iter().all(|file| file.action == Action::Unchanged) {
+            return Ok(());
         }
-        let patches = self.with(Action::InPlace).map(|plan| journal::Patch::prepare(plan.source, &plan.header));
+        clear_leftovers(&self.with(Action::Rewritten).map(|plan| plan.path.as_path()).collect::<Vec<_>>());
+        let (staged, held) = self.claim_files()?;
+        self.check_sources()?;
+        for (plan, file) in self.with(Action::Rewritten).zip(&staged) {
+            plan.rewrite(file, progress)?;
+        }
+        StagedFile::settle(&staged)?;
+
+        let _uninterrupted = defer_signals();
+        // Other programs know nothing of claims, and copying can take long.
+        self.check_sources()?;
+        held.iter().try_for_each(Claim::check_held)?;
+        let patches = self.with(Action::InPlace).map(|plan| Patch::prepare(plan.source, &plan.header));
         let mut patches = patches.collect::<Result<Vec<_>>>()?;
-        StagedFile::publish_with(staged, || patches.iter_mut().try_for_each(journal::Patch::apply))?;
-        patches.into_iter().for_each(journal::Patch::keep);
+        patches.iter_mut().try_for_each(Patch::apply)?;
+        StagedFile::rename(&staged)?;
+        patches.into_iter().for_each(Patch::keep);
+        Ok(())
+    }
+
+    /// A staged file for each rewrite, and a claim on each other file that changes.
+    ///
+    /// Every edit claims the first shard too, so two edits of a set never overlap.
+    fn claim_files(&self) -> Result<(Vec<StagedFile>, Vec<Claim>)> {
+        let unlocked = if self.is_copy { Unlocked::Replace } else { Unlocked::RespectRecent };
+        let mut staged = Vec::new();
+        let mut held = Vec::new();
+        for (index, plan) in self.files.iter().enumerate() {
+            match plan.action {
+                Action::Rewritten => staged.push(StagedFile::output(Claim::take(&plan.path, unlocked)?)?),
+                Action::Unchanged if index > 0 => {}
+                Action::Unchanged | Action::InPlace => held.push(Claim::take(&plan.path, unlocked)?),
+            }
+        }
+        Ok((staged, held))
+    }
+
+    fn check_sources(&self) -> Result<()> {
+        if self.is_copy { Ok(()) } else { self.files.iter().try_for_each(FilePlan::check_source) }
+    }
+}
+
+impl FilePlan<'_> {
+    /// Checks that the path still leads to the file that was read, and that this has the same header.
+    fn check_source(&self) -> Result<()> {
+        // Opening makes NFS ask the server, where the old handle may be served from its cache.
+        let now = InputFile::open(&self.path)?;
+        let identity = |input: &InputFile| Identity::of(&input.file).map_err(Error::io("read", &self.path));
+        let is_same_file = identity(&now)? == identity(self.source)? && now.bytes().len() == self.source.bytes().len();
+        if is_same_file && now.bytes().starts_with(&self.old_header) {
+            return Ok(());
+        }
+        Err(Error::output(&self.path, "another process has changed it since it was read; run the edit again"))
+    }
+
+    fn rewrite(&self, file: &StagedFile, progress: &dyn Fn(u64)) -> Result<()> {
+        file.reserve(self.len)?;
+        file.write_at(0, &self.header)?;
+        for run in &self.moves {
+            for done in (0..run.len).step_by(COPY_WINDOW as usize) {
+                let len = COPY_WINDOW.min(run.len - done);
+                file.copy_from(self.source, run.from + done, run.to + done, len)?;
+                progress(len);
+            }
+        }
         Ok(())
     }
 }

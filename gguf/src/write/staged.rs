@@ -1,84 +1,71 @@
 //! Atomic output: a file is written under a hidden sibling name and renamed when it is whole.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Metadata};
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::Path;
 
+use super::claim::Claim;
+use super::destination::check_output;
+use super::partial::handle_budget;
+use super::pending::pending;
+use super::{durable, reservation};
 use crate::error::{Error, Result};
-use crate::file::{InputFile, hidden_sibling, write_all_at};
+use crate::file::{InputFile, write_all_at};
 
-/// The temporary files of this process. Publishing holds the lock, so a signal handler sees a set
-/// either not yet renamed or renamed whole.
-static PENDING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-fn pending() -> MutexGuard<'static, Vec<PathBuf>> {
-    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Deletes every unfinished output, for a process that is about to exit on a signal.
-///
-/// Any thread that later tries to create or publish an output waits for ever.
-pub fn abandon_outputs() {
-    let pending = pending();
-    for path in pending.iter() {
-        let _ = fs::remove_file(path);
-    }
-    std::mem::forget(pending);
-}
-
-/// An output that appears under its name only when published. Dropping it deletes it.
+/// A file that appears under its name only when published. Dropping it deletes it.
 #[derive(Debug)]
 pub struct StagedFile {
-    file: File,
-    temporary: PathBuf,
-    destination: PathBuf,
+    claim: Claim,
+    /// Whether it is a result that the user asked for, and not one of the program's own files.
+    is_output: bool,
 }
 
 impl StagedFile {
-    /// Starts a file that will replace `path`, or the file that `path` links to.
+    /// Starts a file of the program's own, which will replace `path` or the file that `path` links to.
     pub fn create(path: &Path) -> Result<Self> {
-        let destination =
-            if path.is_symlink() { path.canonicalize().unwrap_or_else(|_| path.into()) } else { path.into() };
-        let temporary =
-            hidden_sibling(&destination, "partial").ok_or_else(|| Error::output(path, "it is not a file name"))?;
+        Ok(Self { claim: reservation::claim(path)?, is_output: false })
+    }
 
-        let mut pending = pending();
-        // A running writer holds a lock. A file without one was left by a killed process.
-        if let Ok(leftover) = File::open(&temporary) {
-            if matches!(leftover.try_lock(), Err(TryLockError::WouldBlock)) {
-                return Err(Error::output(path, "another process is writing it"));
-            }
-            fs::remove_file(&temporary).map_err(Error::io("remove", &temporary))?;
-        }
-        let file = File::create_new(&temporary).map_err(Error::io("create", path))?;
-        // Some network file systems have no locks; the write is still atomic there.
-        let _ = file.try_lock();
-        pending.push(temporary.clone());
-        Ok(Self { file, temporary, destination })
+    /// As [`create`](Self::create) for a path that the user named, which must pass [`check_output`].
+    pub fn create_output(path: &Path) -> Result<Self> {
+        check_output(path)?;
+        Self::output(reservation::claim(path)?)
+    }
+
+    /// Starts an output whose place has been checked.
+    pub(crate) fn output(claim: Claim) -> Result<Self> {
+        let staged = Self { claim, is_output: true };
+        // What replaces a private file is private from its first byte.
+        staged.take_over_access()?;
+        Ok(staged)
+    }
+
+    fn with_handle<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
+        self.claim.partial.with_handle(work).map_err(Error::io("write", &self.claim.path))
     }
 
     /// Sets the length, reserving the space where the system can so that a full disk shows now.
     pub fn reserve(&self, len: u64) -> Result<()> {
-        let reserve = || -> io::Result<()> {
+        let reserve = |file: &File| {
             #[cfg(target_os = "linux")]
             {
                 use rustix::fs::{FallocateFlags, fallocate};
                 use rustix::io::Errno;
                 if let Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) =
-                    fallocate(&self.file, FallocateFlags::empty(), 0, len)
+                    fallocate(file, FallocateFlags::empty(), 0, len)
                 {
                     return Err(full.into());
                 }
             }
-            self.file.set_len(len)
+            file.set_len(len)
         };
-        reserve().map_err(|cause| Error::output(&self.destination, format!("no room for its {len} bytes: {cause}")))
+        let reserved = self.with_handle(|file| Ok(reserve(file)))?;
+        reserved.map_err(|cause| Error::output(&self.claim.path, format!("no room for its {len} bytes: {cause}")))
     }
 
     /// Writes `bytes` at `position`. Threads may write different ranges at once.
     pub fn write_at(&self, position: u64, bytes: &[u8]) -> Result<()> {
-        write_all_at(&self.file, position, bytes).map_err(Error::io("write", &self.destination))
+        self.with_handle(|file| write_all_at(file, position, bytes))
     }
 
     /// Copies `len` bytes at `position` in `from` to `destination`, inside the kernel where it can.
@@ -90,8 +77,9 @@ impl StagedFile {
         #[cfg(target_os = "linux")]
         while position < end && !from.is_remote() {
             let left = (end - position) as usize;
-            let copied =
-                rustix::fs::copy_file_range(&from.file, Some(&mut position), &self.file, Some(&mut destination), left);
+            let copied = self.with_handle(|file| {
+                Ok(rustix::fs::copy_file_range(&from.file, Some(&mut position), file, Some(&mut destination), left)?)
+            });
             if !matches!(copied, Ok(1..)) {
                 break;
             }
@@ -108,7 +96,16 @@ impl StagedFile {
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        self.file.sync_all().map_err(Error::io("write", &self.destination))
+        self.with_handle(durable::sync)
+    }
+
+    /// Gives it the owner, group and permissions of the file that it replaces.
+    fn take_over_access(&self) -> Result<()> {
+        let Ok(old) = self.claim.destination.metadata() else { return Ok(()) };
+        self.with_handle(|file| {
+            copy_access(&old, file);
+            Ok(())
+        })
     }
 
     /// Gives `files` their final names, the first one last because loaders start from it.
@@ -116,38 +113,54 @@ impl StagedFile {
     /// If any replaces an existing file, all are synced first: a power cut then leaves old or new
     /// data under each name, never neither.
     pub fn publish(files: Vec<Self>) -> Result<()> {
-        Self::publish_with(files, || Ok(()))
+        Self::settle(&files)?;
+        Self::rename(&files)
     }
 
-    /// As [`publish`](Self::publish), with a step just before the renames that no signal interrupts.
-    pub(crate) fn publish_with(files: Vec<Self>, step: impl FnOnce() -> Result<()>) -> Result<()> {
-        if files.iter().any(|staged| staged.destination.exists()) {
-            for staged in &files {
-                if let Ok(old) = staged.destination.metadata() {
-                    // Not every file system has permissions to keep.
-                    let _ = staged.file.set_permissions(old.permissions());
-                }
+    /// The slow half of [`publish`](Self::publish), which changes no final name.
+    pub(crate) fn settle(files: &[Self]) -> Result<()> {
+        let replaces = files.iter().any(|staged| staged.claim.destination.exists());
+        for staged in files {
+            let Claim { partial, path, .. } = &staged.claim;
+            partial.reopen().and_then(durable::close).map_err(Error::io("write", path))?;
+            if replaces {
+                staged.take_over_access()?;
                 staged.sync()?;
             }
         }
+        Ok(())
+    }
+
+    /// The other half.
+    pub(crate) fn rename(files: &[Self]) -> Result<()> {
         // Freeing a large file takes long. While the old files are open, that waits until the whole set is renamed.
-        let replaced = files.iter().filter(|staged| cfg!(unix) && staged.destination.is_file());
-        let _old: Vec<_> = replaced.map(|staged| File::open(&staged.destination)).collect();
+        let destinations = files.iter().map(|staged| &staged.claim.destination);
+        let replaced = destinations.filter(|destination| cfg!(unix) && destination.is_file());
+        let _old: Vec<_> = replaced.take(handle_budget()).map(File::open).collect();
+
         let mut pending = pending();
-        step()?;
-        for staged in files.iter().rev() {
-            fs::rename(&staged.temporary, &staged.destination).map_err(Error::io("replace", &staged.destination))?;
-            pending.retain(|path| *path != staged.temporary);
+        for Self { claim, .. } in files {
+            claim.partial.check_in_place().map_err(Error::io("write", &claim.path))?;
+        }
+        for Self { claim, is_output } in files.iter().rev() {
+            let rename = |()| fs::rename(&claim.partial.path, &claim.destination);
+            claim.partial.check_in_place().and_then(rename).map_err(Error::io("replace", &claim.path))?;
+            pending.partials.remove(&claim.partial.path);
+            if *is_output {
+                pending.finished.insert(claim.path.clone());
+            }
         }
         Ok(())
     }
 }
 
-impl Drop for StagedFile {
-    fn drop(&mut self) {
-        let mut pending = pending();
-        if let Some(index) = pending.iter().position(|path| *path == self.temporary) {
-            let _ = fs::remove_file(pending.swap_remove(index));
-        }
+/// Only root can give a file away, and not every file system has owners or permissions.
+fn copy_access(old: &Metadata, file: &File) {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        let _ = fchown(file, None, Some(old.gid()));
+        let _ = fchown(file, Some(old.uid()), None);
     }
+    let _ = file.set_permissions(old.permissions());
 }

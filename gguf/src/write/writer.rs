@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::layout::Layout;
+use super::leftovers::clear_leftovers;
+use super::reservation;
 use super::staged::StagedFile;
 use crate::error::{Error, Result};
 use crate::file::InputFile;
@@ -22,10 +24,10 @@ impl<'a> Writer<'a> {
     /// Checks the destination, reserves the space and writes the headers.
     pub fn create(layout: &'a Layout) -> Result<Self> {
         layout.check_destination()?;
-        super::clear_leftovers(layout.files.iter().map(|file| file.path.as_path()));
+        clear_leftovers(&layout.files.iter().map(|file| file.path.as_path()).collect::<Vec<_>>());
         let mut files = Vec::new();
         for planned in &layout.files {
-            let file = StagedFile::create(&planned.path)?;
+            let file = StagedFile::output(reservation::claim(&planned.path)?)?;
             file.reserve(planned.len)?;
             file.write_at(0, &planned.header)?;
             files.push(file);

@@ -92,10 +92,7 @@ pub(super) fn write(imatrix: &Imatrix, path: &Path) -> Result<()> {
     bytes.extend(count(imatrix.chunk_count.into()).to_le_bytes());
     bytes.extend(text(imatrix.datasets.last().map_or("", String::as_str)));
 
-    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-        return Err(Error::output(path, "it is a folder or a device; name a file"));
-    }
-    let file = StagedFile::create(path)?;
+    let file = StagedFile::create_output(path)?;
     file.write_at(0, &bytes)?;
     StagedFile::publish(vec![file])
 }

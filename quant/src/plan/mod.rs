@@ -138,16 +138,21 @@ impl<'a> Plan<'a> {
     pub fn write_all(plans: &[Self], isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
         let Some(source) = plans.first().map(|plan| plan.source) else { return Ok(()) };
         assert!(plans.iter().all(|plan| std::ptr::addr_eq(plan.source, source)), "the plans share a source");
-        Self::stream(plans, source, isa, progress)
+        Writer::finish_all(Self::stream(plans, source, isa, progress)?)
     }
 
     /// As [`write`](Self::write), from a copy of the plan's source in which a calibration has already
     /// given tensors their types.
     pub fn write_from(&self, rounded: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
-        Self::stream(std::slice::from_ref(self), rounded, isa, progress)
+        self.stage_from(rounded, isa, progress)?.finish()
     }
 
-    fn stream(plans: &[Self], source: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<()> {
+    /// As [`write_from`](Self::write_from), but the files get their names only when the writer is finished.
+    pub fn stage_from(&self, rounded: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<Writer<'_>> {
+        Ok(Self::stream(std::slice::from_ref(self), rounded, isa, progress)?.remove(0))
+    }
+
+    fn stream<'p>(plans: &'p [Self], source: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<Vec<Writer<'p>>> {
         plans.iter().try_for_each(Self::check_imatrix)?;
         // The file's metadata would claim a calibration that did not happen.
         let is_unrounded = |tensor: &&PlannedTensor| {
@@ -159,7 +164,7 @@ impl<'a> Plan<'a> {
         }
         let writers = plans.iter().map(|plan| Writer::create(&plan.layout)).collect::<Result<Vec<_>>>()?;
         stream::run(source, plans.iter().map(Self::tensors).zip(&writers), isa, progress)?;
-        Writer::finish_all(writers)
+        Ok(writers)
     }
 }
 
