@@ -116,7 +116,7 @@ impl TuningArgs {
 impl<'a> Tuner<'a> {
     /// Opens the folder beside `output` in which its calibration is kept, if there is memory for all the work.
     pub fn calibrator(&self, output: &Path, plan: &Plan) -> Result<Calibrator<'_, 'a>> {
-        let folder = output.with_added_extension("calibration");
+        let folder = super::outputs::calibration_folder(output);
         Ok(match self.target {
             Some(_) => Calibrator::for_target(&self.model, &self.corpus, &folder)?,
             None => Calibrator::for_plan(&self.model, &self.corpus, &folder, plan)?,
