@@ -41,6 +41,10 @@ pub struct HardwareArgs {
     /// The largest single allocation on a GPU [default: the device's limit]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_buffer: Option<u64>,
+
+    /// Keep keys and values in f32, for a model that overflows f16; attention then runs on the CPU
+    #[arg(long)]
+    f32_cache: bool,
 }
 
 impl ComputeArgs {
@@ -51,8 +55,9 @@ impl ComputeArgs {
     }
 
     pub fn device(&self) -> Result<Device> {
-        let HardwareArgs { backend, memory, max_buffer } = self.hardware.clone();
+        let HardwareArgs { backend, memory, max_buffer, f32_cache } = self.hardware.clone();
         let device = gpus::attach(self.cpu()?, backend, &self.offload)?;
+        let device = if f32_cache { device.with_f32_cache() } else { device };
         let host = memory.iter().copied().max().filter(|_| device.gpus().is_empty());
         let mut budget = Budget::default();
         (budget.host, budget.whole_process) = (host, true);

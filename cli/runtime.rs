@@ -11,6 +11,13 @@ pub const FUSED_ATTENTION: &str = "attention is always fused";
 pub const MAPPED: &str = "weights are always mapped";
 pub const NO_LOG: &str = "there is no log, only results, notes and errors";
 pub const HUB_ADDRESS: &str = "name the model as -m hf://owner/repo/file.gguf, with any token in HF_TOKEN";
+/// How llama.cpp brings weights into memory: `-lm`.
+pub const LOAD_MODES: Takes = Takes::OneOf(&["auto", "none", "mmap", "mlock", "mmap+mlock", "dio"]);
+/// Whether llama.cpp reads the rows of large embeddings only as they are needed: `-lzm`.
+pub const LAZY_MODES: Takes = Takes::OneOf(&["on", "auto", "off"]);
+pub const LOAD_MODE: Flag = noted("load-mode", LOAD_MODES, MAPPED).unless(&["auto", "mmap"]);
+pub const LAZY_MODE: Flag =
+    noted("lazy-mode", LAZY_MODES, "embeddings are always read a row at a time").unless(&["on", "auto"]);
 const BATCHES: &str = "only -ub sizes batches";
 const SCHEDULING: &str = "the system places threads and memory";
 const NO_SAMPLING: &str = "nothing is sampled";
@@ -37,6 +44,8 @@ impl FlagTable for Runtime {
         noted("mlock", Takes::Nothing, MAPPED),
         noted("direct-io no-direct-io", Takes::Nothing, MAPPED),
         noted("repack no-repack", Takes::Nothing, MAPPED),
+        LOAD_MODE,
+        LAZY_MODE,
         noted("numa", Takes::Text, SCHEDULING),
         noted("C cpu-mask cpu-mask-batch", Takes::Text, SCHEDULING),
         noted("cpu-range cpu-range-batch", Takes::Text, SCHEDULING),

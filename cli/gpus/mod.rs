@@ -58,6 +58,12 @@ pub fn open(index: usize, adapter: &Adapter) -> Result<Gpu> {
         return Ok(gpu.clone());
     }
     let gpu = adapter.open(std::env::var_os(PLAIN_VARIABLE).is_none_or(|value| value.is_empty()))?;
+    // `devices` tells of cooperative matrices that were never going to be used.
+    if let Some(obstacle) =
+        gpu.info().cooperative_obstacle.as_ref().filter(|_| adapter.info().cooperative_matrix.is_some())
+    {
+        note_once(&format!("{}: cooperative matrices are not used, since {obstacle}", gpu.info().name));
+    }
     Ok(open.entry(index).or_insert(gpu).clone())
 }
 

@@ -31,6 +31,10 @@ pub struct OffloadArgs {
     #[arg(long)]
     pub cpu_moe: bool,
 
+    /// Keep the dense feed-forward matrices of the first N layers on the CPU (also -ncffn)
+    #[arg(long, value_name = "N", overrides_with = "n_cpu_ffn")]
+    pub n_cpu_ffn: Option<usize>,
+
     /// The GPUs to share the layers between, as in Vulkan0,Vulkan1 (also -dev)
     #[arg(long, value_name = "NAMES", overrides_with = "device")]
     pub device: Option<String>,
@@ -71,6 +75,7 @@ impl OffloadArgs {
             ("tensor-split", "ts", self.tensor_split.clone()),
             ("main-gpu", "mg", self.main_gpu.filter(|&index| index > 0).map(|index| index.to_string())),
             ("n-cpu-moe", "ncmoe", self.n_cpu_moe.filter(|&count| count > 0).map(|count| count.to_string())),
+            ("n-cpu-ffn", "ncffn", self.n_cpu_ffn.filter(|&count| count > 0).map(|count| count.to_string())),
         ];
         let shown =
             flags.into_iter().filter_map(|(long, short, value)| Some(format!("--{long} {} (-{short})", value?)));
@@ -91,6 +96,7 @@ impl OffloadArgs {
         let mut offload = Offload::default();
         (offload.gpu_layers, offload.overrides) = (gpu_layers, overrides.concat());
         offload.cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe.unwrap_or(0) };
+        offload.cpu_feed_forward = self.n_cpu_ffn.unwrap_or(0);
         Ok(offload)
     }
 

@@ -17,6 +17,8 @@ pub enum Takes {
     Text,
     /// `on`, `off` or the like. Left out, it means `on`.
     Switch,
+    /// One of these words, or several between commas.
+    OneOf(&'static [&'static str]),
 }
 
 /// Flags that are treated alike.
@@ -68,6 +70,7 @@ impl Flag {
                 .num_args(0..=1)
                 .default_missing_value("on")
                 .value_parser(["on", "off", "auto", "1", "0", "true", "false"]),
+            Takes::OneOf(words) => argument.value_parser(words.to_vec()).value_delimiter(','),
         }
     }
 }

@@ -25,6 +25,23 @@ pub(crate) trait Backend<'a> {
     fn allocated(&self) -> u64;
 }
 
+/// The largest finite f16.
+pub(crate) const LARGEST_HALF: f32 = 65504.0;
+
+/// A value that went out of range.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fault {
+    pub stage: usize,
+    pub kind: FaultKind,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum FaultKind {
+    /// A finite query, key or value that attention had to round to f16, which cannot hold it.
+    BeyondHalf,
+    NotFinite,
+}
+
 /// One device's part of a program.
 pub(crate) struct Share<'p> {
     pub program: &'p Program,

@@ -17,6 +17,7 @@ pub struct Device {
     pool: Arc<ThreadPool>,
     pub(crate) isa: Isa,
     pub(crate) precision: Precision,
+    pub(crate) f32_cache: bool,
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) offload: Offload,
     pub(crate) split: Vec<u64>,
@@ -50,6 +51,7 @@ impl Device {
             pool: Arc::new(pool),
             isa,
             precision,
+            f32_cache: false,
             gpus,
             offload,
             split,
@@ -88,6 +90,22 @@ impl Device {
     /// The same threads at another precision. The CPU's cache is f16 under [`Precision::Fast`], and otherwise f32.
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.clone() }
+    }
+
+    /// The same device, which keeps keys and values in f32 at any precision, for a model that overflows f16. Attention
+    /// then runs on the CPU, and GPUs keep the rest.
+    pub fn with_f32_cache(&self) -> Self {
+        Self { f32_cache: true, ..self.clone() }
+    }
+
+    /// Whether [`Self::with_f32_cache`] made it.
+    pub fn has_f32_cache(&self) -> bool {
+        self.f32_cache
+    }
+
+    /// Whether a cache on the CPU is f32.
+    pub(crate) fn is_host_cache_exact(&self) -> bool {
+        self.f32_cache || self.precision != Precision::Fast
     }
 
     /// The name of the backend that it offers. [`Model::backend`](crate::Model::backend) tells what a job used.

@@ -18,8 +18,26 @@ pub enum Error {
     Threads { threads: usize, cause: String },
     #[error("cannot allocate {bytes} bytes for {purpose}; use a smaller context")]
     Memory { purpose: &'static str, bytes: u128 },
-    #[error("{}: NaN or infinity first appears in {place}; the model's weights are damaged", path.display())]
+    #[error(
+        "{}: NaN or infinity first appears in {place}; the model's weights are damaged: get a fresh copy, or convert it again",
+        path.display()
+    )]
     NotFinite { path: PathBuf, place: String },
+    #[error(
+        "{}: activations overflow f32 in {place}, although the weights are finite. The largest that leads there is {largest:.1e}, in tensor {tensor}; compare that tensor and the scale settings with the source model's, and convert it again",
+        path.display()
+    )]
+    Overflow { path: PathBuf, place: String, tensor: String, largest: f32 },
+    #[error(
+        "{}: the weights are finite, but the queries, keys or values of {place} overflow f16, whose range ends at 65504; keep them in f32 with --f32-cache",
+        path.display()
+    )]
+    CacheRange { path: PathBuf, place: String },
+    #[error(
+        "{}: tensor {tensor} has a weight of {largest:.1e}, and a GPU multiplies batches in f16, whose range ends at 65504; use --backend cpu, or keep that tensor there with -ot {tensor}=CPU",
+        path.display()
+    )]
+    WeightRange { path: PathBuf, tensor: String, largest: f32 },
     #[error("{}: a context of {asked} tokens is beyond the {limit} that are available", path.display())]
     Context { path: PathBuf, asked: usize, limit: usize },
     #[error("{}: token {token} is outside the vocabulary of {vocabulary}", path.display())]

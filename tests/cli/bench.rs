@@ -3,12 +3,12 @@
 use crate::common::{assert_near, number};
 use crate::support::{Sandbox, assert_contains};
 
-/// The fields of llama-bench 9222, in its order.
+/// The fields of llama-bench 9222 and the three that later builds add, in its order.
 const FIELDS: &str = "build_commit build_number cpu_info gpu_info backends model_filename model_type model_size \
     model_n_params n_batch n_ubatch n_threads cpu_mask cpu_strict poll type_k type_v n_gpu_layers n_cpu_moe \
     split_mode main_gpu no_kv_offload flash_attn devices tensor_split tensor_buft_overrides use_mmap use_direct_io \
-    embeddings no_op_offload no_host fit_target fit_min_ctx n_prompt n_gen n_depth test_time avg_ns stddev_ns avg_ts \
-    stddev_ts samples_ns samples_ts";
+    load_mode lazy_mode embeddings no_op_offload no_host repack fit_target fit_min_ctx n_prompt n_gen n_depth \
+    test_time avg_ns stddev_ns avg_ts stddev_ts samples_ns samples_ts";
 
 #[test]
 fn json_has_a_llama_bench_record_for_each_combination() {
@@ -32,6 +32,8 @@ fn the_other_forms_name_each_test() {
     assert_contains(&output("md"), "pp8 @ d3");
     assert_contains(&output("md"), "pp4+tg2 @ d3");
     assert!(output("csv").starts_with("build_commit,build_number,"));
+    // Tables from before those three fields still take the rows.
+    assert_contains(&output("csv"), ",use_direct_io,embeddings,no_op_offload,no_host,fit_target,");
     assert_eq!([output("csv").lines().count(), output("jsonl").lines().count()], [3, 2]);
     assert_eq!(output("sql").matches("INSERT INTO").count(), 2);
 }
@@ -62,6 +64,20 @@ fn a_command_line_for_a_gpu_runs_and_reports_what_ran() {
     }
     sandbox.run("bench -m m.gguf -p 1-101 -n 0 -b 1-100").fails_with("10000 tests");
     sandbox.run("quantize m.gguf out.gguf Q8_0 1025").fails_with("at most 1024 threads");
+}
+
+#[test]
+fn the_record_tells_how_weights_were_loaded_whatever_was_asked() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    let bench = |flags| sandbox.run(&format!("bench -m checkpoint -p 4 -n 0 -r 1 -o json {flags}"));
+    assert_eq!(bench("-lm auto,mmap -lzm on --repack 0 -ncffn 0").stderr(), "");
+    let run = bench("-lm mmap,dio -lzm off --repack 0,1 -ncffn 1");
+    let record = &run.json()[0];
+    assert!(record["load_mode"] == "mmap" && record["lazy_mode"] == "on" && record["repack"] == false, "{record}");
+    for flag in ["--repack 1", "--load-mode dio (-lm)", "--lazy-mode off (-lzm)", "--n-cpu-ffn 1 (-ncffn)"] {
+        assert_contains(&run.stderr(), flag);
+    }
+    bench("-lm fast").fails_with("mmap+mlock");
 }
 
 #[test]

@@ -44,6 +44,17 @@ fn a_context_beyond_the_learned_positions_is_warned_of() {
 }
 
 #[test]
+fn dense_feed_forward_matrices_can_stay_on_the_host() {
+    let sandbox = holding(&["llama-3.2-3b"]);
+    let plan = |flags| fit(&sandbox, &format!("llama-3.2-3b.gguf --memory 24G -c 512 {flags}"));
+    let by_count = plan("-ncffn 10 -lm mmap -lzm on --repack");
+    assert_eq!(by_count["flags"], "-c 512 -fa on -ngl 999 -ncffn 10");
+    // The rule that llama.cpp makes of the flag.
+    assert_eq!(by_count["devices"], plan(r"-ot blk\.[0-9]\.ffn_(up|down|gate)\.=CPU")["devices"]);
+    assert_ne!(by_count["devices"], plan("")["devices"]);
+}
+
+#[test]
 fn a_large_batch_under_a_cap_is_told_to_shrink() {
     let (sandbox, question) = (holding(&["llama-3.2-3b"]), "llama-3.2-3b.gguf --memory 24G --max-buffer 2GiB");
     let report = fit(&sandbox, &format!("{question} -c 8192 -ub 8192"));

@@ -64,6 +64,10 @@ fn bench_run_and_bad_placements() {
     assert_eq!(layers, [999, 999, 2, 2]);
     assert!(tests[0]["backends"] != "CPU" && tests[0]["gpu_info"] != "" && tests[1]["avg_ts"].as_f64() > Some(0.0));
 
+    let record = &sandbox.run(&format!("bench {model} -ncffn 2 --f32-cache -p 8 -n 0 -r 1 -o json {GPU}")).json()[0];
+    assert_eq!(record["tensor_buft_overrides"], r"blk\.(0|1)\.ffn_(up|down|gate)\.=CPU");
+    assert!(record["type_k"] == "f32" && record["no_kv_offload"] == true, "{record}");
+
     let text = |backend| sandbox.run(&format!("run {model} -p the -n 6 --temp 0 {backend}")).ok();
     assert_eq!(text(GPU), text("--backend cpu"));
     for (flag, problem) in [
@@ -91,4 +95,10 @@ fn calibration_is_as_good_as_on_the_cpu() {
         let [gpu, cpu] = crate::calibrate::divergences(&sandbox, "checkpoint", ["gpu.gguf", "cpu.gguf"]);
         crate::common::assert_near(family, gpu, cpu, 0.15);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn every_command_tells_the_true_cause_of_an_overflow() {
+    crate::overflow::assert_true_causes(GPU);
 }

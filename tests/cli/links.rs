@@ -30,3 +30,25 @@ fn another_program_is_never_replaced() {
     assert_eq!(sandbox.read(&name), b"the real one");
     assert_eq!(sandbox.names(), [name]);
 }
+
+#[test]
+fn the_flags_of_later_builds_change_no_result() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    sandbox.run("quantize checkpoint m.gguf Q8_0").ok();
+    let limited = sandbox.run("quantize --max-buffer-size 1 checkpoint limited.gguf Q8_0");
+    limited.ok();
+    assert_contains(&limited.stderr(), "--max-buffer-size 1: no effect");
+    assert_eq!(sandbox.read("limited.gguf"), sandbox.read("m.gguf"));
+    sandbox.run("quantize --max-buffer-size 0 checkpoint none.gguf Q8_0").fails_with("--max-buffer-size");
+
+    let flags = "-lm mmap+mlock -lzm off --repack --n-cpu-ffn 1";
+    let text = "-m m.gguf -f text -c 64 --chunks 1";
+    let scored = sandbox.run(&format!("perplexity {text} --json {flags}"));
+    assert_eq!(scored.json()["ppl"], sandbox.run(&format!("perplexity {text} --json")).json()["ppl"]);
+    for note in ["--load-mode mmap+mlock (-lm)", "--lazy-mode off (-lzm)", "--repack", "--n-cpu-ffn 1 (-ncffn)"] {
+        assert_contains(&scored.stderr(), note);
+    }
+    sandbox.run(&format!("imatrix {text} -o plain.gguf")).ok();
+    sandbox.run(&format!("imatrix {text} -o flagged.gguf {flags}")).ok();
+    assert_eq!(sandbox.read("flagged.gguf"), sandbox.read("plain.gguf"));
+}

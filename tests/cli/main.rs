@@ -25,6 +25,7 @@ mod links;
 mod manual;
 #[cfg(feature = "hub")]
 mod mock_hub;
+mod overflow;
 mod parts;
 mod perplexity;
 mod process;

@@ -2,9 +2,9 @@
 //! work is refused.
 
 use crate::llama_flags::{Flag, FlagTable, Takes, noted, refused};
-use crate::runtime::{FUSED_ATTENTION, HUB_ADDRESS, MAPPED, NO_LOG, PLACED};
+use crate::runtime::{FUSED_ATTENTION, HUB_ADDRESS, LAZY_MODE, LOAD_MODE, MAPPED, NO_LOG, PLACED};
 
-const F16_CACHE: &str = "the cache is f16";
+const F16_CACHE: &str = "the cache is f16, or f32 with --f32-cache";
 const PLACEMENT: &str = "start the program under taskset, numactl or nice instead";
 
 #[derive(Debug)]
@@ -17,6 +17,9 @@ impl FlagTable for Unswept {
         noted("flash-attn", Takes::Text, FUSED_ATTENTION).unless(&["1", "on", "auto"]),
         noted("mmap", Takes::Text, MAPPED).unless(&["1"]),
         noted("direct-io", Takes::Text, MAPPED).unless(&["0"]),
+        noted("repack", Takes::OneOf(&["0", "1"]), MAPPED).unless(&["0"]),
+        LOAD_MODE,
+        LAZY_MODE,
         noted("poll", Takes::Text, "threads do not poll").unless(&["0"]),
         noted("v verbose", Takes::Nothing, NO_LOG),
         refused("cache-type-k cache-type-v", Takes::Text, F16_CACHE).unless(&["f16"]),
@@ -25,5 +28,6 @@ impl FlagTable for Unswept {
         refused("cpu-strict prio", Takes::Text, PLACEMENT).unless(&["0"]),
         refused("numa", Takes::Text, PLACEMENT),
         refused("hf-repo hf-file hf-token", Takes::Text, HUB_ADDRESS),
+        refused("offline", Takes::Nothing, "set HF_HUB_OFFLINE=1 instead"),
     ];
 }

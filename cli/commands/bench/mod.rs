@@ -163,7 +163,8 @@ pub fn run(args: Args) -> Result<Outcome> {
             }
             std::thread::sleep(Duration::from_secs(args.delay.into()));
             let times = settings.workload.time(&model, args.repetitions as usize)?;
-            records.push(Record::new(name.to_string(), &model, &device, settings, &times).placed(&device, flags)?);
+            let record = Record::new(name.to_string(), &model, &device, settings, &times);
+            records.push(record.placed(&model, &device, flags)?);
             bar.inc(1);
         }
     }

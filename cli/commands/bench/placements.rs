@@ -15,6 +15,10 @@ pub struct PlacementArgs {
     #[arg(long, value_name = "N")]
     n_cpu_moe: Vec<Sweep>,
 
+    /// Layers whose dense feed-forward matrices stay on the CPU (also -ncffn)
+    #[arg(long, value_name = "N")]
+    n_cpu_ffn: Vec<Sweep>,
+
     /// Rules such as 'exps=CPU', with semicolons between those of one test (also -ot)
     #[arg(long, value_name = "RULES", value_delimiter = ',')]
     override_tensor: Vec<String>,
@@ -56,6 +60,7 @@ impl PlacementArgs {
         let mut all = vec![OffloadArgs::default()];
         vary(&mut all, layers, |flags, count| flags.n_gpu_layers = Some(count));
         vary(&mut all, Sweep::values(&self.n_cpu_moe), |flags, count| flags.n_cpu_moe = Some(count));
+        vary(&mut all, Sweep::values(&self.n_cpu_ffn), |flags, count| flags.n_cpu_ffn = Some(count));
         vary(&mut all, self.split_mode.clone(), |flags, mode| flags.split_mode = Some(mode));
         vary(&mut all, Sweep::values(&self.main_gpu), |flags, index| flags.main_gpu = Some(index));
         vary(&mut all, self.device.clone(), |flags, names| flags.device = Some(names));

@@ -49,9 +49,12 @@ pub struct Record {
     pub tensor_buft_overrides: String,
     use_mmap: bool,
     use_direct_io: bool,
+    load_mode: &'static str,
+    lazy_mode: &'static str,
     embeddings: bool,
     no_op_offload: u32,
     no_host: bool,
+    repack: bool,
     fit_target: u32,
     fit_min_ctx: u32,
     n_prompt: usize,
@@ -76,6 +79,7 @@ impl Record {
         let (avg_ts, stddev_ts) = mean_and_deviation(&samples_ts);
         let (avg_ns, stddev_ns) =
             mean_and_deviation(&times.iter().map(|time| time.as_nanos() as f64).collect::<Vec<_>>());
+        let cache_type = if device.has_f32_cache() { "f32" } else { "f16" };
         Self {
             build_commit: concat!("ggufkit ", env!("CARGO_PKG_VERSION")),
             build_number: 0,
@@ -96,8 +100,8 @@ impl Record {
             cpu_mask: "0x0",
             cpu_strict: false,
             poll: 0,
-            type_k: "f16",
-            type_v: "f16",
+            type_k: cache_type,
+            type_v: cache_type,
             n_gpu_layers: 0,
             n_cpu_moe: 0,
             split_mode: "none",
@@ -109,9 +113,12 @@ impl Record {
             tensor_buft_overrides: "none".into(),
             use_mmap: true,
             use_direct_io: false,
+            load_mode: "mmap",
+            lazy_mode: "on",
             embeddings: false,
             no_op_offload: 0,
             no_host: false,
+            repack: false,
             fit_target: 0,
             fit_min_ctx: 0,
             n_prompt: workload.prompt,
@@ -128,21 +135,25 @@ impl Record {
     }
 
     /// Records what `flags` asked of the device's GPUs, if it has any.
-    pub fn placed(self, device: &Device, flags: &OffloadArgs) -> Result<Self> {
+    pub fn placed(self, model: &Model, device: &Device, flags: &OffloadArgs) -> Result<Self> {
         /// llama-bench's default, which means all.
         const ALL_LAYERS: usize = 99;
         if device.gpus().is_empty() {
             return Ok(self);
         }
         let offload = flags.offload()?;
+        let layers = offload.cpu_feed_forward.min(model.hyperparameters().layers);
+        let rules: Vec<_> =
+            flags.override_tensor.first().cloned().into_iter().chain(feed_forward_rule(layers)).collect();
         Ok(Self {
             n_gpu_layers: offload.gpu_layers.unwrap_or(ALL_LAYERS),
             n_cpu_moe: offload.cpu_experts,
             split_mode: if flags.split_mode.as_deref() == Some("none") { "none" } else { "layer" },
             main_gpu: flags.main_gpu.unwrap_or(0),
+            no_kv_offload: device.has_f32_cache(),
             devices: flags.device.clone().unwrap_or(self.devices),
             tensor_split: flags.tensor_split.clone().unwrap_or(self.tensor_split),
-            tensor_buft_overrides: flags.override_tensor.first().cloned().unwrap_or(self.tensor_buft_overrides),
+            tensor_buft_overrides: if rules.is_empty() { self.tensor_buft_overrides } else { rules.join(";") },
             ..self
         })
     }
@@ -156,6 +167,12 @@ impl Record {
         };
         if self.n_depth == 0 { test } else { format!("{test} @ d{}", self.n_depth) }
     }
+}
+
+/// The `-ot` rule that `-ncffn` stands for, which has no field of its own.
+fn feed_forward_rule(layers: usize) -> Option<String> {
+    let numbers: Vec<_> = (0..layers).map(|layer| layer.to_string()).collect();
+    (layers > 0).then(|| format!(r"blk\.({})\.ffn_(up|down|gate)\.=CPU", numbers.join("|")))
 }
 
 fn mean_and_deviation(samples: &[f64]) -> (f64, f64) {

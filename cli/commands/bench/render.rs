@@ -82,11 +82,17 @@ fn markdown(records: &[Record]) -> String {
 
 type Fields = Vec<(String, Value)>;
 
-/// Each record's fields, without the lists of samples.
+/// Fields from after build 9222. As columns, they would keep new rows out of an existing table.
+const JSON_ONLY: [&str; 3] = ["load_mode", "lazy_mode", "repack"];
+
+/// Each record's columns, which leave out the lists of samples.
 fn flatten(records: &[Record]) -> Result<Vec<Fields>> {
     let fields = |record| {
         let object: serde_json::Map<String, Value> = serde_json::from_value(serde_json::to_value(record)?)?;
-        Ok(object.into_iter().filter(|(_, value)| !value.is_array()).collect())
+        Ok(object
+            .into_iter()
+            .filter(|(name, value)| !value.is_array() && !JSON_ONLY.contains(&name.as_str()))
+            .collect())
     };
     records.iter().map(fields).collect()
 }

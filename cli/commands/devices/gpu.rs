@@ -21,6 +21,7 @@ pub struct Gpu {
     workgroup_bytes: u64,
     subgroup_sizes: (usize, usize),
     cooperative_matrix: Option<usize>,
+    cooperative_obstacle: Option<String>,
     obstacle: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     checks: Vec<Check>,
@@ -53,6 +54,7 @@ impl Gpu {
             workgroup_bytes: info.workgroup_memory,
             subgroup_sizes: info.subgroup_sizes,
             cooperative_matrix: info.cooperative_matrix,
+            cooperative_obstacle: info.cooperative_obstacle,
             obstacle: info.obstacle,
             checks: Vec::new(),
         }
@@ -61,7 +63,12 @@ impl Gpu {
     /// Runs every kernel of `adapter`, which has number `index`, and returns whether all are right.
     pub fn check(&mut self, index: usize, adapter: &Adapter) -> Result<bool> {
         let bar = progress::count(&self.device, 0, "kernels");
-        let results = gpus::open(index, adapter)?.check(&|total| {
+        let gpu = gpus::open(index, adapter)?;
+        if let Some(obstacle) = &gpu.info().cooperative_obstacle {
+            self.cooperative_matrix = None;
+            self.cooperative_obstacle = Some(obstacle.clone());
+        }
+        let results = gpu.check(&|total| {
             bar.set_length(total as u64);
             bar.inc(1);
         })?;
@@ -81,6 +88,11 @@ impl Gpu {
 
     pub fn text(&self) -> String {
         let (fewest, most) = self.subgroup_sizes;
+        let cooperative = match (self.cooperative_matrix, &self.cooperative_obstacle) {
+            (Some(side), _) => format!("{side}×{side}"),
+            (None, Some(obstacle)) => format!("not used: {obstacle}"),
+            (None, None) => "none".into(),
+        };
         let lines = [
             ("Driver", self.driver.clone()),
             ("Memory", format!("{}, {} free", bytes(self.memory_bytes), bytes(self.free_bytes))),
@@ -90,7 +102,7 @@ impl Gpu {
                 "Subgroups",
                 if fewest == most { format!("{most} threads") } else { format!("{fewest} to {most} threads") },
             ),
-            ("Cooperative matrices", self.cooperative_matrix.map_or("none".into(), |side| format!("{side}×{side}"))),
+            ("Cooperative matrices", cooperative),
         ];
         let mut text = format!("\n{}: {} ({})\n", self.device, escape(&self.name), self.kind);
         for (title, value) in lines.into_iter().chain(self.obstacle.clone().map(|obstacle| ("Not usable", obstacle))) {

@@ -3,10 +3,27 @@
 use ggufkit_exec::plan::{Override, Settings, Shape};
 use ggufkit_gguf::TensorType;
 
+use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, noted};
+use crate::runtime::{LAZY_MODES, LOAD_MODES};
+
 /// llama.cpp's `-b`, which caps `-ub`.
 const DEFAULT_LOGICAL_BATCH: u64 = 2048;
 const ALL_LAYERS: usize = 999;
 const CACHE_TYPES: [&str; 9] = ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
+
+const ALL_COUNTED: &str = "every weight is counted once, however it is loaded";
+
+/// The flags about how weights are loaded.
+#[derive(Debug)]
+pub struct Loading;
+
+impl FlagTable for Loading {
+    const FLAGS: &[Flag] = &[
+        noted("load-mode", LOAD_MODES, ALL_COUNTED),
+        noted("lazy-mode", LAZY_MODES, ALL_COUNTED).unless(&["off"]),
+        noted("repack no-repack", Takes::Nothing, ALL_COUNTED),
+    ];
+}
 
 #[derive(Debug, clap::Args)]
 pub struct RunFlags {
@@ -55,6 +72,13 @@ pub struct RunFlags {
     /// Keep all experts on the host (-cmoe)
     #[arg(long)]
     cpu_moe: bool,
+
+    /// Keep the dense feed-forward matrices of the first N layers on the host (-ncffn)
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    n_cpu_ffn: usize,
+
+    #[command(flatten)]
+    pub loading: TableArgs<Loading>,
 }
 
 fn cache_type(name: &str) -> Result<TensorType, String> {
@@ -80,6 +104,7 @@ impl RunFlags {
         settings.offload.gpu_layers = Some(self.n_gpu_layers).filter(|&layers| layers != usize::MAX);
         settings.offload.overrides = self.override_tensor.clone();
         settings.offload.cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe };
+        settings.offload.cpu_feed_forward = self.n_cpu_ffn;
         settings
     }
 }
@@ -101,6 +126,7 @@ pub fn arguments(settings: &Settings, has_gpu: bool) -> Vec<String> {
         ("-ngl", has_gpu.then(|| offload.gpu_layers.unwrap_or(ALL_LAYERS).to_string())),
         ("-ot", (!rules.is_empty()).then(|| rules.join(","))),
         ("-ncmoe", (offload.cpu_experts > 0 && !all_experts).then(|| offload.cpu_experts.to_string())),
+        ("-ncffn", (offload.cpu_feed_forward > 0).then(|| offload.cpu_feed_forward.to_string())),
     ];
     let switches = [("-cmoe", all_experts), ("--swa-full", settings.full_window)];
     let valued = valued.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();

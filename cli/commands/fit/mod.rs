@@ -132,6 +132,7 @@ impl Question<'_> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
+    args.flags.loading.settle()?;
     let further = args.further.iter().chain(&args.mmproj).map(Component::read).collect::<Result<_>>()?;
     let question =
         Question { args: &args, machine: args.machine.machine(), further, cpu: ComputeArgs::default().cpu()? };

@@ -13,6 +13,7 @@ use self::recipe::RecipeArgs;
 use super::Outcome;
 use crate::conversion::{ConversionArgs, Target, TuningArgs};
 use crate::model::ModelArg;
+use crate::output;
 
 /// Stands for the preset's name in the output path.
 const PLACEHOLDER: &str = "{type}";
@@ -44,6 +45,10 @@ pub struct Args {
     /// Write the same shards as the input has
     #[arg(long, conflicts_with_all = ["split_max_size", "split_max_tensors"])]
     keep_split: bool,
+
+    /// llama-quantize's limit on the rows that it holds at once
+    #[arg(long, value_name = "MIB", hide = true, value_parser = clap::value_parser!(u32).range(1..))]
+    max_buffer_size: Option<u32>,
 
     #[command(flatten)]
     conversion: ConversionArgs,
@@ -123,6 +128,11 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         let count: usize = threads.parse().with_context(|| format!("the number of threads is {threads}"))?;
         // As in llama-quantize, zero means the default.
         args.conversion.compute.threads = count.try_into().ok().or(args.conversion.compute.threads);
+    }
+    if let Some(mebibytes) = args.max_buffer_size {
+        output::note(format!(
+            "--max-buffer-size {mebibytes}: no effect, since each thread holds only a few rows at once"
+        ));
     }
     let default = || args.input.folder().join(format!("ggml-model-{PLACEHOLDER}.gguf"));
     let template = output.map_or_else(default, PathBuf::from);

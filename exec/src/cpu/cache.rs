@@ -7,10 +7,12 @@
 use std::ops::Range;
 
 use ggufkit_quant::simd::{LANES, Line, Target, load_padded};
-use ggufkit_quant::{F16, F32, Float, Isa, Precision, dispatch};
+use ggufkit_quant::{F16, F32, Float, Isa, dispatch};
 use rayon::prelude::*;
 
 use super::zeroed;
+use crate::backend::LARGEST_HALF;
+use crate::device::Device;
 use crate::error::Result;
 use crate::forward::op::Heads;
 
@@ -30,8 +32,8 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
-    pub fn new(Heads { heads, kv_heads, size, cells }: Heads, precision: Precision) -> Self {
-        let exact = precision != Precision::Fast;
+    pub fn new(Heads { heads, kv_heads, size, cells }: Heads, device: &Device) -> Self {
+        let exact = device.is_host_cache_exact();
         Self { kv_heads, group: heads / kv_heads, head_size: size, exact, blocks: cells / BLOCK }
     }
 
@@ -70,8 +72,8 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    pub fn new(shape: Heads, precision: Precision) -> Result<Self> {
-        let geometry = Geometry::new(shape, precision);
+    pub fn new(shape: Heads, device: &Device) -> Result<Self> {
+        let geometry = Geometry::new(shape, device);
         Ok(Self {
             geometry,
             lines: zeroed(geometry.cache_bytes() as usize / size_of::<Line>(), "the key/value cache")?,
@@ -86,6 +88,12 @@ impl Cache {
     pub(super) fn head(&self, head: usize) -> &[u8] {
         let lines = self.lines.len() / self.geometry.kv_heads;
         bytemuck::cast_slice(&self.lines[head * lines..][..lines])
+    }
+
+    /// Whether any of `values` is finite and would not stay so in the cache.
+    pub fn is_beyond_range(&self, isa: Isa, values: &[f32]) -> bool {
+        let is_beyond = |value: &f32| (value.abs() > LARGEST_HALF) & value.is_finite();
+        !self.geometry.exact && dispatch!(isa, _simd => values.iter().fold(false, |any, value| any | is_beyond(value)))
     }
 
     /// Stores the keys and values of tokens from `position` on.

@@ -78,8 +78,11 @@ impl Work {
             });
         }
         let cache = self.caches.get_mut(&op.memory).expect("every memory is allocated");
-        let (queries, keys) = (&self.scratch[0][..tokens * heads * size], &self.scratch[1]);
-        cache.store(isa, task.batch.position, keys, task.input(&self.buffers, Slot::Values, kv_heads * size));
+        let queries = &self.scratch[0][..tokens * heads * size];
+        let keys = &self.scratch[1][..tokens * kv_heads * size];
+        let values = task.input(&self.buffers, Slot::Values, kv_heads * size);
+        self.cache_overflowed |= cache.is_beyond_range(isa, keys) || cache.is_beyond_range(isa, values);
+        cache.store(isa, task.batch.position, keys, values);
         let sinks = op.sinks.map(|sinks| task.constant(sinks));
         let options = attention::Options { scale: op.scale, window: op.window, sinks };
         task.output(&mut self.buffers, Slot::Mixed, queries.len(), |out, _| {

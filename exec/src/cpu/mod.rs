@@ -49,6 +49,8 @@ struct Work {
     attention: Vec<attention::Scratch>,
     turns: Turns,
     caches: BTreeMap<usize, Cache>,
+    /// Whether an f16 cache was given a value that it cannot hold.
+    cache_overflowed: bool,
     states: BTreeMap<usize, delta::State>,
 }
 
@@ -128,15 +130,21 @@ impl<'a> Cpu<'a> {
             attention: (0..device.threads()).map(|_| sizes.attention.allocate()).collect(),
             turns: Turns::new(sizes.turns),
             caches: BTreeMap::new(),
+            cache_overflowed: false,
             states: BTreeMap::new(),
         };
         for (number, memory) in share.memories() {
             match memory {
-                Memory::Cache(shape) => drop(work.caches.insert(number, Cache::new(shape, device.precision)?)),
+                Memory::Cache(shape) => drop(work.caches.insert(number, Cache::new(shape, device)?)),
                 Memory::State(shape) => drop(work.states.insert(number, delta::State::new(shape)?)),
             }
         }
         Ok(Self { weights: Weights::new(share, source)?, work })
+    }
+
+    /// Whether a cache has overflowed since the last call.
+    pub fn take_cache_overflow(&mut self) -> bool {
+        std::mem::take(&mut self.work.cache_overflowed)
     }
 
     pub fn slot(&self, slot: Slot, lane: usize) -> &[f32] {

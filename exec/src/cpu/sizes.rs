@@ -38,7 +38,7 @@ impl Sizes {
                 Op::Normalise(op) => [tokens * op.vectors * op.norm.weight.len, 0],
                 Op::Combine(op) => [tokens * op.width, 0],
                 Op::Attend(op) => {
-                    sizes.attention.add(&Geometry::new(op.shape, device.precision));
+                    sizes.attention.add(&Geometry::new(op.shape, device));
                     sizes.turns = sizes.turns.max(op.rotation.map_or(0, |rotation| tokens * rotation.turns.len));
                     [op.shape.heads, op.shape.kv_heads].map(|heads| tokens * heads * op.shape.size)
                 }
@@ -53,7 +53,7 @@ impl Sizes {
 
 pub(crate) fn memory_bytes(memory: Memory, device: &Device) -> u64 {
     match memory {
-        Memory::Cache(shape) => Geometry::new(shape, device.precision).cache_bytes(),
+        Memory::Cache(shape) => Geometry::new(shape, device).cache_bytes(),
         Memory::State(shape) => State::bytes_for(shape),
     }
 }

@@ -9,7 +9,7 @@ use ggufkit_quant::Isa;
 use ggufkit_quant::feedback::Panels;
 
 use super::{Api, GpuInfo, KernelCheck, Traits};
-use crate::backend::{Backend, Share};
+use crate::backend::{Backend, Fault, Share};
 use crate::error::{Error, Result};
 use crate::eval::Observation;
 use crate::forward::{Batch, Program, Step};
@@ -38,6 +38,7 @@ impl Gpu {
         pub fn free_memory(self: &Self) -> Option<u64>;
         pub fn open(self: &Self, bool) -> Result<Gpu>;
         pub fn check(self: &Self, &(dyn Fn(usize) + Sync)) -> Result<Vec<KernelCheck>>;
+        pub(crate) fn own_memory(self: &Self) -> u64;
         pub(crate) fn traits(self: &Self) -> Traits;
     }
 }
@@ -51,7 +52,7 @@ impl GpuBackend {
         pub fn read(self: &mut Self, usize, &mut [f32]) -> Result<()>;
         pub fn write(self: &mut Self, usize, &[f32]) -> Result<()>;
         pub fn run_token(self: &mut Self, &Program, usize) -> Result<()>;
-        pub fn take_fault(self: &mut Self) -> Option<usize>;
+        pub fn take_fault(self: &mut Self) -> Option<Fault>;
         pub fn shares_device(self: &Self, &Self) -> bool;
         pub fn score(self: &mut Self, &[u32], usize, Option<&Self>) -> Result<Vec<Observation>>;
     }

@@ -2,8 +2,14 @@
 
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
+use super::memory::Memory;
+#[cfg(target_vendor = "apple")]
+use super::metal as driver;
+#[cfg(not(target_vendor = "apple"))]
+use super::vulkan as driver;
 use super::{Api, Gpu, GpuInfo, GpuKind};
 use crate::error::{Error, Result};
+use crate::host::available_memory;
 
 /// The most buffers that a kernel binds.
 const BINDINGS: u32 = 14;
@@ -44,20 +50,48 @@ impl Adapter {
 
     /// The bytes that it can still allocate, if the driver tells.
     pub fn free_memory(&self) -> Option<u64> {
-        let free = memory(&self.raw).map(|(_, free)| free);
-        let host = crate::host::available_memory().filter(|_| self.info.kind != GpuKind::Discrete);
-        free.into_iter().chain(host).min()
+        let host = || available_memory().filter(|_| self.info.kind != GpuKind::Discrete);
+        self.memory().map(|memory| memory.free).or_else(host)
     }
 
-    /// Opens it. Without `cooperative`, the plain kernels are used even if it has cooperative matrices.
+    pub(super) fn memory(&self) -> Option<Memory> {
+        memory(&self.raw, self.info.kind)
+    }
+
+    /// Opens it. Cooperative matrices are used if they are allowed by `cooperative`, and give right results in a short
+    /// test. If they fail it, [`GpuInfo::cooperative_obstacle`] tells how.
     pub fn open(&self, cooperative: bool) -> Result<Gpu> {
         if let Some(obstacle) = &self.info.obstacle {
             return Err(Error::NoGpu(format!("{}: {obstacle}", self.info.name)));
         }
-        let mut adapter = self.clone();
-        adapter.info.cooperative_matrix = self.info.cooperative_matrix.filter(|_| cooperative);
-        Gpu::new(adapter)
+        let mut plain = self.clone();
+        plain.info.cooperative_matrix = None;
+        if cooperative && self.info.cooperative_matrix.is_some() {
+            // A failure may spoil the device, so the plain kernels get a fresh one.
+            match Gpu::new(self.clone()).and_then(|gpu| Ok((gpu.wrong_batch_kernel()?, gpu))) {
+                Ok((None, gpu)) => return Ok(gpu),
+                Ok((Some(name), _)) => {
+                    plain.info.cooperative_obstacle = Some(format!("they gave wrong results ({name})"))
+                }
+                Err(error) => plain.info.cooperative_obstacle = Some(format!("they did not run ({})", summary(error))),
+            }
+        }
+        Gpu::new(plain)
     }
+}
+
+/// The cause of `error` without its advice, cut short: a compiler's message may quote a whole kernel.
+fn summary(error: Error) -> String {
+    const WORDS: usize = 30;
+    let cause = match error {
+        Error::GpuLost { cause, .. } | Error::NoGpu(cause) => cause,
+        other => other.to_string(),
+    };
+    cause.split_whitespace().take(WORDS).collect::<Vec<_>>().join(" ")
+}
+
+fn memory(raw: &wgpu::Adapter, kind: GpuKind) -> Option<Memory> {
+    driver::heaps(raw)?.usable(kind, available_memory())
 }
 
 fn describe(raw: &wgpu::Adapter, api: Api) -> GpuInfo {
@@ -83,68 +117,24 @@ fn describe(raw: &wgpu::Adapter, api: Api) -> GpuInfo {
     } else {
         None
     };
+    let kind = match info.device_type {
+        DeviceType::Cpu => GpuKind::Software,
+        DeviceType::IntegratedGpu => GpuKind::Integrated,
+        _ => GpuKind::Discrete,
+    };
+    let offered = [16, 8].into_iter().find(is_offered).filter(|_| subgroup_sizes.0 >= 32 && subgroup_sizes.1 <= 64);
+    let cooperative_obstacle = offered.and_then(|_| driver::cooperative_obstacle(raw));
     GpuInfo {
         api,
-        kind: match info.device_type {
-            DeviceType::Cpu => GpuKind::Software,
-            DeviceType::IntegratedGpu => GpuKind::Integrated,
-            _ => GpuKind::Discrete,
-        },
+        kind,
         driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
         name: info.name,
-        memory: memory(raw).map(|(total, _)| total),
+        memory: memory(raw, kind).map(|memory| memory.total),
         max_buffer: limits.max_buffer_size.min(limits.max_storage_buffer_binding_size),
         workgroup_memory: limits.max_compute_workgroup_storage_size.into(),
         subgroup_sizes,
-        cooperative_matrix: [16, 8]
-            .into_iter()
-            .find(is_offered)
-            .filter(|_| subgroup_sizes.0 >= 32 && subgroup_sizes.1 <= 64),
+        cooperative_matrix: offered.filter(|_| cooperative_obstacle.is_none()),
+        cooperative_obstacle: cooperative_obstacle.map(Into::into),
         obstacle: obstacle.map(Into::into),
     }
-}
-
-/// The bytes of the largest heap on the device, and those that this process may still take.
-#[cfg(not(target_vendor = "apple"))]
-#[allow(unsafe_code, reason = "wgpu does not tell the size of a GPU's memory")]
-fn memory(raw: &wgpu::Adapter) -> Option<(u64, u64)> {
-    use ash::vk;
-    // SAFETY: the handle is only used for a query, and is not destroyed.
-    let adapter = unsafe { raw.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    let (instance, capabilities) = (adapter.shared_instance(), adapter.physical_device_capabilities());
-    if instance.instance_api_version().min(capabilities.properties().api_version) < vk::API_VERSION_1_1 {
-        return None;
-    }
-    let (mut budget, has_budget) = (
-        vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default(),
-        capabilities.supports_extension(ash::ext::memory_budget::NAME),
-    );
-    let mut query = vk::PhysicalDeviceMemoryProperties2::default();
-    if has_budget {
-        query = query.push_next(&mut budget);
-    }
-    // SAFETY: the device belongs to this instance, and both have the version that brought the call.
-    unsafe {
-        instance.raw_instance().get_physical_device_memory_properties2(adapter.raw_physical_device(), &mut query)
-    };
-    let properties = query.memory_properties;
-    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
-    let (index, heap) = heaps
-        .filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL))
-        .max_by_key(|(_, heap)| heap.size)?;
-    Some((
-        heap.size,
-        if has_budget { budget.heap_budget[index].saturating_sub(budget.heap_usage[index]) } else { heap.size },
-    ))
-}
-
-/// Metal's working set, which is the share of unified memory that the GPU may hold, and what is left of it.
-#[cfg(target_vendor = "apple")]
-#[allow(unsafe_code, reason = "wgpu does not tell the size of a GPU's memory")]
-fn memory(raw: &wgpu::Adapter) -> Option<(u64, u64)> {
-    use objc2_metal::MTLDevice;
-    // SAFETY: the handle is only used for a query, and is not destroyed.
-    let adapter = unsafe { raw.as_hal::<wgpu::hal::api::Metal>() }?;
-    let total = adapter.raw_device().recommendedMaxWorkingSetSize();
-    Some((total, total.saturating_sub(adapter.raw_device().currentAllocatedSize() as u64)))
 }

@@ -1,5 +1,6 @@
 //! One GPU's buffers for one program.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ggufkit_gguf::TensorSource;
@@ -9,10 +10,11 @@ use wgpu::{Buffer, BufferUsages};
 use super::buffers::{Buffers, STORAGE};
 use super::kernels::{self, Launch, Scratch, Target};
 use super::queue::Queue;
+use super::range::WeightRange;
 use super::sizes::{FAULT_BYTES, Sizes, buffer_bytes, matrix_pieces, memory_pieces};
 use super::upload::upload;
 use super::{Gpu, Traits};
-use crate::backend::{Backend, Share};
+use crate::backend::{Backend, Fault, Share};
 use crate::error::Result;
 use crate::eval::Observation;
 use crate::forward::op::Slot;
@@ -23,11 +25,13 @@ pub(crate) struct GpuBackend {
     traits: Traits,
     isa: Isa,
     exact: bool,
-    /// The commands for the token at a position.
-    ahead: Option<(usize, wgpu::CommandBuffer)>,
+    /// The submissions for the token at a position.
+    ahead: Option<(usize, Vec<wgpu::CommandBuffer>)>,
     /// What lasts as long as the backend, and what is loaded for each step.
     fixed: Buffers<Target>,
     loaded: Buffers<(usize, Target)>,
+    /// For each loaded buffer of weights.
+    ranges: HashMap<(usize, Target), WeightRange>,
 }
 
 impl GpuBackend {
@@ -45,13 +49,14 @@ impl GpuBackend {
         let fault = fixed.add(Target::Fault, FAULT_BYTES, STORAGE)?;
         let readback = fixed.add(Target::Readback, sizes.readback, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         Ok(Self {
-            queue: Queue::new(gpu, fault, readback),
+            queue: Queue::new(gpu, traits.work, fault, readback),
             traits,
             isa,
             exact: share.exact,
             ahead: None,
             fixed,
             loaded: Buffers::new(gpu),
+            ranges: HashMap::new(),
         })
     }
 
@@ -65,9 +70,9 @@ impl GpuBackend {
         self.queue.write(&self.fixed.all[&Target::Buffer(buffer)], 0, bytemuck::cast_slice(values))
     }
 
-    /// The first stage in which a value was not finite, as the latest read found.
-    pub fn take_fault(&mut self) -> Option<usize> {
-        self.queue.faulty_stage.take()
+    /// The first fault, as the latest read found.
+    pub fn take_fault(&mut self) -> Option<Fault> {
+        self.queue.first_fault.take()
     }
 
     pub fn shares_device(&self, other: &Self) -> bool {
@@ -86,9 +91,11 @@ impl GpuBackend {
     }
 
     fn record(&mut self, step: &Step, batch: &Batch) -> Result<()> {
-        kernels::launches(step, batch, &self.traits, self.exact)
-            .iter()
-            .try_for_each(|launch| self.launch(launch, step.id, None))
+        for mut launch in kernels::launches(step, batch, &self.traits, self.exact) {
+            launch.set_ranges(|target| self.ranges[&(step.id, target)]);
+            self.launch(&launch, step.id, None)?;
+        }
+        Ok(())
     }
 
     /// Takes the token at `position` through all of `program`, which must be loaded here.
@@ -102,15 +109,15 @@ impl GpuBackend {
                 all.steps.iter().map(move |step| (step, Batch { stage, position, tokens: 1, ..Batch::default() }))
             })
         };
-        self.queue.flush();
+        self.queue.flush()?;
         match self.ahead.take() {
-            Some((recorded_for, commands)) if recorded_for == position => _ = self.queue.gpu.0.queue.submit([commands]),
+            Some((recorded_for, commands)) if recorded_for == position => self.queue.submit_encoded(commands),
             _ => steps(position).try_for_each(|(step, batch)| self.run(step, &batch))?,
         }
-        self.queue.flush();
+        self.queue.flush()?;
         if position + 1 < program.extent.context {
             let recorded = steps(position + 1).try_for_each(|(step, batch)| self.record(step, &batch));
-            let commands = self.queue.encode().finish();
+            let commands = self.queue.encode();
             self.ahead = Some(recorded.map(|()| (position + 1, commands))?);
         }
         Ok(())
@@ -149,8 +156,9 @@ impl<'a> Backend<'a> for GpuBackend {
             if self.queue.gpu.maps_weights() { BufferUsages::STORAGE | BufferUsages::MAP_WRITE } else { STORAGE };
         for (index, matrix) in step.op.matrices().enumerate() {
             for (piece, (rows, bytes)) in matrix_pieces(matrix, &self.traits).into_iter().enumerate() {
-                let buffer = self.loaded.add((step.id, Target::Weights { matrix: index, piece }), bytes, usage)?;
-                upload(&mut self.queue, self.isa, source, matrix, rows, &buffer)?;
+                let key = (step.id, Target::Weights { matrix: index, piece });
+                let buffer = self.loaded.add(key, bytes, usage)?;
+                self.ranges.insert(key, upload(&mut self.queue, self.isa, source, matrix, rows, &buffer)?);
             }
         }
         Ok(())
@@ -160,6 +168,7 @@ impl<'a> Backend<'a> for GpuBackend {
         self.queue.finish()?;
         self.queue.forget_bindings();
         self.loaded = Buffers::new(&self.queue.gpu);
+        self.ranges.clear();
         Ok(())
     }
 

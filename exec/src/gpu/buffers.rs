@@ -32,7 +32,8 @@ impl<Key> Drop for Buffers<Key> {
     fn drop(&mut self) {
         // Writes that are still pending would fail the device's next submission. An error here has
         // been reported, or will be to whoever uses the device next.
-        self.gpu.0.queue.submit([]);
+        let ledger = &self.gpu.0.ledger;
+        ledger.submit(ledger.launches(|_| ()).finish());
         self.all.values().for_each(|buffer| self.gpu.free(buffer));
         drop(self.gpu.wait());
     }

@@ -8,6 +8,7 @@ use wgpu::{BufferUsages, Features};
 
 use super::adapter::{Adapter, COOPERATIVE, REQUIRED};
 use super::kernels::{Args, Kernel};
+use super::ledger::Ledger;
 use super::{GpuInfo, GpuKind, Traits};
 use crate::error::{Error, Result};
 
@@ -19,8 +20,8 @@ pub struct Gpu(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     adapter: Adapter,
     pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
-    pipelines: Mutex<HashMap<Kernel, Pipeline>>,
+    pub ledger: Ledger,
+    pub pipelines: Mutex<HashMap<Kernel, Pipeline>>,
     /// The first thing that went wrong. wgpu reports it by callback.
     failure: Arc<OnceLock<String>>,
     /// The bytes that may still be allocated, which tests lower.
@@ -38,9 +39,9 @@ impl Gpu {
     pub(super) fn new(adapter: Adapter) -> Result<Self> {
         let mut features = REQUIRED;
         if adapter.info.cooperative_matrix.is_some() {
-            features |= COOPERATIVE;
+            features |= adapter.raw.features() & COOPERATIVE;
         }
-        if adapter.info.kind != GpuKind::Discrete {
+        if adapter.memory().is_some_and(|memory| memory.maps_weights) {
             features |= adapter.raw.features() & Features::MAPPABLE_PRIMARY_BUFFERS;
         }
         let descriptor = wgpu::DeviceDescriptor {
@@ -59,8 +60,9 @@ impl Gpu {
         device.set_device_lost_callback(move |_, message| {
             drop(on_loss.set(format!("the device was lost {message}").trim().into()))
         });
-        let (pipelines, allowance) = (Mutex::default(), AtomicU64::new(u64::MAX));
-        Ok(Self(Arc::new(Shared { adapter, device, queue, pipelines, failure, allowance })))
+        let ledger = Ledger::new(&device, queue);
+        let allowance = AtomicU64::new(u64::MAX);
+        Ok(Self(Arc::new(Shared { adapter, device, ledger, pipelines: Mutex::default(), failure, allowance })))
     }
 
     /// The GPU's name and limits.
@@ -71,6 +73,14 @@ impl Gpu {
     /// The bytes that it can still allocate, if the driver tells.
     pub fn free_memory(&self) -> Option<u64> {
         self.0.adapter.free_memory()
+    }
+
+    /// The bytes that it can hold before it takes any of the host's memory.
+    pub(crate) fn own_memory(&self) -> u64 {
+        match self.info().kind {
+            GpuKind::Discrete => u64::MAX,
+            GpuKind::Integrated | GpuKind::Software => self.0.adapter.memory().map_or(0, |memory| memory.own),
+        }
     }
 
     pub(crate) fn traits(&self) -> Traits {
@@ -139,7 +149,7 @@ impl Gpu {
     }
 
     #[allow(unsafe_code, reason = "kernels run without wgpu's added checks")]
-    fn compile(&self, kernel: &Kernel) -> Pipeline {
+    pub(super) fn compile(&self, kernel: &Kernel) -> Pipeline {
         let (device, label) = (&self.0.device, Some(kernel.name));
         let descriptor =
             wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(kernel.source().into()) };

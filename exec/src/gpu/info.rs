@@ -1,5 +1,7 @@
 //! What is known of a GPU.
 
+use super::work::WorkLimit;
+
 /// A way to program GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,8 +56,11 @@ pub struct GpuInfo {
     pub workgroup_memory: u64,
     /// The fewest and the most threads in a subgroup.
     pub subgroup_sizes: (usize, usize),
-    /// The side of its cooperative matrices of f16 with f32 sums, if it has square ones.
+    /// The side of its cooperative matrices of f16 with f32 sums, if it has square ones. An adapter gives its driver's
+    /// claim, and an open GPU what it has proved.
     pub cooperative_matrix: Option<usize>,
+    /// Why the cooperative matrices that its driver offers are not used, if they are not to be trusted.
+    pub cooperative_obstacle: Option<String>,
     /// Why the kernels cannot run on it, if they cannot.
     pub obstacle: Option<String>,
 }
@@ -89,8 +94,7 @@ pub(crate) struct Traits {
     /// The side of a cooperative matrix, and the most threads that a subgroup may have.
     pub cooperative: Option<(usize, usize)>,
     pub api: Api,
-    /// Whether its memory is the host's.
-    pub unified: bool,
+    pub work: WorkLimit,
 }
 
 impl Traits {
@@ -104,7 +108,7 @@ impl Traits {
         team: 32,
         cooperative: None,
         api: Api::Vulkan,
-        unified: false,
+        work: WorkLimit::FASTEST,
     };
 
     pub fn of(info: &GpuInfo) -> Self {
@@ -114,7 +118,7 @@ impl Traits {
             team: info.subgroup_sizes.0.min(32),
             cooperative: info.cooperative_matrix.map(|side| (side, info.subgroup_sizes.1)),
             api: info.api,
-            unified: info.kind != GpuKind::Discrete,
+            work: WorkLimit::of(info),
         }
     }
 

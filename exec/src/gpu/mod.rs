@@ -22,12 +22,22 @@ mod failures;
 mod info;
 mod kernels;
 #[cfg(feature = "gpu")]
+mod ledger;
+#[cfg(feature = "gpu")]
+mod memory;
+#[cfg(all(feature = "gpu", target_vendor = "apple"))]
+mod metal;
+#[cfg(feature = "gpu")]
 mod moments;
 #[cfg(feature = "gpu")]
 mod queue;
+mod range;
 mod sizes;
 #[cfg(feature = "gpu")]
 mod upload;
+#[cfg(all(feature = "gpu", not(target_vendor = "apple")))]
+mod vulkan;
+mod work;
 
 #[cfg(not(feature = "gpu"))]
 pub use self::absent::{Adapter, Gpu};
@@ -35,7 +45,7 @@ pub use self::absent::{Adapter, Gpu};
 pub(crate) use self::absent::{GpuBackend, GpuProduct};
 pub(crate) use self::info::Traits;
 pub use self::info::{Api, GpuInfo, GpuKind, KernelCheck};
-pub(crate) use self::kernels::LARGEST_HEAD;
+pub(crate) use self::kernels::{LARGEST_HEAD, takes_tiles};
 pub(crate) use self::sizes::{memory_bytes, usage};
 #[cfg(feature = "gpu")]
 pub use self::{adapter::Adapter, device::Gpu};

@@ -64,7 +64,8 @@ impl GpuProduct {
                 other => drop(other?),
             }
         }
-        let queue = Queue::new(gpu, buffers.all[&Target::Fault].clone(), buffers.all[&Target::Readback].clone());
+        let queue =
+            Queue::new(gpu, traits.work, buffers.all[&Target::Fault].clone(), buffers.all[&Target::Readback].clone());
         Ok(Some(Self { queue, traits, upper, height, panels, band, buffers }))
     }
 
@@ -82,8 +83,7 @@ impl GpuProduct {
             let buffers = [Target::Fault, ROWS, second, sums(first / self.band)].map(|target| all[&target].clone());
             self.queue.record(&launch, buffers.into())?;
         }
-        self.queue.flush();
-        Ok(())
+        self.queue.flush()
     }
 
     pub fn finish(mut self) -> Result<Panels> {

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use wgpu::Buffer;
+use wgpu::{Buffer, CommandBuffer, CommandEncoder};
 
 use super::Gpu;
 use super::kernels::{Args, Launch};
 use super::sizes::FAULT_BYTES;
-use crate::error::Result;
+use super::work::WorkLimit;
+use crate::backend::{Fault, FaultKind};
+use crate::error::{Error, Result};
 
 /// Uploads wait for the device beyond this, so that their staging memory stays bounded.
 const STAGED_BYTES: usize = 32 << 20;
@@ -16,20 +18,25 @@ const STAGED_BYTES: usize = 32 << 20;
 const SUBMISSIONS: (usize, usize) = (5, 32);
 /// A long context would otherwise queue minutes of work, and a driver may give up on the device.
 const MOST_IN_FLIGHT: usize = 400;
+/// The readback buffer starts with the fault's word and the ledger's count.
+const FAULT_AT: u64 = 0;
+const COUNT_AT: u64 = 4;
 
 struct Recorded {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     args: Args,
     workgroups: [u32; 3],
+    flops: u64,
 }
 
 pub(super) struct Queue {
     pub gpu: Gpu,
-    pub fault: Buffer,
-    pub readback: Buffer,
-    /// The first stage in which a value was not finite, as of the latest read.
-    pub faulty_stage: Option<usize>,
+    fault: Buffer,
+    readback: Buffer,
+    /// The first fault, as of the latest read.
+    pub first_fault: Option<Fault>,
+    limit: WorkLimit,
     recorded: Vec<Recorded>,
     submission: usize,
     staged: usize,
@@ -38,19 +45,26 @@ pub(super) struct Queue {
     bind_groups: HashMap<(wgpu::BindGroupLayout, Vec<Buffer>), wgpu::BindGroup>,
 }
 
+/// Reads the word that `report` in `common.wgsl` writes.
+fn decode_fault(word: u32) -> Option<Fault> {
+    let code = !word as usize;
+    let kind = if code.is_multiple_of(2) { FaultKind::BeyondHalf } else { FaultKind::NotFinite };
+    (word != 0).then_some(Fault { stage: code / 2, kind })
+}
+
 impl Queue {
-    pub fn new(gpu: &Gpu, fault: Buffer, readback: Buffer) -> Self {
-        let (faulty_stage, recorded, bind_groups) = Default::default();
+    pub fn new(gpu: &Gpu, limit: WorkLimit, fault: Buffer, readback: Buffer) -> Self {
         Self {
             gpu: gpu.clone(),
             fault,
             readback,
-            faulty_stage,
-            recorded,
+            first_fault: None,
+            limit,
+            recorded: Vec::new(),
             submission: SUBMISSIONS.0,
             staged: 0,
             in_flight: 0,
-            bind_groups,
+            bind_groups: HashMap::new(),
         }
     }
 
@@ -62,58 +76,83 @@ impl Queue {
             let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
             self.gpu.0.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
         });
-        let (pipeline, bindings, workgroups) =
-            (pipeline.raw, bindings.clone(), launch.workgroups.map(|count| count as u32));
-        self.recorded.push(Recorded { pipeline, bindings, args: launch.args, workgroups });
+        self.recorded.extend(self.limit.slices(launch).map(|slice| Recorded {
+            pipeline: pipeline.raw.clone(),
+            bindings: bindings.clone(),
+            args: launch.args.starting_at(slice.first),
+            workgroups: slice.workgroups.map(|count| count as u32),
+            flops: slice.flops,
+        }));
         Ok(())
     }
 
     /// Submits what is recorded, if there is enough of it.
     pub fn keep_busy(&mut self) -> Result<()> {
-        if self.in_flight >= MOST_IN_FLIGHT {
-            return self.finish();
+        if self.recorded.len() < self.submission {
+            return Ok(());
         }
-        if self.recorded.len() >= self.submission {
-            self.submission = (self.submission + SUBMISSIONS.0).min(SUBMISSIONS.1);
-            self.flush();
-        }
-        Ok(())
+        self.submission = (self.submission + SUBMISSIONS.0).min(SUBMISSIONS.1);
+        self.flush()
     }
 
     /// Submits what is recorded.
-    pub fn flush(&mut self) {
-        if !self.recorded.is_empty() {
-            self.submit(|_| ());
+    pub fn flush(&mut self) -> Result<()> {
+        if self.recorded.is_empty() { Ok(()) } else { self.submit(|_| ()).map(drop) }
+    }
+
+    /// Submits what is recorded, followed by what `then` adds, and gives the ledger's count after that.
+    fn submit(&mut self, then: impl FnOnce(&mut CommandEncoder)) -> Result<u32> {
+        loop {
+            if self.in_flight >= MOST_IN_FLIGHT {
+                self.gpu.wait()?;
+                self.in_flight = 0;
+            }
+            let waiting = self.recorded.len();
+            let mut encoder = self.encode_next();
+            self.in_flight += waiting - self.recorded.len();
+            if self.recorded.is_empty() {
+                then(&mut encoder);
+                return Ok(self.gpu.0.ledger.submit(encoder.finish()));
+            }
+            self.gpu.0.ledger.submit(encoder.finish());
         }
     }
 
-    /// Submits what is recorded, followed by what `then` adds.
-    fn submit(&mut self, then: impl FnOnce(&mut wgpu::CommandEncoder)) {
-        let mut encoder = self.encode();
-        then(&mut encoder);
-        self.gpu.0.queue.submit([encoder.finish()]);
-    }
-
-    /// Takes what is recorded.
-    pub fn encode(&mut self) -> wgpu::CommandEncoder {
-        self.in_flight += self.recorded.len();
-        let mut encoder = self.gpu.0.device.create_command_encoder(&Default::default());
-        if !self.recorded.is_empty() {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            for Recorded { pipeline, bindings, args, workgroups: [x, y, z] } in self.recorded.drain(..) {
+    /// Takes as much of what is recorded as one submission may hold.
+    fn encode_next(&mut self) -> CommandEncoder {
+        let len = self.limit.submission_len(self.recorded.iter().map(|launch| launch.flops));
+        let launches = self.recorded.drain(..len);
+        self.gpu.0.ledger.launches(|pass| {
+            for Recorded { pipeline, bindings, args, workgroups: [x, y, z], .. } in launches {
                 pass.set_pipeline(&pipeline);
                 pass.set_bind_group(0, &bindings, &[]);
                 pass.set_immediates(0, bytemuck::bytes_of(&args));
                 pass.dispatch_workgroups(x, y, z);
             }
+        })
+    }
+
+    /// Takes what is recorded, as submissions for [`Self::submit_encoded`].
+    pub fn encode(&mut self) -> Vec<CommandBuffer> {
+        std::iter::from_fn(|| (!self.recorded.is_empty()).then(|| self.encode_next().finish())).collect()
+    }
+
+    pub fn submit_encoded(&mut self, submissions: Vec<CommandBuffer>) {
+        for commands in submissions {
+            self.gpu.0.ledger.submit(commands);
         }
-        encoder
     }
 
     /// Waits until the GPU is idle.
     pub fn finish(&mut self) -> Result<()> {
-        self.submit(|_| ());
-        (self.submission, self.staged, self.in_flight) = (SUBMISSIONS.0, 0, 0);
+        self.submit(|_| ())?;
+        self.wait()
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.submission = SUBMISSIONS.0;
+        self.staged = 0;
+        self.in_flight = 0;
         self.gpu.wait()
     }
 
@@ -127,39 +166,55 @@ impl Queue {
             self.finish()?;
         }
         // A write takes effect before the next submission, so what was recorded must go first.
-        self.flush();
+        self.flush()?;
         self.staged += bytes.len();
-        self.gpu.0.queue.write_buffer(buffer, offset as u64, bytes);
+        self.gpu.0.ledger.upload(buffer, offset as u64, bytes);
         self.gpu.status()
     }
 
     /// Fills `out` from the start of `buffer`, and learns of any fault. With no buffer it only waits.
+    /// It fails unless everything that was ever submitted to the device has run.
     pub fn read(&mut self, buffer: Option<&Buffer>, out: &mut [u8]) -> Result<()> {
-        let (fault, readback) = (self.fault.clone(), self.readback.clone());
-        let window = (readback.size() - FAULT_BYTES) as usize;
+        let window = (self.readback.size() - FAULT_BYTES) as usize;
         for start in (0..out.len().max(1)).step_by(window) {
-            let len = window.min(out.len() - start);
-            self.submit(|encoder| {
-                encoder.copy_buffer_to_buffer(&fault, 0, &readback, 0, FAULT_BYTES);
+            let end = out.len().min(start + window);
+            self.read_window(buffer, start as u64, &mut out[start..end])?;
+        }
+        if self.first_fault.is_some() { self.write(&self.fault.clone(), 0, &[0; 4]) } else { Ok(()) }
+    }
+
+    fn read_window(&mut self, buffer: Option<&Buffer>, start: u64, out: &mut [u8]) -> Result<()> {
+        let gpu = self.gpu.clone();
+        let fault = self.fault.clone();
+        let readback = self.readback.clone();
+        let len = out.len() as u64;
+        let expected = self.submit(|encoder| {
+            gpu.0.ledger.copies(encoder, &readback, COUNT_AT, |encoder| {
+                encoder.copy_buffer_to_buffer(&fault, 0, &readback, FAULT_AT, 4);
                 if let Some(buffer) = buffer {
-                    encoder.copy_buffer_to_buffer(buffer, start as u64, &readback, FAULT_BYTES, len as u64);
+                    encoder.copy_buffer_to_buffer(buffer, start, &readback, FAULT_BYTES, len);
                 }
             });
-            let range = ..FAULT_BYTES + len as u64;
-            self.gpu.status()?;
-            let (sender, mapped) = std::sync::mpsc::channel();
-            readback.map_async(wgpu::MapMode::Read, range, move |result| drop(sender.send(result)));
-            self.gpu.wait()?;
-            // Another thread's wait may be the one that finishes the mapping.
-            mapped.recv().map_err(|cause| self.gpu.lost(cause))?.map_err(|cause| self.gpu.lost(cause))?;
-            let view = readback.get_mapped_range(range).map_err(|cause| self.gpu.lost(cause))?;
-            out[start..][..len].copy_from_slice(&view[FAULT_BYTES as usize..]);
-            let word: u32 = bytemuck::pod_read_unaligned(&view[..4]);
-            self.faulty_stage = (word != 0).then_some(!word as usize);
-            drop(view);
-            readback.unmap();
+        })?;
+        gpu.status()?;
+
+        let range = ..FAULT_BYTES + len;
+        let (sender, mapped) = std::sync::mpsc::channel();
+        readback.map_async(wgpu::MapMode::Read, range, move |result| drop(sender.send(result)));
+        self.wait()?;
+        // Another thread's wait may be the one that finishes the mapping.
+        mapped.recv().map_err(|cause| gpu.lost(cause))?.map_err(|cause| gpu.lost(cause))?;
+        let view = readback.get_mapped_range(range).map_err(|cause| gpu.lost(cause))?;
+        out.copy_from_slice(&view[FAULT_BYTES as usize..]);
+        let [fault, count] = [FAULT_AT, COUNT_AT].map(|at| bytemuck::pod_read_unaligned(&view[at as usize..][..4]));
+        drop(view);
+        readback.unmap();
+
+        if count != expected {
+            let cause = "it did not run all the work that it was given, as after a time-out or when memory runs short";
+            return Err(Error::GpuLost { device: gpu.info().name.clone(), cause: cause.into() });
         }
-        (self.submission, self.staged, self.in_flight) = (SUBMISSIONS.0, 0, 0);
-        if self.faulty_stage.is_some() { self.write(&fault, 0, &[0; 4]) } else { Ok(()) }
+        self.first_fault = decode_fault(fault);
+        Ok(())
     }
 }

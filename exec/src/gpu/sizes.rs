@@ -16,7 +16,7 @@ use crate::forward::tensors::Matrix;
 use crate::forward::{Batch, Step};
 use crate::plan::Usage;
 
-/// The buffer in which kernels report a value that is not finite. It also leads the readback buffer.
+/// The buffer in which kernels report a value that is out of range. As many bytes lead the readback buffer.
 pub(super) const FAULT_BYTES: u64 = 16;
 /// The most that is read back at once.
 const READBACK_BYTES: u64 = 4 << 20;

@@ -1,6 +1,7 @@
 //! Reading a matrix, laying it out for the kernels and writing it to a GPU, a window at a time.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Isa;
@@ -9,15 +10,16 @@ use rayon::prelude::*;
 use wgpu::Buffer;
 
 use super::queue::Queue;
+use super::range::{WeightRange, largest_bits};
 use super::sizes::table_of;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::forward::tensors::Matrix;
 
 /// Bytes that are written at once, and bytes that one thread makes ready.
 const WINDOW: usize = 16 << 20;
 const RUN: usize = 256 << 10;
 
-/// Fills `buffer`, which is mapped if the GPU maps weights, with `rows` of every expert.
+/// Fills `buffer`, which is mapped if the GPU maps weights, with `rows` of every expert. Gives their range.
 pub(super) fn upload(
     queue: &mut Queue,
     isa: Isa,
@@ -25,7 +27,7 @@ pub(super) fn upload(
     matrix: &Matrix,
     rows: Range<usize>,
     buffer: &Buffer,
-) -> Result<()> {
+) -> Result<WeightRange> {
     let (layout, is_mapped, mut offset) =
         (RowLayout { ty: matrix.ty, columns: matrix.columns }, queue.gpu.maps_weights(), 0);
     let mut append = |bytes: &[u8]| {
@@ -47,6 +49,7 @@ pub(super) fn upload(
         |expert| rows.clone().step_by(run_rows).map(move |first| (expert, first, run_rows.min(rows.end - first)));
     let runs: Vec<_> = (0..matrix.experts).flat_map(runs_of).collect();
     let mut window = Vec::new();
+    let largest = AtomicU32::new(0);
     for runs in runs.chunks(WINDOW / RUN) {
         window.resize(runs.iter().map(|(.., count)| count * layout.bytes()).sum(), 0);
         let mut rest = &mut window[..];
@@ -54,12 +57,15 @@ pub(super) fn upload(
             runs.iter().filter_map(|(.., count)| rest.split_off_mut(..count * layout.bytes())).collect();
         runs.par_iter().zip(outputs).try_for_each_init(Vec::new, |stored, (&(expert, first, count), out)| {
             stored.resize(count * matrix.row_bytes(), 0);
-            matrix.read(source, expert, first, stored).map(|()| layout.repack(isa, stored, out))
+            matrix.read(source, expert, first, stored)?;
+            largest.fetch_max(largest_bits(matrix.ty, stored), Ordering::Relaxed);
+            layout.repack(isa, stored, out);
+            Ok::<_, Error>(())
         })?;
         append(&window)?;
     }
     if is_mapped {
         buffer.unmap();
     }
-    Ok(())
+    Ok(WeightRange::of(f32::from_bits(largest.into_inner())))
 }

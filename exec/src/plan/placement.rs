@@ -6,7 +6,7 @@ use std::str::FromStr;
 use fancy_regex::Regex;
 use ggufkit_gguf::TensorInfo;
 
-/// What goes to the GPUs: llama.cpp's `-ngl`, `-ot` and `-ncmoe`.
+/// What goes to the GPUs: llama.cpp's `-ngl`, `-ot`, `-ncmoe` and `-ncffn`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Offload {
@@ -16,6 +16,8 @@ pub struct Offload {
     pub overrides: Vec<Override>,
     /// The experts of this many layers, counted from the start, stay on the host.
     pub cpu_experts: usize,
+    /// The dense feed-forward matrices of this many layers, counted from the start, stay on the host.
+    pub cpu_feed_forward: usize,
 }
 
 /// A device.
@@ -147,7 +149,9 @@ impl Offload {
                 return Ok(Some(rule.location));
             }
         }
-        let stays = tensor.layer().is_some_and(|layer| layer < self.cpu_experts) && is_expert(tensor);
+        let is_among = |count| tensor.layer().is_some_and(|layer| layer < count);
+        let stays = (is_among(self.cpu_experts) && is_expert(tensor))
+            || (is_among(self.cpu_feed_forward) && is_dense_feed_forward(tensor));
         Ok(stays.then_some(Location::Host))
     }
 }
@@ -157,6 +161,11 @@ pub(super) fn is_expert(tensor: &TensorInfo) -> bool {
     let part = tensor.name().split('.').nth(2).unwrap_or_default();
     let matrix = part.strip_suffix("_exps").or_else(|| part.strip_suffix("_chexps"));
     matches!(matrix, Some("ffn_up" | "ffn_down" | "ffn_gate" | "ffn_gate_up"))
+}
+
+/// Neither routers nor experts are, whether routed or shared.
+fn is_dense_feed_forward(tensor: &TensorInfo) -> bool {
+    matches!(tensor.name().split('.').nth(2), Some("ffn_up" | "ffn_down" | "ffn_gate"))
 }
 
 /// The layers, followed by the output head as one more.
@@ -240,9 +249,21 @@ mod tests {
             "blk.1.ffn_down_exps.weight",
         ];
         let overrides = Override::parse_list("up_exps=CUDA1,0.ffn_up_e=CPU").unwrap();
-        let placement = place(&names, &Offload { overrides, cpu_experts: 1, gpu_layers: None }, &[1, 1]).unwrap();
+        let placement = place(&names, &Offload { overrides, cpu_experts: 1, ..Offload::default() }, &[1, 1]).unwrap();
         assert_eq!([0, 1, 2, 3, 4].map(|index| placement.of_tensor(index)), [Host, Gpu(1), Host, Gpu(0), Gpu(0)]);
         assert_eq!(placement.of_head(), Gpu(1));
+    }
+
+    #[test]
+    fn dense_feed_forward_matrices_stay_behind_as_under_llama_cpps_rule() {
+        let parts =
+            ["ffn_up", "ffn_down", "ffn_gate", "ffn_gate_inp", "ffn_up_exps", "ffn_up_shexp", "ffn_norm", "attn_q"];
+        let names: Vec<_> = (0..4).flat_map(|layer| parts.map(|part| format!("blk.{layer}.{part}.weight"))).collect();
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        let by_count = Offload { cpu_feed_forward: 2, ..Offload::default() };
+        let overrides = Override::parse_list(r"blk\.[01]\.ffn_(up|down|gate)\.=CPU").unwrap();
+        let by_rule = Offload { overrides, ..Offload::default() };
+        assert_eq!(place(&names, &by_count, &[1]).unwrap().tensors, place(&names, &by_rule, &[1]).unwrap().tensors);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Carrying out a schedule: running steps, and moving slots to the device that needs them.
 
+mod faults;
 mod loading;
 mod paused;
 
@@ -10,7 +11,7 @@ use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Isa;
 use rayon::prelude::*;
 
-use crate::backend::{Backend, buffer_of};
+use crate::backend::{Backend, Fault, FaultKind, buffer_of};
 use crate::cpu::{self, Cpu};
 use crate::error::{Error, Result};
 use crate::eval::{Observation, score_on_host};
@@ -99,7 +100,7 @@ impl<'a> Runner<'a> {
             Ok::<_, Error>(())
         })?;
         if !cpu::is_finite(isa, hidden) {
-            return Err(Error::NotFinite { path: source.path().into(), place: "the embedding".into() });
+            return Err(self.explain_embedding());
         }
         self.contents[buffer_of(Slot::Hidden, lane)] = (hidden.len(), vec![Location::Host]);
         self.bring(Slot::Hidden, lane, program.stages[0].steps[0].location)
@@ -133,14 +134,8 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn not_finite(&self, stage: usize) -> Error {
-        let is_layer = stage + 1 < self.schedule.program.head();
-        let place = if is_layer { format!("layer {stage}") } else { "the output head".into() };
-        Error::NotFinite { path: self.source.path().into(), place }
-    }
-
     fn check_fault(&mut self, gpu: usize) -> Result<()> {
-        self.gpu(gpu).take_fault().map_or(Ok(()), |stage| Err(self.not_finite(stage)))
+        self.gpu(gpu).take_fault().map_or(Ok(()), |fault| Err(self.explain(fault)))
     }
 
     /// Takes `batch` through its stage, and adds what any taps see to `observed`.
@@ -164,15 +159,19 @@ impl<'a> Runner<'a> {
             self.bring(used.slot, batch.lane, step.location)?;
         }
         self.backend(step.location).run(step, &batch)?;
+        if self.host.take_cache_overflow() {
+            return Err(self.explain(Fault { stage: batch.stage, kind: FaultKind::BeyondHalf }));
+        }
         for used in step.uses.iter().filter(|used| used.writes) {
             let (len, holders) = &mut self.contents[buffer_of(used.slot, batch.lane)];
             *len = used.len(batch.tokens);
             holders.clear();
             holders.push(step.location);
             // A GPU watches for itself. On the host, whatever goes wrong in a stage reaches these slots.
-            let is_watched = step.location == Location::Host && matches!(used.slot, Slot::Hidden | Slot::Logits);
+            let is_watched =
+                step.location == Location::Host && matches!(used.slot, Slot::Hidden | Slot::Logits | Slot::Sums);
             if is_watched && !cpu::is_finite(self.isa, &self.host.slot(used.slot, batch.lane)[..*len]) {
-                return Err(self.not_finite(batch.stage));
+                return Err(self.explain(Fault { stage: batch.stage, kind: FaultKind::NotFinite }));
             }
         }
         Ok(())

@@ -66,7 +66,8 @@ pub(crate) struct Schedule {
     pub program: Program,
     pub settings: Settings,
     pub plan: MemoryPlan,
-    exact: bool,
+    /// Whether inputs must not be rounded to bytes.
+    pub exact: bool,
 }
 
 /// What ggufkit's own executor allocates for one growing sequence, as in [`Model::session`](crate::Model::session),
@@ -92,7 +93,12 @@ impl Schedule {
         let placement = Placement::new(header.tensors, header.model.layers, &settings.offload, &settings.split)?;
         let (batch, logit_rows, by_layer) = (settings.batch, settings.logit_rows, job.chunks.is_some());
         let extent = Extent { context: job.context, batch, logit_rows, by_layer, taps: job.taps };
-        let program = Program::new(header.model, header.tensors, &placement, extent);
+        let mut program = Program::new(header.model, header.tensors, &placement, extent);
+        if device.f32_cache {
+            // A GPU's cache is always f16.
+            let steps = program.stages.iter_mut().flat_map(|stage| &mut stage.steps);
+            steps.filter(|step| matches!(step.op, Op::Attend(_))).for_each(|step| step.location = Location::Host);
+        }
         let mut schedule = Self {
             program,
             settings: settings.clone(),

@@ -12,6 +12,8 @@ const PROCESS_SLACK: u64 = 24 << 20;
 pub(crate) struct Room {
     pub host: u64,
     pub gpus: Vec<u64>,
+    /// What each GPU can hold before it takes from `host`.
+    pub own: Vec<u64>,
     pub traits: Vec<Traits>,
 }
 
@@ -27,6 +29,7 @@ impl Room {
             bytes.map_or(u64::MAX, |bytes| bytes - bytes / 16)
         };
         let traits = device.gpus.iter().map(|gpu| gpu.traits().limited_to(budget.max_buffer)).collect();
-        Self { host, gpus: device.gpus.iter().enumerate().map(memory).collect(), traits }
+        let own = device.gpus.iter().map(Gpu::own_memory).collect();
+        Self { host, gpus: device.gpus.iter().enumerate().map(memory).collect(), own, traits }
     }
 }

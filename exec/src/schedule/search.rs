@@ -112,7 +112,7 @@ impl Search<'_> {
         let mut on_host = if self.job.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
         let (mut over, mut buffers_fit) = (Vec::new(), true);
         for (index, (usage, traits)) in gpus.iter().zip(&self.room.traits).enumerate() {
-            on_host = on_host.saturating_add(if traits.unified { usage.total() } else { 0 });
+            on_host = on_host.saturating_add(usage.total().saturating_sub(self.room.own[index]));
             over.extend((usage.total() > self.room.gpus[index]).then_some(Location::Gpu(index)));
             buffers_fit &= usage.largest_buffer <= traits.max_buffer;
         }
@@ -203,4 +203,33 @@ impl Search<'_> {
 /// The trial of the largest count up to `most` that fits, given that smaller counts take less.
 fn largest(most: usize, trial: impl Fn(usize) -> Result<Trial>) -> Result<Option<Trial>> {
     last_success(0..most as u64 + 1, |count| Ok(Some(trial(count as usize)?).filter(Trial::fits)))
+}
+
+#[cfg(test)]
+mod tests {
+    use ggufkit_gguf::{Checkpoint, CheckpointOptions};
+    use ggufkit_quant::Isa;
+
+    use super::*;
+    use crate::gpu::Traits;
+    use crate::model::Model;
+
+    #[test]
+    fn a_gpu_takes_from_the_host_only_what_passes_its_own_memory() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/llama");
+        let source = Checkpoint::open(folder.as_ref(), &CheckpointOptions::default()).unwrap();
+        let device = Device::cpu(None, Isa::best()).unwrap();
+        let model = Model::load(&source, &device).unwrap();
+        let plan = |host, own| {
+            let room = Room { host, gpus: vec![u64::MAX], own: vec![own], traits: vec![Traits::TYPICAL] };
+            let (mut schedules, note) = search(&[model.header()], &Job::session(64, 16), &device, &room).ok()?;
+            note.is_none().then(|| schedules.remove(0).plan)
+        };
+        let whole = plan(u64::MAX, 0).unwrap();
+        let on_gpu = whole.gpus[0].total();
+        for carve_out in [0, on_gpu / 2, on_gpu] {
+            let needed = whole.host.total() + on_gpu - carve_out;
+            assert!(plan(needed, carve_out).is_some() && plan(needed - 1, carve_out).is_none(), "{carve_out}");
+        }
+    }
 }

@@ -24,8 +24,9 @@ fn a_nan_names_the_place_where_it_first_appears() {
             for isa in Isa::available() {
                 for precision in [Precision::Fast, Precision::Fine, Precision::Exact] {
                     let model = Model::load(&damaged, &device(1, isa, precision)).unwrap();
-                    assert_fails(model.session(64, 512).unwrap().feed(&expected.tokens), place);
-                    assert_fails(perplexity(&model, &expected.corpus(), |_| ()), place);
+                    let message = format!("{place}, and tensor {tensor} holds one; the model's weights are damaged");
+                    assert_fails(model.session(64, 512).unwrap().feed(&expected.tokens), &message);
+                    assert_fails(perplexity(&model, &expected.corpus(), |_| ()), &message);
                 }
             }
         }

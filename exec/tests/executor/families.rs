@@ -10,6 +10,7 @@ use crate::fixture::{all, device, exact, open, random_tokens};
 /// The largest difference, relative to the largest logit.
 pub fn distance(found: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(found.len(), expected.len());
+    assert!(found.iter().chain(expected).all(|value| value.is_finite()));
     let largest =
         |values: &mut dyn Iterator<Item = f32>| values.fold(0.0, |largest: f32, value| largest.max(value.abs()));
     largest(&mut found.iter().zip(expected).map(|(a, b)| a - b)) / largest(&mut expected.iter().copied())

@@ -5,14 +5,15 @@ use std::sync::LazyLock;
 
 use ggufkit_exec::plan::{Offload, Override};
 use ggufkit_exec::{
-    Adapter, Api, Budget, CollectOptions, Device, Gpu, Model, collect, compare, perplexity, scoring_memory,
+    Adapter, Api, Budget, CollectOptions, Device, Error, Gpu, Model, collect, compare, perplexity, scoring_memory,
 };
-use ggufkit_gguf::TensorSource;
+use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Imatrix, Precision};
 
 use crate::families::distance;
 use crate::fixture::{all, altered, default_with, exact, open, random_tokens};
 use crate::memory::{quantized, totals};
+use crate::overflow::{self, assert_right, rescaled};
 
 static GPU: LazyLock<Gpu> = LazyLock::new(|| Adapter::all(Api::NATIVE).unwrap()[0].open(true).unwrap());
 
@@ -80,6 +81,7 @@ fn every_placement_gives_the_same_result_and_allocates_its_plan() {
         placed(1, default_with(|offload: &mut Offload| offload.gpu_layers = Some(2))),
         placed(1, default_with(|offload: &mut Offload| offload.cpu_experts = 2)),
         placed(1, rules("ffn_up_exps=CPU,attn_k=CPU,output=CPU")),
+        on_gpu().with_f32_cache(),
         placed(2, Offload::default()),
         placed(2, rules("ffn_down=Vulkan0,ssm_out=CPU")),
         limited(vec![whole.total() - whole.weights / 4], None),
@@ -136,7 +138,36 @@ fn a_nan_names_the_place_where_it_first_appears() {
         let model = Model::load(&damaged, &on_gpu()).unwrap();
         let scored = perplexity(&model, &expected.corpus(), |_| ()).unwrap_err();
         for error in [model.session(1, 1).unwrap().feed(&[1]).unwrap_err(), scored] {
-            assert!(error.to_string().contains(place), "{error}");
+            assert!(error.to_string().contains(&format!("{place}, and tensor {tensor} holds one")), "{error}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn an_overflow_is_traced_to_the_largest_weight() {
+    overflow::assert_overflows_are_traced(&on_gpu());
+    overflow::assert_importance_sums_are_watched(&on_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn an_f16_cache_that_overflows_is_named_and_can_be_widened() {
+    overflow::assert_an_f16_cache_is_blamed_and_f32_mends_it(&on_gpu());
+
+    // Only a batch rounds its queries.
+    let source = rescaled(TensorType::F32, &[("blk.1.attn_q.", 22), ("blk.1.attn_k.", -22)]);
+    let error = perplexity(&Model::load(&source, &on_gpu()).unwrap(), &open("llama").1.corpus(), |_| ()).unwrap_err();
+    assert!(matches!(error, Error::CacheRange { .. }), "{error}");
+    assert_right(&source, &on_gpu().with_f32_cache());
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn a_weight_above_f16_is_named_and_weights_below_it_keep_their_precision() {
+    let source = rescaled(TensorType::BF16, &[("blk.1.ffn_up.", 24), ("blk.1.ffn_down.weight", -24)]);
+    let error = perplexity(&Model::load(&source, &on_gpu()).unwrap(), &open("llama").1.corpus(), |_| ()).unwrap_err();
+    assert!(matches!(&error, Error::WeightRange { tensor, .. } if tensor == "blk.1.ffn_up.weight"), "{error}");
+    let rule = Override::parse_list("blk.1.ffn_up.weight=CPU").unwrap();
+    assert_right(&source, &placed(1, default_with(|offload: &mut Offload| offload.overrides = rule)));
 }

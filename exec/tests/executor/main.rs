@@ -9,3 +9,4 @@ mod fixture;
 mod gpu;
 mod logits;
 mod memory;
+mod overflow;

@@ -20,6 +20,8 @@ pub(in crate::gpu) struct Case {
     /// Multiplies the inputs.
     pub magnitude: f32,
     pub max_buffer: Option<u64>,
+    /// Whether launches are cut into as many slices and submissions as they can be.
+    pub is_sliced: bool,
     pub tolerance: f64,
 }
 
@@ -38,11 +40,36 @@ fn project(outputs: impl IntoIterator<Item = Matrix>) -> Project {
 }
 
 impl Cases {
+    fn empty() -> Self {
+        Self { source: MemoryModel::default(), all: Vec::new(), random: fastrand::Rng::with_seed(7) }
+    }
+
     pub fn new() -> Self {
-        let mut cases = Self { source: MemoryModel::default(), all: Vec::new(), random: fastrand::Rng::with_seed(7) };
+        let mut cases = Self::empty();
         cases.products();
         cases.attention();
         cases.others();
+        cases
+    }
+
+    /// The few that use cooperative matrices in every way that a model does: each shape of tile, and attention.
+    pub fn of_batches() -> Self {
+        let mut cases = Self::empty();
+        let matrix = cases.matrix(TensorType::F16, 136, 139, 1);
+        for tokens in [19, 45, 135] {
+            cases.add(format!("tiles for {tokens} tokens"), Op::Project(project([matrix])), &[tokens], HALF);
+        }
+        let op = Attend {
+            memory: 0,
+            shape: Heads { heads: 2, kv_heads: 1, size: 32, cells: 3 * Heads::BLOCK },
+            gated: false,
+            norms: [None; 2],
+            rotation: None,
+            scale: 0.25,
+            window: None,
+            sinks: None,
+        };
+        cases.add("attention", Op::Attend(op), &[135], 3.0 * HALF).magnitude = 4.0;
         cases
     }
 
@@ -53,16 +80,18 @@ impl Cases {
             batches: batches.into(),
             magnitude: 1.0,
             max_buffer: None,
+            is_sliced: false,
             tolerance,
         });
         self.all.last_mut().expect("one was just added")
     }
 
-    fn tensor(&mut self, ty: TensorType, shape: &[usize], centre: f32) -> usize {
+    fn tensor(&mut self, ty: TensorType, shape: &[usize], centre: f32, spread: f32) -> usize {
         let (index, shape) = (self.source.tensors().len(), Vec::from_iter(shape.iter().map(|&len| len as u64)));
         let info = TensorInfo::new(index.to_string(), &shape, ty).expect("shapes are whole blocks");
         // Sizes vary within a block, so that its scales differ.
-        let value = |index: u64| centre + (self.random.f32() - self.random.f32()) / (1 + index / 16 % 7) as f32;
+        let value =
+            |index: u64| centre + spread * (self.random.f32() - self.random.f32()) / (1 + index / 16 % 7) as f32;
         let (values, mut bytes) = (Vec::from_iter((0..info.elements()).map(value)), vec![0; info.byte_len() as usize]);
         let codec = Codec::of(ty).expect("the type has a codec");
         if codec.encode(Isa::best(), &values, None, &mut bytes).is_err() {
@@ -74,7 +103,7 @@ impl Cases {
     }
 
     fn constant(&mut self, len: usize, centre: f32) -> Constant {
-        Constant { origin: Origin::Tensor(self.tensor(TensorType::F32, &[len], centre)), len }
+        Constant { origin: Origin::Tensor(self.tensor(TensorType::F32, &[len], centre, 1.0)), len }
     }
 
     fn norm(&mut self, len: usize) -> Normalisation {
@@ -82,7 +111,11 @@ impl Cases {
     }
 
     fn matrix(&mut self, ty: TensorType, columns: usize, rows: usize, experts: usize) -> Matrix {
-        let tensor = self.tensor(ty, &[columns, rows, experts], 0.0);
+        self.matrix_within(1.0, ty, [columns, rows, experts])
+    }
+
+    fn matrix_within(&mut self, spread: f32, ty: TensorType, [columns, rows, experts]: [usize; 3]) -> Matrix {
+        let tensor = self.tensor(ty, &[columns, rows, experts], 0.0, spread);
         Matrix { tensor, ty, columns, first: 0, rows, experts, stride: rows, scale: None, bias: None }
     }
 
@@ -110,7 +143,7 @@ impl Cases {
         }
         let fused = [(Q4_K, 150), (Q6_K, 37), (F32, 5), (BF16, 21)].map(|(ty, rows)| self.adjusted(ty, 256, rows, 1));
         let norm = Some(self.norm(256));
-        self.product("normed, four matrices", Project { norm, ..project(fused) });
+        self.product("normed, four matrices", Project { norm, ..project(fused) })[1].is_sliced = true;
         let gated = [self.matrix(IQ3_S, 256, 75, 1), self.matrix(IQ4_NL, 256, 75, 1)];
         self.product("gated", Project { norm, activation: Some(Activation::Silu), ..project(gated) });
         let plain = self.adjusted(F16, 172, 70, 1);
@@ -143,6 +176,8 @@ impl Cases {
             "experts, by route",
             Project { routing: Some(Routing { used: 2, sharing: 1 }), ..project([experts]) },
         );
+        let tiny = [(1e-9, BF16), (1e-6, F32)].map(|(spread, ty)| self.matrix_within(spread, ty, [72, 517, 1]));
+        self.add("tiles, weights below f16", Op::Project(project(tiny)), &[19], HALF);
     }
 
     fn attention(&mut self) {
@@ -171,6 +206,7 @@ impl Cases {
             // Scores spread widely enough that sums must be rescaled.
             case.magnitude = 4.0;
             case.max_buffer = (size == 20).then_some(100_000);
+            case.is_sliced = window.is_some();
         }
     }
 

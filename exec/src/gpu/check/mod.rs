@@ -4,13 +4,16 @@ mod cases;
 #[cfg(test)]
 mod tests;
 
+use std::num::NonZeroUsize;
+
 use ggufkit_gguf::TensorType;
 use ggufkit_quant::feedback::Panels;
 use ggufkit_quant::{Isa, Precision};
 use rayon::prelude::*;
 
 use self::cases::{Case, Cases};
-use super::{Gpu, GpuBackend, GpuProduct, KernelCheck};
+use super::work::WorkLimit;
+use super::{Gpu, GpuBackend, GpuProduct, KernelCheck, Traits};
 use crate::backend::{Backend, Share};
 use crate::cpu::Cpu;
 use crate::device::Device;
@@ -20,6 +23,9 @@ use crate::forward::op::{Op, Slot};
 use crate::forward::tensors::Matrix;
 use crate::forward::{Batch, Extent, Program, Stage, Step, Taps};
 use crate::plan::Location;
+
+/// Gives every slice of a launch one workgroup's width, and a submission of its own.
+const LEAST_WORK: WorkLimit = WorkLimit { flops: 1, workgroups: 1 };
 
 impl Gpu {
     /// Runs every kernel beside the CPU. `progress` is called after each, with their number.
@@ -35,11 +41,24 @@ impl Gpu {
         Ok(results)
     }
 
+    /// Runs the kernels that use cooperative matrices if the GPU has them, and names one that is wrong.
+    pub(super) fn wrong_batch_kernel(&self) -> Result<Option<String>> {
+        let cases = Cases::of_batches();
+        let cpu = Device::cpu(NonZeroUsize::new(cases.all.len()), Isa::best())?.with_precision(Precision::Exact);
+        let results = cases.all.par_iter().map(|case| self.run_case(&cases, case, &cpu));
+        let results: Vec<_> = cpu.install(|| results.collect::<Result<_>>())?;
+        Ok(results.into_iter().find(|result| !result.passed()).map(|result| result.name))
+    }
+
     fn run_case(&self, cases: &Cases, case: &Case, cpu: &Device) -> Result<KernelCheck> {
         let program = program(case.op.clone(), &case.batches);
         let (share, step, source) = (share(&program), &program.stages[0].steps[0], &cases.source);
         let mut host = Cpu::new(&share, cpu, source)?;
-        let mut gpu = GpuBackend::new(&share, self, self.traits().limited_to(case.max_buffer), cpu.isa)?;
+        let mut traits = self.traits().limited_to(case.max_buffer);
+        if case.is_sliced {
+            traits.work = LEAST_WORK;
+        }
+        let mut gpu = GpuBackend::new(&share, self, traits, cpu.isa)?;
         host.load(source, step)?;
         gpu.load(source, step)?;
         let (mut random, mut position, mut error) = (fastrand::Rng::with_seed(1), 0, 0f64);
@@ -91,12 +110,12 @@ impl Gpu {
         Ok(KernelCheck { name: "loss and KL divergence".into(), error: distance(pairs), tolerance: 2e-5 })
     }
 
-    /// A full product and an upper one, each in two parts and with sums in several buffers.
+    /// A full product and an upper one, each in two parts, in slices, and with sums in several buffers.
     fn check_moments(&self) -> Result<KernelCheck> {
         const DEPTHS: [usize; 2] = [37, 5];
         let (mut random, mut pairs) = (fastrand::Rng::with_seed(1), Vec::new());
         for (height, width, upper) in [(160, 203, false), (288, 288, true)] {
-            let traits = self.traits().limited_to(Some(100_000));
+            let traits = Traits { work: LEAST_WORK, ..self.traits().limited_to(Some(100_000)) };
             let product = GpuProduct::new(self, traits, u64::MAX, [height, width, DEPTHS[0]], upper)?;
             let (mut product, mut expected) =
                 (product.ok_or_else(|| self.lost("it has no memory"))?, vec![0.0; height * width]);

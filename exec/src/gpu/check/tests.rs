@@ -7,6 +7,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use super::cases::Cases;
 use crate::forward::{Batch, Step};
 use crate::gpu::kernels::{self, Kernel};
+use crate::gpu::ledger::RECEIPT;
 use crate::gpu::{Api, Traits};
 use crate::plan::Location;
 
@@ -16,10 +17,9 @@ const METAL_THREADS: usize = 1024;
 /// Of Metal's 31 buffer arguments, wgpu keeps two.
 const METAL_BUFFERS: usize = 29;
 
-fn kernels_for(traits: Traits) -> HashSet<Kernel> {
-    let mut all = HashSet::from([false, true].map(|reference| kernels::score(1, 1000, reference, &traits).kernel));
-    all.extend([false, true].map(|upper| kernels::moments(0..1, 16, 1, upper, &traits).kernel));
-    for case in Cases::new().all {
+fn kernels_of(cases: Cases, traits: Traits) -> HashSet<Kernel> {
+    let mut all = HashSet::new();
+    for case in cases.all {
         let (step, traits, mut position) =
             (Step::new(0, case.op, Location::Host), traits.limited_to(case.max_buffer), 0);
         for tokens in case.batches {
@@ -28,6 +28,14 @@ fn kernels_for(traits: Traits) -> HashSet<Kernel> {
             position += tokens;
         }
     }
+    all
+}
+
+fn kernels_for(traits: Traits) -> HashSet<Kernel> {
+    let mut all = kernels_of(Cases::new(), traits);
+    all.extend(kernels_of(Cases::of_batches(), traits));
+    all.extend([false, true].map(|reference| kernels::score(1, 1000, reference, &traits).kernel));
+    all.extend([false, true].map(|upper| kernels::moments(0..1, 16, 1, upper, &traits).kernel));
     let names: HashSet<_> = all.iter().map(|kernel| kernel.name).collect();
     assert_eq!(names.len(), kernels::TEMPLATES.len(), "the cases reach only {names:?}");
     all
@@ -74,5 +82,29 @@ fn cooperative_kernels_are_valid_for_wide_and_narrow_subgroups() {
             .collect();
         assert!(chosen.len() > 20);
         chosen.iter().for_each(|kernel| drop(validated(kernel, workgroup_memory)));
+    }
+}
+
+#[test]
+fn the_receipt_translates_to_metal() {
+    let module = naga::front::wgsl::parse_str(RECEIPT).unwrap();
+    let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module).unwrap();
+    let options = naga::back::msl::Options { fake_missing_bindings: true, ..Default::default() };
+    let (metal, _) = naga::back::msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+    assert!(metal.contains("kernel void"), "{metal}");
+}
+
+#[test]
+fn the_proof_on_opening_reaches_every_cooperative_kernel_and_shape_of_tile() {
+    let shapes = |kernels: HashSet<Kernel>| -> HashSet<_> {
+        let value = |kernel: &Kernel, name| kernel.constants.iter().find(|(own, _)| *own == name).copied();
+        let cooperative = kernels.into_iter().filter(|kernel| value(kernel, "FRAGMENT").is_some());
+        cooperative.map(|kernel| (kernel.name, value(&kernel, "TOKENS"), value(&kernel, "ROW_WARPS"))).collect()
+    };
+    for (cooperative, workgroup_memory) in [((16, 32), 48 << 10), ((16, 64), 32 << 10), ((8, 32), 32 << 10)] {
+        let traits = Traits { cooperative: Some(cooperative), workgroup_memory, ..Traits::TYPICAL };
+        let proved = shapes(kernels_of(Cases::of_batches(), traits));
+        assert!(proved.len() >= 2);
+        assert_eq!(proved, shapes(kernels_for(traits)));
     }
 }

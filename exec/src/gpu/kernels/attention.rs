@@ -18,6 +18,7 @@ impl Context<'_> {
         let runs = seen.div_ceil(RUN).min(MOST_RUNS);
         let partials = (runs > 1).then_some(Target::Scratch(Scratch::Bulk, heads * runs * (size + 2)));
         let ready = Target::Scratch(Scratch::Bulk, tokens * heads * padded / 2);
+        let most_seen = (self.batch.position + tokens).min(op.window.unwrap_or(usize::MAX));
         let mut launches = Vec::new();
         for (piece, (own, _)) in memory_pieces(Memory::Cache(op.shape), self.traits).into_iter().enumerate() {
             let (cache, own_heads) = (Target::Memory { number: op.memory, piece }, own.len() * heads / kv_heads);
@@ -26,13 +27,14 @@ impl Context<'_> {
                 let launch = launch(name).reads("keys", self.slot(Slot::Keys)).reads("values", self.slot(Slot::Values));
                 launch.writes("cache", cache)
             };
+            // A product with the keys, and one with the values.
+            let terms = [2, own_heads, size, tokens, most_seen];
             if tokens == 1 {
                 let span = (padded / 8).next_power_of_two().min(self.traits.team);
                 let one =
                     storing("attend_one").with([("SPAN", span), ("UNROLL", if self.traits.team < 32 { 1 } else { 4 })]);
-                launches.push(
-                    one.writes("partials", partials).writes("mixed", self.slot(Slot::Mixed)).over([own_heads, runs, 1]),
-                );
+                let one = one.writes("partials", partials).writes("mixed", self.slot(Slot::Mixed));
+                launches.push(one.over([own_heads, runs, 1]).summing(terms));
             } else {
                 launches.push(storing("store").writes("ready", ready).by_teams(own_heads + own.len(), tokens));
                 let (rows, block, threads) = self.attention_tile(padded);
@@ -41,7 +43,7 @@ impl Context<'_> {
                     .cooperative(self.traits)
                     .with([("ROWS", rows), ("BLOCK", block)]);
                 let tiles = tiles.reads("ready", ready).reads("cache", cache).writes("mixed", self.slot(Slot::Mixed));
-                launches.push(tiles.over([own_heads, tokens.div_ceil(rows), 1]));
+                launches.push(tiles.over([own_heads, tokens.div_ceil(rows), 1]).summing(terms).sliced_along(0));
             }
         }
         if tokens == 1 && runs > 1 {

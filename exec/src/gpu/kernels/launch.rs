@@ -8,6 +8,7 @@ use crate::backend::buffer_of;
 use crate::forward::op::{Finish, Routing, Slot};
 use crate::forward::tensors::Constant;
 use crate::forward::{Batch, Step};
+use crate::gpu::range::WeightRange;
 use crate::gpu::{Api, Traits};
 
 /// A template and everything that is filled into it.
@@ -42,6 +43,8 @@ pub(in crate::gpu) struct Part {
     pub bias_stride: usize,
     pub scale_at: Option<usize>,
     pub first_workgroup: usize,
+    /// It is known only once the weights are loaded.
+    pub range: WeightRange,
 }
 
 fn by_name<S: serde::Serializer>(ty: &TensorType, serializer: S) -> Result<S::Ok, S::Error> {
@@ -58,6 +61,14 @@ pub(in crate::gpu) struct Args {
     stage: u32,
     pub cells: u32,
     pub splits: u32,
+    first_workgroup: u32,
+}
+
+impl Args {
+    /// For a slice of a launch that starts at this workgroup.
+    pub fn starting_at(self, first_workgroup: usize) -> Self {
+        Self { first_workgroup: first_workgroup as u32, ..self }
+    }
 }
 
 /// Buffers that pass values between the launches of one operation.
@@ -102,6 +113,10 @@ pub(in crate::gpu) struct Launch {
     pub targets: Vec<Target>,
     pub args: Args,
     pub workgroups: [usize; 3],
+    /// Its multiplications and additions. A kernel that does a few for each value counts none.
+    pub flops: u64,
+    /// The axis of workgroups to which the kernel adds `args.first_workgroup`, so that it can run in slices.
+    pub sliced_axis: Option<usize>,
 }
 
 /// One step on one batch.
@@ -135,8 +150,9 @@ impl Launch {
         let kernel =
             Kernel { name, threads: 8 * traits.team, team: traits.team, constants, reals, bindings, parts: Vec::new() };
         let [tokens, position, stage] = [batch.tokens, batch.position, batch.stage].map(|value| value as u32);
-        let args = Args { tokens, position, first: 0, stage, cells: 0, splits: 1 };
-        Self { kernel, targets: Vec::with_capacity(12), args, workgroups: [1; 3] }.writes("fault", Target::Fault)
+        let args = Args { tokens, position, first: 0, stage, cells: 0, splits: 1, first_workgroup: 0 };
+        let targets = Vec::with_capacity(12);
+        Self { kernel, targets, args, workgroups: [1; 3], flops: 0, sliced_axis: None }.writes("fault", Target::Fault)
     }
 
     pub fn threads(mut self, threads: usize) -> Self {
@@ -206,6 +222,23 @@ impl Launch {
 
     pub fn over(self, workgroups: [usize; 3]) -> Self {
         Self { workgroups, ..self }
+    }
+
+    /// Counts its work: as many terms as the product of `sizes`, each multiplied and added.
+    pub fn summing<const N: usize>(self, sizes: [usize; N]) -> Self {
+        Self { flops: sizes.into_iter().fold(2, |flops, size| flops.saturating_mul(size as u64)), ..self }
+    }
+
+    /// Tells a kernel that rounds weights to f16 the range of each of its buffers of them.
+    pub fn set_ranges(&mut self, range_of: impl Fn(Target) -> WeightRange) {
+        if self.kernel.name == "tiles" {
+            let weights = self.targets.iter().filter(|target| matches!(target, Target::Weights { .. }));
+            self.kernel.parts.iter_mut().zip(weights).for_each(|(part, &target)| part.range = range_of(target));
+        }
+    }
+
+    pub fn sliced_along(self, axis: usize) -> Self {
+        Self { sliced_axis: Some(axis), ..self }
     }
 
     /// Runs a thread for each of `across` items, `down` times.

@@ -15,6 +15,7 @@ use self::launch::Context;
 #[cfg(feature = "gpu")]
 pub(super) use self::launch::{Args, Kernel};
 pub(super) use self::launch::{Launch, Scratch, Target};
+pub(crate) use self::products::takes_tiles;
 #[cfg(all(test, feature = "gpu"))]
 pub(super) use self::source::TEMPLATES;
 use super::Traits;
@@ -62,11 +63,14 @@ pub(super) fn moments(panels: Range<usize>, height: usize, depth: usize, upper: 
     let launch = Launch::new("moments", traits, &Batch { tokens: depth, position: panels.start, ..Batch::default() });
     let mut launch = launch.threads(256).with([("UPPER", usize::from(upper))]);
     (launch.args.cells, launch.args.splits) = (height as u32, panels.len() as u32);
-    launch.reads("rows", Target::Buffer(0)).reads("columns", Target::Buffer(1)).writes("out", Target::Buffer(2)).over([
-        (panels.len() * LANES).div_ceil(SIDE),
-        height.div_ceil(SIDE),
-        1,
-    ])
+    let width = panels.len() * LANES;
+    launch
+        .reads("rows", Target::Buffer(0))
+        .reads("columns", Target::Buffer(1))
+        .writes("out", Target::Buffer(2))
+        .over([width.div_ceil(SIDE), height.div_ceil(SIDE), 1])
+        .summing([width, height, depth])
+        .sliced_along(1)
 }
 
 impl Context<'_> {
@@ -117,6 +121,7 @@ impl Context<'_> {
             .reads("routes", self.routes(op.routing))
             .writes("out", self.slot(Slot::Sums))
             .by_threads(op.columns, op.experts)
+            .summing([op.columns, op.experts, self.batch.tokens, Routing::counts(op.routing).0])
     }
 
     fn routes(&self, routing: Option<Routing>) -> Option<Target> {
@@ -148,7 +153,9 @@ impl Context<'_> {
             .writes("state", state)
             .writes("out", self.slot(Slot::Branch))
             .threads(128)
-            .by_threads(4 * shape.head_size, shape.value_heads);
+            .by_threads(4 * shape.head_size, shape.value_heads)
+            // Each token reads the state, updates it and reads it again.
+            .summing([3, tokens, shape.value_heads, shape.head_size, shape.head_size]);
         vec![convolve, delta]
     }
 }

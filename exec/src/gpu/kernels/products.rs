@@ -8,6 +8,7 @@ use ggufkit_quant::device::RowLayout;
 use super::launch::{Context, Launch, Part, Scratch, Target};
 use crate::forward::op::{Project, Routing, Slot};
 use crate::forward::tensors::Matrix;
+use crate::gpu::range::WeightRange;
 use crate::gpu::sizes::{matrix_pieces, table_of};
 
 /// Up to this many tokens, reading the weights once for each costs less than a tile.
@@ -21,6 +22,13 @@ const SEGMENT: usize = 512;
 const DEPTH: usize = 64;
 const WEIGHTS: [&str; 4] = ["weights0", "weights1", "weights2", "weights3"];
 const OUTPUTS: [&str; 4] = ["out0", "out1", "out2", "out3"];
+
+/// Whether this many tokens go through `matrix` in tiles, for which its weights are rounded to f16.
+pub(crate) fn takes_tiles(matrix: &Matrix, tokens: usize, exact: bool) -> bool {
+    let has_few_tokens = tokens <= FEW_TOKENS && (matrix.ty.block_len() == 1 || !exact);
+    let is_small_f32 = matrix.ty == TensorType::F32 && matrix.rows <= FEW_ROWS && matrix.experts == 1;
+    !has_few_tokens && !is_small_f32
+}
 
 /// One buffer of one of an operation's matrices.
 struct Piece<'p> {
@@ -46,8 +54,7 @@ impl Context<'_> {
     pub(super) fn project(&self, op: &Project) -> Vec<Launch> {
         let mut pieces = Vec::new();
         for (index, (matrix, out)) in op.outputs.iter().enumerate() {
-            let is_few = self.batch.tokens <= FEW_TOKENS && (matrix.ty.block_len() == 1 || !self.exact);
-            let by_vectors = is_few || (matrix.ty == TensorType::F32 && matrix.rows <= FEW_ROWS && matrix.experts == 1);
+            let by_vectors = !takes_tiles(matrix, self.batch.tokens, self.exact);
             for (piece, (rows, _)) in matrix_pieces(matrix, self.traits).into_iter().enumerate() {
                 pieces.push(Piece {
                     matrix,
@@ -99,10 +106,13 @@ impl Context<'_> {
                 bias_stride: matrix.stride,
                 scale_at: self.at(matrix.scale),
                 first_workgroup: workgroups,
+                range: WeightRange::default(),
             });
             workgroups += piece.rows.len().div_ceil(rows);
             launch = launch.reads(weights, piece.target).writes(out, self.slot(piece.out));
         }
+        let all_rows = pieces.iter().map(|piece| piece.rows.len()).sum();
+        let launch = launch.summing([all_rows, op.columns(), self.batch.tokens, Routing::counts(op.routing).0]);
         (launch.with([("FLOATS", usize::from(pieces[0].is_float()))]).routing(op.routing).finish(op.finish), workgroups)
     }
 
@@ -171,6 +181,6 @@ impl Context<'_> {
             .reads("scales", scales)
             .reads("lists", lists);
         let (launch, workgroups) = self.multiplying(launch, op, pieces, rows);
-        launch.over([self.batch.tokens.div_ceil(tokens), workgroups, experts])
+        launch.over([self.batch.tokens.div_ceil(tokens), workgroups, experts]).sliced_along(1)
     }
 }

@@ -54,8 +54,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let stores = head % SHARED_BY == 0u && id.y == 0u && band == 0u;
 {% for c in range(EACH) %}
     let query{{ c }} = fresh_eight(0u, quad{{ c }});
-    let new_key{{ c }} = narrow(fresh_eight(1u, quad{{ c }}));
-    let new_value{{ c }} = narrow(fresh_eight(2u, quad{{ c }}));
+    let new_key{{ c }} = narrow_watched(fresh_eight(1u, quad{{ c }}));
+    let new_value{{ c }} = narrow_watched(fresh_eight(2u, quad{{ c }}));
     if stores && is_used{{ c }} {
         cache[cell_at(kv_head, 0u, args.position) + quad{{ c }}] = new_key{{ c }};
         cache[cell_at(kv_head, 1u, args.position) + quad{{ c }}] = new_value{{ c }};

@@ -74,7 +74,7 @@ const EACH = (QUADS + PARTS - 1u) / PARTS;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32
     {%- if FRAGMENT is defined %}, @builtin(subgroup_id) subgroup: u32{% endif %}) {
-    let head = FIRST_KV * SHARED_BY + id.x;
+    let head = FIRST_KV * SHARED_BY + args.first_workgroup + id.x;
     let kv_head = head / SHARED_BY;
     // The tokens that see most go first.
     let first_token = ((args.tokens - 1u) / ROWS - id.y) * ROWS;

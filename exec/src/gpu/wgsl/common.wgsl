@@ -13,6 +13,8 @@ struct Args {
     stage: u32,
     cells: u32,
     splits: u32,
+    // Where a slice of a launch starts, along the axis that the kernel chooses.
+    first_workgroup: u32,
 }
 var<immediate> args: Args;
 
@@ -24,12 +26,23 @@ var<immediate> args: Args;
 {% endif %}
 {% endmacro %}
 
-// The complement of the first stage in which a value was not finite.
+// The complement of the first fault: twice its stage, plus its kind.
 {{ bind("fault", "atomic<u32>") }}
 
+const BEYOND_HALF = 0u;
+const NOT_FINITE = 1u;
+
+fn report(kind: u32) {
+    atomicMax(&fault[0], ~(2u * args.stage + kind));
+}
+
+fn is_finite(value: f32) -> bool {
+    return (bitcast<u32>(value) & 0x7f800000u) != 0x7f800000u;
+}
+
 fn watch(value: f32) {
-    if (bitcast<u32>(value) & 0x7f800000u) == 0x7f800000u {
-        atomicMax(&fault[0], ~args.stage);
+    if !is_finite(value) {
+        report(NOT_FINITE);
     }
 }
 
@@ -116,6 +129,21 @@ fn widen(quad: vec4<u32>) -> Eight {
 fn narrow(values: Eight) -> vec4<u32> {
     let low = vec2(pack2x16float(values.low.xy), pack2x16float(values.low.zw));
     return vec4(low, pack2x16float(values.high.xy), pack2x16float(values.high.zw));
+}
+
+// Comparing bits lets a NaN through.
+fn largest_bits(values: Eight) -> u32 {
+    let four = max(bitcast<vec4<u32>>(abs(values.low)), bitcast<vec4<u32>>(abs(values.high)));
+    return max(max(four.x, four.y), max(four.z, four.w));
+}
+
+// For values that have no scale. Beyond the range of f16 a device may give infinity, or clamp in silence.
+fn narrow_watched(values: Eight) -> vec4<u32> {
+    let largest = largest_bits(values);
+    if largest > bitcast<u32>(65504.0f) {
+        report(select(NOT_FINITE, BEYOND_HALF, is_finite(bitcast<f32>(largest))));
+    }
+    return narrow(values);
 }
 
 fn dot_eight(a: Eight, b: Eight) -> f32 {

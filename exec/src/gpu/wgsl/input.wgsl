@@ -35,9 +35,3 @@ fn norm_factor(squares: f32) -> f32 {
     return 1.0;
 {% endif %}
 }
-
-// Comparing bits lets a NaN through.
-fn largest_bits(values: Eight) -> u32 {
-    let four = max(bitcast<vec4<u32>>(abs(values.low)), bitcast<vec4<u32>>(abs(values.high)));
-    return max(max(four.x, four.y), max(four.z, four.w));
-}

@@ -10,7 +10,7 @@
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     // In halves of a panel.
     let across = id.x * 16u + thread % 16u;
-    let down = id.y * 16u + thread / 16u;
+    let down = (args.first_workgroup + id.y) * 16u + thread / 16u;
     let panel = args.position + across / 2u;
     if across / 2u >= args.splits || down * 8u >= args.cells || (UPPER == 1u && down / 2u > panel) {
         return;

@@ -17,5 +17,6 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
             sum += value * value;
         }
     }
+    watch(sum);
     out[id.y * WIDTH + column] = sum;
 }

@@ -78,7 +78,8 @@ const SIDE = ROWS / 4u;
     let own_row{{ e }} = min(places{{ e }}.y, {{ parts[p].rows - 1 }}u);
     let adjust{{ e }} = adjustment$(expert, own_row{{ e }});
     let place{{ e }} = output_at$(route{{ e }}, own_row{{ e }});
-    let result{{ e }} = (values{{ e }} * scales[route{{ e }} / SHARING] * adjust{{ e }}.x + adjust{{ e }}.y) * FACTOR
+    let product{{ e }} = values{{ e }} * scales[route{{ e }} / SHARING]{% if parts[p].range.gain %} * 0x1p-{{ parts[p].range.gain }}f{% endif %};
+    let result{{ e }} = (product{{ e }} * adjust{{ e }}.x + adjust{{ e }}.y) * FACTOR
         {% if ADDS %}+ out$[place{{ e }}]{% endif %};
 {% endfor %}
 {% for e in range(count) %}
@@ -94,6 +95,9 @@ const SIDE = ROWS / 4u;
 fn run$(origin: vec2<u32>, expert: u32, thread: u32, warp: u32) {
     let count = count_of(expert);
     fill_table$(thread);
+{% if part.range.overflows %}
+    report(NOT_FINITE);
+{% endif %}
 {% for load in range(WEIGHT_LOADS) %}
     let unit{{ load }} = (thread + {{ load }}u * THREADS) % (ROWS * PER_ROW);
     let row_at{{ load }} = row$(expert, origin.y + unit{{ load }} / PER_ROW);
@@ -111,6 +115,10 @@ fn run$(origin: vec2<u32>, expert: u32, thread: u32, warp: u32) {
     for (var step = 1u; step <= QUADS / 8u; step++) {
         workgroupBarrier();
 {% for load in range(WEIGHT_LOADS) %}
+  {% if part.range.gain %}
+        weights_{{ load }}.low *= 0x1p{{ part.range.gain }}f;
+        weights_{{ load }}.high *= 0x1p{{ part.range.gain }}f;
+  {% endif %}
         set_weights(unit{{ load }}, weights_{{ load }});
 {% endfor %}
 {% for load in range(INPUT_LOADS) %}
@@ -191,11 +199,12 @@ fn run$(origin: vec2<u32>, expert: u32, thread: u32, warp: u32) {
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32
     {%- if FRAGMENT is defined %}, @builtin(subgroup_id) subgroup: u32{% endif %}) {
     let warp = {% if FRAGMENT is defined %}subgroup % {{ WARPS }}u{% else %}0u{% endif %};
+    let row_tile = args.first_workgroup + id.y;
     // Neighbouring workgroups share their weights, so those are read from memory once.
     if id.x * TOKENS < count_of(id.z) {
 {% for part in parts | reverse %}
-        if id.y >= {{ part.first_workgroup }}u {
-            run{{ loop.revindex0 }}(vec2(id.x * TOKENS, (id.y - {{ part.first_workgroup }}u) * ROWS), id.z, thread, warp);
+        if row_tile >= {{ part.first_workgroup }}u {
+            run{{ loop.revindex0 }}(vec2(id.x * TOKENS, (row_tile - {{ part.first_workgroup }}u) * ROWS), id.z, thread, warp);
         }{{ " else" if not loop.last }}
 {% endfor %}
     }

@@ -32,8 +32,8 @@ pub(super) struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(shape: &'a Shape, placement: &'a Placement, cache: &'a Cache<'a>, gpus: usize) -> Self {
         let (settings, offload) = (cache.settings, &cache.settings.offload);
-        let is_all_offloaded =
-            placement.of_layer(0) != Location::Host && offload.overrides.is_empty() && offload.cpu_experts == 0;
+        let has_rules = !offload.overrides.is_empty() || offload.cpu_experts > 0 || offload.cpu_feed_forward > 0;
+        let is_all_offloaded = placement.of_layer(0) != Location::Host && !has_rules;
         let mut graph = Graph::new(if gpus > 1 && is_all_offloaded { PIPELINE } else { 1 });
         let [positions, wanted] = [(); 2].map(|()| graph.input(product([cache.tokens, size_of::<i32>() as u64])));
         Self {
