@@ -23,6 +23,7 @@ mod imatrix;
 mod inspect;
 mod links;
 mod manual;
+mod overflow;
 mod parts;
 mod perplexity;
 mod process;
