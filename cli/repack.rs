@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ggufkit_gguf::validate::{Faults, Finding};
 use ggufkit_gguf::{Gguf, Repack, Sharding, TensorSource, Totals};
 use serde::Serialize;
 
@@ -30,6 +31,27 @@ pub struct Written {
     /// How many the whole output has.
     file_count: usize,
     pub size_bytes: u64,
+    #[serde(flatten)]
+    pub validity: Validity,
+}
+
+/// The errors that `validate` finds in an output. A report ends with them, since a warning scrolls away.
+#[derive(Serialize)]
+pub struct Validity {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<Finding>,
+}
+
+impl Validity {
+    pub fn new(faults: &Faults) -> Self {
+        Self { faults: faults.iter().cloned().collect() }
+    }
+
+    pub fn add_to(&self, table: &mut Table) {
+        let Some((first, rest)) = self.faults.split_first() else { return };
+        let more = if rest.is_empty() { String::new() } else { format!(" (and {} more)", rest.len()) };
+        table.row(["NOT VALID", &format!("{}{more}", first.message)]);
+    }
 }
 
 #[derive(Serialize)]
@@ -42,7 +64,7 @@ struct File {
 }
 
 impl Written {
-    pub fn new(layout: &ggufkit_gguf::Layout, dry_run: bool) -> Self {
+    pub fn new(layout: &ggufkit_gguf::Layout, faults: &Faults, dry_run: bool) -> Self {
         let file = |file: &ggufkit_gguf::PlannedFile| File {
             path: file.path.display().to_string(),
             size_bytes: file.len,
@@ -50,7 +72,7 @@ impl Written {
             kept: false,
         };
         let files: Vec<_> = layout.files().iter().map(file).collect();
-        Self { dry_run, file_count: files.len(), files, size_bytes: layout.total_bytes() }
+        Self { dry_run, file_count: files.len(), files, size_bytes: layout.total_bytes(), validity: Validity::new(faults) }
     }
 
     /// Leaves only file number `only`, if one is named, and marks those that are `kept`.
@@ -76,20 +98,22 @@ impl Written {
 
 impl Report for Written {
     fn text(&self) -> String {
-        self.table().to_string()
+        let mut table = self.table();
+        self.validity.add_to(&mut table);
+        table.to_string()
     }
 }
 
 impl RepackArgs {
     pub fn run(self, source: &Gguf, output: &Path, sharding: &Sharding) -> Result<Outcome> {
         let repack = Repack::new(source, output, sharding)?;
-        repack.layout().warnings().iter().for_each(output::warn);
+        repack.warnings().iter().chain(repack.layout().warnings()).for_each(output::warn);
         repack.layout().check_destination()?;
         if !self.dry_run {
             let bar = progress::bytes("Copying", Totals::of(source.tensors()).bytes);
             repack.write(&|bytes| bar.inc(bytes))?;
         }
-        self.format.print(&Written::new(repack.layout(), self.dry_run))?;
+        self.format.print(&Written::new(repack.layout(), repack.faults(), self.dry_run))?;
         Ok(Outcome::Done)
     }
 }

@@ -138,13 +138,14 @@ impl Output {
                 _ => "neutral",
             }),
         });
+        let is_rounded = plan.tensors().iter().any(|tensor| tensor.weighting.is_some());
         let mut output = Self {
             preset: recipe.preset.map(|preset| preset.name()),
-            written: Written::new(layout, dry_run),
+            written: Written::new(layout, plan.faults(), dry_run),
             parameters: totals.parameters,
             bpw: totals.bits_per_weight(),
             tensors: tensors.collect(),
-            imatrix: recipe.imatrix.as_deref().map(|imatrix| Coverage::new(imatrix, plan)),
+            imatrix: recipe.imatrix.as_deref().filter(|_| is_rounded).map(|imatrix| Coverage::new(imatrix, plan)),
             calibration: recipe
                 .calibration
                 .as_ref()
@@ -159,6 +160,9 @@ impl Output {
         };
         let gaps = output.imatrix.as_ref().map(Coverage::warnings).unwrap_or_default();
         output.warnings = [plan.warnings(), &output.fallbacks(), &gaps, layout.warnings()].concat();
+        if recipe.imatrix.is_some() && !is_rounded {
+            output.warnings.push("--imatrix has no effect: no matrix is rounded to blocks".into());
+        }
         output
     }
 
@@ -220,6 +224,7 @@ impl Output {
         if let Some(Calibration { text, chunks, context, backend }) = &self.calibration {
             summary.row(["Calibration", &format!("{text}, {chunks} chunks of {context} tokens, on {backend}")]);
         }
+        self.written.validity.add_to(&mut summary);
         summary
     }
 }

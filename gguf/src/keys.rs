@@ -5,6 +5,7 @@
 pub const ARCHITECTURE: &str = "general.architecture";
 pub const TYPE: &str = "general.type";
 pub const NAME: &str = "general.name";
+pub const SIZE_LABEL: &str = "general.size_label";
 pub const ALIGNMENT: &str = "general.alignment";
 pub const FILE_TYPE: &str = "general.file_type";
 pub const QUANTIZATION_VERSION: &str = "general.quantization_version";
@@ -14,6 +15,9 @@ pub const SPLIT_COUNT: &str = "split.count";
 pub const SPLIT_TENSORS: &str = "split.tensors.count";
 /// Ours: the same string in every shard of a set. Other loaders ignore it.
 pub const SET_ID: &str = "ggufkit.split.set_id";
+/// Ours: the alignment that `split` had to raise, so that `merge` can restore it.
+#[doc(hidden)]
+pub const UNSPLIT_ALIGNMENT: &str = "ggufkit.split.source_alignment";
 /// The keys that describe a shard rather than the model.
 #[doc(hidden)]
 pub const SPLIT_KEYS: [&str; 4] = [SPLIT_INDEX, SPLIT_COUNT, SPLIT_TENSORS, SET_ID];

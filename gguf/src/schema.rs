@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::keys;
 use crate::value::Value;
-use crate::value::ValueType::{self, Bool, F32, I32, String, U16, U32};
+use crate::value::ValueType::{self, Bool, F32, I8, I32, String, U8, U16, U32};
 
 /// The type that a key should have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,10 +43,27 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
     (scalar(U16), &[keys::SPLIT_INDEX, keys::SPLIT_COUNT]),
     (scalar(I32), &[keys::SPLIT_TENSORS]),
     (scalar(Bool), &[keys::ADD_BOS, keys::ADD_EOS, keys::ADD_SPACE_PREFIX]),
+    (scalar(Bool), &["tokenizer.ggml.add_sep_token", "tokenizer.ggml.remove_extra_whitespaces"]),
+    (scalar(U32), &["tokenizer.ggml.token_type_count"]),
+    (KeyType { alternative: Some(I8), ..array(U8) }, &["tokenizer.ggml.precompiled_charsmap"]),
     (array(String), &[keys::TOKENS, keys::MERGES]),
     (KeyType { alternative: Some(U32), ..array(I32) }, &[keys::TOKEN_TYPES]),
     (KeyType { alternative: Some(I32), ..array(F32) }, &[keys::SCORES]),
     (advisory(scalar(U32)), &[keys::QUANTIZATION_VERSION]),
+    (advisory(scalar(I32)), &["general.sampling.top_k", "general.sampling.penalty_last_n", "general.sampling.mirostat"]),
+    (
+        advisory(scalar(F32)),
+        &[
+            "general.sampling.temp",
+            "general.sampling.top_p",
+            "general.sampling.min_p",
+            "general.sampling.xtc_probability",
+            "general.sampling.xtc_threshold",
+            "general.sampling.penalty_repeat",
+            "general.sampling.mirostat_tau",
+            "general.sampling.mirostat_eta",
+        ],
+    ),
     (advisory(array(String)), &["general.tags", "general.languages"]),
     (
         advisory(scalar(String)),
@@ -60,7 +77,8 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
             "general.license",
             "general.organization",
             "general.quantized_by",
-            "general.size_label",
+            "general.sampling.sequence",
+            keys::SIZE_LABEL,
             "general.url",
             "general.version",
         ],
@@ -78,18 +96,32 @@ const PER_ARCHITECTURE: &[(KeyType, &[&str])] = &[
             "embedding_length",
             "expert_count",
             "expert_used_count",
+            "expert_group_count",
+            "expert_group_used_count",
+            "expert_shared_feed_forward_length",
+            "full_attention_interval",
+            "leading_dense_block_count",
+            "nextn_predict_layers",
+            "pooling_type",
             "vocab_size",
             "attention.key_length",
             "attention.value_length",
             "attention.sliding_window",
             "rope.dimension_count",
             "rope.scaling.original_context_length",
+            "ssm.conv_kernel",
+            "ssm.group_count",
+            "ssm.inner_size",
+            "ssm.state_size",
+            "ssm.time_step_rank",
         ],
     ),
     (
         scalar(F32),
-        &["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon", "rope.freq_base", "rope.scaling.factor"],
+        &["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon", "attention.scale", "embedding_scale", "final_logit_softcapping", "logit_scale", "residual_scale", "rope.freq_base", "rope.freq_base_swa", "rope.scaling.attn_factor", "rope.scaling.factor"],
     ),
+    (scalar(Bool), &["attention.causal", "rope.scaling.finetuned", "use_parallel_residual"]),
+    (KeyType { alternative: Some(U32), ..array(I32) }, &["rope.dimension_sections"]),
     (scalar(String), &["rope.scaling.type"]),
 ];
 

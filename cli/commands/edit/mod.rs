@@ -2,12 +2,10 @@
 
 mod assignment;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use ggufkit_gguf::validate::{Severity, check_model};
-use ggufkit_gguf::{Action, Edit, TensorSource, Value, keys};
+use ggufkit_gguf::{Action, Edit, Value, keys};
 use serde::Serialize;
 
 use self::assignment::Assignment;
@@ -15,9 +13,7 @@ use super::Outcome;
 use crate::model::ModelArg;
 use crate::output::value::brief;
 use crate::output::{self, Format, Report, Table, progress};
-
-/// New validation errors that are shown after an edit.
-const SHOWN: usize = 5;
+use crate::repack::Validity;
 
 const EXAMPLE: &str = "\
 A key keeps its type, and a new key takes the type that llama.cpp expects or that its value suggests.
@@ -81,6 +77,8 @@ struct Edited {
     dry_run: bool,
     changes: Vec<Change>,
     files: Vec<File>,
+    #[serde(flatten)]
+    validity: Validity,
 }
 
 #[derive(Serialize)]
@@ -110,6 +108,7 @@ impl Report for Edited {
             };
             files.row([label, path]);
         }
+        self.validity.add_to(&mut files);
         format!("{changes}\n{files}")
     }
 }
@@ -143,15 +142,14 @@ impl Args {
     }
 }
 
-/// An edit may be one step of several, so errors that it brings are only warned of.
-fn warn_of_new_errors(edit: &Edit) {
-    let before: HashSet<_> = check_model(edit.source().metadata(), edit.source().tensors()).into_iter().collect();
-    let after = check_model(edit.metadata(), &edit.tensors().cloned().collect::<Vec<_>>());
-    let new = after.iter().filter(|finding| finding.severity == Severity::Error && !before.contains(finding));
-    new.take(SHOWN).for_each(|finding| output::warn(format!("the edited model is not valid: {}", finding.message)));
+/// An edit may be one step of several, so the faults of its result are only warned of.
+fn warn_of_faults(edit: &Edit) -> Validity {
+    let faults = edit.faults();
+    faults.warnings("the edited model").into_iter().for_each(output::warn);
     if edit.metadata().get(keys::ALIGNMENT).and_then(Value::as_u64).is_some_and(|alignment| alignment < 32) {
         output::warn("with an alignment below 32, llama.cpp may abort on the file; `ggufkit validate` tells");
     }
+    Validity::new(&faults)
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -171,12 +169,12 @@ pub fn run(args: Args) -> Result<Outcome> {
         "nothing to change; give --set, --set-file, --delete, --rename or a tensor flag"
     );
     let plan = edit.plan(args.output.as_deref())?;
-    warn_of_new_errors(&edit);
+    let validity = warn_of_faults(&edit);
     if !args.dry_run {
         let bar = progress::bytes("Copying", plan.copied_bytes());
         plan.write(&|bytes| bar.inc(bytes))?;
     }
     let files = plan.files().map(|(path, action)| File { path: path.display().to_string(), action }).collect();
-    args.format.print(&Edited { dry_run: args.dry_run, changes, files })?;
+    args.format.print(&Edited { dry_run: args.dry_run, changes, files, validity })?;
     Ok(Outcome::Done)
 }

@@ -1,5 +1,6 @@
 //! The rows of the architecture table.
 
+use super::demands::Demands;
 use super::parts::Need::{Absent, Optional, Required};
 use super::parts::When::{Attention, Dense, Experts, Recurrent, SharedExpert};
 use super::parts::*;
@@ -9,6 +10,8 @@ use super::{Activation, Family, Norm, Pattern, Position, Scaling};
 pub static FAMILIES: &[Family] =
     &[LLAMA, GPT2, GPT_NEOX, GPT_OSS, PHI3, QWEN2, QWEN3, QWEN3_MOE, QWEN35, QWEN35_MOE, GEMMA3, GRANITE, GRANITE_MOE];
 
+const DENSE: Demands = Demands { keys: &[], whole_rope: true, square_attention: false, experts: Absent };
+
 const LLAMA: Family = Family {
     name: "llama",
     norm: Norm::Rms,
@@ -17,6 +20,7 @@ const LLAMA: Family = Family {
     gated_queries: false,
     pattern: Pattern::Uniform,
     scaling: Scaling::None,
+    demands: Demands { experts: Optional, ..DENSE },
     parts: &[
         &ends(Optional, Absent),
         &ROPE_FACTORS,
@@ -31,6 +35,7 @@ const GPT2: Family = Family {
     name: "gpt2",
     norm: Norm::Layer,
     position: Position::Learned,
+    demands: Demands { square_attention: true, ..DENSE },
     activation: Activation::Gelu,
     parts: &[
         &ends(Optional, Required),
@@ -44,6 +49,7 @@ const GPT2: Family = Family {
 
 const GPT_NEOX: Family = Family {
     name: "gptneox",
+    demands: Demands { keys: &["use_parallel_residual"], whole_rope: false, ..GPT2.demands },
     position: Position::RopeHalves,
     parts: &[
         &ends(Required, Required),
@@ -56,6 +62,7 @@ const GPT_NEOX: Family = Family {
 
 const GPT_OSS: Family = Family {
     name: "gpt-oss",
+    demands: Demands { keys: &["expert_feed_forward_length", "attention.sliding_window"], experts: Required, ..DENSE },
     activation: Activation::ClampedSwiglu,
     pattern: Pattern::Sliding { period: 2, own_rope: false },
     parts: &[
@@ -70,6 +77,7 @@ const GPT_OSS: Family = Family {
 
 const PHI3: Family = Family {
     name: "phi3",
+    demands: Demands { whole_rope: false, square_attention: true, ..DENSE },
     parts: &[
         &ends(Optional, Absent),
         &ROPE_FACTORS,
@@ -82,6 +90,7 @@ const PHI3: Family = Family {
 
 const QWEN2: Family = Family {
     name: "qwen2",
+    demands: Demands { square_attention: true, ..DENSE },
     position: Position::RopeHalves,
     parts: &[
         &ends(Optional, Absent),
@@ -94,6 +103,7 @@ const QWEN2: Family = Family {
 
 const QWEN3: Family = Family {
     name: "qwen3",
+    demands: DENSE,
     parts: &[
         &ends(Optional, Absent),
         &norms(["attn_norm", "ffn_norm"], Absent),
@@ -105,10 +115,11 @@ const QWEN3: Family = Family {
     ..QWEN2
 };
 
-const QWEN3_MOE: Family = Family { name: "qwen3moe", ..QWEN3 };
+const QWEN3_MOE: Family = Family { name: "qwen3moe", demands: Demands { experts: Required, ..DENSE }, ..QWEN3 };
 
 const QWEN35: Family = Family {
     name: "qwen35",
+    demands: Demands { keys: &["rope.dimension_sections"], whole_rope: false, ..DENSE },
     gated_queries: true,
     pattern: Pattern::Recurrent { period: 4 },
     parts: &[
@@ -125,10 +136,11 @@ const QWEN35: Family = Family {
     ..QWEN2
 };
 
-const QWEN35_MOE: Family = Family { name: "qwen35moe", ..QWEN35 };
+const QWEN35_MOE: Family = Family { name: "qwen35moe", demands: Demands { experts: Required, ..QWEN35.demands }, ..QWEN35 };
 
 const GEMMA3: Family = Family {
     name: "gemma3",
+    demands: Demands { whole_rope: false, ..DENSE },
     activation: Activation::Gelu,
     pattern: Pattern::Sliding { period: 6, own_rope: true },
     scaling: Scaling::Gemma,
@@ -145,6 +157,7 @@ const GEMMA3: Family = Family {
 
 const GRANITE: Family = Family {
     name: "granite",
+    demands: Demands { keys: &["logit_scale"], ..LLAMA.demands },
     scaling: Scaling::Granite,
     parts: &[
         &ends(Optional, Absent),

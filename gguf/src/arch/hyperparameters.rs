@@ -167,6 +167,11 @@ impl Hyperparameters {
     pub fn layer_kind(&self, layer: usize) -> LayerKind {
         if (layer + 1).is_multiple_of(self.period) { LayerKind::Full } else { self.other }
     }
+
+    /// The kind of the layers between those of full attention.
+    pub(crate) fn other_layer_kind(&self) -> LayerKind {
+        self.other
+    }
 }
 
 /// The query heads, the key/value heads, and the size of one.

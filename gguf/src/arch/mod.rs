@@ -5,9 +5,11 @@
 //!
 //! What only the executor needs is hidden: new mechanisms add to those enums, and its matches must be exhaustive.
 
+mod demands;
 mod families;
 mod hyperparameters;
 mod parts;
+mod pruning;
 mod rope;
 mod settings;
 mod tensors;
@@ -15,6 +17,7 @@ mod tensors;
 pub use families::FAMILIES;
 pub(crate) use hyperparameters::GEMMA_27B_LAYERS;
 pub use hyperparameters::{Experts, Hyperparameters, LayerKind, Recurrence, Scales};
+pub use pruning::prune_layers;
 pub use rope::{Rope, RopeScaling};
 pub(crate) use rope::{YARN_FAST_TURNS, YARN_SLOW_TURNS, yarn_magnitude};
 pub use tensors::TensorMismatch;
@@ -44,6 +47,8 @@ pub struct Family {
     pattern: Pattern,
     /// Where its constant factors come from.
     scaling: Scaling,
+    /// What else llama.cpp asks of its settings.
+    demands: demands::Demands,
     /// The family's tensors, in groups that families share.
     parts: &'static [&'static [parts::Part]],
 }

@@ -69,11 +69,15 @@ impl Rope {
 
     /// The rotation of sliding layers, in a model whose full layers have this one.
     pub(super) fn of_sliding_layers(self, settings: &Settings) -> Result<Self, KeyError> {
-        let (base, scaling) = match settings.family.pattern {
-            Pattern::Sliding { own_rope: true, .. } => (10_000.0, RopeScaling::Linear(1.0)),
-            _ => (self.base, self.scaling),
+        let rope = match settings.family.pattern {
+            // YaRN's own magnitude goes with its scaling, but llama.cpp applies the stated factor to every layer.
+            Pattern::Sliding { own_rope: true, .. } => {
+                let magnitude = settings.factor("rope.scaling.attn_factor", 1.0)?;
+                Self { base: 10_000.0, scaling: RopeScaling::Linear(1.0), magnitude, ..self }
+            }
+            _ => self,
         };
-        Ok(Self { base: settings.factor("rope.freq_base_swa", base)?, scaling, ..self })
+        Ok(Self { base: settings.factor("rope.freq_base_swa", rope.base)?, ..rope })
     }
 
     /// The angle by which each pair turns from one position to the next, before any divisors.

@@ -9,6 +9,7 @@ use super::folder::Folder;
 use crate::error::Result;
 use crate::keys;
 use crate::metadata::Metadata;
+use crate::validate::{PHI3_NAMES, PHI3_TOKENS, size_label};
 use crate::value::Array;
 
 /// Card fields and the keys that they become.
@@ -37,7 +38,7 @@ pub(super) fn describe(
     if let Some(owner) = owner {
         metadata.set("general.organization", owner);
     }
-    metadata.set("general.size_label", size_label(parameters));
+    metadata.set(keys::SIZE_LABEL, size_label(parameters));
     let readme = folder.bytes("README.md")?.unwrap_or_default();
     match front_matter(&String::from_utf8_lossy(&readme)) {
         Ok(card) => describe_card(&card, metadata),
@@ -61,14 +62,6 @@ fn split_id(id: &str) -> Option<(&str, &str)> {
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     id.split_once('/').filter(|(owner, name)| valid(owner) && valid(name))
-}
-
-/// A parameter count with at least two digits, such as `135M` or `1.7B`.
-fn size_label(parameters: u64) -> String {
-    let units = [(1e12, 'T'), (1e9, 'B'), (1e6, 'M')];
-    let (unit, suffix) = units.into_iter().find(|&(unit, _)| parameters as f64 >= unit).unwrap_or((1e3, 'K'));
-    let scaled = parameters as f64 / unit;
-    format!("{scaled:.*}{suffix}", usize::from(scaled < 9.95))
 }
 
 /// The YAML between the `---` lines that open a card; null if there is none.
@@ -144,10 +137,10 @@ fn strings(field: &Yaml) -> Vec<&str> {
 /// to load it without them. A space before the digit avoids that.
 pub(super) fn respell_name(metadata: &mut Metadata, has_token: impl Fn(&str) -> bool) {
     let Some(mut name) = metadata.text(keys::NAME).map(|name| name.into_owned()) else { return };
-    if ["<unk>", "<s>", "</s>", "<|endoftext|>"].into_iter().all(has_token) {
+    if PHI3_TOKENS.into_iter().all(has_token) {
         return;
     }
-    for spelling in ["phi3", "phi-3"] {
+    for spelling in PHI3_NAMES {
         while let Some(start) = name.to_ascii_lowercase().find(spelling) {
             name.replace_range(start + "phi".len()..start + spelling.len(), " 3");
         }

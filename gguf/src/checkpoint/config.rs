@@ -3,34 +3,13 @@
 use serde_json::{Map, Value as Json};
 
 use super::dialects::settings::{Fallback, Source};
-use super::dialects::{DIALECTS, Dialect, Pattern};
+use super::dialects::{DIALECTS, Dialect};
 use super::folder::{Document, Folder};
 use super::view::View;
 use super::{layers, rope};
 use crate::error::Result;
 use crate::metadata::Metadata;
 use crate::value::Value;
-
-/// Keys that leave the maths of inference alone, or that the tensors themselves settle. A `*` at
-/// either end stands for any text.
-#[rustfmt::skip]
-const HARMLESS: &[&str] = &[
-    // Bookkeeping
-    "_*", "architectures", "model_type", "auto_map", "transformers*", "*dtype", "*_version", "unsloth_*", "is_llama_config",
-    "name_or_path", "id2label", "label2id", "problem_type", "finetuning_task", "task_specific_params", "tokenizer_class",
-    "*_token_id", "*_token_index", "mtp_*", "initial_context_length",
-    // Training
-    "*dropout", "*dropout_prob", "*pdrop", "initializer_range", "init_method", "router_aux_loss_coef", "router_jitter_noise",
-    "gradient_checkpointing", "pretraining_tp", "summary_*",
-    // How results are computed and returned
-    "use_cache", "cache_implementation", "attn_implementation", "reorder_and_upcast_attn", "chunk_size_feed_forward", "output_*",
-    "return_dict*", "torchscript", "use_bfloat16", "tf_legacy_loss", "is_decoder",
-    // Sampling
-    "do_sample", "temperature", "top_k", "top_p", "typical_p", "max_length", "min_length", "*_penalty", "num_beam*",
-    "num_return_sequences", "early_stopping", "*ngram_size", "remove_invalid_values", "*suppress_tokens",
-    // Settled by the tensors
-    "attention_bias", "mlp_bias", "qkv_bias", "lm_head_bias",
-];
 
 /// Reads the text model's config, with transformers' defaults filled in, and finds its family.
 pub(super) fn read(folder: &mut Folder) -> Result<(Document, &'static Dialect)> {
@@ -156,32 +135,4 @@ pub(super) fn note_draft_layers(config: &Document, stored: bool, settings: &Sett
             "{key} is {promised} in config.json, but no draft layer has weights; the model has the {blocks} blocks that are present"
         ));
     }
-}
-
-/// The keys that nothing has looked at, and that are not known to be harmless. Rope settings count one by one.
-pub(super) fn unused_keys(config: &Document, dialect: &Dialect) -> Vec<String> {
-    let matches = |key: &str, pattern: &str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
-        (Some(end), _) => key.ends_with(end),
-        (_, Some(start)) => key.starts_with(start),
-        _ => key == pattern,
-    };
-    let entries = |prefix: &str, value: &'_ Json| -> Vec<(String, Json)> {
-        value.as_object().into_iter().flatten().map(|(key, value)| (format!("{prefix}{key}"), value.clone())).collect()
-    };
-    let (mut pending, mut unused) = (entries("", &config.root), Vec::new());
-    while let Some((key, value)) = pending.pop() {
-        // A feature that is switched off changes nothing, and no layer of a uniform family slides.
-        let is_off = value.is_null() || (value == false && key.starts_with("use_"));
-        let is_moot = dialect.pattern == Pattern::Uniform && key.ends_with(".sliding_attention");
-        if is_off || is_moot || HARMLESS.iter().any(|pattern| matches(&key, pattern)) {
-            continue;
-        }
-        if value.is_object() && key.starts_with("rope_") {
-            pending.extend(entries(&format!("{key}."), &value));
-        } else if !config.was_read(&key) {
-            unused.push(key);
-        }
-    }
-    unused.sort();
-    unused
 }

@@ -7,7 +7,7 @@ use safetensors::Dtype;
 use serde_json::Value as Json;
 
 use super::dialects::without_root;
-use super::folder::{Document, as_u32};
+use super::folder::{Document, Folder, as_u32};
 use super::view::{BlockScales, Byte, View};
 use super::weights::{Stored, Weights};
 use crate::error::{Error, Result};
@@ -53,15 +53,29 @@ pub(super) struct Quantization {
 
 impl Quantization {
     /// Refuses the methods whose weights cannot be read.
-    pub fn read(config: &Document) -> Result<Self> {
-        let Some(section) = config.get("quantization_config") else { return Ok(Self::default()) };
-        let is_bitsandbytes = section["load_in_4bit"] == true || section["load_in_8bit"] == true;
-        match section["quant_method"].as_str().or(is_bitsandbytes.then_some("bitsandbytes")) {
+    pub fn read(config: &Document, folder: &mut Folder) -> Result<Self> {
+        if let Some(section) = config.get("quantization_config") {
+            return Self::of_section(section, config);
+        }
+        // Older releases of NVIDIA's ModelOpt say it only in a file of their own.
+        let modelopt = folder.json("hf_quant_config.json")?;
+        match modelopt.get("quantization").filter(|section| section["quant_algo"].is_string()) {
+            Some(section) => Self::of_section(section, &modelopt),
+            None => Ok(Self::default()),
+        }
+    }
+
+    fn of_section(section: &Json, document: &Document) -> Result<Self> {
+        match method(section) {
             Some("fp8" | "fbgemm_fp8" | "mxfp4") => {}
             Some("compressed-tensors")
                 if section["format"] == "float-quantized" || section["format"] == "naive-quantized" => {}
             Some("modelopt") if section["quant_algo"] == "FP8" => {}
-            method => return Err(config.error(already_quantized(method.unwrap_or("an unnamed method")))),
+            method => {
+                let algorithm = section["quant_algo"].as_str().map_or(String::new(), |name| format!(" ({name})"));
+                let method = format!("{}{algorithm}", method.unwrap_or("an unnamed method"));
+                return Err(document.error(already_quantized(&method)));
+            }
         }
         let groups = section["config_groups"].as_object().into_iter().flatten();
         let mut sizes = [&section["weight_block_size"]]
@@ -70,6 +84,22 @@ impl Quantization {
         let side = |size: &Json| as_u32(size).filter(|&size| size > 0).map(u64::from);
         Ok(Self { declared: true, block: sizes.find_map(|size| Some((side(&size[0])?, side(&size[1])?))) })
     }
+}
+
+/// The stated method, or the one that the section's other keys give away.
+fn method(section: &Json) -> Option<&str> {
+    match section["quant_method"].as_str() {
+        Some(stated) => Some(stated),
+        None if section["load_in_4bit"] == true || section["load_in_8bit"] == true => Some("bitsandbytes"),
+        None if section["quant_algo"].is_string() => Some("modelopt"),
+        None if section["bits"].is_number() && section["group_size"].is_number() => Some("MLX"),
+        None => None,
+    }
+}
+
+/// Whether the tensor called `path` within the decoder belongs to a vision tower or a draft model.
+pub(super) fn is_outside_text_model(path: &str) -> bool {
+    OTHER_MODELS.iter().any(|start| path.starts_with(start))
 }
 
 fn already_quantized(method: &str) -> String {
@@ -88,7 +118,7 @@ pub(super) fn decode(weights: &Weights, quantization: &Quantization) -> Result<(
     let (mut model, mut skipped) = (Model::new(), Vec::new());
     for (name, stored) in &weights.tensors {
         let path = without_root(name);
-        if OTHER_MODELS.iter().any(|start| path.starts_with(start)) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end))
+        if is_outside_text_model(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end))
         {
             skipped.push(name.clone());
         } else if !is_scale(weights, name) {

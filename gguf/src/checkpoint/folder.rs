@@ -38,7 +38,7 @@ impl Folder {
     }
 
     fn locate(&self, name: &str) -> PathBuf {
-        let is_tokenizer = ["token", "chat_template"].iter().any(|word| name.contains(word));
+        let is_tokenizer = ["token", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
         if is_tokenizer { self.tokenizer_home.join(name) } else { self.path.join(name) }
     }
 

@@ -78,8 +78,11 @@ fn period(config: &Document, stated: u32, other: &str, settings: &Settings) -> R
 
 /// GGUF has no key for Gemma's divisor of attention scores, so it must be the one that runtimes assume.
 fn check_attention_scale(config: &Document, settings: &Settings) -> Result<()> {
+    if settings.dialect.family != "gemma3" {
+        return Ok(());
+    }
     let Some(stated) = config.float("query_pre_attn_scalar")? else { return Ok(()) };
-    let is_27b = settings.dialect.family == "gemma3" && settings.count(LAYERS) == GEMMA_27B_LAYERS as u64;
+    let is_27b = settings.count(LAYERS) == GEMMA_27B_LAYERS as u64;
     let assumed = if is_27b { settings.count(WIDTH) / settings.count(HEADS) } else { settings.count(HEAD_SIZE) };
     if stated != assumed as f32 {
         return Err(

@@ -9,11 +9,12 @@ use std::path::Path;
 use regex_lite::Regex;
 use serde_json::Value as Json;
 
-use super::decoding::{Model, Weight, floats};
+use super::decoding::{Model, Weight, floats, is_outside_text_model};
 use super::dialects::{Dialect, Step, without_root};
 use super::folder::{Document, Folder};
 use super::naming;
 use super::view::LowRank;
+use super::vocab_files;
 use super::weights::Weights;
 use crate::error::Result;
 
@@ -68,21 +69,32 @@ impl Adapter {
             return Err(refuse(format!("init_lora_weights is {start}, an adapter for changed base weights")));
         }
         base.documents.append(&mut folder.documents);
-        if folder.has("tokenizer.json") || folder.has("tokenizer.model") {
+        if folder.has("tokenizer.json") || folder.has("tokenizer.model") || vocab_files::are_present(&folder) {
             base.tokenizer_home = path.into();
         }
         Ok(Self { folder, config })
     }
 
     /// `model` has both an embedding and a head. As in training, a change to one leaves the other alone.
-    pub fn merge(&self, model: &mut Model, dialect: &Dialect, weights: &mut Weights) -> Result<()> {
-        let stored = weights.add_file(&self.folder.path.join(WEIGHTS))?;
+    ///
+    /// Returns the names of the adapter's tensors that are left out, as the vision tower that they adapt is.
+    pub fn merge(&self, model: &mut Model, dialect: &Dialect, weights: &mut Weights, base: &mut Folder) -> Result<Vec<String>> {
+        let mut stored = weights.add_file(&self.folder.path.join(WEIGHTS))?;
+        let is_outside = |source: &String| is_outside_text_model(without_root(module_path(source)));
+        let skipped: Vec<_> = stored.keys().filter(|source| is_outside(source)).cloned().collect();
+        stored.retain(|source, _| !is_outside(source));
+        if let Some(first) = skipped.first() {
+            base.warn(format!(
+                "{} of the adapter's tensors, such as {first}, are outside the text model and are left out",
+                skipped.len()
+            ));
+        }
         let (ends, mut changed) = (naming::ends(model, dialect), BTreeSet::new());
         let mut factors: BTreeMap<String, [Option<Weight>; 4]> = BTreeMap::new();
         for (source, stored) in &stored {
             let fault = |problem| weights.fault(source, stored.file, problem);
             let weight = Weight { source: source.clone(), file: stored.file, view: floats(stored).map_err(fault)? };
-            let name = source.strip_prefix("base_model.model.").unwrap_or(source);
+            let name = module_path(source);
             if let Some((slot, module)) =
                 FACTORS.iter().enumerate().find_map(|(slot, end)| Some((slot, name.strip_suffix(end)?)))
             {
@@ -104,7 +116,7 @@ impl Adapter {
             changed.insert(path);
         }
         if changed.is_empty() {
-            return Err(self.folder.error(format!("{WEIGHTS} holds no weights")));
+            return Err(self.folder.error(format!("{WEIGHTS} holds no weights for the text model")));
         }
         if self.config.flag("ensure_weight_tying")? == Some(true)
             && let (Some(from), Some(to)) =
@@ -112,7 +124,7 @@ impl Adapter {
         {
             model.insert(to.clone(), model[from].clone());
         }
-        Ok(())
+        Ok(skipped)
     }
 
     fn update(
@@ -163,6 +175,11 @@ impl Adapter {
         }
         value.and_then(Json::as_f64).ok_or_else(|| self.config.error(format!("{key} must be a number for {module}")))
     }
+}
+
+/// The name that a tensor of the adapter has in the base model.
+fn module_path(source: &str) -> &str {
+    source.strip_prefix("base_model.model.").unwrap_or(source)
 }
 
 /// The embedding and the head may have gained rows, for new tokens.

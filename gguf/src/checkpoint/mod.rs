@@ -10,16 +10,21 @@ mod dialects;
 mod folder;
 mod layers;
 mod lora;
+mod mlx;
 mod naming;
 mod pretokenizer;
 mod protobuf;
 mod rope;
+mod sampling;
 mod sentencepiece;
 mod special;
 mod steps;
 mod templates;
 mod tokenizer_layout;
+mod turn_ending;
+mod unused;
 mod view;
+mod vocab_files;
 mod vocabulary;
 mod weights;
 
@@ -44,6 +49,7 @@ use crate::reader::Gguf;
 use crate::remote::StandIns;
 use crate::source::TensorSource;
 use crate::tensor::{TensorInfo, Totals};
+use crate::validate::{self, Finding, Severity};
 
 /// What a checkpoint's files cannot say for themselves.
 #[derive(Clone, Debug, Default)]
@@ -83,18 +89,19 @@ impl Checkpoint {
         let path = folder;
         let mut folder = Folder::open(path)?;
         let (config, dialect) = config::read(&mut folder)?;
-        let quantization = Quantization::read(&config)?;
+        let quantization = Quantization::read(&config, &mut folder)?;
         let mut settings = Settings::read(&config, dialect, &mut folder)?;
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         let mut weights = Weights::open(&mut folder, &options.stand_ins)?;
-        let (mut model, skipped_tensors) = decoding::decode(&weights, &quantization)?;
+        let (mut model, mut skipped_tensors) = decoding::decode(&weights, &quantization)?;
+        mlx::undo(&mut model, &mut folder)?;
         let has_draft = skipped_tensors.iter().any(|name| dialects::without_root(name).starts_with(DRAFT));
         config::note_draft_layers(&config, has_draft, &settings, &mut folder);
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
         naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
         if let Some(adapter) = &adapter {
-            adapter.merge(&mut model, dialect, &mut weights)?;
+            skipped_tensors.extend(adapter.merge(&mut model, dialect, &mut weights, &mut folder)?);
         }
         if tied {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
@@ -111,21 +118,17 @@ impl Checkpoint {
         for (key, value) in settings.metadata.iter() {
             metadata.set(key, value.clone());
         }
-        let vocabulary = Vocabulary::read(&mut folder, rows as usize)?;
+        let vocabulary = Vocabulary::read(&mut folder, dialect.family, rows as usize)?;
         vocabulary.describe(options.tokenizer_pre.as_deref(), &mut folder, &mut metadata)?;
         let templates = templates::read(&mut folder, &vocabulary.config)?;
-        special::describe(&vocabulary, &config, &templates, &mut folder, &mut metadata)?;
+        let generation = folder.json("generation_config.json")?;
+        special::describe(&vocabulary, [&config, &generation], &templates, &mut folder, &mut metadata)?;
+        sampling::describe(&generation, &mut folder, &mut metadata);
         templates::describe(&templates, &mut metadata);
         card::respell_name(&mut metadata, |token| vocabulary.id(token).is_some());
         check(path, &metadata, &tensors)?;
 
-        let unused_config_keys = config::unused_keys(&config, dialect);
-        if !unused_config_keys.is_empty() {
-            let keys = unused_config_keys.join(", ");
-            folder.warn(format!(
-                "config.json sets keys that went unused; if they affect the maths, results differ: {keys}"
-            ));
-        }
+        let unused_config_keys = unused::report(&config, dialect, &mut folder);
         let (Folder { path, documents, warnings, .. }, panels) = (folder, Panels::default());
         Ok(Self {
             path,
@@ -141,7 +144,7 @@ impl Checkpoint {
         })
     }
 
-    /// Keys of config.json that may affect the maths and went unused. A warning names them too.
+    /// Keys of config.json that affect the maths in transformers, and went unused. A warning names them too.
     pub fn unused_config_keys(&self) -> &[String] {
         &self.unused_config_keys
     }
@@ -171,15 +174,25 @@ fn embedding_rows(config: &Document, tensors: &[TensorInfo], is_adapted: bool) -
     }
 }
 
-/// Holds the converted model to its family's row of the architecture table.
+/// Holds the converted model to its family's row of the architecture table, and to what llama.cpp can load.
 fn check(path: &Path, metadata: &Metadata, tensors: &[TensorInfo]) -> Result<()> {
     let model = Hyperparameters::read(metadata)
         .map_err(|error| Error::model(path, format!("config.json describes no usable model: {error}")))?;
     let mismatches = model.mismatches(tensors);
-    let Some(first) = mismatches.first() else { return Ok(()) };
+    let Some(first) = mismatches.first() else { return check_loadable(path, metadata, tensors) };
     let count =
         if mismatches.len() > 1 { format!(" (the first of {} faults)", mismatches.len()) } else { String::new() };
     Err(Error::model(path, format!("the weights do not match config.json: {first}{count}")))
+}
+
+/// Faults that leave a faithful model, which an edit or another runtime can use, are for the writer to warn of.
+fn check_loadable(path: &Path, metadata: &Metadata, tensors: &[TensorInfo]) -> Result<()> {
+    const TOLERATED: [&str; 4] = ["chat-template", "special-token-id", "layer-pattern", validate::NEEDS_NEWER];
+    let is_fatal = |finding: &Finding| finding.severity == Severity::Error && !TOLERATED.contains(&finding.code);
+    match validate::check_model(metadata, tensors).into_iter().find(is_fatal) {
+        Some(fault) => Err(Error::model(path, format!("llama.cpp could not use this model: {}", fault.message))),
+        None => Ok(()),
+    }
 }
 
 impl TensorSource for Checkpoint {

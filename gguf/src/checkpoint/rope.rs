@@ -141,9 +141,13 @@ impl Rope<'_> {
         settings.set("rope.scaling.type", "yarn");
         settings.set("rope.scaling.factor", factor);
         settings.set("rope.scaling.original_context_length", self.original_context()?);
-        // Runtimes multiply this key's value by YaRN's usual magnitude.
-        if let Some(magnitude) = self.float("attention_factor")? {
-            settings.set("rope.scaling.attn_factor", magnitude / yarn_magnitude(factor));
+        if let Some(correction) = self.yarn_correction(factor)? {
+            settings.set("rope.scaling.attn_factor", correction);
+            if settings.dialect.family == "gemma3" && correction != 1.0 {
+                folder.warn(
+                    "config.json changes YaRN's magnitude, and GGUF runtimes do so in the sliding layers too: results differ",
+                );
+            }
         }
         for (name, assumed) in [("beta_fast", YARN_FAST_TURNS as f32), ("beta_slow", YARN_SLOW_TURNS as f32)] {
             if let Some(stated) = self.float(name)?.filter(|&stated| stated != assumed) {
@@ -156,6 +160,23 @@ impl Rope<'_> {
             folder.warn("config.json turns YaRN's truncate off, and GGUF runtimes round the ramp's ends: results differ slightly");
         }
         Ok(())
+    }
+
+    /// What runtimes must multiply YaRN's usual magnitude by, if the config states another.
+    ///
+    /// transformers takes `attention_factor`, else the ratio that `mscale` and `mscale_all_dim` give if both are
+    /// set. `attn_factor` is vLLM's key, and means this very correction.
+    fn yarn_correction(&self, factor: f32) -> Result<Option<f32>> {
+        let unless_zero = |name| match self.config.get(&self.key(name)).and_then(|value| value.as_f64()) {
+            Some(0.0) => Ok(None),
+            _ => self.float(name),
+        };
+        let magnitude_with = |mscale: f32| 1.0 + mscale * (yarn_magnitude(factor) - 1.0);
+        let mscales = unless_zero("mscale")?.zip(unless_zero("mscale_all_dim")?);
+        let ratio = mscales.map(|(mscale, all_dim)| magnitude_with(mscale) / magnitude_with(all_dim));
+        let correction = self.float("attn_factor")?;
+        let magnitude = self.float("attention_factor")?.or(ratio);
+        Ok(magnitude.map(|magnitude| magnitude / yarn_magnitude(factor)).or(correction))
     }
 
     fn describe_long(&self, settings: &mut Settings) -> Result<()> {

@@ -4,7 +4,8 @@ use serde_json::Value as Json;
 
 use super::folder::{Document, Folder, as_u32};
 use super::pretokenizer::steps;
-use super::templates::Templates;
+use super::templates::{self, Templates};
+use super::turn_ending::texts_after_answer;
 use super::vocabulary::Vocabulary;
 use crate::error::Result;
 use crate::keys;
@@ -20,16 +21,15 @@ const TERMINATORS: &[&str] = &["<|return|>", "<|im_end|>", "<|eot_id|>", "<|end|
 /// Sets the special ids. The tokenizer's files outrank config.json, which outranks the generation config.
 pub(super) fn describe(
     vocabulary: &Vocabulary,
-    config: &Document,
+    configs: [&Document; 2],
     templates: &Templates,
     folder: &mut Folder,
     metadata: &mut Metadata,
 ) -> Result<()> {
     let map = folder.json("special_tokens_map.json")?;
-    let generation = folder.json("generation_config.json")?;
     let mut stops = Vec::new();
     for &(role, gguf_role) in ROLES {
-        let ids = candidates(role, vocabulary, [&vocabulary.config, &map], [config, &generation], folder);
+        let ids = candidates(role, vocabulary, [&vocabulary.config, &map], configs, folder);
         if let Some(&id) = ids.first() {
             metadata.set(keys::token_id(gguf_role), id);
         }
@@ -37,9 +37,7 @@ pub(super) fn describe(
             stops = ids;
         }
     }
-    if let Some(id) = end_of_turn(vocabulary, &stops, templates, folder) {
-        metadata.set(keys::token_id("eot"), id);
-    }
+    describe_endings(vocabulary, &stops, templates, folder, metadata);
     describe_additions(vocabulary, folder, metadata)
 }
 
@@ -69,22 +67,55 @@ fn candidates(
     ids
 }
 
-/// The chat template's terminator, else a stop token other than the first.
-fn end_of_turn(vocabulary: &Vocabulary, stops: &[u32], templates: &Templates, folder: &mut Folder) -> Option<u32> {
-    let in_template = |text: &str| templates.values().any(|template| template.contains(text));
-    let terminator =
-        TERMINATORS.iter().find_map(|&text| Some((text, vocabulary.id(text).filter(|_| in_template(text))?)));
-    if let Some((text, id)) = terminator {
-        if !stops.contains(&id) {
-            folder.warn(format!(
-                "the chat template ends a turn with {text}, which no config lists as a stop token; \
-                 it is recorded as the end-of-turn token"
-            ));
+/// Records the token that ends a turn. GGUF has one key for it and one for the end of a message, and both stop.
+fn describe_endings(
+    vocabulary: &Vocabulary,
+    stops: &[u32],
+    templates: &Templates,
+    folder: &mut Folder,
+    metadata: &mut Metadata,
+) {
+    let customary = customary_terminator(vocabulary, templates);
+    let listed = second_stop(vocabulary, stops, templates);
+    let written = written_terminator(vocabulary, stops, templates).filter(|&id| Some(&id) != stops.first());
+    let Some(id) = written.or(customary).or(listed) else { return };
+    metadata.set(keys::token_id("eot"), id);
+    if !stops.contains(&id) {
+        folder.warn(format!(
+            "the chat template ends a turn with {}, which no config lists as a stop token; \
+             it is recorded as the end-of-turn token",
+            vocabulary.text(id).unwrap_or_default()
+        ));
+        if let Some(displaced) = listed {
+            metadata.set(keys::token_id("eom"), displaced);
         }
-        return Some(id);
     }
+}
+
+/// Of the control tokens that the default template writes after an answer, a stop token, or else the first.
+fn written_terminator(vocabulary: &Vocabulary, stops: &[u32], templates: &Templates) -> Option<u32> {
+    /// A terminator follows the answer closely. This bounds the search in a template of any size.
+    const NEAR: usize = 256;
+    let eos = stops.first().and_then(|&id| vocabulary.text(id)).unwrap_or_default();
+    let texts = texts_after_answer(templates.get(templates::DEFAULT)?, eos);
+    texts.iter().filter(|text| !text.trim().is_empty()).take(2).find_map(|text| {
+        let ids = vocabulary.control_tokens_in(&text[..text.floor_char_boundary(NEAR)]);
+        ids.iter().find(|id| stops.contains(id)).or(ids.first()).copied()
+    })
+}
+
+fn is_in_template(text: &str, templates: &Templates) -> bool {
+    templates.values().any(|template| template.contains(text))
+}
+
+fn customary_terminator(vocabulary: &Vocabulary, templates: &Templates) -> Option<u32> {
+    TERMINATORS.iter().filter(|text| is_in_template(text, templates)).find_map(|text| vocabulary.id(text))
+}
+
+/// A stop token other than EOS, by preference one that a template holds.
+fn second_stop(vocabulary: &Vocabulary, stops: &[u32], templates: &Templates) -> Option<u32> {
     let others = || stops.iter().copied().filter(|&id| id != stops[0]);
-    others().find(|&id| vocabulary.text(id).is_some_and(in_template)).or(others().next())
+    others().find(|&id| vocabulary.text(id).is_some_and(|text| is_in_template(text, templates))).or(others().next())
 }
 
 /// Sets whether BOS and EOS are added. Both are always stated, since llama.cpp's defaults vary with `pre`.

@@ -22,7 +22,14 @@ pub(super) fn apply(step: Step, view: View, is_bias: bool, settings: &Settings) 
         // MXFP4 experts are stored as GGUF wants them.
         Step::Transpose if rows == last || !view.ty.is_float() => return Ok(view),
         Step::Transpose => return Ok(view.transposed()),
-        Step::Squeeze => return Ok(view.squeezed()),
+        Step::Squeeze(axis) if last == axis + 1 && view.shape[axis] == 1 => return Ok(view.without_axis(axis)),
+        Step::Squeeze(axis) => {
+            return Err(format!(
+                "has shape {:?}, where {} axes are expected, with a length of one on axis {axis}",
+                view.shape,
+                axis + 2
+            ));
+        }
         Step::NegatedExp => return Ok(view.map(|value| -value.exp())),
         Step::Half(half) => (divide(2, 1, "halves")?, vec![half]),
         Step::Alternate(first) => {

@@ -8,7 +8,7 @@ use crate::metadata::Metadata;
 use crate::value::Array;
 use crate::{keys, limits};
 
-const DEFAULT: &str = "default";
+pub(super) const DEFAULT: &str = "default";
 const EXTRA_FOLDER: &str = "additional_chat_templates";
 
 /// Templates by name. Names hold only ASCII letters, digits and `_`, because they end up in keys.

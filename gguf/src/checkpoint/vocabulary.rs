@@ -1,5 +1,6 @@
 //! The token list of a checkpoint: byte-level BPE from tokenizer.json, or SentencePiece.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value as Json;
@@ -8,6 +9,7 @@ use super::folder::{Document, Folder, as_u32};
 use super::pretokenizer;
 use super::sentencepiece::{self, MODEL_FILE, SPACE};
 use super::tokenizer_layout::to_first_tokenizer_layout;
+use super::vocab_files;
 use crate::error::Result;
 use crate::metadata::Metadata;
 use crate::value::Array;
@@ -49,7 +51,7 @@ enum Algorithm {
 
 /// One token for each row of the embedding. No two have the same text.
 pub(super) struct Vocabulary {
-    /// tokenizer.json, which has no keys if tokenizer.model stands alone.
+    /// tokenizer.json, or its equal from vocab.json. It has no keys if tokenizer.model stands alone.
     pub tokenizer: Document,
     /// tokenizer_config.json.
     pub config: Document,
@@ -58,15 +60,23 @@ pub(super) struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn read(folder: &mut Folder, rows: usize) -> Result<Self> {
+    pub fn read(folder: &mut Folder, family: &str, rows: usize) -> Result<Self> {
         const NAME: &str = "tokenizer.json";
         if rows as u64 > limits::CHECKPOINT_TOKENS {
             let limit = limits::CHECKPOINT_TOKENS;
             return Err(folder.error(format!("the token embedding has {rows} rows, above the limit of {limit}")));
         }
-        let mut tokenizer = if folder.has(MODEL_FILE) { folder.json(NAME)? } else { folder.required_json(NAME)? };
-        to_first_tokenizer_layout(&mut tokenizer.root);
         let config = folder.json("tokenizer_config.json")?;
+        let mut tokenizer = if folder.has(NAME) || folder.has(MODEL_FILE) {
+            folder.json(NAME)?
+        } else if vocab_files::are_present(folder) {
+            vocab_files::read(folder, &config, family)?
+        } else {
+            return Err(folder.error(format!(
+                "{NAME} is missing; a checkpoint needs it, or {MODEL_FILE}, or both vocab.json and merges.txt"
+            )));
+        };
+        to_first_tokenizer_layout(&mut tokenizer.root);
         let (mut by_id, algorithm) = match tokenizer.text("model.type")?.unwrap_or("BPE") {
             "BPE" if pretokenizer::is_byte_level(&tokenizer) => (ordinary_tokens(&tokenizer)?, Algorithm::ByteLevel),
             "BPE" if folder.has(MODEL_FILE) || tokenizer.flag("model.byte_fallback")? == Some(true) => {
@@ -101,6 +111,15 @@ impl Vocabulary {
 
     pub fn text(&self, id: u32) -> Option<&str> {
         self.tokens.get(id as usize).map(|token| token.text.as_str())
+    }
+
+    /// The control tokens that occur in `text`, in the order in which they first do. The longer of two comes first.
+    pub fn control_tokens_in(&self, text: &str) -> Vec<u32> {
+        let controls = self.tokens.iter().zip(0..).filter(|(token, _)| token.kind == Kind::Control && !token.text.is_empty());
+        let mut found: Vec<_> =
+            controls.filter_map(|(token, id)| Some((text.find(&token.text)?, Reverse(token.text.len()), id))).collect();
+        found.sort_unstable();
+        found.into_iter().map(|(.., id)| id).collect()
     }
 
     /// Sets the tokenizer's kind, its tokens, and their merges or scores.

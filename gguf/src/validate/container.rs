@@ -3,6 +3,7 @@
 use super::{Finding, RECONVERT};
 use crate::error::{Defect, Error};
 use crate::header::Header;
+use crate::metadata::Metadata;
 use crate::shards::{Shard, ShardSet};
 use crate::tensor::{TensorInfo, TensorType};
 use crate::value::ValueType;
@@ -11,7 +12,7 @@ use crate::{Value, keys};
 const MAX_NAME_BYTES: usize = 63;
 const MAX_RANK: usize = 4;
 /// llama.cpp asserts this of the address at which it maps a file's data.
-const MAPPED_ALIGNMENT: u64 = 32;
+pub(super) const MAPPED_ALIGNMENT: u64 = 32;
 const REPACK: &str = "rewrite the file with `ggufkit quantize IN OUT COPY`";
 
 /// Checks each file of `set`, whatever model it holds.
@@ -24,17 +25,32 @@ pub fn check_container(set: &ShardSet) -> Vec<Finding> {
         findings.extend(defects.flat_map(|defect| Finding::from_error(Error::format(&shard.path, defect))));
 
         let first = findings.len();
-        findings.extend(header.metadata.iter().filter_map(|(key, value)| check_entry(key, value)));
-        findings.extend(header.tensors.iter().filter_map(check_tensor));
+        findings.extend(check_header(&header.metadata, &header.tensors));
         findings.extend(check_offsets(header).or_else(|| check_length(shard)));
-        findings.extend(check_data_start(header));
+        findings.extend(check_data_start(header.data_start).filter(|_| !header.tensors.is_empty()));
         if set.shards().len() > 1 {
             for finding in &mut findings[first..] {
                 finding.message = format!("{}: {}", shard.path.display(), finding.message);
             }
         }
     }
+    findings.extend(set.shards().first().and_then(|shard| check_alignment(shard.header.alignment)));
     findings
+}
+
+/// The checks that need no file.
+pub(super) fn check_header(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> {
+    let entries = metadata.iter().filter_map(|(key, value)| check_entry(key, value));
+    entries.chain(tensors.iter().filter_map(check_tensor)).collect()
+}
+
+/// Those two tools copy the key, and pad to 32 whatever it says.
+fn check_alignment(alignment: u64) -> Option<Finding> {
+    (alignment != MAPPED_ALIGNMENT).then(|| {
+        let message = format!("at an alignment of {alignment}, llama-quantize and llama-gguf-split may write damaged files");
+        let remedy = format!("before using those, run `ggufkit edit --delete {}`", keys::ALIGNMENT);
+        Finding::note("unusual-alignment", message, remedy)
+    })
 }
 
 fn check_entry(key: &str, value: &Value) -> Option<Finding> {
@@ -100,9 +116,8 @@ fn check_offsets(header: &Header) -> Option<Finding> {
     None
 }
 
-fn check_data_start(header: &Header) -> Option<Finding> {
-    let start = header.data_start;
-    (!header.tensors.is_empty() && !start.is_multiple_of(MAPPED_ALIGNMENT)).then(|| {
+pub(super) fn check_data_start(start: u64) -> Option<Finding> {
+    (!start.is_multiple_of(MAPPED_ALIGNMENT)).then(|| {
         let message = format!(
             "the data starts at byte {start}, not a multiple of {MAPPED_ALIGNMENT}, so llama.cpp aborts on mapping it"
         );

@@ -1,15 +1,24 @@
 //! Checks of a model's headers. What llama.cpp 9222 would refuse to load is an error.
 
 mod container;
+mod family;
+mod label;
+mod loader;
 mod model;
+mod output;
 mod template;
 mod vocabulary;
 
 use std::fmt;
 
 pub use container::check_container;
+pub use label::size_label;
 pub use model::check_model;
+pub(crate) use output::misalignment;
+pub use output::{Faults, raise_alignment};
+pub(crate) use template::with_syntax_tree;
 pub use template::without_generation_tags;
+pub(crate) use vocabulary::{PHI3_NAMES, PHI3_TOKENS};
 
 use crate::error::{Defect, Error};
 
@@ -21,7 +30,7 @@ pub enum Severity {
     Error,
     /// It loads, but something is probably amiss.
     Warning,
-    /// Something was not checked.
+    /// Something was not checked, or matters only to some tools.
     Note,
 }
 
@@ -52,6 +61,9 @@ pub struct Finding {
 /// The remedy for a fault that no edit can mend.
 #[doc(hidden)]
 pub const RECONVERT: &str = "convert the model again from its checkpoint, or get a fresh copy";
+
+/// The code of an error that builds of llama.cpp after 9222 do not have.
+pub(crate) const NEEDS_NEWER: &str = "needs-newer-llama-cpp";
 
 impl Finding {
     /// A finding of [`Severity::Error`].

@@ -1,8 +1,7 @@
-//! The model's keys, and its tensors against the architecture table.
+//! The checks of a model, and which of them apply to it.
 
-use super::{Finding, RECONVERT, template, vocabulary};
-use crate::arch::{Family, Hyperparameters, TensorMismatch};
-use crate::file_type::FileType;
+use super::{Finding, RECONVERT, family, label, loader, template, vocabulary};
+use crate::arch::Family;
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::schema::{KeyType, PER_LAYER_KEYS};
@@ -15,15 +14,20 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
     let mut findings: Vec<_> =
         metadata.iter().filter_map(|(key, value)| check_type(key, value, &architecture)).collect();
     let types_hold = findings.is_empty();
-    findings.extend(check_file_type(metadata));
+    findings.extend(label::check(metadata, tensors));
     match why_unchecked(metadata, tensors, &architecture) {
         Some(finding) => findings.push(finding),
         None => {
             findings.extend(metadata.get(keys::TOKENIZER_MODEL).is_none().then(|| missing_key(keys::TOKENIZER_MODEL)));
             // A key of the wrong type has been reported, and would only be reported again.
             let is_new = |finding: &Finding| types_hold || finding.code != "bad-key";
-            findings.extend(check_family(metadata, tensors).into_iter().filter(is_new));
+            findings.extend(family::check(metadata, tensors).into_iter().filter(is_new));
         }
+    }
+    if types_hold && !tensors.is_empty() {
+        let unreported: Vec<_> =
+            loader::check(metadata, &architecture).into_iter().filter(|finding| !findings.contains(finding)).collect();
+        findings.extend(unreported);
     }
     // The embedding's shape is compared with the vocabulary for every architecture.
     let rows = vocabulary::check(metadata, tensors);
@@ -64,6 +68,10 @@ pub(super) fn missing_key(key: &str) -> Finding {
     )
 }
 
+pub(super) fn bad_key(message: impl ToString) -> Finding {
+    Finding::error("bad-key", message, "correct it with `ggufkit edit --set`")
+}
+
 pub(super) fn check_type(key: &str, value: &Value, architecture: &str) -> Option<Finding> {
     let expected = KeyType::of(key, architecture).filter(|expected| !expected.accepts(value))?;
     let message = format!("key {key} is of type {}, where {expected} is needed", value.type_name());
@@ -75,39 +83,9 @@ pub(super) fn check_type(key: &str, value: &Value, architecture: &str) -> Option
     })
 }
 
-fn check_file_type(metadata: &Metadata) -> Option<Finding> {
-    /// llama.cpp adds this to a file type that it has guessed.
-    const GUESSED: u32 = 1024;
-    let id: u32 = metadata.optional(keys::FILE_TYPE).ok()??;
-    FileType::from_id(id & !GUESSED).is_none().then(|| {
-        let message = format!("{} is {id}, which names no preset of llama.cpp", keys::FILE_TYPE);
-        Finding::warning("unknown-file-type", message, "it is only a label; correct or delete it with `ggufkit edit`")
-    })
-}
-
 /// llama.cpp allows sizes that change from layer to layer, which the table cannot express.
 fn has_uneven_layers(metadata: &Metadata, architecture: &str) -> bool {
     let get = |name: &str| metadata.get(&format!("{architecture}.{name}"));
     PER_LAYER_KEYS.iter().copied().filter_map(get).any(|value| value.as_array().is_some())
         || get("attention.key_length").zip(get("attention.value_length")).is_some_and(|(keys, values)| keys != values)
-}
-
-fn check_family(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> {
-    let model = match Hyperparameters::read(metadata) {
-        Ok(model) => model,
-        Err(error) if metadata.get(&error.key).is_none() => return vec![missing_key(&error.key)],
-        Err(error) => return vec![Finding::error("bad-key", error, "correct it with `ggufkit edit --set`")],
-    };
-    let finding = |mismatch: TensorMismatch| match mismatch {
-        TensorMismatch::Missing(_) => Finding::error("missing-tensor", mismatch, RECONVERT),
-        TensorMismatch::Shape { .. } => {
-            Finding::error("tensor-shape", mismatch, format!("correct the setting with `ggufkit edit`, or {RECONVERT}"))
-        }
-        TensorMismatch::Unexpected(_) => Finding::error(
-            "unexpected-tensor",
-            mismatch,
-            "rename or remove it with `ggufkit edit`, or correct the block count",
-        ),
-    };
-    model.mismatches(tensors).into_iter().map(finding).collect()
 }

@@ -8,24 +8,61 @@ use xxhash_rust::xxh3::Xxh3;
 use super::layout::{Layout, Sharding};
 use super::writer::Writer;
 use crate::error::Result;
+use crate::keys;
 use crate::reader::Gguf;
 use crate::source::TensorSource;
+use crate::validate::{Faults, misalignment, raise_alignment};
 
 /// Bytes in one call. Progress is reported this often.
 const COPY_WINDOW: u64 = 16 << 20;
 const HASH_WINDOW: u64 = 256 << 10;
 
-/// A model to be written with its metadata and tensors unchanged.
+/// A model to be written with its metadata and tensors unchanged, but for an alignment under which llama.cpp
+/// would abort.
 #[derive(Debug)]
 pub struct Repack<'a> {
     source: &'a Gguf,
     layout: Layout,
+    faults: Faults,
+    warnings: Vec<String>,
 }
 
 impl<'a> Repack<'a> {
     /// Plans `source` at `path`. Nothing is created yet.
     pub fn new(source: &'a Gguf, path: &Path, sharding: &Sharding) -> Result<Self> {
-        Ok(Self { source, layout: Layout::plan(path, source.metadata(), source.tensors().into(), sharding, source)? })
+        let tensors = source.tensors();
+        let mut original = source.metadata().clone();
+        let unsplit = original.remove(keys::UNSPLIT_ALIGNMENT);
+        // An alignment that was edited since the split stays as it is.
+        if let Some(alignment) = unsplit.filter(|_| original.get(keys::ALIGNMENT) == Some(&32u32.into())) {
+            original.set(keys::ALIGNMENT, alignment);
+        }
+        let mut layout = Layout::plan(path, &original, tensors.into(), sharding, source)?;
+        let faults = Faults::of(source, &original, tensors).accept(path)?;
+        let mut warnings = faults.warnings("the model");
+
+        let is_set = layout.files()[0].path != path;
+        if is_set || misalignment(&original, tensors).is_some() {
+            let mut raised = original;
+            if let Some((old, warning)) = raise_alignment(&mut raised) {
+                if is_set {
+                    raised.set(keys::UNSPLIT_ALIGNMENT, old);
+                }
+                layout = Layout::plan(path, &raised, tensors.into(), sharding, source)?;
+                warnings.push(warning);
+            }
+        }
+        Ok(Self { source, layout, faults, warnings })
+    }
+
+    /// What `validate` will find in the output. All of it comes from the source.
+    pub fn faults(&self) -> &Faults {
+        &self.faults
+    }
+
+    /// The [`faults`](Self::faults) in words, and any change of the alignment.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The files that will be written.

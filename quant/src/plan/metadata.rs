@@ -1,11 +1,13 @@
 //! The metadata of a converted model.
 
-use std::collections::BTreeSet;
+use ggufkit_gguf::arch::prune_layers;
+use ggufkit_gguf::validate::{raise_alignment, size_label};
+use ggufkit_gguf::{FileType, KeyType, Metadata, TensorInfo, Totals, Value, keys};
 
-use ggufkit_gguf::{Array, FileType, KeyType, Metadata, TensorInfo, TensorType, Value, keys};
-
+use super::PlannedTensor;
 use crate::budget::Target;
 use crate::imatrix::Imatrix;
+use crate::importance::Weighting;
 use crate::recipe::{Calibration, Recipe};
 
 /// The version of the block formats, which llama.cpp records in every file.
@@ -27,23 +29,26 @@ pub(super) fn overridden(source: &Metadata, recipe: &Recipe) -> Result<Metadata,
     Ok(metadata)
 }
 
-/// Adds to [`overridden`] metadata what was done to the model. Overrides have the last word.
+/// Adds to [`overridden`] metadata what was done to the model, and returns it with any warnings. Overrides have the
+/// last word.
 pub(super) fn of_output(
     mut metadata: Metadata,
     recipe: &Recipe,
-    tensors: &[TensorInfo],
-    is_calibrated: bool,
-) -> Metadata {
+    source: &[TensorInfo],
+    tensors: &[PlannedTensor],
+) -> Result<(Metadata, Vec<String>), String> {
+    let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
+    let is_copied = |tensor: &PlannedTensor| tensor.info.ty() == source[tensor.source].ty();
+    let is_calibrated = tensors.iter().any(PlannedTensor::is_calibrated);
+    let mut warnings = Vec::new();
+
     metadata.set(keys::QUANTIZATION_VERSION, QUANTIZATION_VERSION);
-    let of_source = || {
-        let main = tensors.iter().max_by_key(|tensor| (tensor.ty() == TensorType::MXFP4, tensor.elements()))?.ty();
-        let unlabelled = metadata.get(keys::FILE_TYPE).is_none() && (main.is_float() || main == TensorType::MXFP4);
-        FileType::ALL.iter().copied().find(|preset| unlabelled && preset.base_type() == main)
-    };
-    if let Some(preset) = recipe.preset.or_else(of_source) {
-        metadata.set(keys::FILE_TYPE, preset as u32);
-    }
-    if let Some(imatrix) = &recipe.imatrix {
+    warnings.extend(record_file_type(&mut metadata, recipe, &infos, tensors.iter().all(is_copied)));
+    let is_weighted = |tensor: &PlannedTensor| matches!(tensor.weighting, Some(Weighting::Imatrix { .. }));
+    let imatrix = recipe.imatrix.as_deref().filter(|_| tensors.iter().any(is_weighted));
+    // What the source says of its rounding stays true while some of its blocks do.
+    let keeps_blocks = tensors.iter().any(|tensor| tensor.info.ty().is_quantized() && is_copied(tensor));
+    if imatrix.is_some() || !(keeps_blocks || tensors.iter().all(is_copied)) {
         record_imatrix(&mut metadata, imatrix);
     }
     // A plain copy keeps what its source says.
@@ -51,12 +56,37 @@ pub(super) fn of_output(
         record_calibration(&mut metadata, recipe.calibration.as_ref().filter(|_| is_calibrated), recipe.target);
     }
     if !recipe.pruned_layers.is_empty() {
-        prune(&mut metadata, &recipe.pruned_layers);
+        prune_layers(&mut metadata, &recipe.pruned_layers)?;
+        if metadata.get(keys::SIZE_LABEL).is_some() {
+            metadata.set(keys::SIZE_LABEL, size_label(Totals::of(&infos).parameters).as_str());
+        }
     }
     for (key, value) in &recipe.overrides {
         metadata.set(key, value.clone());
     }
-    metadata
+    metadata.remove(keys::UNSPLIT_ALIGNMENT);
+    if let Some((old, warning)) = raise_alignment(&mut metadata) {
+        if recipe.overrides.iter().any(|(key, _)| key == keys::ALIGNMENT) {
+            return Err(format!("{} cannot be overridden with {old}: llama.cpp may abort below 32", keys::ALIGNMENT));
+        }
+        warnings.push(warning);
+    }
+    Ok((metadata, warnings))
+}
+
+/// Sets the preset's label, or else keeps the source's, unless the tensors belie it. Then it returns a warning.
+fn record_file_type(metadata: &mut Metadata, recipe: &Recipe, tensors: &[TensorInfo], is_copy: bool) -> Option<String> {
+    let truth = FileType::of_tensors(tensors);
+    let claimed = match (recipe.preset, metadata.get(keys::FILE_TYPE)) {
+        (Some(preset), _) => preset,
+        (None, Some(_)) if is_copy => return None,
+        (None, Some(id)) => FileType::from_id(id.as_u64()?.try_into().ok()?)?,
+        // The mix of a quantized source that has no label cannot be told from its main type.
+        (None, None) => truth.filter(|truth| truth.base_type().is_float() || *truth == FileType::MXFP4_MOE)?,
+    };
+    let label = truth.filter(|_| !claimed.describes(tensors)).unwrap_or(claimed);
+    metadata.set(keys::FILE_TYPE, label as u32);
+    (label != claimed).then(|| format!("the file is labelled {label} and not {claimed}, after the types that it holds"))
 }
 
 /// A published file should not tell how its maker's disk is laid out.
@@ -64,12 +94,12 @@ fn base_name(path: &str) -> Value {
     path.rsplit(['/', '\\']).next().unwrap_or(path).into()
 }
 
-fn record_imatrix(metadata: &mut Metadata, imatrix: &Imatrix) {
+fn record_imatrix(metadata: &mut Metadata, imatrix: Option<&Imatrix>) {
     let values = [
-        ("file", imatrix.path().map(|path| base_name(&path.to_string_lossy()))),
-        ("dataset", imatrix.datasets.first().map(|path| base_name(path))),
-        ("entries_count", Some(Value::from(imatrix.entries().len() as u32))),
-        ("chunks_count", (imatrix.chunk_count > 0).then(|| imatrix.chunk_count.into())),
+        ("file", imatrix.and_then(Imatrix::path).map(|path| base_name(&path.to_string_lossy()))),
+        ("dataset", imatrix.and_then(|imatrix| imatrix.datasets.first()).map(|path| base_name(path))),
+        ("entries_count", imatrix.map(|imatrix| Value::from(imatrix.entries().len() as u32))),
+        ("chunks_count", imatrix.map(|imatrix| imatrix.chunk_count).filter(|&count| count > 0).map(Value::from)),
     ];
     replace(metadata, "quantize.imatrix", values);
 }
@@ -101,20 +131,4 @@ fn replace(metadata: &mut Metadata, prefix: &str, values: impl IntoIterator<Item
             metadata.set(key, value);
         }
     }
-}
-
-/// Lowers the layer count, and shortens the architecture's lists that have an element for each layer.
-fn prune(metadata: &mut Metadata, pruned: &BTreeSet<usize>) {
-    let prefix = format!("{}.", metadata.text(keys::ARCHITECTURE).unwrap_or_default());
-    let count_key = format!("{prefix}block_count");
-    let Ok(layers) = metadata.required::<u32>(&count_key) else { return };
-    let mut shortened = Vec::new();
-    for (key, value) in metadata.iter().filter(|(key, _)| key.starts_with(&prefix) && !key.contains(".rope.")) {
-        let Some(array) = value.as_array().filter(|array| array.len() == layers as usize) else { continue };
-        let kept = array.iter().enumerate().filter(|(layer, _)| !pruned.contains(layer)).map(|(_, element)| element);
-        shortened
-            .extend(Array::new(array.element_type(), &kept.collect::<Vec<_>>()).map(|kept| (key.to_owned(), kept)));
-    }
-    shortened.into_iter().for_each(|(key, array)| metadata.set(key, array));
-    metadata.set(count_key, layers.saturating_sub(pruned.len() as u32));
 }

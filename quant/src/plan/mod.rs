@@ -5,6 +5,7 @@ mod selection;
 
 use std::path::Path;
 
+use ggufkit_gguf::validate::Faults;
 use ggufkit_gguf::{Error, Layout, Result, Sharding, TensorInfo, TensorSource, TensorType, Writer, keys};
 
 use self::selection::Selected;
@@ -46,12 +47,15 @@ pub struct Plan<'a> {
     tensors: Vec<PlannedTensor>,
     layout: Layout,
     warnings: Vec<String>,
+    faults: Faults,
     /// The first tensor whose type needs the importance matrix that the recipe lacks.
     wants_imatrix: Option<TensorInfo>,
 }
 
 impl<'a> Plan<'a> {
     /// Plans `source` under `recipe`, to be written at `path`. Nothing is created yet.
+    ///
+    /// An output that `validate` would reject for a fault that the source lacks is refused.
     ///
     /// Tensors are put in llama-quantize's order, unless [`Sharding::cuts`] mirrors the source's
     /// shards: then they keep their order, and the cuts count the source's tensors.
@@ -72,8 +76,8 @@ impl<'a> Plan<'a> {
         }
 
         let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
-        let metadata =
-            metadata::of_output(overridden, recipe, &infos, tensors.iter().any(PlannedTensor::is_calibrated));
+        let (metadata, changes) = metadata::of_output(overridden, recipe, source.tensors(), &tensors).map_err(refuse)?;
+        let faults = Faults::of(source, &metadata, &infos).accept(path)?;
         let mut layout = Layout::plan(path, &metadata, infos, &sharding, source)?;
         if let Some(path) = recipe.imatrix.as_ref().and_then(|imatrix| imatrix.path()) {
             layout.protect(path);
@@ -84,7 +88,8 @@ impl<'a> Plan<'a> {
         let encoded = tensors.iter().filter(|tensor| tensor.weighting.is_some()).map(|tensor| &tensor.info);
         let mut demanding = encoded.filter(|info| !recipe.is_informed() && recipe.demands_imatrix(info, info.ty()));
         let wants_imatrix = demanding.next().cloned();
-        Ok(Self { source, warnings: warnings(source, recipe, &tensors), tensors, layout, wants_imatrix })
+        let warnings = [warnings(source, recipe, &tensors), changes, faults.warnings("the model")].concat();
+        Ok(Self { source, tensors, layout, warnings, faults, wants_imatrix })
     }
 
     /// The tensors, in the order of the output.
@@ -101,10 +106,16 @@ impl<'a> Plan<'a> {
     pub fn shard(&self, index: usize) -> Option<Self> {
         let (layout, wants_imatrix) = (self.layout.shard(index)?, self.wants_imatrix.clone());
         let tensors = self.tensors[self.layout.files()[index].tensors.clone()].to_vec();
-        Some(Self { source: self.source, tensors, layout, warnings: Vec::new(), wants_imatrix })
+        Some(Self { source: self.source, tensors, layout, warnings: Vec::new(), faults: self.faults.clone(), wants_imatrix })
     }
 
-    /// Parts of the recipe that cannot do for this model what they do for others.
+    /// What `validate` will find in the output's header.
+    pub fn faults(&self) -> &Faults {
+        &self.faults
+    }
+
+    /// Parts of the recipe that cannot do for this model what they do for others, and the [`faults`](Self::faults)
+    /// in words.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

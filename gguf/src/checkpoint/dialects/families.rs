@@ -143,7 +143,7 @@ const QWEN35: Dialect = Dialect {
     centred_norms: true,
     defaults: r#"{"partial_rotary_factor": 0.25, "head_dim": 256}"#,
     settings: &[SIZES, DENSE, RMS_NORM, RECURRENCE],
-    fixed: &[SILU, NO_DENSE_LAYERS, ("attn_output_gate", &["true"])],
+    fixed: &[SILU, NO_DENSE_LAYERS, ("attn_output_gate", &["true"]), ("output_gate_type", SILU.1)],
     partial_rope: true,
     pattern: Pattern::Recurrent(4),
     ..QWEN2

@@ -44,13 +44,16 @@ pub(crate) enum Pattern {
     Recurrent(u32),
 }
 
-/// What may precede the decoder's tensors, longest first. Some checkpoints have no prefix.
-const ROOTS: &[&str] =
-    &["model.language_model.", "language_model.model.", "language_model.", "model.", "transformer.", "gpt_neox."];
+/// The wrappers that may precede the decoder's tensors, in any number: each round of loading and saving with some
+/// versions of transformers adds one. `_orig_mod` is from `torch.compile`.
+const ROOTS: &[&str] = &["model.", "language_model.", "transformer.", "gpt_neox.", "_orig_mod."];
 
 /// A tensor's name within the decoder.
-pub(super) fn without_root(name: &str) -> &str {
-    ROOTS.iter().find_map(|root| name.strip_prefix(root)).unwrap_or(name)
+pub(super) fn without_root(mut name: &str) -> &str {
+    while let Some(rest) = ROOTS.iter().find_map(|root| name.strip_prefix(root)) {
+        name = rest;
+    }
+    name
 }
 
 /// Where a stored tensor goes.

@@ -11,8 +11,8 @@ pub(crate) type Name = (&'static str, &'static str, &'static [Step]);
 pub(crate) enum Step {
     /// A float weight is stored as `[in, out]`.
     Transpose,
-    /// Axes of length one go.
-    Squeeze,
+    /// This axis, which must have length one, goes.
+    Squeeze(usize),
     /// x becomes −exp(x).
     NegatedExp,
     /// In each head, row j becomes row 2j, and row j + size / 2 becomes row 2j + 1. Holds the head count's key.
@@ -70,7 +70,7 @@ pub(super) const GATED_DELTA: &[Name] = &[
     ("linear_attn.in_proj_z", "attn_gate", &[TileValueRows]),
     ("linear_attn.in_proj_a", "ssm_alpha", &[TileValueRows]),
     ("linear_attn.in_proj_b", "ssm_beta", &[TileValueRows]),
-    ("linear_attn.conv1d", "ssm_conv1d", &[Squeeze, TileChannels]),
+    ("linear_attn.conv1d", "ssm_conv1d", &[Squeeze(1), TileChannels]),
     ("linear_attn.dt", "ssm_dt", &[TileValueRows]),
     ("linear_attn.A_log", DECAY, &[TileValueRows, NegatedExp]),
     ("linear_attn.norm", "ssm_norm", &[]),
@@ -80,7 +80,7 @@ pub(super) const GATED_DELTA: &[Name] = &[
 pub(super) const FEED_FORWARD: &[Name] =
     &[("mlp.gate_proj", "ffn_gate", &[]), ("mlp.up_proj", "ffn_up", &[]), ("mlp.down_proj", "ffn_down", &[])];
 
-/// Experts one by one, or stacked as transformers 5 holds them.
+/// Experts one by one, or stacked as transformers 5 or MLX holds them.
 pub(super) const EXPERTS: &[Name] = &[
     ("mlp.gate", "ffn_gate_inp", &[]),
     ("mlp.experts.*.gate_proj", "ffn_gate_exps", &[]),
@@ -89,16 +89,19 @@ pub(super) const EXPERTS: &[Name] = &[
     ("mlp.experts.gate_up_proj", "ffn_gate_exps", &[Half(0)]),
     ("mlp.experts.gate_up_proj", "ffn_up_exps", &[Half(1)]),
     ("mlp.experts.down_proj", "ffn_down_exps", &[]),
+    ("mlp.switch_mlp.gate_proj", "ffn_gate_exps", &[]),
+    ("mlp.switch_mlp.up_proj", "ffn_up_exps", &[]),
+    ("mlp.switch_mlp.down_proj", "ffn_down_exps", &[]),
 ];
 
 pub(super) const SHARED_EXPERT: &[Name] = &[
     ("mlp.shared_expert.gate_proj", "ffn_gate_shexp", &[]),
     ("mlp.shared_expert.up_proj", "ffn_up_shexp", &[]),
     ("mlp.shared_expert.down_proj", "ffn_down_shexp", &[]),
-    ("mlp.shared_expert_gate", "ffn_gate_inp_shexp", &[Squeeze]),
+    ("mlp.shared_expert_gate", "ffn_gate_inp_shexp", &[Squeeze(0)]),
 ];
 
-/// Mixtral's and Granite's experts, in their original layouts and as transformers 5 holds them.
+/// Mixtral's and Granite's experts, in their original layouts and as transformers 5 or MLX holds them.
 pub(super) const SPARSE_BLOCK: &[Name] = &[
     ("block_sparse_moe.gate", "ffn_gate_inp", &[]),
     ("block_sparse_moe.router", "ffn_gate_inp", &[]),
@@ -112,6 +115,9 @@ pub(super) const SPARSE_BLOCK: &[Name] = &[
     ("block_sparse_moe.experts.gate_up_proj", "ffn_gate_exps", &[Half(0)]),
     ("block_sparse_moe.experts.gate_up_proj", "ffn_up_exps", &[Half(1)]),
     ("block_sparse_moe.experts.down_proj", "ffn_down_exps", &[]),
+    ("block_sparse_moe.switch_mlp.gate_proj", "ffn_gate_exps", &[]),
+    ("block_sparse_moe.switch_mlp.up_proj", "ffn_up_exps", &[]),
+    ("block_sparse_moe.switch_mlp.down_proj", "ffn_down_exps", &[]),
 ];
 
 pub(super) const GRANITE_SHARED_EXPERT: &[Name] = &[

@@ -88,12 +88,13 @@ pub(super) const GRANITE_SCALES: &[Setting] = &[
     ("logit_scale", Float("logits_scaling", Some(1.0))),
 ];
 
+/// transformers takes the usual names too, and they win.
 pub(super) const GPT2_SETTINGS: &[Setting] = &[
-    (LAYERS, Count(&["n_layer"], Required)),
-    (CONTEXT, Count(&["n_positions", "n_ctx"], Required)),
-    (WIDTH, Count(&["n_embd"], Required)),
+    (LAYERS, Count(&["num_hidden_layers", "n_layer"], Required)),
+    (CONTEXT, Count(&["max_position_embeddings", "n_positions", "n_ctx"], Required)),
+    (WIDTH, Count(&["hidden_size", "n_embd"], Required)),
     ("feed_forward_length", Count(&["n_inner"], Times(4, WIDTH))),
-    (HEADS, Count(&["n_head"], Required)),
+    (HEADS, Count(&["num_attention_heads", "n_head"], Required)),
     ("attention.layer_norm_epsilon", Float("layer_norm_epsilon", Some(1e-5))),
 ];
 

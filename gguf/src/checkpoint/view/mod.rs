@@ -84,10 +84,9 @@ impl View {
         Self::new(shape, self.ty, Node::Transposed(self))
     }
 
-    /// Drops the axes of length one.
-    pub fn squeezed(mut self) -> Self {
-        self.shape.retain(|&len| len > 1);
-        self.shape.resize(self.shape.len().max(1), 1);
+    /// Drops an axis of length one.
+    pub fn without_axis(mut self, axis: usize) -> Self {
+        self.shape.remove(axis);
         self
     }
 

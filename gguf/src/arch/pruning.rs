@@ -1,0 +1,203 @@
+//! The settings of a model that loses layers.
+//!
+//! llama.cpp tells a layer's kind from its number: by a period, or by a count of layers at either end.
+//! Each layer that stays must keep its kind. The tables name the architectures as llama.cpp does, and cover
+//! those that we cannot run too.
+
+use std::collections::BTreeSet;
+
+use super::GEMMA_27B_LAYERS;
+use crate::keys;
+use crate::metadata::Metadata;
+use crate::value::{Array, Value};
+
+const WINDOW: &str = "attention.sliding_window";
+const WINDOW_PERIOD: &str = "attention.sliding_window_pattern";
+const ATTENTION_PERIOD: &str = "full_attention_interval";
+
+/// Which layer of each period differs from the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    First,
+    Second,
+    Last,
+}
+
+/// Keys that hold a period in any architecture.
+const PERIOD_KEYS: &[(&str, Place)] = &[
+    (WINDOW_PERIOD, Place::Last),
+    (ATTENTION_PERIOD, Place::Last),
+    ("interleave_moe_layer_step", Place::Last),
+    ("moe_every_n_layers", Place::Second),
+    ("rescale_every_n_layers", Place::Last),
+];
+
+/// The periods that llama.cpp assumes without the key.
+const DEFAULT_PERIODS: &[(&str, usize, &[&str])] = &[
+    (WINDOW_PERIOD, 2, &["gemma2", "gpt-oss"]),
+    (WINDOW_PERIOD, 3, &["modern-bert"]),
+    (WINDOW_PERIOD, 4, &["afmoe", "cohere2", "cohere2moe", "exaone-moe", "laguna", "llama4", "mellum"]),
+    (WINDOW_PERIOD, 4, &["muse-glimmer", "olmo2", "smallthinker"]),
+    (WINDOW_PERIOD, 5, &["gemma3n"]),
+    (WINDOW_PERIOD, 6, &["gemma-embedding", "gemma3"]),
+    (WINDOW_PERIOD, 8, &["plamo3"]),
+    (ATTENTION_PERIOD, 4, &["qwen35", "qwen35moe", "qwen3next"]),
+];
+/// These slide even if they state no window.
+const ALWAYS_SLIDING: &[&str] = &["gemma2", "llama4"];
+const FULL_ATTENTION_FIRST: &[&str] = &["cohere2moe", "laguna", "modern-bert", "smallthinker"];
+
+/// In these, one layer of every four has no rope, and no key can change that.
+const WITHOUT_ROPE: &[(&str, Place)] =
+    &[("afmoe", Place::Last), ("llama4", Place::Last), ("smallthinker", Place::First), ("smollm3", Place::Last)];
+const ROPE_PERIOD: usize = 4;
+
+/// llama.cpp knows these models by their depth, and gives them attention of their own.
+const KNOWN_BY_DEPTH: &[(&str, usize)] =
+    &[("baichuan", 32), ("baichuan", 40), ("exaone4", 64), ("gemma2", 46), ("gemma3", GEMMA_27B_LAYERS)];
+
+/// Keys that tie layers to one another, or to a tensor outside them.
+const LINKS: &[&str] = &["attention.shared_kv_layers", "embedding_length_per_layer_input"];
+
+struct Pruning<'a> {
+    metadata: &'a mut Metadata,
+    architecture: String,
+    layers: usize,
+    /// The old numbers of the layers that stay.
+    kept: Vec<usize>,
+}
+
+/// Makes `metadata` describe the model without its `pruned` layers. An error says why no metadata can.
+#[doc(hidden)]
+pub fn prune_layers(metadata: &mut Metadata, pruned: &BTreeSet<usize>) -> Result<(), String> {
+    let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default().into_owned();
+    let mut pruning = Pruning { metadata, architecture, layers: 0, kept: Vec::new() };
+    let Some(layers) = pruning.count("block_count") else { return Ok(()) };
+    if layers as u64 > crate::limits::LAYERS {
+        return Err(format!("its block count is above the limit of {} layers", crate::limits::LAYERS));
+    }
+    pruning.layers = layers;
+    pruning.kept = (0..layers).filter(|layer| !pruned.contains(layer)).collect();
+    pruning.refuse_the_inexpressible()?;
+    pruning.follow_periods()?;
+    pruning.follow_counts();
+    pruning.shorten_lists();
+    Ok(())
+}
+
+impl Place {
+    fn holds(self, layer: usize, period: usize) -> bool {
+        let index = match self {
+            Self::First => 0,
+            Self::Second => 1,
+            Self::Last => period - 1,
+        };
+        layer % period == index
+    }
+}
+
+impl Pruning<'_> {
+    fn key(&self, name: &str) -> String {
+        format!("{}.{name}", self.architecture)
+    }
+
+    /// The value of a key that holds a count above zero.
+    fn count(&self, name: &str) -> Option<usize> {
+        let count = self.metadata.get(&self.key(name)).and_then(Value::as_u64)?;
+        count.try_into().ok().filter(|&count| count > 0)
+    }
+
+    fn set(&mut self, name: &str, count: usize) {
+        self.metadata.set(self.key(name), count as u32);
+    }
+
+    fn is_one_of(&self, architectures: &[&str]) -> bool {
+        architectures.contains(&self.architecture.as_str())
+    }
+
+    fn refuse_the_inexpressible(&self) -> Result<(), String> {
+        let architecture = self.architecture.as_str();
+        if let Some(name) = LINKS.iter().find(|name| self.count(name).is_some()) {
+            return Err(format!("its layers cannot be pruned, since {} ties them together", self.key(name)));
+        }
+        for depth in [self.layers, self.kept.len()] {
+            if KNOWN_BY_DEPTH.contains(&(architecture, depth)) {
+                return Err(format!(
+                    "llama.cpp computes attention differently in a {architecture} model of {depth} layers, \
+                     so pruning from or to that depth would change every layer"
+                ));
+            }
+        }
+        match WITHOUT_ROPE.iter().find(|row| row.0 == architecture) {
+            Some(&(_, place)) if !self.keeps_kinds(&self.kept, place, ROPE_PERIOD, ROPE_PERIOD) => {
+                Err(broken_period(ROPE_PERIOD))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether `kept` layers, renumbered under the period `new`, have the kinds that they had under `old`.
+    fn keeps_kinds(&self, kept: &[usize], place: Place, old: usize, new: usize) -> bool {
+        kept.iter().enumerate().all(|(now, &before)| place.holds(now, new) == place.holds(before, old))
+    }
+
+    fn period(&self, name: &str) -> Option<usize> {
+        if self.metadata.get(&self.key(name)).is_some() {
+            return self.count(name);
+        }
+        let applies = name != WINDOW_PERIOD || self.count(WINDOW).is_some() || self.is_one_of(ALWAYS_SLIDING);
+        DEFAULT_PERIODS.iter().find(|row| applies && row.0 == name && self.is_one_of(row.2)).map(|row| row.1)
+    }
+
+    /// Draft layers come last, and stand outside the pattern.
+    fn first_draft(&self) -> usize {
+        self.layers.saturating_sub(self.count("nextn_predict_layers").unwrap_or(0))
+    }
+
+    fn follow_periods(&mut self) -> Result<(), String> {
+        let kept: Vec<_> = self.kept.iter().copied().filter(|&layer| layer < self.first_draft()).collect();
+        for &(name, usual_place) in PERIOD_KEYS {
+            let Some(old) = self.period(name) else { continue };
+            let is_first = name == WINDOW_PERIOD && self.is_one_of(FULL_ATTENTION_FIRST);
+            let place = if is_first { Place::First } else { usual_place };
+            if !self.keeps_kinds(&kept, place, old, old) {
+                let new = (1..=kept.len() + 1).find(|&new| self.keeps_kinds(&kept, place, old, new));
+                self.set(name, new.ok_or_else(|| broken_period(old))?);
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_counts(&mut self) {
+        if let Some(dense) = self.count("leading_dense_block_count") {
+            self.set("leading_dense_block_count", self.kept.partition_point(|&layer| layer < dense));
+        }
+        if self.count("nextn_predict_layers").is_some() {
+            let drafts = self.kept.iter().filter(|&&layer| layer >= self.first_draft()).count();
+            self.set("nextn_predict_layers", drafts);
+        }
+        self.set("block_count", self.kept.len());
+    }
+
+    /// Shortens the architecture's lists that have an element for each layer.
+    fn shorten_lists(&mut self) {
+        let prefix = self.key("");
+        let mut shortened = Vec::new();
+        for (key, value) in self.metadata.iter().filter(|(key, _)| key.starts_with(&prefix) && !key.contains(".rope.")) {
+            let Some(list) = value.as_array().filter(|list| list.len() == self.layers) else { continue };
+            let elements: Vec<_> = list.iter().collect();
+            let kept: Vec<_> = self.kept.iter().map(|&layer| elements[layer].clone()).collect();
+            shortened.extend(Array::new(list.element_type(), &kept).map(|kept| (key.to_owned(), kept)));
+        }
+        for (key, list) in shortened {
+            self.metadata.set(key, list);
+        }
+    }
+}
+
+fn broken_period(period: usize) -> String {
+    format!(
+        "its layers repeat in groups of {period}, and GGUF cannot express the order that this pruning would leave; \
+         prune {period} layers in a row, the same places in every group, or the last layers"
+    )
+}

@@ -1,0 +1,82 @@
+//! A model of a known family: its settings and tensors against the architecture table.
+
+use super::model::{bad_key, missing_key};
+use super::{Finding, RECONVERT};
+use crate::arch::{Hyperparameters, LayerKind, TensorMismatch};
+use crate::keys;
+use crate::metadata::{KeyError, Metadata};
+use crate::tensor::{TensorInfo, TensorType};
+use crate::value::Value;
+
+pub(super) fn check(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> {
+    let key_finding = |error: KeyError| match metadata.get(&error.key) {
+        None => missing_key(&error.key),
+        Some(_) => bad_key(error),
+    };
+    let model = match Hyperparameters::read(metadata) {
+        Ok(model) => model,
+        Err(error) => return vec![key_finding(error)],
+    };
+    let mut findings: Vec<_> = model.mismatches(tensors).into_iter().map(mismatch_finding).collect();
+    findings.extend(model.unmet_demands(metadata).into_iter().map(key_finding));
+    findings.extend(check_layer_pattern(&model));
+    findings.extend(tensors.iter().filter_map(check_tensor_type));
+    findings.extend(check_added_eos(metadata, &model));
+    findings
+}
+
+fn mismatch_finding(mismatch: TensorMismatch) -> Finding {
+    match mismatch {
+        TensorMismatch::Missing(_) => Finding::error("missing-tensor", mismatch, RECONVERT),
+        TensorMismatch::Shape { .. } => {
+            Finding::error("tensor-shape", mismatch, format!("correct the setting with `ggufkit edit`, or {RECONVERT}"))
+        }
+        TensorMismatch::Unexpected(_) => Finding::error(
+            "unexpected-tensor",
+            mismatch,
+            "rename or remove it with `ggufkit edit`, or correct the block count",
+        ),
+    }
+}
+
+/// llama.cpp 9222 sets up a cache for each of the two kinds of layer, and aborts if no layer uses one of them.
+fn check_layer_pattern(model: &Hyperparameters) -> Option<Finding> {
+    let other = match model.other_layer_kind() {
+        LayerKind::Full => return None,
+        LayerKind::Sliding(_) => "sliding-window",
+        LayerKind::Recurrent => "recurrent",
+    };
+    let full = (0..model.layers).filter(|&layer| model.layer_kind(layer) == LayerKind::Full).count();
+    let lacking = match full {
+        0 => "full attention",
+        _ if full == model.layers => other,
+        _ => return None,
+    };
+    let message = format!("this {} model has no {lacking} layer, on which llama.cpp 9222 aborts", model.family.name);
+    Some(Finding::error("layer-pattern", message, "keep at least one layer of each kind"))
+}
+
+fn check_tensor_type(tensor: &TensorInfo) -> Option<Finding> {
+    let (name, ty) = (tensor.name(), tensor.ty());
+    // The shared expert's gate is a matrix of one row.
+    let is_vector = tensor.trimmed_shape().len() <= 1 && !name.contains("ffn_gate_inp");
+    let is_elementwise = is_vector || name.ends_with(".bias") || name.ends_with("ssm_conv1d.weight");
+    let is_for_activations = matches!(ty, TensorType::Q8_1 | TensorType::Q8_K);
+    let problem = match ty {
+        // Reported with the container.
+        TensorType::Unknown(_) => return None,
+        _ if is_elementwise && ty != TensorType::F32 => "and llama.cpp aborts unless it is F32",
+        _ if is_for_activations || !(ty.is_float() || ty.is_quantized()) => "which llama.cpp cannot multiply by",
+        _ => return None,
+    };
+    Some(Finding::error("tensor-type", format!("tensor {name} is {ty}, {problem}"), RECONVERT))
+}
+
+/// An embedding model, which states how it pools, adds EOS on purpose.
+fn check_added_eos(metadata: &Metadata, model: &Hyperparameters) -> Option<Finding> {
+    let adds_eos = metadata.get(keys::ADD_EOS).and_then(Value::as_bool) == Some(true);
+    (adds_eos && metadata.get(&model.family.key("pooling_type")).is_none()).then(|| {
+        let message = "EOS is added to every prompt, on which llama-perplexity and llama-imatrix abort";
+        Finding::warning("adds-eos", message, format!("run `ggufkit edit --set {}=false`", keys::ADD_EOS))
+    })
+}
