@@ -77,7 +77,6 @@ impl CorpusArgs {
         let tokenizer = tokenizer_of(model)?;
         let file = self.text.read()?;
         let max_chunks = self.max_chunks(file.is_none().then_some(BUILT_IN_CHUNKS))?;
-        let mut tokens = self.encode(&tokenizer, file.as_deref().unwrap_or(sample_text().as_bytes()))?;
 
         let trained = model.hyperparameters().trained_context;
         let context = self.ctx_size.unwrap_or(DEFAULT_CONTEXT.min(trained));
@@ -85,6 +84,9 @@ impl CorpusArgs {
             crate::output::warn(format!("the model was trained for a context of {trained}, not {context}"));
         }
         let text = self.text.path().map_or("built-in".into(), |path| path.display().to_string());
+        // A corpus needs two chunks, however few are scored.
+        let needed = max_chunks.map_or(usize::MAX, |chunks| chunks.max(2).saturating_add(first).saturating_mul(context));
+        let mut tokens = self.encode(&tokenizer, file.as_deref().unwrap_or(sample_text().as_bytes()), needed)?;
         tokens.drain(..first.saturating_mul(context).min(tokens.len()));
         let place = || if first == 0 { text.clone() } else { format!("{text}, from chunk {first}") };
         let corpus = Corpus::new(tokens, tokenizer.bos_to_add(), context, max_chunks).with_context(place)?;
@@ -102,7 +104,7 @@ impl CorpusArgs {
         }
         match self.text.read()? {
             Some(file) => ensure!(
-                self.encode(&tokenizer, &file)?.starts_with(reference.tokens()),
+                self.encode(&tokenizer, &file, reference.tokens().len())? == reference.tokens(),
                 "{text} was made from another text, or with another vocabulary; leave out -f to score its own tokens"
             ),
             None => ensure!(!self.parse_special && !self.escape, "-e and --parse-special need a text; give it with -f"),
@@ -121,9 +123,10 @@ impl CorpusArgs {
         Ok(self.chunks.map_or(default, |chunks| chunks.try_into().ok()))
     }
 
-    fn encode(&self, tokenizer: &Tokenizer, text: &[u8]) -> Result<Vec<u32>> {
+    /// The first `count` tokens of `text`.
+    fn encode(&self, tokenizer: &Tokenizer, text: &[u8], count: usize) -> Result<Vec<u32>> {
         let options = EncodeOptions { add_special: true, parse_special: self.parse_special };
-        Ok(tokenizer.encode(self.escape.then(|| unescape(text)).as_deref().unwrap_or(text), options)?)
+        Ok(tokenizer.encode_start(self.escape.then(|| unescape(text)).as_deref().unwrap_or(text), count, options)?)
     }
 }
 

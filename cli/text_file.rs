@@ -2,12 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::output;
-
-/// What bytes 0x80 to 0x9F mean in Windows-1252. Every other byte is its own code point.
-const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
 
 #[derive(Debug, clap::Args)]
 #[group(id = "text", multiple = false)]
@@ -71,9 +69,9 @@ fn normalise(bytes: &[u8]) -> Result<(String, Vec<&'static str>)> {
         text.remove(0);
         changes.push("removed the byte order mark");
     }
-    if text.contains("\r\n") {
-        text = text.replace("\r\n", "\n");
-        changes.push("changed CRLF line ends to LF");
+    if text.contains('\r') {
+        changes.push(if text.contains("\r\n") { "changed CRLF line ends to LF" } else { "changed CR line ends to LF" });
+        text = text.replace("\r\n", "\n").replace('\r', "\n");
     }
     if text.ends_with('\n') {
         text.pop();
@@ -81,38 +79,34 @@ fn normalise(bytes: &[u8]) -> Result<(String, Vec<&'static str>)> {
     Ok((text, changes))
 }
 
+/// The text with any byte order mark, and a note unless it was clean UTF-8.
 fn decode(bytes: &[u8]) -> Result<(String, Option<&'static str>)> {
-    if let Some(unit) = utf16_order(bytes) {
-        let (pairs, odd_byte) = bytes.as_chunks();
-        return match String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()) {
-            Ok(text) if odd_byte.is_empty() => Ok((text, Some("read as UTF-16"))),
-            _ => bail!("this looks like UTF-16 but is not valid; save it as UTF-8"),
-        };
-    }
-    if let Ok(text) = str::from_utf8(bytes) {
-        return Ok((text.into(), None));
-    }
-    // A few bad bytes, as left by `head -c`, must not turn every good character into mojibake.
-    let (good, bad) = bytes.utf8_chunks().fold((0, 0), |(good, bad), chunk| {
-        (good + chunk.valid().chars().filter(|c| !c.is_ascii()).count(), bad + usize::from(!chunk.invalid().is_empty()))
-    });
-    if good >= bad {
-        return Ok((String::from_utf8_lossy(bytes).into(), Some("replaced invalid UTF-8")));
-    }
-    let letter = |&byte: &u8| byte.checked_sub(0x80).and_then(|at| WINDOWS_1252.chars().nth(at.into()));
-    Ok((bytes.iter().map(|byte| letter(byte).unwrap_or((*byte).into())).collect(), Some("read as Windows-1252")))
+    let encoding = encoding_of(bytes);
+    let (text, is_damaged) = encoding.decode_without_bom_handling(bytes);
+    let note = match encoding.name() {
+        "UTF-8" => is_damaged.then_some("replaced invalid UTF-8"),
+        "windows-1252" => Some("read as Windows-1252"),
+        _ => {
+            ensure!(!is_damaged, "this looks like UTF-16 but is not valid; save it as UTF-8");
+            Some("read as UTF-16")
+        }
+    };
+    Ok((text.into_owned(), note))
 }
 
-/// How to read UTF-16 units, known from the byte order mark or from where the zero bytes fall.
-fn utf16_order(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+/// UTF-16 shows by its byte order mark, or by where the zero bytes fall.
+fn encoding_of(bytes: &[u8]) -> &'static Encoding {
     let zeros = |first: usize| bytes.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
-    let mostly_at = |first: usize| zeros(first) > (bytes.len() / 32).max(4 * zeros(1 - first));
-    match bytes {
-        [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
-        _ if mostly_at(1) => Some(u16::from_le_bytes),
-        _ if mostly_at(0) => Some(u16::from_be_bytes),
-        _ => None,
+    let mostly_at = |first: usize| bytes.contains(&0) && zeros(first) > (bytes.len() / 32).max(4 * zeros(1 - first));
+    // A few bad bytes, as left by `head -c`, must not turn every good character into mojibake.
+    let bad = || bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count();
+    let good = || bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).filter(|c| !c.is_ascii()).count();
+    match Encoding::for_bom(bytes) {
+        Some((encoding, _)) if encoding != UTF_8 => encoding,
+        _ if mostly_at(1) => UTF_16LE,
+        _ if mostly_at(0) => UTF_16BE,
+        _ if str::from_utf8(bytes).is_ok() || good() >= bad() => UTF_8,
+        _ => WINDOWS_1252,
     }
 }
 
@@ -126,6 +120,8 @@ mod tests {
         for (bytes, changes) in [
             ("“café” €5\nŸ\n\n".into(), 0),
             ("\u{feff}“café” €5\r\nŸ\r\n\r\n".into(), 2),
+            ("“café” €5\rŸ\r\r".into(), 1),
+            ("“café” €5\rŸ\r\n\n".into(), 1),
             (b"\x93caf\xe9\x94 \x805\n\x9f\n\n".to_vec(), 1),
             (utf16("\u{feff}“café” €5\r\nŸ\r\n\r\n", u16::to_le_bytes), 3),
             (utf16("“café” €5\nŸ\n\n", u16::to_be_bytes), 1),

@@ -37,13 +37,16 @@ pub fn is_control(tokenizer: &Tokenizer, id: u32) -> bool {
     tokenizer.piece(id).len() < tokenizer.spelling(id).len()
 }
 
+/// The spellings of the control tokens.
+fn controls(tokenizer: &Tokenizer) -> impl Iterator<Item = String> {
+    let ids = (0..tokenizer.len() as u32).filter(|&id| is_control(tokenizer, id));
+    ids.map(|id| String::from_utf8_lossy(tokenizer.spelling(id)).into())
+}
+
 /// The awkward texts, texts around some control tokens of `tokenizer`, and the lines of the built-in text.
 fn probes(tokenizer: &Tokenizer) -> Vec<String> {
-    let controls = (0..tokenizer.len() as u32).filter(|&id| is_control(tokenizer, id));
-    let framed = controls.take(MARKERS_IN_TEXT).map(|id| {
-        let marker = String::from_utf8_lossy(tokenizer.spelling(id));
-        format!("a{marker}b {marker} c\n{marker}\n{marker}")
-    });
+    let frame = |marker: String| format!("a{marker}b {marker} c\n{marker}\n{marker}");
+    let framed = controls(tokenizer).take(MARKERS_IN_TEXT).map(frame);
     AWKWARD.iter().map(|&text| text.into()).chain(framed).chain(sample_text().lines().map(Into::into)).collect()
 }
 
@@ -58,7 +61,10 @@ fn difference(text: &str, found: &[u32], expected: &[u32], judge: &str) -> Strin
 
 pub fn against_reference(model: &Tokenizer, reference: &Tokenizer) -> Result<Verdict> {
     let probes = probes(reference);
-    for (text, options) in probes.iter().flat_map(|text| [(text, MARKERS), (text, FRAMED)]) {
+    // Converters disagree on which markers are control tokens, so these are tried only where that makes no difference.
+    let markers: Vec<_> = controls(reference).chain(controls(model)).collect();
+    let texts = probes.iter().flat_map(|text| [(text, MARKERS), (text, FRAMED)]);
+    for (text, options) in texts.chain(markers.iter().map(|marker| (marker, MARKERS))) {
         // A vocabulary without byte tokens cannot spell every text.
         let Ok(expected) = reference.encode(text.as_bytes(), options) else { continue };
         let found = model.encode(text.as_bytes(), options)?;

@@ -1,6 +1,6 @@
 //! `verify`: how far models are from a reference.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ggufkit_gguf::CheckpointOptions;
 
 use super::Outcome;
@@ -14,7 +14,7 @@ Examples:
   ggufkit verify model-Q4_K_M.gguf model-Q8_0.gguf --against model-F16.gguf --report quants.html
   ggufkit verify gpt2-Q4_K_M.gguf --against hf://openai-community/gpt2 -f notes.txt --max-kld 0.2";
 
-/// Compare models with a reference: KL divergence, top-token agreement, perplexity and token ids
+/// Compare models with a reference: KL divergence, top-token agreement, perplexity, settings, token ids and templates
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
@@ -25,6 +25,10 @@ pub struct Args {
     /// The model that they were made from: a GGUF file or a checkpoint
     #[arg(long, value_name = "REFERENCE")]
     against: ModelArg,
+
+    /// For a checkpoint as the reference: the PEFT adapter that was merged into the models
+    #[arg(long, value_name = "ADAPTER")]
+    lora: Option<ModelArg>,
 
     #[command(flatten)]
     verify: VerifyArgs,
@@ -42,7 +46,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let device = args.compute.device()?;
-    let (reference, origin) = args.against.fetch()?.open_reference(CheckpointOptions::default())?;
+    let mut options = CheckpointOptions::default();
+    options.lora = args.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
+    let (reference, origin) = args.against.fetch()?.open_reference(options)?;
+    ensure!(
+        args.lora.is_none() || origin.is_some(),
+        "--lora merges into a checkpoint, and {} is a file; give the checkpoint that it was made from",
+        args.against
+    );
     let models = args.models.iter().map(|model| Ok((model.to_string(), model.open()?))).collect::<Result<Vec<_>>>()?;
     let verifier = args.verify.prepare(&*reference, origin, args.against.to_string(), &device)?;
     let verification = verifier.run(&models, args.speed)?;

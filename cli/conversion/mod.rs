@@ -96,6 +96,9 @@ impl ConversionArgs {
             parts.check_destinations()?;
             let prepared = self.verify.then(|| self.verification.prepare(&*source, origin, input.to_string(), &device));
             verifier = prepared.transpose().context("--verify cannot run, so nothing was written")?;
+            if let Some(verifier) = &mut verifier {
+                targets.iter().for_each(|target| verifier.accept_recipe(&target.recipe));
+            }
             if let Some(tuner) = tuner.as_ref().filter(|tuner| tuner.calibration.is_some()) {
                 calibrators = targets.iter().map(|target| tuner.calibrator(&target.path)).collect::<Result<_>>()?;
             }

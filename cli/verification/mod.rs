@@ -6,10 +6,10 @@ mod report;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ggufkit_exec::{Comparison, Corpus, Device, Model, compare};
 use ggufkit_gguf::TensorSource;
-use ggufkit_quant::Precision;
+use ggufkit_quant::{Precision, Recipe};
 
 use self::page::Destination;
 pub use self::report::Verification;
@@ -25,6 +25,11 @@ pub struct VerifyArgs {
     /// Exit with status 1 if a model's mean KL divergence is above this
     #[arg(long, value_name = "KLD")]
     max_kld: Option<f64>,
+
+    /// Accept a difference made on purpose: a setting's key, such as llama.context_length, or a check, such as
+    /// chat_template; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    accept: Vec<String>,
 
     /// Round activations to 8 bits, as llama.cpp's CPU backend does: faster, but the divergence then
     /// includes that rounding
@@ -47,7 +52,7 @@ pub struct Verifier<'a> {
     may_round: bool,
     reference: Model<'a>,
     name: String,
-    checker: Checker,
+    checker: Checker<'a>,
     corpus: Corpus,
     summary: CorpusSummary,
     max_kld: Option<f64>,
@@ -57,7 +62,7 @@ pub struct Verifier<'a> {
 impl VerifyArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
-        self.corpus.is_given() || self.max_kld.is_some() || self.fast || self.exact || self.report.is_some()
+        self.corpus.is_given() || self.max_kld.is_some() || !self.accept.is_empty() || self.fast || self.exact || self.report.is_some()
     }
 
     /// The text file, if one was named.
@@ -80,13 +85,19 @@ impl VerifyArgs {
         let reference = Model::load(reference, &device)?;
         let (corpus, summary) = self.corpus.load(&reference)?;
         reference.check_context(corpus.context())?;
-        let checker = Checker::new(reference.source(), origin)?;
+        let mut checker = Checker::new(reference.source(), origin)?;
+        self.accept.iter().try_for_each(|name| checker.accept(name)).context("--accept")?;
         let may_round = !self.fast && !self.exact;
         Ok(Verifier { device, may_round, reference, name, checker, corpus, summary, max_kld: self.max_kld, report })
     }
 }
 
 impl Verifier<'_> {
+    /// Accepts the differences from the reference that `recipe` asks for, such as overridden keys.
+    pub fn accept_recipe(&mut self, recipe: &Recipe) {
+        self.checker.accept_recipe(recipe);
+    }
+
     /// Compares `sources`, each with its name in the report, and perhaps times them.
     pub fn run(mut self, sources: &[(String, Box<dyn TensorSource>)], with_speed: bool) -> Result<Verification> {
         // Rounding to 16 bits is lost in the error of any quantized type, and would hide that of a float type.
@@ -101,7 +112,8 @@ impl Verifier<'_> {
         let results = compare(&self.reference, &models, &self.corpus, |_| bar.inc(self.corpus.context() as u64))?;
         drop((bar, models));
 
-        let (checks, mut models) = (self.checker.run(sources), Vec::new());
+        let checks = self.checker.run(sources);
+        let mut models = Vec::new();
         for ((name, source), result) in sources.iter().zip(&results) {
             let speed =
                 (with_speed || self.report.is_some()).then(|| Speed::measure(&**source, &self.device)).transpose()?;

@@ -181,7 +181,10 @@ impl Report for Verification {
             ]);
         }
         let checks = checks::table(&self.checks);
-        let notes: String = self.models.iter().map(|row| self.notes(row)).collect();
+        let mut notes: String = self.models.iter().map(|row| self.notes(row)).collect();
+        if self.models.iter().any(|row| self.checks.iter().any(|check| check.fails(&row.path))) {
+            notes += "If a difference was made on purpose, give --accept with the setting's key or the check's name.\n";
+        }
         format!("{head}\n{table}\n{checks}{}{notes}", if notes.is_empty() { "" } else { "\n" })
     }
 }

@@ -8,11 +8,11 @@ use std::io::{self, Write};
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChatError, ChatTemplate, Conversation, Message, jinja};
+use super::{ChatError, ChatTemplate, Conversation, jinja};
 use crate::host::{Usage, usage};
 
 /// The first argument of a copy.
@@ -25,13 +25,11 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
 
 static ENABLED: AtomicBool = AtomicBool::new(false);
 
+/// tests/interop/compare_templates.py sends these too.
 #[derive(Serialize, Deserialize)]
 struct Request {
-    source: String,
-    bos_token: Option<String>,
-    eos_token: Option<String>,
-    turns: Vec<(String, String)>,
-    time: SystemTime,
+    template: ChatTemplate,
+    conversation: Conversation,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,9 +67,7 @@ pub(super) fn is_enabled() -> bool {
 }
 
 pub(super) fn render(template: &ChatTemplate, conversation: &Conversation) -> Result<String, ChatError> {
-    let ChatTemplate { source, bos_token, eos_token } = template.clone();
-    let turns = conversation.messages.iter().map(|turn| (turn.role.clone(), turn.content.clone())).collect();
-    let request = Request { source, bos_token, eos_token, turns, time: conversation.time };
+    let request = Request { template: template.clone(), conversation: conversation.clone() };
     match ask(&request).map_err(ChatError::Process)? {
         Reply::Prompt(prompt) => Ok(prompt),
         Reply::Failed(problem) => Err(ChatError::Template(problem)),
@@ -93,13 +89,11 @@ fn crashed() -> Reply {
 }
 
 fn serve() -> io::Result<()> {
-    let Request { source, bos_token, eos_token, turns, time } = serde_json::from_reader(io::stdin().lock())?;
-    let template = ChatTemplate { source, bos_token, eos_token };
-    let messages = turns.into_iter().map(|(role, content)| Message { role, content }).collect();
+    let Request { template, conversation } = serde_json::from_reader(io::stdin().lock())?;
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new()
         .stack_size(STACK_BYTES)
-        .spawn(move || drop(sender.send(jinja::render(&template, &Conversation { messages, time }))))?;
+        .spawn(move || drop(sender.send(jinja::render(&template, &conversation))))?;
 
     let start = Instant::now();
     let reply = loop {

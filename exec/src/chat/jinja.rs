@@ -1,48 +1,69 @@
-//! The variables, filters and functions that transformers gives a template.
+//! minijinja, set up to render as Jinja does in transformers.
 
-use std::io;
 use std::time::SystemTime;
 
 use ggufkit_gguf::validate::without_generation_tags;
-use minijinja::value::{Kwargs, Value};
-use minijinja::{Environment, ErrorKind, context};
-use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use minijinja::machinery::{CodeGenerator, Instruction, Instructions, Vm, WhitespaceConfig, make_string_output, parse};
+use minijinja::value::{Rest, Value, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, filters};
 
-use super::{ChatError, ChatTemplate, Conversation, Message};
+use super::python::{self, invalid};
+use super::{ChatError, ChatTemplate, Conversation, json};
 
 /// Instructions that one rendering may run. Published templates need a few hundred for a message.
 const FUEL: u64 = 1_000_000;
-/// A prompt may be this much longer than twice its messages.
+/// A prompt may be this much longer than twice its messages and tools.
 const ADDED_BYTES: usize = 256 << 10;
 /// Characters that are kept of an error, whose text the template may choose.
 const ERROR_LEN: usize = 1000;
-const MAX_INDENT: usize = 64;
+/// Tells the engine to look a filter up by its name.
+const UNCACHED: u8 = u8::MAX;
 
 /// Renders on the calling thread.
 pub(super) fn render(template: &ChatTemplate, conversation: &Conversation) -> Result<String, ChatError> {
-    let messages = &conversation.messages;
-    let token = |text: &Option<String>| text.as_deref().map_or(Value::UNDEFINED, Value::from);
-    let turn = |Message { role, content }: &Message| context! { role, content };
-    let variables = context! {
-        messages => Vec::from_iter(messages.iter().map(turn)),
-        add_generation_prompt => messages.last().is_none_or(|last| last.role != "assistant"),
-        bos_token => token(&template.bos_token),
-        eos_token => token(&template.eos_token),
-        tools => (),
-        documents => (),
-    };
+    let mut variables = conversation.template_variables();
+    for (name, token) in [("bos_token", &template.bos_token), ("eos_token", &template.eos_token)] {
+        if let Some(token) = token {
+            variables.entry(name).or_insert(token.as_str().into());
+        }
+    }
     // Jinja reads every line end as a newline.
-    let source = without_generation_tags(&template.source.replace("\r\n", "\n"));
-    let prompt = environment(conversation.time).render_str(&source, variables).map_err(explain)?;
-    let most = ADDED_BYTES + 2 * messages.iter().map(|turn| turn.role.len() + turn.content.len()).sum::<usize>();
+    let source = without_generation_tags(&template.source.replace("\r\n", "\n").replace('\r', "\n"));
+    let prompt = run(&source, Value::from_serialize(&variables), conversation.time).map_err(explain)?;
+    let most = ADDED_BYTES + 2 * serde_json::Value::from(variables).to_string().len();
     if prompt.len() > most {
         return Err(ChatError::Stopped(format!("it writes more than {most} bytes")));
     }
     Ok(prompt)
 }
 
-fn explain(error: minijinja::Error) -> ChatError {
+fn run(source: &str, variables: Value, time: SystemTime) -> Result<String, Error> {
+    let whitespace = WhitespaceConfig { trim_blocks: true, lstrip_blocks: true, keep_trailing_newline: false };
+    let mut generator = CodeGenerator::new("template", source);
+    generator.compile_stmt(&parse(source, "template", Default::default(), whitespace)?);
+    let (mut instructions, blocks) = generator.finish();
+    use_python_operators(&mut instructions);
+
+    let environment = environment(time);
+    let mut prompt = String::new();
+    let mut output = make_string_output(&mut prompt);
+    Vm::new(&environment).eval(&instructions, variables, &blocks, &mut output, AutoEscape::None)?;
+    Ok(prompt)
+}
+
+/// minijinja has no hook for operators, so `+` and `~` become calls of filters with those names.
+fn use_python_operators(instructions: &mut Instructions) {
+    for index in 0.. {
+        let Some(instruction) = instructions.get_mut(index) else { break };
+        match instruction {
+            Instruction::Add => *instruction = Instruction::ApplyFilter("+", Some(2), UNCACHED),
+            Instruction::StringConcat => *instruction = Instruction::ApplyFilter("~", Some(2), UNCACHED),
+            _ => {}
+        }
+    }
+}
+
+fn explain(error: Error) -> ChatError {
     if error.kind() == ErrorKind::OutOfFuel {
         return ChatError::Stopped(format!("it did not finish within {FUEL} steps"));
     }
@@ -51,13 +72,16 @@ fn explain(error: minijinja::Error) -> ChatError {
     ChatError::Template(problem + &place)
 }
 
-fn environment(time: SystemTime) -> Environment<'static> {
+fn environment<'a>(time: SystemTime) -> Environment<'a> {
     let mut environment = Environment::new();
-    environment.set_trim_blocks(true);
-    environment.set_lstrip_blocks(true);
     environment.set_fuel(Some(FUEL));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_filter("tojson", to_json);
+    environment.set_formatter(|output, _, value| output.write_str(&python::text(value)).map_err(Error::from));
+    add_python_tests(&mut environment);
+    add_python_filters(&mut environment);
+
+    // What transformers adds to Jinja.
+    environment.add_filter("tojson", json::to_json);
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_function("strftime_now", move |format: String| {
         let time = jiff::Timestamp::try_from(time).map_err(invalid)?;
@@ -66,51 +90,59 @@ fn environment(time: SystemTime) -> Environment<'static> {
     environment
 }
 
-fn invalid(problem: impl ToString) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, problem.to_string())
+fn add_python_tests(environment: &mut Environment) {
+    environment.add_test("iterable", python::is_iterable);
+    environment.add_test("sequence", python::is_sequence);
+    environment.add_test("number", python::is_number);
 }
 
-/// Python's `json.dumps`, which transformers puts in place of Jinja's HTML-safe filter.
-fn to_json(value: Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    let mut json = serde_json::to_value(&value).map_err(invalid)?;
-    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
-        json.sort_all_objects();
+fn add_python_filters(environment: &mut Environment) {
+    environment.add_filter("+", python::add);
+    environment.add_filter("~", |left: &Value, right: &Value| python::text(left) + &python::text(right));
+    environment.add_filter("string", as_string);
+    environment.add_filter("safe", |value: &Value| Value::from_safe_string(python::text(value)));
+    environment.add_filter("join", |items: &Value, separator: Option<&str>| {
+        let items: Vec<_> = items.try_iter()?.map(|item| python::text(&item)).collect();
+        Ok::<_, Error>(items.join(separator.unwrap_or_default()))
+    });
+
+    // These take any value as its text.
+    for (name, filter) in [
+        ("trim", Value::from_function(filters::trim)),
+        ("upper", Value::from_function(filters::upper)),
+        ("lower", Value::from_function(filters::lower)),
+        ("replace", Value::from_function(filters::replace)),
+    ] {
+        environment.add_filter(name, with_input(filter, as_string));
     }
-    let separators: Option<Vec<String>> = options.get("separators")?;
-    let mut bytes = Vec::new();
-    let written = match (options.get::<Option<usize>>("indent")?, separators.as_deref()) {
-        (Some(indent), _) => {
-            let indent = vec![b' '; indent.min(MAX_INDENT)];
-            json.serialize(&mut Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(&indent)))
+    // These take an undefined value as an empty one.
+    for (name, filter) in [
+        ("length", Value::from_function(filters::length)),
+        ("count", Value::from_function(filters::length)),
+        ("first", Value::from_function(filters::first)),
+        ("last", Value::from_function(filters::last)),
+    ] {
+        environment.add_filter(name, with_input(filter, |value| or_empty(value, Value::from(""))));
+    }
+    let items = with_input(Value::from_function(filters::items), |value| or_empty(value, minijinja::context! {}));
+    environment.add_filter("items", items);
+}
+
+/// `filter`, with its input first passed through `prepare`.
+fn with_input(filter: Value, prepare: fn(&Value) -> Value) -> impl Fn(&State, Rest<Value>) -> Result<Value, Error> {
+    move |state, Rest(mut arguments)| {
+        if let Some(input) = arguments.first_mut() {
+            *input = prepare(input);
         }
-        (None, Some([item, key])) => json.serialize(&mut Serializer::with_formatter(&mut bytes, OneLine { item, key })),
-        (None, _) => json.serialize(&mut Serializer::with_formatter(&mut bytes, OneLine { item: ", ", key: ": " })),
-    };
-    written.map_err(invalid)?;
-    let text = String::from_utf8_lossy(&bytes).into_owned();
-    if options.get::<Option<bool>>("ensure_ascii")? != Some(true) {
-        return Ok(text);
+        filter.call(state, &arguments)
     }
-    let escape = |unit: u16| if unit < 0x80 { char::from(unit as u8).into() } else { format!("\\u{unit:04x}") };
-    Ok(text.encode_utf16().map(escape).collect())
 }
 
-/// JSON on one line, with these separators after an item and after a key.
-struct OneLine<'a> {
-    item: &'a str,
-    key: &'a str,
+/// A string stays as it is, since it may be marked `safe`.
+fn as_string(value: &Value) -> Value {
+    if value.kind() == ValueKind::String { value.clone() } else { python::text(value).into() }
 }
 
-impl Formatter for OneLine<'_> {
-    fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        writer.write_all(if first { &[] } else { self.item.as_bytes() })
-    }
-
-    fn begin_object_key<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(writer, first)
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(self.key.as_bytes())
-    }
+fn or_empty(value: &Value, empty: Value) -> Value {
+    if value.is_undefined() { empty } else { value.clone() }
 }

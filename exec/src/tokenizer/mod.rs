@@ -6,6 +6,7 @@ mod merging;
 mod pretokenizer;
 mod sentencepiece;
 mod special;
+mod start;
 #[cfg(test)]
 mod tests;
 mod vocabulary;

@@ -66,6 +66,7 @@ pub struct CheckpointOptions {
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
+    tokenizer_home: PathBuf,
     documents: Vec<PathBuf>,
     weights: Weights,
     metadata: Metadata,
@@ -126,9 +127,10 @@ impl Checkpoint {
                 "config.json sets keys that went unused; if they affect the maths, results differ: {keys}"
             ));
         }
-        let (Folder { path, documents, warnings, .. }, panels) = (folder, Panels::default());
+        let (Folder { path, tokenizer_home, documents, warnings, .. }, panels) = (folder, Panels::default());
         Ok(Self {
             path,
+            tokenizer_home,
             documents,
             weights,
             metadata,
@@ -139,6 +141,11 @@ impl Checkpoint {
             unused_config_keys,
             skipped_tensors,
         })
+    }
+
+    /// The folder of the tokenizer and the chat templates: the checkpoint's, or that of an adapter with its own.
+    pub fn tokenizer_folder(&self) -> &Path {
+        &self.tokenizer_home
     }
 
     /// Keys of config.json that may affect the maths and went unused. A warning names them too.
