@@ -108,6 +108,9 @@ impl ConversionArgs {
                 self.verification.prepare(&*source, origin, input.to_string(), &device)
             });
             verifier = prepared.transpose().context("--verify cannot run, so nothing was written")?;
+            if let Some(verifier) = &mut verifier {
+                targets.iter().for_each(|target| verifier.accept_recipe(&target.recipe));
+            }
             reservation = Some(outputs::reserve(&parts)?);
             if let Some(tuner) = tuner.as_ref().filter(|tuner| tuner.calibration.is_some()) {
                 targets.iter().for_each(|target| outputs::advise_on_calibration(&target.path));

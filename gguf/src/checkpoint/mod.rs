@@ -72,6 +72,7 @@ pub struct CheckpointOptions {
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
+    tokenizer_home: PathBuf,
     documents: Vec<(PathBuf, u64)>,
     weights: Weights,
     /// The settings by which the weights are read.
@@ -145,9 +146,10 @@ impl Checkpoint {
         check(path, &metadata, &tensors)?;
 
         let unused_config_keys = unused::report(&config, dialect, &mut folder);
-        let (Folder { path, documents, warnings, .. }, panels) = (folder, Panels::default());
+        let (Folder { path, tokenizer_home, documents, warnings, .. }, panels) = (folder, Panels::default());
         Ok(Self {
             path,
+            tokenizer_home: tokenizer_home.path().into(),
             documents,
             weights,
             config: config.root.to_string(),
@@ -159,6 +161,11 @@ impl Checkpoint {
             unused_config_keys,
             skipped_tensors,
         })
+    }
+
+    /// The folder of the tokenizer and the chat templates: the checkpoint's, or that of an adapter with its own.
+    pub fn tokenizer_folder(&self) -> &Path {
+        &self.tokenizer_home
     }
 
     /// Every file that the model is read from, with its length in bytes.
