@@ -85,7 +85,8 @@ impl CorpusArgs {
         }
         let text = self.text.path().map_or("built-in".into(), |path| path.display().to_string());
         // A corpus needs two chunks, however few are scored.
-        let needed = max_chunks.map_or(usize::MAX, |chunks| chunks.max(2).saturating_add(first).saturating_mul(context));
+        let needed =
+            max_chunks.map_or(usize::MAX, |chunks| chunks.max(2).saturating_add(first).saturating_mul(context));
         let mut tokens = self.encode(&tokenizer, file.as_deref().unwrap_or(sample_text().as_bytes()), needed)?;
         tokens.drain(..first.saturating_mul(context).min(tokens.len()));
         let place = || if first == 0 { text.clone() } else { format!("{text}, from chunk {first}") };

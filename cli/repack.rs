@@ -73,7 +73,13 @@ impl Written {
             kept: false,
         };
         let files: Vec<_> = layout.files().iter().map(file).collect();
-        Self { dry_run, file_count: files.len(), files, size_bytes: layout.total_bytes(), validity: Validity::new(faults) }
+        Self {
+            dry_run,
+            file_count: files.len(),
+            files,
+            size_bytes: layout.total_bytes(),
+            validity: Validity::new(faults),
+        }
     }
 
     /// Leaves only file number `only`, if one is named, and marks those that are `kept`.

@@ -149,7 +149,8 @@ impl<'a> Checker<'a> {
     /// Makes a warning of a difference in `name`, which is a check or the key of a setting.
     pub fn accept(&mut self, name: &str) -> Result<()> {
         let prefix = self.prefix();
-        let is_setting = name.starts_with(&prefix) || name == keys::ARCHITECTURE || settings::ROPE_TENSORS.contains(&name);
+        let is_setting =
+            name.starts_with(&prefix) || name == keys::ARCHITECTURE || settings::ROPE_TENSORS.contains(&name);
         ensure!(
             is_setting || NAMES.contains(&name),
             "{name} is neither the key of a setting, such as {prefix}context_length, nor a check: {}",
@@ -223,7 +224,8 @@ impl<'a> Checker<'a> {
         let own = Side { metadata: model.metadata(), tokenizer: &tokenizer };
         let reference = Side { metadata: self.reference.metadata(), tokenizer: &self.tokenizer };
         verdicts.push((STOP_TOKENS, stops::check(own, reference, source)));
-        let expected = source.map_or_else(|| templates::read(reference.metadata), |source| Ok(source.templates.clone()));
+        let expected =
+            source.map_or_else(|| templates::read(reference.metadata), |source| Ok(source.templates.clone()));
         verdicts.push((CHAT_TEMPLATE, expected.and_then(|expected| templates::check(own.metadata, &expected))));
         verdicts
     }

@@ -84,7 +84,8 @@ impl fmt::Display for Difference {
 
 /// `accepted` names the keys that differ on purpose.
 pub fn check(model: &dyn TensorSource, reference: &dyn TensorSource, accepted: &BTreeSet<String>) -> Result<Verdict> {
-    let describe = |differences: &[Difference]| differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+    let describe =
+        |differences: &[Difference]| differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
     let all = differences(model, reference, reference.metadata())?;
     if all.is_empty() {
         return Ok(match unpaired_keys(model, reference)?.as_slice() {
@@ -113,11 +114,8 @@ pub fn check(model: &dyn TensorSource, reference: &dyn TensorSource, accepted: &
 fn differences(model: &dyn TensorSource, reference: &dyn TensorSource, intended: &Metadata) -> Result<Vec<Difference>> {
     let found = Hyperparameters::read(model.metadata())?;
     let expected = Hyperparameters::read(intended)?;
-    let mut pairs = vec![(
-        keys::ARCHITECTURE.to_owned(),
-        Setting::exact(found.family.name),
-        Setting::exact(expected.family.name),
-    )];
+    let mut pairs =
+        vec![(keys::ARCHITECTURE.to_owned(), Setting::exact(found.family.name), Setting::exact(expected.family.name))];
     let in_model = in_effect(&found, model.metadata(), model);
     let in_reference = in_effect(&expected, intended, reference);
     for ((name, in_model), (_, in_reference)) in in_model.into_iter().zip(in_reference) {

@@ -35,7 +35,8 @@ impl Source {
         }
         let model = read_json(folder, "config.json")?;
         let generation = read_json(folder, "generation_config.json")?;
-        let stated = [&model, &model["text_config"], &generation].into_iter().flat_map(|json| listed(&json["eos_token_id"]));
+        let stated =
+            [&model, &model["text_config"], &generation].into_iter().flat_map(|json| listed(&json["eos_token_id"]));
         let stop_ids = stated.filter_map(|id| u32::try_from(id.as_u64()?).ok()).collect();
 
         let mut templates = Templates::new();
@@ -75,7 +76,8 @@ fn template_key(name: &str) -> String {
 
 /// The names and texts of the templates. As in transformers, template files replace those in a config.
 fn template_texts(folder: &Path, config: &Json) -> Result<Vec<(String, String)>> {
-    let mut texts = Vec::from_iter(read_text(folder, "chat_template.jinja")?.map(|text| (DEFAULT_TEMPLATE.into(), text)));
+    let mut texts =
+        Vec::from_iter(read_text(folder, "chat_template.jinja")?.map(|text| (DEFAULT_TEMPLATE.into(), text)));
     let entries = folder.join(TEMPLATE_FOLDER).read_dir().into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     files.sort();

@@ -13,8 +13,10 @@ use super::{Status, Verdict, list};
 const EMBEDDING: &str = "token_embd.weight";
 const HEAD: &str = "output.weight";
 /// Matrices that may be stored as one or apart.
-const FUSED: &[(&str, &[&str])] =
-    &[(".attn_qkv.", &[".attn_q.", ".attn_k.", ".attn_v."]), (".ffn_gate_up_exps.", &[".ffn_gate_exps.", ".ffn_up_exps."])];
+const FUSED: &[(&str, &[&str])] = &[
+    (".attn_qkv.", &[".attn_q.", ".attn_k.", ".attn_v."]),
+    (".ffn_gate_up_exps.", &[".ffn_gate_exps.", ".ffn_up_exps."]),
+];
 /// NVFP4's factors belong to the way a matrix is stored.
 const FACTORS: &[&str] = &[".scale", ".input_scale"];
 const WINDOW_BYTES: u64 = 1 << 20;

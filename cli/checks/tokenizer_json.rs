@@ -10,7 +10,8 @@ use serde_json::{Value as Json, json};
 use super::source::{content, listed, read_json, read_text};
 
 /// How Qwen2's tokenizer splits a text, as its authors publish it.
-const QWEN2_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2_PATTERN: &str =
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 /// The keys of the tokenizer's config that name special tokens.
 const SPECIAL_KEYS: [&str; 5] = ["bos_token", "eos_token", "unk_token", "pad_token", "additional_special_tokens"];
 
@@ -72,7 +73,8 @@ fn from_vocabulary_files(folder: &Path, config: &Json, model_type: &str) -> Resu
         // Qwen3.5 names Qwen2's class, and splits otherwise.
         _ if model_type.starts_with("qwen3_5") => return Ok(Json::Null),
         (Some("Qwen2Tokenizer"), _) | (None, "qwen2" | "qwen3" | "qwen3_moe") => {
-            let split = json!({"type": "Split", "pattern": {"Regex": QWEN2_PATTERN}, "behavior": "Isolated", "invert": false});
+            let split =
+                json!({"type": "Split", "pattern": {"Regex": QWEN2_PATTERN}, "behavior": "Isolated", "invert": false});
             json!({
                 "normalizer": {"type": "NFC"},
                 "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level(false)]},

@@ -63,7 +63,12 @@ pub struct Verifier<'a> {
 impl VerifyArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
-        self.corpus.is_given() || self.max_kld.is_some() || !self.accept.is_empty() || self.fast || self.exact || self.report.is_some()
+        self.corpus.is_given()
+            || self.max_kld.is_some()
+            || !self.accept.is_empty()
+            || self.fast
+            || self.exact
+            || self.report.is_some()
     }
 
     /// The text file, if one was named.

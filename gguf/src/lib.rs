@@ -61,6 +61,6 @@ pub use shards::{Shard, ShardSet, parse_shard_path, shard_path};
 pub use source::TensorSource;
 pub use tensor::{ShapeError, TensorInfo, TensorType, Totals};
 pub use value::{Array, Value, ValueType};
+pub use write::{Layout, PlannedFile, Repack, Sharding, Writer, abandon_outputs};
 #[doc(hidden)]
 pub use write::{StagedFile, files};
-pub use write::{Layout, PlannedFile, Repack, Sharding, Writer, abandon_outputs};

@@ -50,7 +50,10 @@ const GLOBAL: &[(KeyType, &[&str])] = &[
     (KeyType { alternative: Some(U32), ..array(I32) }, &[keys::TOKEN_TYPES]),
     (KeyType { alternative: Some(I32), ..array(F32) }, &[keys::SCORES]),
     (advisory(scalar(U32)), &[keys::QUANTIZATION_VERSION]),
-    (advisory(scalar(I32)), &["general.sampling.top_k", "general.sampling.penalty_last_n", "general.sampling.mirostat"]),
+    (
+        advisory(scalar(I32)),
+        &["general.sampling.top_k", "general.sampling.penalty_last_n", "general.sampling.mirostat"],
+    ),
     (
         advisory(scalar(F32)),
         &[
@@ -118,7 +121,19 @@ const PER_ARCHITECTURE: &[(KeyType, &[&str])] = &[
     ),
     (
         scalar(F32),
-        &["attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon", "attention.scale", "embedding_scale", "final_logit_softcapping", "logit_scale", "residual_scale", "rope.freq_base", "rope.freq_base_swa", "rope.scaling.attn_factor", "rope.scaling.factor"],
+        &[
+            "attention.layer_norm_epsilon",
+            "attention.layer_norm_rms_epsilon",
+            "attention.scale",
+            "embedding_scale",
+            "final_logit_softcapping",
+            "logit_scale",
+            "residual_scale",
+            "rope.freq_base",
+            "rope.freq_base_swa",
+            "rope.scaling.attn_factor",
+            "rope.scaling.factor",
+        ],
     ),
     (scalar(Bool), &["attention.causal", "rope.scaling.finetuned", "use_parallel_residual"]),
     (KeyType { alternative: Some(U32), ..array(I32) }, &["rope.dimension_sections"]),

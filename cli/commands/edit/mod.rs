@@ -133,8 +133,7 @@ impl Args {
         }
         let from_files = self.set_file.iter().map(FileAssignment::read).collect::<Result<Vec<_>>>()?;
         for set in self.set.iter().chain(&from_files) {
-            let (key, value) =
-                set.resolve(edit.metadata()).with_context(|| format!("cannot set {}", set.target))?;
+            let (key, value) = set.resolve(edit.metadata()).with_context(|| format!("cannot set {}", set.target))?;
             let was = edit.metadata().get(key).map_or("new".into(), |old| format!("was {}", brief(old)));
             edit.set(key, &value)?;
             record("set", key, format!("{} {} ({was})", value.type_name(), brief(&value)));

@@ -35,7 +35,8 @@ impl<'a> Pair<'a> {
         let room = Room::of(device);
         let models = [&Model::load(source, device)?, &Model::load(altered, device)?];
         let mut runners = Runner::open(&models, &job(device, context))?;
-        let on_gpu = |index: usize| runners.iter().map(|runner| runner.schedule().plan.gpus[index].total()).sum::<u64>();
+        let on_gpu =
+            |index: usize| runners.iter().map(|runner| runner.schedule().plan.gpus[index].total()).sum::<u64>();
         let gpu = (0..device.gpus.len()).find(|&index| on_gpu(index) > 0);
         let gpu =
             gpu.map(|index| (&device.gpus[index], room.traits[index], room.gpus[index].saturating_sub(on_gpu(index))));

@@ -78,4 +78,3 @@ impl ChatTemplate {
         if isolation::is_enabled() { isolation::render(self, conversation) } else { jinja::render(self, conversation) }
     }
 }
-

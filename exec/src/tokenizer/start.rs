@@ -15,7 +15,11 @@ impl Tokenizer {
 }
 
 /// A cut changes the tokens just before it. So ids count only once a start twice as long gives them too.
-fn first_ids<E>(text: &[u8], count: usize, mut encode: impl FnMut(&[u8]) -> Result<Vec<u32>, E>) -> Result<Vec<u32>, E> {
+fn first_ids<E>(
+    text: &[u8],
+    count: usize,
+    mut encode: impl FnMut(&[u8]) -> Result<Vec<u32>, E>,
+) -> Result<Vec<u32>, E> {
     let mut len = count.saturating_mul(BYTES_PER_TOKEN).max(LEAST_BYTES);
     // Two rounds over most of the text would take longer than one over all.
     if len >= text.len() / 3 {

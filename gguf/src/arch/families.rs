@@ -136,7 +136,8 @@ const QWEN35: Family = Family {
     ..QWEN2
 };
 
-const QWEN35_MOE: Family = Family { name: "qwen35moe", demands: Demands { experts: Required, ..QWEN35.demands }, ..QWEN35 };
+const QWEN35_MOE: Family =
+    Family { name: "qwen35moe", demands: Demands { experts: Required, ..QWEN35.demands }, ..QWEN35 };
 
 const GEMMA3: Family = Family {
     name: "gemma3",

@@ -183,7 +183,8 @@ impl Pruning<'_> {
     fn shorten_lists(&mut self) {
         let prefix = self.key("");
         let mut shortened = Vec::new();
-        for (key, value) in self.metadata.iter().filter(|(key, _)| key.starts_with(&prefix) && !key.contains(".rope.")) {
+        for (key, value) in self.metadata.iter().filter(|(key, _)| key.starts_with(&prefix) && !key.contains(".rope."))
+        {
             let Some(list) = value.as_array().filter(|list| list.len() == self.layers) else { continue };
             let elements: Vec<_> = list.iter().collect();
             let kept: Vec<_> = self.kept.iter().map(|&layer| elements[layer].clone()).collect();

@@ -118,8 +118,7 @@ pub(super) fn decode(weights: &Weights, quantization: &Quantization) -> Result<(
     let (mut model, mut skipped) = (Model::new(), Vec::new());
     for (name, stored) in &weights.tensors {
         let path = without_root(name);
-        if is_outside_text_model(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end))
-        {
+        if is_outside_text_model(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
             skipped.push(name.clone());
         } else if !is_scale(weights, name) {
             let fault = |problem| weights.fault(name, stored.file, problem);

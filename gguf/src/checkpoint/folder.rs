@@ -75,7 +75,8 @@ impl Folder {
     }
 
     fn home_of(&self, name: &str) -> &Repository {
-        let is_tokenizer = ["token", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
+        let is_tokenizer =
+            ["token", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
         if is_tokenizer { &self.tokenizer_home } else { &self.repository }
     }
 

@@ -82,7 +82,13 @@ impl Adapter {
     /// `model` has both an embedding and a head. As in training, a change to one leaves the other alone.
     ///
     /// Returns the names of the adapter's tensors that are left out, as the vision tower that they adapt is.
-    pub fn merge(&self, model: &mut Model, dialect: &Dialect, weights: &mut Weights, base: &mut Folder) -> Result<Vec<String>> {
+    pub fn merge(
+        &self,
+        model: &mut Model,
+        dialect: &Dialect,
+        weights: &mut Weights,
+        base: &mut Folder,
+    ) -> Result<Vec<String>> {
         let mut stored = weights.add_adapter(&self.folder.repository, WEIGHTS, &self.config)?;
         let is_outside = |source: &String| is_outside_text_model(without_root(module_path(source)));
         let skipped: Vec<_> = stored.keys().filter(|source| is_outside(source)).cloned().collect();

@@ -209,7 +209,9 @@ impl<'a> Reader<'a> {
             (BinOpKind::Add | BinOpKind::Concat, ..) if has_text => Value::text(&(left.printed() + &right.printed())),
             (BinOpKind::Eq, ..) if are_known => Value::Flag(left == right),
             (BinOpKind::Ne, ..) if are_known => Value::Flag(left != right),
-            (BinOpKind::In, ..) if right == Value::Message => Value::Flag(right.field(&left.printed()) != Value::Undefined),
+            (BinOpKind::In, ..) if right == Value::Message => {
+                Value::Flag(right.field(&left.printed()) != Value::Undefined)
+            }
             (BinOpKind::In, ..) if are_known => Value::Flag(right.printed().contains(&left.printed())),
             (BinOpKind::ScAnd, Some(false), _) | (BinOpKind::ScOr, Some(true), _) => left,
             (BinOpKind::ScAnd, Some(true), _) | (BinOpKind::ScOr, Some(false), _) => right,

@@ -76,7 +76,8 @@ fn added_tokens(folder: &mut Folder, config: &Document, vocab: &Json) -> Result<
     let special = named.filter_map(|token| token.get("content").unwrap_or(token).as_str()).chain([END_OF_TEXT]);
 
     let token = |text: &str, id: &Json, special: bool| json!({"id": id, "content": text, "special": special});
-    let mut tokens: Vec<_> = listed.as_object().into_iter().flatten().map(|(text, id)| token(text, id, false)).collect();
+    let mut tokens: Vec<_> =
+        listed.as_object().into_iter().flatten().map(|(text, id)| token(text, id, false)).collect();
     tokens.extend(special.filter_map(|text| Some(token(text, listed.get(text).or(vocab.get(text))?, true))));
     Ok(tokens)
 }

@@ -115,7 +115,8 @@ impl Vocabulary {
 
     /// The control tokens that occur in `text`, in the order in which they first do. The longer of two comes first.
     pub fn control_tokens_in(&self, text: &str) -> Vec<u32> {
-        let controls = self.tokens.iter().zip(0..).filter(|(token, _)| token.kind == Kind::Control && !token.text.is_empty());
+        let controls =
+            self.tokens.iter().zip(0..).filter(|(token, _)| token.kind == Kind::Control && !token.text.is_empty());
         let mut found: Vec<_> =
             controls.filter_map(|(token, id)| Some((text.find(&token.text)?, Reverse(token.text.len()), id))).collect();
         found.sort_unstable();

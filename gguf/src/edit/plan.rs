@@ -10,7 +10,10 @@ use crate::header::{self, Header};
 use crate::shards::{Shard, parse_shard_path, prefix_of, shard_path};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
-use crate::write::{Claim, Identity, StagedFile, Unlocked, check_destinations, check_whole_model_name, clear_leftovers, defer_signals, link_count};
+use crate::write::{
+    Claim, Identity, StagedFile, Unlocked, check_destinations, check_whole_model_name, clear_leftovers, defer_signals,
+    link_count,
+};
 
 /// Bytes that are copied between two reports of progress.
 const COPY_WINDOW: u64 = 16 << 20;

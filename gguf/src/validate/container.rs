@@ -48,7 +48,8 @@ pub(super) fn check_header(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<F
 /// Those two tools copy the key, and pad to 32 whatever it says.
 fn check_alignment(alignment: u64) -> Option<Finding> {
     (alignment != MAPPED_ALIGNMENT).then(|| {
-        let message = format!("at an alignment of {alignment}, llama-quantize and llama-gguf-split may write damaged files");
+        let message =
+            format!("at an alignment of {alignment}, llama-quantize and llama-gguf-split may write damaged files");
         let remedy = format!("before using those, run `ggufkit edit --delete {}`", keys::ALIGNMENT);
         Finding::note("unusual-alignment", message, remedy)
     })

@@ -197,7 +197,9 @@ fn check_byte_coverage(kind: &str, tokens: &[&[u8]]) -> Option<Finding> {
     let message = format!("the vocabulary lacks {missing} of the 256 byte tokens, and llama.cpp");
     match kind {
         _ if missing == 0 => None,
-        "llama" => Some(Finding::warning("missing-byte-tokens", message + " aborts on a text that needs one", RECONVERT)),
+        "llama" => {
+            Some(Finding::warning("missing-byte-tokens", message + " aborts on a text that needs one", RECONVERT))
+        }
         _ => Some(Finding::error("missing-byte-tokens", message + " needs them all", RECONVERT)),
     }
 }

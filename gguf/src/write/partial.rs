@@ -38,7 +38,10 @@ enum Hold {
     Handle(File),
     /// For a set with more shards than [`handle_budget`]. A mapping takes no handle, yet keeps the file's identity
     /// from being reused, and on Linux keeps its lock.
-    Mapping { _mapping: MmapRaw, identity: Identity },
+    Mapping {
+        _mapping: MmapRaw,
+        identity: Identity,
+    },
 }
 
 impl Partial {

@@ -76,7 +76,8 @@ impl<'a> Plan<'a> {
         }
 
         let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
-        let (metadata, changes) = metadata::of_output(overridden, recipe, source.tensors(), &tensors).map_err(refuse)?;
+        let (metadata, changes) =
+            metadata::of_output(overridden, recipe, source.tensors(), &tensors).map_err(refuse)?;
         let faults = Faults::of(source, &metadata, &infos).accept(path)?;
         let mut layout = Layout::plan(path, &metadata, infos, &sharding, source)?;
         if let Some(path) = recipe.imatrix.as_ref().and_then(|imatrix| imatrix.path()) {
@@ -106,7 +107,14 @@ impl<'a> Plan<'a> {
     pub fn shard(&self, index: usize) -> Option<Self> {
         let (layout, wants_imatrix) = (self.layout.shard(index)?, self.wants_imatrix.clone());
         let tensors = self.tensors[self.layout.files()[index].tensors.clone()].to_vec();
-        Some(Self { source: self.source, tensors, layout, warnings: Vec::new(), faults: self.faults.clone(), wants_imatrix })
+        Some(Self {
+            source: self.source,
+            tensors,
+            layout,
+            warnings: Vec::new(),
+            faults: self.faults.clone(),
+            wants_imatrix,
+        })
     }
 
     /// What `validate` will find in the output's header.
@@ -159,11 +167,21 @@ impl<'a> Plan<'a> {
     }
 
     /// As [`write_from`](Self::write_from), but the files get their names only when the writer is finished.
-    pub fn stage_from(&self, rounded: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<Writer<'_>> {
+    pub fn stage_from(
+        &self,
+        rounded: &dyn TensorSource,
+        isa: Isa,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Writer<'_>> {
         Ok(Self::stream(std::slice::from_ref(self), rounded, isa, progress)?.remove(0))
     }
 
-    fn stream<'p>(plans: &'p [Self], source: &dyn TensorSource, isa: Isa, progress: &(dyn Fn(u64) + Sync)) -> Result<Vec<Writer<'p>>> {
+    fn stream<'p>(
+        plans: &'p [Self],
+        source: &dyn TensorSource,
+        isa: Isa,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Vec<Writer<'p>>> {
         plans.iter().try_for_each(Self::check_imatrix)?;
         // The file's metadata would claim a calibration that did not happen.
         let is_unrounded = |tensor: &&PlannedTensor| {

@@ -43,10 +43,7 @@ impl<S: Target> Exact<S> {
 }
 
 #[inline(always)]
-pub(super) fn find<S: Target, const N: usize>(
-    groups: &Groups<S, N, false>,
-    grid: &Grid,
-) -> Option<Exact<S>> {
+pub(super) fn find<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid: &Grid) -> Option<Exact<S>> {
     let (simd, most) = (groups.simd, grid.highest.max(-grid.lowest) as f32);
     let (zero, one) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 1.0));
     // The number of steps between x = 0 and x = 1: a common denominator of all x.

@@ -155,8 +155,8 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
 
         let determinant = steps * mins - cross * cross;
         let is_regular = determinant.simd_gt(steps * mins * 1e-4);
-        let min_factor =
-            is_regular.select((cross * along_steps - steps * along_mins) / determinant, f32x16::splat(groups.simd, 1.0));
+        let min_factor = is_regular
+            .select((cross * along_steps - steps * along_mins) / determinant, f32x16::splat(groups.simd, 1.0));
         let step_factor = (along_steps + cross * min_factor) * reciprocal(steps);
         Levels { scale: stored.multipliers.scale * step_factor, min: stored.multipliers.min * min_factor }
     }

@@ -5,11 +5,11 @@
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
+use super::Grid;
 use super::blocks::{block_extremes, block_sums};
 use super::fit::{MARGIN, Sums};
 use super::groups::{Groups, Levels, reciprocal};
 use super::store::Stored;
-use super::Grid;
 use crate::simd::Target;
 
 /// Trial positions for the weight of largest magnitude, after the one that suits ternary weights.
