@@ -46,7 +46,7 @@ impl PartArgs {
         for index in wanted {
             let mut round = Vec::new();
             for shard in plans.iter().filter_map(|plan| plan.shard(index)) {
-                if self.resume && shard.layout().is_written()? {
+                if self.resume && shard.is_written()? {
                     parts.kept.insert(shard.layout().files()[0].path.clone());
                 } else {
                     round.push(shard);

@@ -1,6 +1,5 @@
 //! How much an error in each column of a matrix costs the model.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -58,6 +57,10 @@ impl Importance {
         Self { entry, row_len: tensor.row_len(), matrix_len: tensor.elements() / sets, weighting }
     }
 
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
     /// Fills `out` with the importance of the tensor's weights from `start` on.
     pub fn fill(&self, mut start: u64, mut out: &mut [f32]) {
         while !out.is_empty() {
@@ -74,15 +77,13 @@ pub(crate) struct Evidence<'a> {
     source: &'a dyn TensorSource,
     imatrix: Option<&'a Imatrix>,
     indices: HashMap<&'a str, usize>,
-    /// By norm and width, so that the matrices that share a norm share its estimate.
-    estimates: RefCell<HashMap<(String, u64), Arc<Entry>>>,
 }
 
 impl<'a> Evidence<'a> {
     /// Refuses an `imatrix` that says nothing of `source`.
     pub fn new(source: &'a dyn TensorSource, imatrix: Option<&'a Imatrix>) -> Result<Self> {
         let indices = source.tensors().iter().map(TensorInfo::name).zip(0..).collect();
-        let evidence = Self { source, imatrix, indices, estimates: RefCell::default() };
+        let evidence = Self { source, imatrix, indices };
         if imatrix.is_some() && source.tensors().iter().all(|tensor| evidence.entry(tensor).is_none()) {
             return Err(evidence.mismatch("none of its entries is named after a tensor of the model".into()));
         }
@@ -141,28 +142,53 @@ impl<'a> Evidence<'a> {
         Some(format!("blk.{layer}.{norm}"))
     }
 
-    /// An estimate that needs no text: the squared gain plus the squared bias of the norm that
-    /// feeds `tensor`, if there is one.
+    /// The norm that feeds `tensor`, if there is one.
+    pub fn norm(&self, tensor: &TensorInfo) -> Option<Norm> {
+        let name = self.feeding(tensor).filter(|_| tensor.elements() > 0)?;
+        let part = |suffix| {
+            let index = *self.indices.get(&*format!("{name}.{suffix}"))?;
+            let info = &self.source.tensors()[index];
+            (Codec::of(info.ty()).is_some() && info.elements() == tensor.row_len()).then_some(index)
+        };
+        let parts: Vec<_> = ["weight", "bias"].into_iter().filter_map(part).collect();
+        (!parts.is_empty()).then_some(Norm { parts })
+    }
+}
+
+/// The gain and bias of a norm, as indices of source tensors. They are read only when a matrix is written, so that a
+/// plan, or one shard of it, reads no other shard's data.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Norm {
+    parts: Vec<usize>,
+}
+
+/// Estimates from norms. The matrices that share a norm share its estimate.
+#[derive(Default)]
+pub(crate) struct Estimates(HashMap<Norm, Option<Arc<Entry>>>);
+
+impl Estimates {
+    /// What `norm` suggests for `tensor`. A norm that is mostly zero suggests nothing.
+    pub fn get(&mut self, source: &dyn TensorSource, norm: &Norm, tensor: &TensorInfo) -> Result<Option<Importance>> {
+        if !self.0.contains_key(norm) {
+            self.0.insert(norm.clone(), norm.estimate(source)?.map(Arc::new));
+        }
+        Ok(self.0[norm].clone().map(|entry| Importance::new(entry, tensor, Weighting::Norm)))
+    }
+}
+
+impl Norm {
+    /// An estimate that needs no text: the squared gain plus the squared bias.
     ///
     /// A channel that the norm amplifies carries large inputs. The reverse does not hold, since
     /// norms damp the channels that are huge to begin with, so no column counts less than the median.
-    pub fn estimated(&self, tensor: &TensorInfo) -> Result<Option<Importance>> {
-        let Some(norm) = self.feeding(tensor).filter(|_| tensor.elements() > 0) else { return Ok(None) };
-        let (mut estimates, key) = (self.estimates.borrow_mut(), (norm, tensor.row_len()));
-        if !estimates.contains_key(&key) {
-            let Some(entry) = self.estimate(&key.0, key.1)? else { return Ok(None) };
-            estimates.insert(key.clone(), Arc::new(entry));
-        }
-        Ok(Some(Importance::new(estimates[&key].clone(), tensor, Weighting::Norm)))
-    }
-
-    fn estimate(&self, norm: &str, width: u64) -> Result<Option<Entry>> {
+    fn estimate(&self, source: &dyn TensorSource) -> Result<Option<Entry>> {
         let mut squares = Vec::new();
-        for &index in ["weight", "bias"].iter().filter_map(|suffix| self.indices.get(&*format!("{norm}.{suffix}"))) {
-            let info = &self.source.tensors()[index];
-            let Some(codec) = Codec::of(info.ty()).filter(|_| info.elements() == width) else { continue };
-            let (mut bytes, mut values) = (vec![0; info.byte_len() as usize], vec![0.0; info.elements() as usize]);
-            self.source.read(index, 0, &mut bytes)?;
+        for &index in &self.parts {
+            let info = &source.tensors()[index];
+            let Some(codec) = Codec::of(info.ty()) else { continue };
+            let mut bytes = vec![0; info.byte_len() as usize];
+            source.read(index, 0, &mut bytes)?;
+            let mut values = vec![0.0; info.elements() as usize];
             codec.decode(Isa::best(), &bytes, &mut values);
             squares.resize(values.len(), 0.0);
             squares.iter_mut().zip(values).for_each(|(square, value)| *square += value * value);
@@ -171,6 +197,6 @@ impl<'a> Evidence<'a> {
         sorted.sort_by(f32::total_cmp);
         let Some(&median) = sorted.get(sorted.len() / 2).filter(|&&median| median > 0.0) else { return Ok(None) };
         let raised = squares.into_iter().map(|square| if square < median { median } else { square }).collect();
-        Ok(Entry::new(norm, raised, vec![1]).ok())
+        Ok(Entry::new("norm", raised, vec![1]).ok())
     }
 }

@@ -10,7 +10,7 @@ use ggufkit_gguf::{Error, Result, TensorInfo, TensorSource, TensorType, Writer};
 use crate::codec::{Codec, EncodeError, largest_magnitude};
 use crate::importance::Importance;
 use crate::parallel::share;
-use crate::plan::PlannedTensor;
+use crate::plan::{PlannedTensor, SourceDigests};
 use crate::simd::Isa;
 
 /// Values that are read, and written, in one call.
@@ -43,10 +43,11 @@ struct Buffers {
     outputs: Vec<Vec<u8>>,
 }
 
-/// Fills each writer with the tensors beside it.
+/// Fills each writer with the tensors beside it, and gives `digests` all that is read.
 pub(crate) fn run<'a>(
     source: &dyn TensorSource,
     outputs: impl Iterator<Item = (&'a [PlannedTensor], &'a Writer<'a>)>,
+    digests: Option<&SourceDigests>,
     isa: Isa,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
@@ -60,7 +61,12 @@ pub(crate) fn run<'a>(
     let mut buffers: Vec<_> = (0..rayon::current_num_threads()).map(|_| Buffers::default()).collect();
     share(&mut buffers, windows.enumerate().take_while(|_| failure().is_none()), |buffers, (number, window)| {
         match convert(source, window, &encodings[window.tensor], isa, buffers) {
-            Ok(()) => progress(buffers.input.len() as u64),
+            Ok(()) => {
+                if let Some(digests) = digests {
+                    digests.add(window.tensor, window.start, &buffers.input);
+                }
+                progress(buffers.input.len() as u64);
+            }
             Err(error) => {
                 let mut first = failure();
                 if first.as_ref().is_none_or(|(earlier, _)| number < *earlier) {

@@ -12,6 +12,7 @@
 mod calibration;
 #[path = "../common/mod.rs"]
 mod common;
+mod configs;
 mod docs;
 mod drop_in;
 mod executors;
@@ -21,5 +22,6 @@ mod hub;
 mod imatrix;
 mod models;
 mod presets;
+mod templates;
 mod tokenizer;
 mod tools;

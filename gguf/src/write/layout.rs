@@ -46,13 +46,22 @@ pub struct PlannedFile {
     pub(super) positions: Vec<u64>,
     /// Where the text of the set id lies in the header of a shard.
     set_id_position: Option<usize>,
+    /// Likewise for the source id, which is known only when the data has been read.
+    pub(super) source_id_position: Option<usize>,
 }
 
 impl PlannedFile {
     /// The position of a shard's set id, and the id that follows from it and `influence`.
     pub(super) fn set_id_with(&self, influence: &[u8]) -> Option<(usize, String)> {
         let position = self.set_id_position?;
-        Some((position, short_digest(&[&self.header[position..][..SET_ID_LEN], influence].concat())))
+        Some((position, short_digest(&[&self.header[position..][..ID_LEN], influence].concat())))
+    }
+
+    /// Whether `bytes` start as this file's header does, whatever their source id.
+    fn agrees_with(&self, bytes: &[u8]) -> bool {
+        let source_id = self.source_id_position.map_or(0..0, |position| position..position + ID_LEN);
+        let mut pairs = self.header.iter().zip(bytes).enumerate();
+        pairs.all(|(position, (planned, found))| planned == found || source_id.contains(&position))
     }
 }
 
@@ -78,6 +87,28 @@ impl Layout {
         sharding: &Sharding,
         source: &dyn TensorSource,
     ) -> Result<Self> {
+        Self::plan_with(path, metadata, tensors, sharding, source, false)
+    }
+
+    /// As [`plan`](Self::plan), with room in each shard for [`Writer::record_source`](super::Writer::record_source).
+    pub fn plan_resumable(
+        path: &Path,
+        metadata: &Metadata,
+        tensors: Vec<TensorInfo>,
+        sharding: &Sharding,
+        source: &dyn TensorSource,
+    ) -> Result<Self> {
+        Self::plan_with(path, metadata, tensors, sharding, source, true)
+    }
+
+    fn plan_with(
+        path: &Path,
+        metadata: &Metadata,
+        tensors: Vec<TensorInfo>,
+        sharding: &Sharding,
+        source: &dyn TensorSource,
+        has_source_ids: bool,
+    ) -> Result<Self> {
         let refuse = |problem: String| Error::output(path, problem);
         let alignment = header::alignment(metadata).map_err(|error| refuse(error.to_string()))?;
         header::check_distinct("tensor", tensors.iter().map(TensorInfo::name))
@@ -92,7 +123,7 @@ impl Layout {
             metadata.remove(key);
         }
         let metadata = &metadata;
-        let planner = Planner { metadata, tensors: &tensors, alignment, version: source.version() };
+        let planner = Planner { metadata, tensors: &tensors, alignment, version: source.version(), has_source_ids };
 
         let whole = planner.file(path.into(), metadata, 0..tensors.len());
         let fits = sharding.max_bytes.is_none_or(|max| whole.len <= max)
@@ -124,6 +155,11 @@ impl Layout {
         &self.files
     }
 
+    /// Whether the files are shards, rather than one plain file.
+    pub fn is_set(&self) -> bool {
+        self.files.iter().any(|file| file.set_id_position.is_some())
+    }
+
     /// The tensors, in order.
     pub fn tensors(&self) -> &[TensorInfo] {
         &self.tensors
@@ -146,7 +182,7 @@ impl Layout {
     pub fn distinguish(&mut self, influence: &[u8]) {
         for file in &mut self.files {
             if let Some((position, id)) = file.set_id_with(influence) {
-                file.header[position..][..SET_ID_LEN].copy_from_slice(id.as_bytes());
+                file.header[position..][..ID_LEN].copy_from_slice(id.as_bytes());
             }
         }
     }
@@ -160,12 +196,22 @@ impl Layout {
         self.files.iter().try_fold(true, |all, planned| {
             let (Some(_), true) = (planned.set_id_position, planned.path.is_file()) else { return Ok(false) };
             let file = InputFile::open(&planned.path)?;
-            if !planned.header.iter().zip(file.bytes()).all(|(planned, found)| planned == found) {
-                let problem = "it is from another source or other settings; delete that set, or write this one anew";
+            if !planned.agrees_with(file.bytes()) {
+                let problem = "it is from another source or other settings, or from another version of ggufkit; \
+                               delete that set, or write this one anew";
                 return Err(Error::output(&planned.path, problem));
             }
             Ok(all && file.bytes().len() as u64 == planned.len && changed(&planned.path) >= newest_input)
         })
+    }
+
+    /// What [`Writer::record_source`](super::Writer::record_source) left in the existing copy of file `index`.
+    pub fn recorded_source(&self, index: usize) -> Result<Option<u128>> {
+        let planned = &self.files[index];
+        let Some(position) = planned.source_id_position else { return Ok(None) };
+        let file = InputFile::open(&planned.path)?;
+        let digits = file.bytes().get(position..position + ID_LEN).and_then(|digits| str::from_utf8(digits).ok());
+        Ok(digits.and_then(|digits| u128::from_str_radix(digits, 16).ok()))
     }
 
     /// Counts `path` among the inputs, which are never replaced.
@@ -190,10 +236,13 @@ struct Planner<'a> {
     tensors: &'a [TensorInfo],
     alignment: u64,
     version: u32,
+    has_source_ids: bool,
 }
 
-/// Hexadecimal digits in a set id.
-const SET_ID_LEN: usize = 32;
+/// Hexadecimal digits in a set id or a source id.
+const ID_LEN: usize = 32;
+/// The bytes from the end of the source id to the start of the set id: a key, a type and a string's length.
+const BETWEEN_IDS: usize = 8 + keys::SET_ID.len() + 4 + 8;
 
 impl Planner<'_> {
     fn padded(&self, len: u64) -> u64 {
@@ -206,10 +255,12 @@ impl Planner<'_> {
         let header = header::encode(self.version, metadata, tensors, &offsets);
         let data_start = self.padded(header.len() as u64);
         let positions = offsets.iter().map(|offset| data_start + offset).collect();
-        // The id is the last value, and the descriptors follow it.
+        // The ids are the last values, and the descriptors follow them.
         let metadata_end = header.len() - tensors.iter().map(descriptor_len).sum::<u64>() as usize;
-        let set_id_position = metadata.get(keys::SET_ID).map(|_| metadata_end - SET_ID_LEN);
-        PlannedFile { path, len: data_start + end, tensors: range, header, positions, set_id_position }
+        let set_id_position = metadata.get(keys::SET_ID).map(|_| metadata_end - ID_LEN);
+        let source_id_position = metadata.get(keys::SOURCE_ID).and(set_id_position).map(|at| at - BETWEEN_IDS - ID_LEN);
+        let len = data_start + end;
+        PlannedFile { path, len, tensors: range, header, positions, set_id_position, source_id_position }
     }
 
     /// Only the first shard carries the model's metadata, but each must declare its own alignment.
@@ -221,6 +272,9 @@ impl Planner<'_> {
         metadata.set(keys::SPLIT_INDEX, index as u16);
         metadata.set(keys::SPLIT_COUNT, count as u16);
         metadata.set(keys::SPLIT_TENSORS, self.tensors.len() as i32);
+        if self.has_source_ids {
+            metadata.set(keys::SOURCE_ID, "0".repeat(ID_LEN).as_str());
+        }
         metadata.set(keys::SET_ID, set_id);
         metadata
     }
@@ -228,7 +282,7 @@ impl Planner<'_> {
     /// Fills shards greedily, in tensor order.
     fn cut(&self, sharding: &Sharding) -> Vec<Range<usize>> {
         let bare_header = |index| {
-            let metadata = self.shard_metadata(index, 0, &"0".repeat(SET_ID_LEN));
+            let metadata = self.shard_metadata(index, 0, &"0".repeat(ID_LEN));
             header::encode(self.version, &metadata, &[], &[]).len() as u64
         };
         let later_header = bare_header(1);
@@ -263,10 +317,13 @@ impl Planner<'_> {
 
 /// An id that tells apart models of the same shape, and is the same on every run.
 ///
-/// It covers the header and a sample of every source tensor, so it is known before any data flows, and to a
-/// process that writes a single shard.
+/// It covers the header and the source's fingerprint, or else a sample of every source tensor. So it is known before
+/// any data flows, and to a process that writes a single shard.
 fn set_id(header: &[u8], source: &dyn TensorSource) -> Result<String> {
     const SAMPLE_BYTES: u64 = 4096;
+    if let Some(fingerprint) = source.fingerprint() {
+        return Ok(short_digest(&[header, fingerprint.as_bytes()].concat()));
+    }
     let sample = |(index, tensor): (usize, &TensorInfo)| {
         let mut sample = vec![0; tensor.byte_len().min(SAMPLE_BYTES) as usize];
         source.read(index, (tensor.byte_len() - sample.len() as u64) / 2, &mut sample)?;
@@ -277,7 +334,7 @@ fn set_id(header: &[u8], source: &dyn TensorSource) -> Result<String> {
 }
 
 fn short_digest(bytes: &[u8]) -> String {
-    hexadecimal(&Sha256::digest(bytes)[..SET_ID_LEN / 2])
+    hexadecimal(&Sha256::digest(bytes)[..ID_LEN / 2])
 }
 
 /// Holds a planned header to the reader's limits by reading it.

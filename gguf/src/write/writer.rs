@@ -56,6 +56,12 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    /// Records in file `index` a `digest` of the data that it was made from, if its layout has room for that.
+    pub fn record_source(&self, index: usize, digest: u128) -> Result<()> {
+        let Some(position) = self.layout.files[index].source_id_position else { return Ok(()) };
+        self.files[index].write_at(position as u64, format!("{digest:032x}").as_bytes())
+    }
+
     /// Counts a range of a tensor as written, and returns where it lies.
     fn claim(&self, tensor: usize, offset: u64, len: u64) -> Result<(&StagedFile, u64)> {
         let number = self.layout.files.partition_point(|file| file.tensors.end <= tensor);

@@ -1,5 +1,6 @@
 //! The plan of a conversion: every tensor's type and every output byte, before any work.
 
+mod identity;
 mod metadata;
 mod selection;
 
@@ -8,10 +9,10 @@ use std::path::Path;
 use ggufkit_gguf::validate::Faults;
 use ggufkit_gguf::{Error, Layout, Result, Sharding, TensorInfo, TensorSource, TensorType, Writer, keys};
 
+pub(crate) use self::identity::SourceDigests;
 use self::selection::Selected;
 use crate::codec::Codec;
-use crate::imatrix::Imatrix;
-use crate::importance::{Evidence, Importance, Weighting};
+use crate::importance::{Estimates, Evidence, Importance, Norm, Weighting};
 use crate::recipe::{Reason, Recipe, Role};
 use crate::simd::Isa;
 use crate::stream;
@@ -31,6 +32,8 @@ pub struct PlannedTensor {
     /// Whether the recipe has an importance matrix that should cover it, and does not.
     pub is_gap: bool,
     pub(crate) importance: Option<Importance>,
+    /// What gives the importance when the tensor is written, if nothing measured it.
+    norm: Option<Norm>,
 }
 
 impl PlannedTensor {
@@ -79,12 +82,12 @@ impl<'a> Plan<'a> {
         let (metadata, changes) =
             metadata::of_output(overridden, recipe, source.tensors(), &tensors).map_err(refuse)?;
         let faults = Faults::of(source, &metadata, &infos).accept(path)?;
-        let mut layout = Layout::plan(path, &metadata, infos, &sharding, source)?;
+        let mut layout = Layout::plan_resumable(path, &metadata, infos, &sharding, source)?;
         if let Some(path) = recipe.imatrix.as_ref().and_then(|imatrix| imatrix.path()) {
             layout.protect(path);
         }
-        if let Some(imatrix) = recipe.imatrix.as_ref().filter(|_| layout.files().len() > 1) {
-            layout.distinguish(&digest(imatrix));
+        if layout.is_set() {
+            layout.distinguish(&identity::of_settings(recipe.imatrix.as_deref(), &tensors));
         }
         let encoded = tensors.iter().filter(|tensor| tensor.weighting.is_some()).map(|tensor| &tensor.info);
         let mut demanding = encoded.filter(|info| !recipe.is_informed() && recipe.demands_imatrix(info, info.ty()));
@@ -115,6 +118,38 @@ impl<'a> Plan<'a> {
             faults: self.faults.clone(),
             wants_imatrix,
         })
+    }
+
+    /// Whether all files are there already, as shards that these encoders made from this very source.
+    ///
+    /// Their part of the source is read to prove it, unless it has a [fingerprint](TensorSource::fingerprint). A shard
+    /// of another set is an error, as in [`Layout::is_written`].
+    pub fn is_written(&self) -> Result<bool> {
+        if !self.layout.is_written()? {
+            return Ok(false);
+        }
+        if self.source.fingerprint().is_some() {
+            return Ok(true);
+        }
+        let tensors = self.with_estimates(&mut Estimates::default())?;
+        let digests = SourceDigests::read(self.source, &tensors)?;
+        for (index, file) in self.layout.files().iter().enumerate() {
+            if self.layout.recorded_source(index)? != Some(digests.of_shard(&tensors[file.tensors.clone()])) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The tensors, with the importance that their norms suggest.
+    fn with_estimates(&self, estimates: &mut Estimates) -> Result<Vec<PlannedTensor>> {
+        let mut tensors = self.tensors.clone();
+        for tensor in &mut tensors {
+            if let Some(norm) = &tensor.norm {
+                tensor.importance = estimates.get(self.source, norm, &tensor.info)?;
+            }
+        }
+        Ok(tensors)
     }
 
     /// What `validate` will find in the output's header.
@@ -192,16 +227,20 @@ impl<'a> Plan<'a> {
             return Err(Error::model(source.path(), format!("tensor {} was not calibrated", tensor.info.name())));
         }
         let writers = plans.iter().map(|plan| Writer::create(&plan.layout)).collect::<Result<Vec<_>>>()?;
-        stream::run(source, plans.iter().map(Self::tensors).zip(&writers), isa, progress)?;
+        let mut estimates = Estimates::default();
+        let tensors = plans.iter().map(|plan| plan.with_estimates(&mut estimates)).collect::<Result<Vec<_>>>()?;
+        let digests = plans.iter().any(|plan| plan.layout.is_set()).then(|| SourceDigests::new(source));
+        stream::run(source, tensors.iter().map(Vec::as_slice).zip(&writers), digests.as_ref(), isa, progress)?;
+
+        for ((plan, tensors), writer) in plans.iter().zip(&tensors).zip(&writers) {
+            plan.source.check_unchanged()?;
+            let Some(digests) = &digests else { continue };
+            for (index, file) in plan.layout.files().iter().enumerate() {
+                writer.record_source(index, digests.of_shard(&tensors[file.tensors.clone()]))?;
+            }
+        }
         Ok(writers)
     }
-}
-
-/// Tells apart importance matrices that leave the same metadata.
-fn digest(imatrix: &Imatrix) -> [u8; 16] {
-    let mut digest = xxhash_rust::xxh3::Xxh3::new();
-    imatrix.entries().into_iter().for_each(|(_, entry)| digest.update(bytemuck::cast_slice(entry.sums())));
-    digest.digest128().to_le_bytes()
 }
 
 fn plan_tensor(
@@ -222,10 +261,14 @@ fn plan_tensor(
 
     let info = selected.info.with_type(ty).map_err(|error| Error::model(source.path(), error))?;
     check_convertible(from, ty, recipe).map_err(|problem| Error::model(source.path(), problem))?;
-    let importance = if measured.is_none() && is_encoded(ty) { evidence.estimated(from)? } else { measured };
-    let found = importance.as_ref().map_or(Weighting::Neutral, |found| found.weighting);
+    let norm = evidence.norm(from).filter(|_| measured.is_none() && is_encoded(ty));
+    let found = match (&measured, &norm) {
+        (Some(measured), _) => measured.weighting,
+        (None, Some(_)) => Weighting::Norm,
+        (None, None) => Weighting::Neutral,
+    };
     let weighting = is_encoded(ty).then_some(if is_calibrated { Weighting::Calibration } else { found });
-    Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, importance })
+    Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, importance: measured, norm })
 }
 
 fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> Result<(), String> {

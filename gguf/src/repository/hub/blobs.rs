@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use super::cache::{self, Cache};
 use super::listing::{Content, Hasher};
 use crate::error::{Error, Result};
+use crate::write::Identity;
 use crate::file::InputFile;
 use crate::repository::Observer;
 use crate::repository::http::{HttpFile, Stream};
@@ -154,7 +155,7 @@ impl Blob<'_> {
 
     fn publish(&self, file: &File, path: &Path, blob: &Path) -> io::Result<()> {
         // Where locks do not hold, as on some cluster file systems, another process may have taken the file over.
-        if !cache::is_at(file, path) || file.metadata()?.len() != self.content.len {
+        if !Identity::is_named(file, path) || file.metadata()?.len() != self.content.len {
             return Err(io::Error::other("another process is downloading it, and this file system has no locks"));
         }
         file.sync_all()?;

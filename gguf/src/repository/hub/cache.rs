@@ -14,13 +14,12 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use same_file::Handle;
-
 use super::address::Address;
 use super::listing::{Content, Listing, is_commit};
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::repository::folder::files_under;
+use crate::write::Identity;
 
 /// Folders inside folders of a snapshot.
 const DEPTH: usize = 32;
@@ -90,7 +89,7 @@ impl Cache {
                     file.lock()?;
                 }
                 // Python's filelock may delete the file as it lets go.
-                if is_at(&file, &path) {
+                if Identity::is_named(&file, &path) {
                     return Ok(file);
                 }
             }
@@ -128,12 +127,6 @@ impl Cache {
 /// What the link at `path` says that its blob holds. The length is that of the blob as it is.
 pub fn linked_content(path: &Path) -> Option<Content> {
     Content::new(path.metadata().ok()?.len(), path.read_link().ok()?.file_name()?.to_str()?)
-}
-
-/// Whether `path` still names the open `file`.
-pub fn is_at(file: &File, path: &Path) -> bool {
-    let opened = file.try_clone().and_then(Handle::from_file);
-    opened.is_ok_and(|opened| Handle::from_path(path).is_ok_and(|named| named == opened))
 }
 
 /// Gives the small file at `path` these `bytes` in one step. Many processes may do so at once.
