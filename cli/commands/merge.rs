@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ggufkit_gguf::files::{Reservation, check_output};
-use ggufkit_gguf::{Gguf, Sharding, TensorSource, keys};
+use ggufkit_gguf::{Sharding, TensorSource, keys};
 
 use super::Outcome;
 use crate::model::ModelArg;

@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 use ggufkit_gguf::CheckpointOptions;
+use ggufkit_gguf::repository::Reach;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;
 use crate::model::{self, ModelArg};
 use crate::output::Format;
 use crate::verification::VerifyArgs;
-use ggufkit_gguf::repository::Reach;
 
 const EXAMPLE: &str = "\
 Examples:
@@ -48,7 +48,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let device = args.compute.device()?;
     let mut options = CheckpointOptions::default();
-    options.lora = args.lora.as_ref().map(ModelArg::adapter_folder).transpose()?;
+    options.lora = args.lora.as_ref().map(|adapter| adapter.as_path().into());
     let (reference, origin) = model::open_reference(&args.against.locate(Reach::Whole)?, &options)?;
     ensure!(
         args.lora.is_none() || origin.is_some(),

@@ -168,3 +168,27 @@ fn bad_requests_are_refused_and_leave_nothing() {
         assert_eq!(sandbox.names(), names, "{arguments}");
     }
 }
+
+#[test]
+fn too_little_memory_is_refused_at_once_with_a_figure_that_suffices() {
+    let sandbox = Sandbox::with(&Llama::default().build());
+    let job = format!("quantize m.gguf out.gguf --target-bpw 4 {BRIEFLY} --memory");
+    let refused = sandbox.run(&format!("{job} 100M"));
+    refused.fails_with("use fewer chunks");
+    assert_eq!(refused.stderr().lines().count(), 1, "{}", refused.stderr());
+    assert_eq!(sandbox.names(), ["m.gguf"]);
+
+    let needed = refused.stderr().split_once("needs ").unwrap().1.split(' ').next().unwrap().parse::<f64>().unwrap();
+    sandbox.run(&format!("{job} {}M", (1.1 * needed).ceil())).ok();
+}
+
+#[test]
+fn a_feed_forward_is_weighted_by_its_norm_under_either_name() {
+    for (family, tensor) in [("gpt-oss", "ffn_up_exps"), ("qwen35", "ffn_up"), ("llama", "ffn_up")] {
+        let (sandbox, _) = Sandbox::with_checkpoint(family);
+        let report = sandbox.run("quantize checkpoint out.gguf Q4_0 --pure --dry-run --json").json();
+        let name = format!("blk.0.{tensor}.weight");
+        let planned = report["tensors"].as_array().unwrap().iter().find(|planned| planned["name"] == name).unwrap();
+        assert_eq!(planned["weighting"], "norm", "{family}");
+    }
+}

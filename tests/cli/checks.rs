@@ -8,7 +8,7 @@ const SHORT: &str = "-c 16 --chunks 1";
 
 /// The checks that did not pass, as `name status`.
 #[track_caller]
-fn complaints(sandbox: &Sandbox, command: &str, status: i32) -> Vec<String> {
+pub fn complaints(sandbox: &Sandbox, command: &str, status: i32) -> Vec<String> {
     let report: Json = serde_json::from_str(&sandbox.run(&format!("{command} {SHORT} --json")).exits(status)).unwrap();
     let report = report.get("verify").unwrap_or(&report);
     assert_eq!(report["passed"], status == 0);
@@ -68,11 +68,18 @@ fn a_wrong_split_fails_and_a_limit_of_gguf_is_a_warning() {
 }
 
 #[test]
-fn a_terminator_that_does_not_stop_fails() {
+fn a_terminator_is_recorded_and_a_file_that_lost_it_fails() {
     let (sandbox, _) = Sandbox::with_checkpoint("llama");
     sandbox.write("checkpoint/chat_template.jinja", "{% for m in messages %}{{ m.content }}<|im_start|>{% endfor %}");
-    let text = sandbox.run(&format!("convert checkpoint -o m.gguf --verify {SHORT}")).exits(1);
+    assert_eq!(complaints(&sandbox, "convert checkpoint -o m.gguf --verify", 0), [""; 0]);
+
+    let verify = format!("verify m.gguf --against checkpoint {SHORT}");
+    sandbox.run("edit m.gguf --delete tokenizer.ggml.eot_token_id").ok();
+    let text = sandbox.run(&verify).exits(1);
     assert_contains(&text, r#"ends a turn with "<|im_start|>" (1), which is not a stop token"#);
+    let advice = text.split('`').find(|part| part.starts_with("ggufkit edit")).unwrap();
+    sandbox.run(&advice.replace("ggufkit edit", "edit m.gguf")).ok();
+    sandbox.run(&verify).ok();
 }
 
 #[test]

@@ -21,8 +21,12 @@ mod gpu;
 mod hub;
 mod imatrix;
 mod inspect;
+#[cfg(unix)]
+mod interrupts;
+mod later_llama_cpp;
 mod links;
 mod manual;
+#[cfg(unix)]
 mod outputs;
 mod overflow;
 mod overlap;
@@ -41,6 +45,5 @@ mod split;
 mod support;
 mod templates;
 mod tokenize;
-mod two_bit;
 mod validate;
 mod verify;

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use ggufkit_gguf::{TensorInfo, TensorType};
+use ggufkit_gguf::{FileType, MemoryModel, TensorInfo, TensorSource, TensorType};
+use ggufkit_quant::{Isa, Plan, Recipe};
 
 use crate::common::Llama;
 use crate::support::{Sandbox, assert_contains};
@@ -92,4 +93,46 @@ fn work_on_the_whole_model_is_refused() {
     let job = format!("quantize m.gguf out.gguf Q8_0 {SHARDED} --only-shard 1");
     sandbox.run(&format!("{job} --calibrate")).fails_with("need the whole model");
     sandbox.run(&format!("{job} --verify")).fails_with("--verify");
+}
+
+/// Writes the default model as `m.gguf`, dated long ago, with `change` made to the data of `tensor`.
+fn save_older(sandbox: &Sandbox, tensor: &str, change: impl Fn(&mut [u8])) {
+    let source = Llama::default().build();
+    let mut model = MemoryModel::default();
+    model.metadata = source.metadata.clone();
+    for (index, info) in source.tensors().iter().enumerate() {
+        let mut data = source.load(index).unwrap().into_owned();
+        if info.name() == tensor {
+            change(&mut data);
+        }
+        model.push(info.clone(), data).unwrap();
+    }
+    model.save(&sandbox.path("m.gguf"), &Default::default()).unwrap();
+    let file = std::fs::File::options().write(true).open(sandbox.path("m.gguf")).unwrap();
+    file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
+}
+
+#[test]
+fn a_shard_is_redone_if_any_of_its_source_differs() {
+    const ROW_BYTES: usize = 512;
+    let sandbox = Sandbox::with(&Llama::default().build());
+    let job = format!("quantize m.gguf out.gguf Q4_0 {SHARDED}");
+    sandbox.run(&job).ok();
+    save_older(&sandbox, "token_embd.weight", |data| data[200 * ROW_BYTES..204 * ROW_BYTES].fill(0));
+    assert_eq!(kept(&sandbox, &job), [false, true, true]);
+    let resumed = shards(&sandbox, "out");
+    sandbox.run(&job).ok();
+    assert!(shards(&sandbox, "out") == resumed);
+}
+
+#[test]
+fn a_source_that_is_written_to_during_the_run_gives_no_output() {
+    let sandbox = Sandbox::with(&Llama::default().build());
+    let source = sandbox.open("m.gguf");
+    let recipe = Recipe::new(Some(FileType::Q8_0));
+    let plan = Plan::new(&source, &recipe, &sandbox.path("out.gguf"), &Default::default()).unwrap();
+    let file = std::fs::File::options().write(true).open(sandbox.path("m.gguf")).unwrap();
+    let error = plan.write(Isa::best(), &|_| file.set_modified(SystemTime::UNIX_EPOCH).unwrap()).unwrap_err();
+    assert_contains(&error.to_string(), "was written to while it was being read");
+    assert_eq!(sandbox.names(), ["m.gguf"]);
 }

@@ -111,3 +111,15 @@ fn real_files_give_no_false_finding() {
         assert_eq!(codes(&f16(model)), [""; 0], "{model}");
     }
 }
+
+#[test]
+fn what_is_made_from_an_alignment_of_16_loads() {
+    let folder = Folder::new();
+    let expected = folder.text("m.gguf");
+    for name in ["n", "a_name_that_is_16"] {
+        folder.ours(&format!("edit m.gguf --set general.alignment=16 --set general.name={name}"));
+        folder.ours("split m.gguf s --split-max-tensors 4");
+        folder.ours("quantize m.gguf q.gguf F16");
+        assert_eq!(["s-00001-of-00003.gguf", "q.gguf"].map(|model| folder.text(model)), [&*expected; 2]);
+    }
+}

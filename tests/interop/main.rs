@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `LLAMA_CPP_BIN` | The folder of llama.cpp's programs |
 //! | `GGUFKIT_PYTHON` | A Python that has the `gguf` package |
-//! | `GGUFKIT_SHARED` | A folder with `text/wikitext2-test.txt`, and llama.cpp's test vocabularies in `vocab/` |
+//! | `GGUFKIT_SHARED` | A folder with `text/wikitext2-test.txt`, llama.cpp's test vocabularies in `vocab/`, published `configs/`, and `qwen3-tokenizer/` |
 //!
 //! Models come from the Hugging Face hub. `--nocapture` shows the measured agreements, and `--ignored` repeats some
 //! tests on more text and presets.
@@ -22,6 +22,6 @@ mod hub;
 mod imatrix;
 mod models;
 mod presets;
-mod templates;
+mod shrunken;
 mod tokenizer;
 mod tools;

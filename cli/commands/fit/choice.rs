@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use ggufkit_gguf::parse_shard_path;
 use ggufkit_gguf::repository::Reach;
 use rayon::prelude::*;

@@ -154,3 +154,14 @@ fn adapters_that_cannot_be_merged() {
         assert!(error.contains(expected), "{error:?} lacks {expected:?}");
     }
 }
+
+#[test]
+fn what_adapts_a_vision_tower_is_left_out() {
+    let mut merged = Sample::llama();
+    let mut adapter = adapter(json!({}));
+    adapt(&mut adapter, &mut merged, QUERY, 4, 2.0);
+    adapter.add("base_model.model.model.vision_tower.layers.0.q_proj.lora_A.weight", &[4, 6]);
+    adapter.add("base_model.model.model.vision_tower.layers.0.q_proj.lora_B.weight", &[6, 4]);
+    let model = assert_merges(&Sample::llama(), &adapter, &merged);
+    crate::sample::assert_warns(&model, "2 of the adapter's tensors");
+}

@@ -10,10 +10,11 @@ use crate::sample::{Sample, Tensor, assert_warns, data, encode, fixtures};
 use crate::tensors::{assert_holds, assert_same_tensors};
 
 #[rustfmt::skip]
-const FIXTURES: [(&str, &str); 16] = [
+const FIXTURES: [(&str, &str); 17] = [
     ("llama", "llama"), ("llama3", "llama"), ("mixtral", "llama"), ("gpt2", "gpt2"), ("gptneox", "gptneox"), ("phi3", "phi3"),
     ("gpt-oss", "gpt-oss"), ("gpt-oss-mxfp4", "gpt-oss"), ("qwen2", "qwen2"), ("qwen3", "qwen3"), ("qwen3moe", "qwen3moe"),
     ("qwen35", "qwen35"), ("qwen35moe", "qwen35moe"), ("gemma3", "gemma3"), ("granite", "granite"), ("granitemoe", "granitemoe"),
+    ("qwen2-yarn", "qwen2"),
 ];
 
 /// A fixture with `changes` made to its config. A null removes a key.
@@ -158,13 +159,16 @@ fn draft_layers_are_not_counted() {
 }
 
 #[test]
-fn unused_keys_are_named() {
-    let rope = json!({"rope_type": "yarn", "factor": 2, "mscale": 0.7});
-    let sample =
-        changed("qwen2", json!({"rope_parameters": rope, "clip_qkv": 8, "attention_dropout": 0.1, "use_mup": false}));
+fn unused_keys_are_named_and_count_only_if_transformers_follows_them() {
+    let rope = json!({"rope_type": "yarn", "factor": 2, "extrapolation_factor": 0.7});
+    let extra = json!({"rope_parameters": rope, "full_attn_mod": 4, "attention_dropout": 0.1, "use_mup": false});
+    let mut sample = changed("qwen2", extra);
     let model = sample.save().open();
-    assert_eq!(model.unused_config_keys(), ["clip_qkv", "rope_parameters.mscale"]);
-    assert_warns(&model, "clip_qkv, rope_parameters.mscale");
+    assert_eq!(model.unused_config_keys(), [""; 0]);
+    assert_warns(&model, "full_attn_mod, rope_parameters.extrapolation_factor");
+
+    sample.config["per_layer_config"] = json!({"1": {"sliding_window": 4}});
+    assert_eq!(sample.save().open().unused_config_keys(), ["per_layer_config"]);
 }
 
 #[test]
@@ -191,6 +195,7 @@ fn what_gguf_cannot_express_is_refused() {
         ),
         ("qwen3moe", json!({"mlp_only_layers": [0]}), "mlp_only_layers is [0]"),
         ("qwen35", json!({"linear_num_key_heads": 4}), "6 value heads between 4 key heads"),
+        ("qwen35", json!({"output_gate_type": "sigmoid"}), "output_gate_type"),
         ("gpt-oss", json!({"swiglu_limit": 5}), "swiglu_limit is 5"),
         ("qwen2", json!({"rope_scaling": {"rope_type": "llama3"}}), "only with linear or yarn"),
         ("phi3", json!({"rope_scaling": {"type": "longrope", "long_factor": [1]}}), "long_factor must be 6 numbers"),
@@ -224,4 +229,55 @@ fn float_gpt_oss_experts_are_transposed_and_parted() {
     };
     let expected = encode(&(0..4 * INNER * 64).map(value).collect::<Vec<_>>(), Dtype::BF16);
     assert!(data(&sample.save().open(), "blk.0.ffn_up_exps.weight") == expected);
+}
+
+/// Qwen3.5 as mlx-lm saves it. The norms get values to which one can be added exactly.
+fn saved_by_mlx() -> [Sample; 2] {
+    let mut original = Sample::fixture("qwen35");
+    let mut saved = Sample::fixture("qwen35");
+    for (name, tensor) in &mut saved.tensors {
+        if name.ends_with("conv1d.weight") {
+            tensor.shape.swap(1, 2);
+        } else if name.ends_with("norm.weight") && !name.contains("linear_attn") {
+            original.add(name, &tensor.shape);
+            tensor.values = original.tensors[name].values.iter().map(|value| value + 1.0).collect();
+        }
+    }
+    [original, saved]
+}
+
+#[test]
+fn what_mlx_changed_in_qwen35_is_undone() {
+    let [original, saved] = saved_by_mlx();
+    let model = saved.save().open();
+    assert_same_tensors(&model, &original.save().open());
+    assert_warns(&model, "MLX's layout");
+}
+
+#[test]
+fn a_kernel_of_the_right_size_and_another_shape_is_refused() {
+    let mut sample = Sample::fixture("qwen35");
+    let kernel = sample.tensors.iter_mut().find(|(name, _)| name.ends_with("conv1d.weight")).unwrap().1;
+    kernel.shape.swap(0, 1);
+    sample.save().assert_refused("conv1d");
+}
+
+#[test]
+fn wrappers_may_repeat_in_names() {
+    let mut sample = Sample::fixture("qwen35");
+    let wrapped = "model.language_model.language_model.language_model.";
+    let tensors = std::mem::take(&mut sample.tensors).into_iter();
+    sample.tensors =
+        tensors.map(|(name, tensor)| (name.replace("language_model.", "").replacen("model.", wrapped, 1), tensor)).collect();
+    assert_converts_as(&sample, "qwen35");
+}
+
+/// The fixture `qwen2-yarn` holds `mscale` to transformers' logits.
+#[test]
+fn vllms_attn_factor_is_recorded() {
+    let rope = json!({"rope_type": "yarn", "factor": 4, "attn_factor": 0.875});
+    let sample = changed("qwen2", json!({"rope_parameters": rope}));
+    let model = sample.save().open();
+    assert_key(&model, "qwen2.rope.scaling.attn_factor", 0.875f32);
+    assert_eq!(model.warnings(), [""; 0]);
 }

@@ -202,3 +202,26 @@ fn a_broken_model_card_is_only_a_warning() {
         assert_warns(&sample.open(), "README.md is ignored");
     }
 }
+
+#[test]
+fn an_added_control_token_that_ends_turns_is_recorded() {
+    let mut sample = Sample::llama();
+    sample.config["eos_token_id"] = json!(3);
+    sample.tokenizer["added_tokens"][2] = json!({"id": 6, "content": "<done>", "special": true});
+    sample.write("chat_template.jinja", "{% for m in messages %}{{ m.role + ': ' + m.content + '<done>' }}{% endfor %}");
+    let model = sample.save().open();
+    assert_key(&model, "tokenizer.ggml.eot_token_id", 6u32);
+    assert_warns(&model, "<done>");
+}
+
+#[test]
+fn the_authors_sampling_settings_are_recorded() {
+    let sample = Sample::llama();
+    sample.write("generation_config.json", json!({"temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": "low"}));
+    let model = sample.save().open();
+    assert_key(&model, "general.sampling.temp", 0.6f32);
+    assert_key(&model, "general.sampling.top_k", 20i32);
+    assert_key(&model, "general.sampling.top_p", 0.95f32);
+    assert_eq!(model.metadata().get("general.sampling.min_p"), None);
+    assert_warns(&model, "min_p in generation_config.json");
+}

@@ -176,3 +176,19 @@ fn the_second_layout_of_tokenizer_json() {
         json!({"type": "Metaspace", "replacement": "▁", "prepend": "first", "whitespace_match": "only_space"});
     assert_key(&sample.save().open(), "add_space_prefix", true);
 }
+
+#[test]
+fn vocab_json_and_merges_txt_are_enough() {
+    let sample = Sample::fixture("gpt2");
+    let expected = sample.save().open();
+    let model = &sample.tokenizer["model"];
+    let merge = |pair: &Json| format!("{} {}\r\n", pair[0].as_str().unwrap(), pair[1].as_str().unwrap());
+    let merges: String = model["merges"].as_array().unwrap().iter().map(merge).collect();
+    sample.write("vocab.json", &model["vocab"]);
+    sample.write("merges.txt", format!("#version: 0.2\r\n{merges}"));
+    std::fs::remove_file(sample.path("tokenizer.json")).unwrap();
+    let found = sample.open();
+    for key in ["tokenizer.ggml.tokens", "tokenizer.ggml.merges", "tokenizer.ggml.pre"] {
+        assert_key(&found, key, expected.metadata().get(key).unwrap().clone());
+    }
+}

@@ -104,7 +104,7 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
     /// For blocks whose groups share multipliers: the exact steps, then several multipliers for the fitted ones.
     #[inline(always)]
     fn try_multipliers(&mut self, fitted: Levels<S>, exact: Option<Exact<S>>) {
-        let (groups, grid) = (self.groups, self.grid);
+        let grid = self.grid;
         if let Some(exact) = exact {
             let ideal = exact.levels.or(exact.lanes, fitted);
             self.offer_nearest(ideal, exact.common_multipliers(grid, multipliers(grid, ideal, 0)));
@@ -115,7 +115,6 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
             }
             self.offer_nearest(fitted, multipliers(grid, fitted, trial));
         }
-        let _ = groups;
     }
 
     /// Offers the integers that bring `multipliers` nearest to `ideal`, then the multipliers that suit those integers.

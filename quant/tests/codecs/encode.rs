@@ -97,6 +97,7 @@ fn the_round_trip_error_follows_from_the_bit_width() {
             TensorType::BF16 => 8.0,
             // The best two levels leave 0.6 of a normal variable, and the best three 0.44.
             TensorType::Q1_0 => 0.7,
+            TensorType::Q2_0 => 1.1,
             TensorType::TQ1_0 | TensorType::TQ2_0 | TensorType::IQ1_S | TensorType::IQ1_M => 1.0,
             // A codebook comes within a bit of the bound, scales included.
             TensorType::IQ2_XXS | TensorType::IQ2_XS | TensorType::IQ2_S | TensorType::IQ3_XXS | TensorType::IQ3_S => {
@@ -173,7 +174,7 @@ fn a_large_value_is_kept_or_refused() {
 fn a_grid_that_the_type_can_hold_is_kept_exactly() {
     use TensorType::*;
     // The type, how many weights share a scale, and the ranges of integers to try.
-    let cases: [(_, usize, &[_]); 13] = [
+    let cases: [(_, usize, &[_]); 14] = [
         (Q4_0, 32, &[(-8, 7), (-7, 7), (-5, 3), (-1, 1)]),
         (Q5_0, 32, &[(-16, 15), (-8, 7), (-11, 13)]),
         (Q8_0, 32, &[(-127, 127), (-100, 90), (-8, 7), (0, 1)]),
@@ -187,6 +188,7 @@ fn a_grid_that_the_type_can_hold_is_kept_exactly() {
         (TQ1_0, 256, &[(-1, 1)]),
         (TQ2_0, 256, &[(-1, 1)]),
         (Q1_0, 128, &[(1, 1)]),
+        (Q2_0, 64, &[(-1, 1), (-1, 2), (0, 1)]),
     ];
     let mut random = Seeded(10);
     for (ty, shared, ranges) in cases {
