@@ -36,7 +36,7 @@ pub struct Written {
     pub validity: Validity,
 }
 
-/// The errors that `validate` finds in an output. A report ends with them, since a warning scrolls away.
+/// The errors that `validate` finds in an output. A report repeats them, since a warning scrolls away.
 #[derive(Serialize)]
 pub struct Validity {
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ggufkit_gguf::{Sharding};
+use ggufkit_gguf::Sharding;
 
 use super::{Outcome, merge};
 use crate::model::ModelArg;

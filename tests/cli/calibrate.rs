@@ -173,12 +173,14 @@ fn bad_requests_are_refused_and_leave_nothing() {
 fn too_little_memory_is_refused_at_once_with_a_figure_that_suffices() {
     let sandbox = Sandbox::with(&Llama::default().build());
     let job = format!("quantize m.gguf out.gguf --target-bpw 4 {BRIEFLY} --memory");
-    let refused = sandbox.run(&format!("{job} 100M"));
+    let refused = sandbox.run(&format!("{job} 60M"));
     refused.fails_with("use fewer chunks");
-    assert_eq!(refused.stderr().lines().count(), 1, "{}", refused.stderr());
+    // A survey would have told of its progress.
+    assert!(!refused.stderr().contains("note:"), "{}", refused.stderr());
     assert_eq!(sandbox.names(), ["m.gguf"]);
 
-    let needed = refused.stderr().split_once("needs ").unwrap().1.split(' ').next().unwrap().parse::<f64>().unwrap();
+    let needed =
+        refused.stderr().split_once("calibration needs ").unwrap().1.split(' ').next().unwrap().parse::<f64>().unwrap();
     sandbox.run(&format!("{job} {}M", (1.1 * needed).ceil())).ok();
 }
 
@@ -189,6 +191,6 @@ fn a_feed_forward_is_weighted_by_its_norm_under_either_name() {
         let report = sandbox.run("quantize checkpoint out.gguf Q4_0 --pure --dry-run --json").json();
         let name = format!("blk.0.{tensor}.weight");
         let planned = report["tensors"].as_array().unwrap().iter().find(|planned| planned["name"] == name).unwrap();
-        assert_eq!(planned["weighting"], "norm", "{family}");
+        assert_eq!(planned["importance"], "norm", "{family}");
     }
 }

@@ -35,7 +35,9 @@ fn an_existing_file_is_replaced_only_on_request() {
     let (before, again) = (sandbox.read("base"), SAVE.replace("--chunks 2", "--chunks 1"));
     sandbox.run(&again).fails_with("add --kl-divergence");
     assert_eq!(sandbox.read("base"), before);
-    sandbox.run(&format!("{} --force", SAVE.replace("base", "text"))).fails_with("not a logits file");
+    sandbox.run(&format!("{} --force", SAVE.replace("base", "checkpoint/model.safetensors"))).fails_with("input");
+    sandbox.write("checkpoint/notes", "mine");
+    sandbox.run(&format!("{} --force", SAVE.replace("base", "checkpoint/notes"))).fails_with("not a logits file");
     sandbox.run(&format!("{again} --force")).ok();
     assert!(sandbox.read("base").len() < before.len());
     assert_eq!(sandbox.names(), ["base", "checkpoint", "text"]);

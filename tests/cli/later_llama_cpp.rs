@@ -46,7 +46,8 @@ fn a_contested_type_number_is_judged_by_the_size_of_its_data() {
         bytes[at] = id;
         sandbox.write("m.gguf", &bytes);
         assert_contains(&sandbox.run("validate m.gguf").exits(status), expected);
-        sandbox.run("merge m.gguf copy.gguf").ok();
+        sandbox.run("split m.gguf set --split-max-tensors 6").ok();
+        sandbox.run("merge set-00001-of-00002.gguf copy.gguf").ok();
         assert!(sandbox.read("copy.gguf") == bytes);
     }
 }

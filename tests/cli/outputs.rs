@@ -11,17 +11,19 @@ use crate::common::defects::SMALL;
 use crate::support::{Run, Sandbox, assert_contains};
 
 const NOBODY: u32 = 65534;
-/// Commands that write the file named `OUT` from `m.gguf`.
+/// Commands that write the file named `OUT` from what [`with_model`] makes.
 const WRITERS: [&str; 4] = [
     "quantize m.gguf OUT Q8_0",
     "edit m.gguf --set general.name=Copy -o OUT",
-    "merge m.gguf OUT --force",
+    "merge checkpoint/set-00001-of-00001.gguf OUT --force",
     "imatrix -m m.gguf -f text -c 16 --chunks 1 -o OUT",
 ];
 
 fn with_model() -> Sandbox {
     let (sandbox, _) = Sandbox::with_checkpoint("llama");
     sandbox.run("convert checkpoint -o m.gguf").ok();
+    sandbox.run("split m.gguf checkpoint/set").ok();
+    sandbox.write("text", sandbox.read("text").repeat(4));
     sandbox
 }
 

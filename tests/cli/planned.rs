@@ -84,7 +84,7 @@ fn a_template_that_does_not_parse_is_told_in_the_report_too() {
         "edit good.gguf --set-file tokenizer.chat_template=checkpoint/chat_template.jinja",
     ] {
         let run = sandbox.run(command);
-        assert_contains(run.ok().lines().last().unwrap(), "NOT VALID");
+        assert_contains(&run.ok(), "NOT VALID");
         assert_contains(&run.stderr(), "tokenizer.chat_template does not parse");
     }
 }

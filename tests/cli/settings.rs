@@ -89,5 +89,5 @@ fn an_adapters_own_template_and_tokens_are_the_reference() {
 
     assert_eq!(complaints(&sandbox, "convert checkpoint --lora adapter -o m.gguf --verify", 0), [""; 0]);
     assert_eq!(complaints(&sandbox, "verify m.gguf --against checkpoint --lora adapter", 0), [""; 0]);
-    assert!(complaints(&sandbox, "verify m.gguf --against checkpoint", 1).contains(&"chat_template failed".into()));
+    sandbox.run("verify m.gguf --against checkpoint").fails_with("<|turn|>");
 }

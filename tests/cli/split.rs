@@ -24,7 +24,15 @@ fn split_then_merge_gives_the_original_bytes() {
         for flags in ["", "--split --split-max-tensors 1", "--no-tensor-first-split", "--split-max-size 900"] {
             let report = sandbox.run(&format!("split m.gguf s --json {flags}")).json();
             sandbox.run(&format!("merge {} out.gguf --force", report["files"][0]["path"].as_str().unwrap())).ok();
-            assert!(sandbox.read("out.gguf") == original, "version {version}, {alignment:?}, {flags}");
+            let data_start = |name| sandbox.open(name).set().shards()[0].header.data_start;
+            if data_start("m.gguf") % 32 == 0 {
+                assert!(sandbox.read("out.gguf") == original, "version {version}, {alignment:?}, {flags}");
+            } else {
+                // llama.cpp aborts on the original.
+                assert_eq!(data_start("out.gguf") % 32, 0);
+                let digest = |name| sandbox.run(&format!("hash {name} --no-layer")).ok().replace(name, "");
+                assert_eq!(digest("out.gguf"), digest("m.gguf"));
+            }
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::models::scratch;
 use crate::shrunken::{Storage, shrink, text_config, write_weights};
 use crate::tools::{ggufkit, json, llama, run, shared, wikitext};
 
-const MODEL_TYPES: [&str; 8] = ["gemma3", "gpt_oss", "llama", "mixtral", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"];
+const MODEL_TYPES: [&str; 8] =
+    ["gemma3", "gpt_oss", "llama", "mixtral", "qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"];
 /// The vocabulary of the llama fixture, which stands in where the real one is not at hand.
 const SMALL_VOCABULARY: usize = 384;
 const SMALL_EOS: u32 = 2;

@@ -104,9 +104,10 @@ pub fn write_weights(mut config: Json, storage: Storage, folder: &Path) {
         }
         weights.feed_forward(&layer, family);
     }
-    let views = weights.tensors.iter().map(|(name, (dtype, shape, bytes))| {
-        (name, TensorView::new(*dtype, shape.clone(), bytes).unwrap())
-    });
+    let views = weights
+        .tensors
+        .iter()
+        .map(|(name, (dtype, shape, bytes))| (name, TensorView::new(*dtype, shape.clone(), bytes).unwrap()));
     safetensors::serialize_to_file(views, None, &folder.join("model.safetensors")).unwrap();
 }
 
@@ -197,7 +198,9 @@ impl Weights {
         // Of either sign, and below 2.
         self.add(format!("{module}.weight"), Dtype::F8_E4M3, &[rows, columns], |random| [random.u8(..) & 0xbf]);
         for (name, shape) in scales {
-            self.add(format!("{module}.{name}"), Dtype::F32, &shape, |random| (0.04 + 0.02 * random.f32()).to_le_bytes());
+            self.add(format!("{module}.{name}"), Dtype::F32, &shape, |random| {
+                (0.04 + 0.02 * random.f32()).to_le_bytes()
+            });
         }
     }
 

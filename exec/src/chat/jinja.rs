@@ -100,6 +100,7 @@ fn add_python_filters(environment: &mut Environment) {
     environment.add_filter("+", python::add);
     environment.add_filter("~", |left: &Value, right: &Value| python::text(left) + &python::text(right));
     environment.add_filter("string", as_string);
+    environment.add_filter("indent", indent);
     environment.add_filter("safe", |value: &Value| Value::from_safe_string(python::text(value)));
     environment.add_filter("join", |items: &Value, separator: Option<&str>| {
         let items: Vec<_> = items.try_iter()?.map(|item| python::text(&item)).collect();
@@ -136,6 +137,14 @@ fn with_input(filter: Value, prepare: fn(&Value) -> Value) -> impl Fn(&State, Re
         }
         filter.call(state, &arguments)
     }
+}
+
+/// minijinja's own drops a final newline, which Jinja keeps.
+fn indent(state: &State, Rest(mut arguments): Rest<Value>) -> Result<Value, Error> {
+    if let Some(input) = arguments.first_mut() {
+        *input = (python::text(input) + "\n").into();
+    }
+    Value::from_function(filters::indent).call(state, &arguments)
 }
 
 /// A string stays as it is, since it may be marked `safe`.

@@ -19,6 +19,9 @@ fn templates_render_as_in_transformers() {
         ("{{ messages[1] | tojson }}", r#"{"role": "user", "content": "é<"}"#),
         ("{{ {'b': 'é', 'a': 1} | tojson(sort_keys=true, ensure_ascii=true) }}", r#"{"a": 1, "b": "\u00e9"}"#),
         ("{{ [1, 2] | tojson(indent=1) }}{{ [1, 2] | tojson(separators=(',', ':')) }}", "[\n 1,\n 2\n][1,2]"),
+        ("{% if tools is iterable %}some{% else %}none{% endif %}", "none"),
+        ("{{ 'a\n' | indent(2, first=true) }}b", "  a\nb"),
+        ("{{ [true, none, 'a', {'b': 1e-05}] }} {{ 1.0 ~ none }}", "[True, None, 'a', {'b': 1e-05}] 1.0None"),
         ("{% if tools is none and 'a' not in controls %}plain{% endif %}", "plain"),
     ] {
         assert_eq!(render(source).unwrap(), expected, "{source}");

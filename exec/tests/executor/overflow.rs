@@ -37,11 +37,13 @@ pub fn errors(source: &dyn TensorSource, device: &Device) -> [Error; 4] {
     let model = Model::load(source, device).unwrap();
     let feed = |tokens: &[u32]| model.session(64, 64)?.feed(tokens).map(drop);
     let mut imatrix = Imatrix::new(expected.context as u32);
+    let mut scoring = CollectOptions::default();
+    scoring.perplexity = true;
     let results = [
         feed(&expected.tokens),
         feed(&expected.tokens[..1]),
         perplexity(&model, &expected.corpus(), |_| ()).map(drop),
-        collect(&model, &expected.corpus(), CollectOptions::default(), &mut imatrix, |_, _| Ok(())).map(drop),
+        collect(&model, &expected.corpus(), scoring, &mut imatrix, |_, _| Ok(())).map(drop),
     ];
     results.map(Result::unwrap_err)
 }

@@ -267,8 +267,9 @@ fn wrappers_may_repeat_in_names() {
     let mut sample = Sample::fixture("qwen35");
     let wrapped = "model.language_model.language_model.language_model.";
     let tensors = std::mem::take(&mut sample.tensors).into_iter();
-    sample.tensors =
-        tensors.map(|(name, tensor)| (name.replace("language_model.", "").replacen("model.", wrapped, 1), tensor)).collect();
+    sample.tensors = tensors
+        .map(|(name, tensor)| (name.replace("language_model.", "").replacen("model.", wrapped, 1), tensor))
+        .collect();
     assert_converts_as(&sample, "qwen35");
 }
 

@@ -208,7 +208,8 @@ fn an_added_control_token_that_ends_turns_is_recorded() {
     let mut sample = Sample::llama();
     sample.config["eos_token_id"] = json!(3);
     sample.tokenizer["added_tokens"][2] = json!({"id": 6, "content": "<done>", "special": true});
-    sample.write("chat_template.jinja", "{% for m in messages %}{{ m.role + ': ' + m.content + '<done>' }}{% endfor %}");
+    sample
+        .write("chat_template.jinja", "{% for m in messages %}{{ m.role + ': ' + m.content + '<done>' }}{% endfor %}");
     let model = sample.save().open();
     assert_key(&model, "tokenizer.ggml.eot_token_id", 6u32);
     assert_warns(&model, "<done>");

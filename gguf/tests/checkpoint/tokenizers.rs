@@ -188,7 +188,7 @@ fn vocab_json_and_merges_txt_are_enough() {
     sample.write("merges.txt", format!("#version: 0.2\r\n{merges}"));
     std::fs::remove_file(sample.path("tokenizer.json")).unwrap();
     let found = sample.open();
-    for key in ["tokenizer.ggml.tokens", "tokenizer.ggml.merges", "tokenizer.ggml.pre"] {
-        assert_key(&found, key, expected.metadata().get(key).unwrap().clone());
+    for key in ["tokens", "merges", "pre"] {
+        assert_key(&found, key, expected.metadata().get(&format!("tokenizer.ggml.{key}")).unwrap().clone());
     }
 }

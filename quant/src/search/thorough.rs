@@ -19,6 +19,10 @@ use crate::simd::Target;
 const QUIET: f32 = 0.2;
 /// How many integers, from the furthest down, are tried for a block's largest scale and min.
 const MULTIPLIER_TRIALS: usize = 4;
+/// How many levels, from the highest down, are tried for a group's greatest weight.
+const RANGE_TRIALS: usize = 8;
+/// A mean squared error, in units of a block's span, that is only the rounding of f32.
+const LOSSLESS: f32 = 2e-14;
 
 /// The lanes of the blocks that deserve the search, given each group's `error` under `stored`.
 #[inline(always)]
@@ -51,10 +55,12 @@ pub(super) fn search<S: Target, const N: usize, const TABLE: bool>(
         #[inline(always)]
         || {
             let zero = f32x16::splat(groups.simd, 0.0);
-            let mut best = Best { groups, grid, stored: plain, error: zero };
+            let mut best = Best { groups, grid, stored: plain, error: zero, lossless: zero };
             // Nothing beats an error of zero, so the other blocks do not depend on their neighbours.
             let wanted = !in_whole_blocks(!wanted, grid.groups_per_block());
             best.error = wanted.select(best.error_of(&plain), zero);
+            let per_block = grid.groups_per_block();
+            best.lossless = block_sums(groups.total_weight() * groups.costs(per_block), per_block) * LOSSLESS;
             match grid.sub_scales {
                 Some(_) => best.try_multipliers(fitted, exact),
                 None => best.try_levels(exact),
@@ -70,6 +76,8 @@ struct Best<'b, S: Target, const N: usize, const TABLE: bool> {
     grid: &'b Grid,
     stored: Stored<S>,
     error: f32x16<S>,
+    /// The error below which nothing is left to gain.
+    lossless: f32x16<S>,
 }
 
 impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
@@ -107,7 +115,13 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
         let grid = self.grid;
         if let Some(exact) = exact {
             let ideal = exact.levels.or(exact.lanes, fitted);
-            self.offer_nearest(ideal, exact.common_multipliers(grid, multipliers(grid, ideal, 0)));
+            let common = exact.common_multipliers(grid, multipliers(grid, ideal, 0));
+            self.offer_nearest(ideal, common);
+            // Beside the rounding of f32, an error in a group without importance does not show. It is an error still.
+            let (stored, _) = Stored::shared(self.groups, grid, ideal, common);
+            let error = self.error_of(&stored);
+            let is_exact = in_whole_blocks(exact.lanes, grid.groups_per_block()) & error.simd_le(self.lossless);
+            self.stored = stored.or(is_exact & stored.is_finite(), self.stored);
         }
         for trial in 0..MULTIPLIER_TRIALS {
             if self.is_lossless() {
@@ -115,6 +129,30 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
             }
             self.offer_nearest(fitted, multipliers(grid, fitted, trial));
         }
+        if grid.has_mins {
+            self.offer_other_ranges();
+        }
+    }
+
+    /// Under the best multipliers, lets each group spread over fewer levels, which may suit its integers better.
+    #[inline(never)]
+    fn offer_other_ranges(&mut self) {
+        let (groups, grid) = (self.groups, self.grid);
+        groups.simd.vectorize(
+            #[inline(always)]
+            || {
+                let mut stored = self.stored;
+                let mut least = groups.error(stored.levels());
+                for top in (1..=grid.highest).rev().take(RANGE_TRIALS) {
+                    let ideal = Levels { scale: (groups.top - groups.origin) / top as f32, min: -groups.origin };
+                    let (candidate, error) = Stored::shared(groups, grid, ideal, stored.multipliers);
+                    stored = candidate.or(error.simd_lt(least), stored);
+                    least = least.min(error);
+                }
+                self.offer(stored);
+                self.offer(stored.with_multipliers(self.refit(&stored)));
+            },
+        );
     }
 
     /// Offers the integers that bring `multipliers` nearest to `ideal`, then the multipliers that suit those integers.
@@ -162,14 +200,14 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
 
     #[inline(always)]
     fn is_lossless(&self) -> bool {
-        self.error.simd_le(LOSSLESS).all_true()
+        self.error.simd_le(self.lossless).all_true()
     }
 
     /// Takes `candidate` in the blocks where its error is lower.
     #[inline(always)]
     fn offer(&mut self, candidate: Stored<S>) {
         let error = self.error_of(&candidate);
-        let better = error.simd_lt(self.error) & self.error.simd_gt(LOSSLESS) & candidate.is_finite();
+        let better = error.simd_lt(self.error) & self.error.simd_gt(self.lossless) & candidate.is_finite();
         self.stored = candidate.or(better, self.stored);
         self.error = better.select(error, self.error);
     }
@@ -185,6 +223,3 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
         )
     }
 }
-
-/// An error that is only the rounding of f32.
-const LOSSLESS: f32 = 1e-12;

@@ -11,7 +11,8 @@ const COLUMNS: usize = 256;
 const ROWS: usize = 19;
 const SAMPLES: usize = 600;
 /// Formats whose scales leave no search, so they get weighted rounding.
-const PLAIN: [TensorType; 4] = [TensorType::MXFP4, TensorType::TQ1_0, TensorType::TQ2_0, TensorType::Q1_0];
+const PLAIN: [TensorType; 5] =
+    [TensorType::Q2_0, TensorType::MXFP4, TensorType::TQ1_0, TensorType::TQ2_0, TensorType::Q1_0];
 
 fn codecs() -> impl Iterator<Item = &'static Codec> {
     Codec::all().iter().filter(|codec| codec.can_encode() && codec.ty().is_quantized())

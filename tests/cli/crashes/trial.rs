@@ -62,6 +62,10 @@ impl<'a> Trial<'a> {
             match self.inputs.get(name) {
                 Some(input) if input == contents => {}
                 Some(input) => fs::write(path, input).unwrap(),
+                // A report replaces only a report, or a blank file.
+                None if with_earlier && (name.ends_with(".md") || name.ends_with(".svg")) => {
+                    fs::write(path, "\n").unwrap()
+                }
                 // `links` replaces nothing.
                 None if with_earlier && !path.is_symlink() => fs::write(path, EARLIER).unwrap(),
                 None => fs::remove_file(path).unwrap(),

@@ -156,8 +156,9 @@ fn large_mixture() -> Commit {
             |name: &str, shape: &[usize]| tensors.push((format!("model.layers.{layer}.{name}"), shape.to_vec()));
         ["input_layernorm", "post_attention_layernorm"].iter().for_each(|name| add(name, &[64]));
         ["self_attn.q_norm", "self_attn.k_norm"].iter().for_each(|name| add(name, &[16]));
-        [("q", 64), ("k", 32), ("v", 32), ("o", 64)]
-            .map(|(name, rows)| add(&format!("self_attn.{name}_proj"), &[rows, 64]));
+        for (name, rows) in [("q", 64), ("k", 32), ("v", 32), ("o", 64)] {
+            add(&format!("self_attn.{name}_proj"), &[rows, 64]);
+        }
         add("mlp.gate", &[128, 64]);
         for expert in 0..128 {
             for (name, shape) in [("gate", [32, 64]), ("up", [32, 64]), ("down", [64, 32])] {

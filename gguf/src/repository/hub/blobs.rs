@@ -9,10 +9,10 @@ use std::sync::{Mutex, PoisonError};
 use super::cache::{self, Cache};
 use super::listing::{Content, Hasher};
 use crate::error::{Error, Result};
-use crate::write::Identity;
 use crate::file::InputFile;
 use crate::repository::Observer;
 use crate::repository::http::{HttpFile, Stream};
+use crate::write::Identity;
 
 const WINDOW: usize = 1 << 20;
 /// A smaller file is hashed by every run. A larger one is hashed once, until something writes to it.
