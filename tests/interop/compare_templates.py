@@ -112,7 +112,7 @@ def render_in_transformers(tokenizer: Any, source: str, conversation: Json) -> s
             tokenize=False,
             **variables,
         )
-    except Exception:  # A template can raise anything.
+    except Exception:  # noqa: BLE001  # A template can raise anything.
         return None
 
 
