@@ -87,6 +87,10 @@ impl ConversionArgs {
         let (source, origin) = model::open_reference(&repository, &self.checkpoint_options(input, &repository)?)?;
         let sharding = if keep_split { mirror(&repository)? } else { self.sharding.sharding() };
         source.files().into_iter().for_each(protect_input);
+        // A checkpoint's MXFP4 experts are its trained weights, so there is no better original to send the user to.
+        for target in targets.iter_mut().filter(|target| origin.is_some() && !target.recipe.allow_requantize) {
+            target.recipe.keep_mxfp4 = true;
+        }
 
         let tuner = tuning.runs_model().then(|| tuning.prepare(&*source, &device)).transpose()?;
         for (target, tuner) in targets.iter_mut().zip(tuner.iter().cycle()) {

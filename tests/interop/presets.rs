@@ -13,6 +13,11 @@ use crate::tools::{ggufkit, json, llama, number_after, run, run_whole, wikitext}
 
 type Types = BTreeMap<String, String>;
 
+/// Those that build 9222 has. Q2_0 came later.
+fn stock_presets() -> Vec<String> {
+    presets().into_iter().filter(|preset| preset != "Q2_0").collect()
+}
+
 fn our_types(source: &Path, flags: &[&str], preset: &str) -> Types {
     let plan: Value = json(ggufkit("quantize --dry-run --json").args(flags).arg(source).arg(preset));
     let text = |value: &Value| value.as_str().unwrap().to_string();
@@ -45,7 +50,7 @@ fn assert_same_presets(source: &Path, excepted: &[&str]) {
     let folder = scratch();
     let imatrix = folder.path().join("imatrix.gguf");
     made_up_imatrix(&Gguf::open(source).unwrap(), |_| 512).write(&imatrix, ImatrixFormat::Gguf).unwrap();
-    for preset in presets().into_iter().filter(|preset| !excepted.contains(&preset.as_str())) {
+    for preset in stock_presets().into_iter().filter(|preset| !excepted.contains(&preset.as_str())) {
         assert_same_types(source, &[], &preset);
         assert_same_types(source, &["--imatrix", imatrix.to_str().unwrap()], &preset);
     }
@@ -88,7 +93,7 @@ fn every_preset_gives_the_same_perplexity_in_llama_cpp() {
         ["source.gguf", "imatrix.gguf", "text", "out.gguf"].map(|name| folder.path().join(name));
     std::fs::write(&text, std::fs::read_to_string(wikitext()).unwrap().chars().take(4000).collect::<String>()).unwrap();
     // Only experts get MXFP4.
-    for (experts, presets) in [(0, presets()), (4, vec!["MXFP4_MOE".into()])] {
+    for (experts, presets) in [(0, stock_presets()), (4, vec!["MXFP4_MOE".into()])] {
         let model = Llama { experts, ..Llama::default() }.build();
         model.save(&source, &Sharding::default()).unwrap();
         made_up_imatrix(&model, |_| 512).write(&imatrix, ImatrixFormat::Gguf).unwrap();
