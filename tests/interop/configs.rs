@@ -16,7 +16,8 @@ const SMALL_VOCABULARY: usize = 384;
 const SMALL_EOS: u32 = 2;
 
 fn read_json(path: &Path) -> Option<Json> {
-    Some(serde_json::from_slice(&fs::read(path).ok()?).unwrap())
+    // Python writes an infinite limit as a bare word.
+    Some(serde_json::from_str(&fs::read_to_string(path).ok()?.replace(" Infinity", " null")).unwrap())
 }
 
 /// `None` for a format that is refused.
