@@ -1,15 +1,18 @@
 //! Where models run.
 
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use ggufkit_quant::internal::Cancel;
 use ggufkit_quant::{Isa, Precision};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
-use crate::gpu::Gpu;
-use crate::model::DEFAULT_BATCH;
-use crate::plan::Offload;
+use crate::backend::gpu::Gpu;
+use crate::backend::cpu;
+use crate::program::DEFAULT_BATCH;
+use crate::fit::Offload;
 
 /// CPU threads, any GPUs, and how models are to use them. Models may share one.
 #[derive(Clone, Debug)]
@@ -23,7 +26,18 @@ pub struct Device {
     pub(crate) split: Vec<u64>,
     pub(crate) budget: Budget,
     pub(crate) batch: usize,
-    pub(crate) note: fn(&str),
+    notes: Notes,
+    pub(crate) cancel: Cancel,
+}
+
+/// Takes a sentence when a model runs otherwise than asked.
+#[derive(Clone)]
+struct Notes(Arc<dyn Fn(&str) + Send + Sync>);
+
+impl fmt::Debug for Notes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Notes").finish_non_exhaustive()
+    }
 }
 
 /// Limits on memory. Where there is none, what is available is used.
@@ -46,18 +60,18 @@ impl Device {
         let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|cause| Error::Threads { threads, cause: cause.to_string() })?;
-        let (precision, gpus, offload, split, budget) = Default::default();
         Ok(Self {
             pool: Arc::new(pool),
             isa,
-            precision,
+            precision: Precision::default(),
             f32_cache: false,
-            gpus,
-            offload,
-            split,
-            budget,
+            gpus: Vec::new(),
+            offload: Offload::default(),
+            split: Vec::new(),
+            budget: Budget::default(),
             batch: DEFAULT_BATCH,
-            note: |_| (),
+            notes: Notes(Arc::new(|_| ())),
+            cancel: Cancel::default(),
         })
     }
 
@@ -79,7 +93,7 @@ impl Device {
 
     /// The same device, which calls `note` with a sentence when a model runs otherwise than asked.
     pub fn with_notes(&self, note: fn(&str)) -> Self {
-        Self { note, ..self.clone() }
+        Self { notes: Notes(Arc::new(note)), ..self.clone() }
     }
 
     /// The GPUs.
@@ -103,9 +117,27 @@ impl Device {
         self.f32_cache
     }
 
-    /// Whether a cache on the CPU is f32.
-    pub(crate) fn is_host_cache_exact(&self) -> bool {
-        self.f32_cache || self.precision != Precision::Fast
+    pub(crate) fn cpu_options(&self) -> cpu::Options {
+        cpu::Options {
+            isa: self.isa,
+            precision: self.precision,
+            threads: self.threads(),
+            f32_cache: self.f32_cache,
+            cancel: self.cancel.clone(),
+        }
+    }
+
+    /// The same device, which passes its notes to `note` and fails with [`Error::Cancelled`] once `cancel` is set.
+    pub(crate) fn watched(&self, note: impl Fn(&str) + Send + Sync + 'static, cancel: Cancel) -> Self {
+        Self { notes: Notes(Arc::new(note)), cancel, ..self.clone() }
+    }
+
+    pub(crate) fn note(&self, sentence: &str) {
+        (self.notes.0)(sentence);
+    }
+
+    pub(crate) fn check_cancelled(&self) -> Result<()> {
+        if self.cancel.is_set() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// The name of the backend that it offers. [`Model::backend`](crate::Model::backend) tells what a job used.

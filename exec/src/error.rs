@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::plan::{PlacementError, Usage};
+use crate::fit::{PlacementError, Usage};
 
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -77,6 +77,8 @@ pub enum Error {
     GpuMemory { device: String, bytes: u64 },
     #[error("{device} stopped working: {cause}; run again, or use the CPU")]
     GpuLost { device: String, cause: String },
+    #[error("cancelled")]
+    Cancelled,
 }
 
 pub(crate) fn megabytes(bytes: u64) -> String {

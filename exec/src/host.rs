@@ -25,14 +25,14 @@ pub fn available_memory() -> Option<u64> {
 }
 
 /// What this process has taken from the computer.
-pub(crate) struct Usage {
+pub(crate) struct ProcessUsage {
     pub(crate) resident_bytes: u64,
     /// Of all its threads, in the program and in the kernel.
     pub(crate) processor_time: Duration,
 }
 
 /// This process's usage, if the system says.
-pub(crate) fn usage() -> Option<Usage> {
+pub(crate) fn usage() -> Option<ProcessUsage> {
     #[cfg(target_os = "linux")]
     return linux::usage(std::path::Path::new("/"));
     #[cfg(not(target_os = "linux"))]
@@ -41,7 +41,7 @@ pub(crate) fn usage() -> Option<Usage> {
         let wanted = sysinfo::ProcessRefreshKind::nothing().with_memory().with_cpu();
         system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, wanted);
         let process = system.process(own)?;
-        Some(Usage {
+        Some(ProcessUsage {
             resident_bytes: process.memory(),
             processor_time: Duration::from_millis(process.accumulated_cpu_time()),
         })
@@ -53,7 +53,7 @@ mod linux {
     use std::fs::read_to_string;
     use std::path::{Path, PathBuf};
 
-    use super::{Duration, Usage};
+    use super::{Duration, ProcessUsage};
 
     /// The unit of times in `/proc`, which does not follow the kernel's own tick rate.
     const TICK: Duration = Duration::from_millis(10);
@@ -91,14 +91,14 @@ mod linux {
         VERSIONS.iter().filter_map(|version| version.headroom(root)).chain(system).min()
     }
 
-    pub(super) fn usage(root: &Path) -> Option<Usage> {
+    pub(super) fn usage(root: &Path) -> Option<ProcessUsage> {
         let read = |name: &str| read_to_string(root.join("proc/self").join(name)).ok();
         let resident_bytes = field(&read("status")?, "VmRSS:")? * 1024;
         // The program's name, in brackets, may hold anything. Fields 14 and 15 are the 12th and 13th after it.
         let stat = read("stat")?;
         let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
         let ticks = times.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?;
-        Some(Usage { resident_bytes, processor_time: TICK * ticks })
+        Some(ProcessUsage { resident_bytes, processor_time: TICK * ticks })
     }
 
     fn field(text: &str, name: &str) -> Option<u64> {

@@ -19,36 +19,35 @@
 mod backend;
 mod bisect;
 mod calibrate;
-mod chat;
-mod cpu;
 mod device;
 mod error;
 mod eval;
-mod forward;
-mod gpu;
+pub mod fit;
 mod host;
+pub mod internal;
 mod model;
-pub mod plan;
+mod program;
 mod runner;
-mod sample_text;
 mod sampler;
 mod schedule;
 mod session;
+mod text;
 mod throughput;
-mod tokenizer;
 
-pub use calibrate::{Calibrated, Calibrator, built_in_calibration, survey};
-pub use chat::{ChatError, ChatTemplate, Conversation, Message, isolate_chat_templates};
+pub use backend::gpu::{Adapter, Api, Gpu, GpuInfo, GpuKind, KernelCheck};
+pub use calibrate::{Calibrated, Calibrator, survey};
 pub use device::{Budget, Device};
 pub use error::{Error, Result};
-pub use eval::{
-    CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity, scoring_memory,
-};
-pub use gpu::{Adapter, Api, Gpu, GpuInfo, GpuKind, KernelCheck};
-pub use model::{DEFAULT_BATCH, Model};
-pub use sample_text::sample_text;
+pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity};
+/// The first name of [`fit`].
+pub use fit as plan;
+pub use model::{Model, OwnedModel};
+pub use program::DEFAULT_BATCH;
 pub use sampler::Sampler;
 pub use schedule::predict_session;
 pub use session::Session;
+pub use text::{
+    ChatError, ChatTemplate, Conversation, EncodeOptions, Message, Tokenizer, TokenizerError, built_in_calibration,
+    isolate_chat_templates, sample_text,
+};
 pub use throughput::Workload;
-pub use tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

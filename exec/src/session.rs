@@ -1,12 +1,12 @@
 //! One growing sequence.
 
 use crate::error::Result;
-use crate::forward::Batch;
-use crate::forward::op::Op;
+use crate::program::Batch;
+use crate::program::op::Op;
 use crate::model::Model;
-use crate::plan::MemoryPlan;
+use crate::fit::MemoryPlan;
 use crate::runner::Runner;
-use crate::schedule::Job;
+use crate::schedule::Request;
 
 /// One growing sequence. Each batch passes through all layers, and every layer keeps its cache.
 pub struct Session<'m, 'a> {
@@ -19,21 +19,23 @@ pub struct Session<'m, 'a> {
     furthest: usize,
 }
 
-impl<'m, 'a> Session<'m, 'a> {
-    pub(crate) fn new(model: &'m Model<'a>, context: usize, batch: usize) -> Result<Self> {
-        let runner = Runner::open(&[model], &Job::session(context, batch))?.remove(0);
-        Ok(Self { model, runner, tokens: Vec::new(), cached: 0, furthest: 0 })
+impl<'a> Model<'a> {
+    /// Starts a sequence of up to `context` tokens, fed at most `batch` at a time.
+    pub fn session(&self, context: usize, batch: usize) -> Result<Session<'_, 'a>> {
+        let runner = Runner::open(&[self], &Request::session(context, batch))?.remove(0);
+        Ok(Session { model: self, runner, tokens: Vec::new(), cached: 0, furthest: 0 })
     }
+}
 
+/// The bytes that `session` holds on the host and then on each GPU, counted from the allocations.
+pub fn session_memory(session: &Session) -> Vec<u64> {
+    session.runner.allocated()
+}
+
+impl Session<'_, '_> {
     /// The memory that the session was planned to take.
     pub fn plan(&self) -> &MemoryPlan {
         &self.runner.schedule().plan
-    }
-
-    /// The bytes that it holds on the host and then on each GPU, counted from the allocations.
-    #[doc(hidden)]
-    pub fn allocated(&self) -> Vec<u64> {
-        self.runner.allocated()
     }
 
     /// The number of tokens so far.
@@ -47,7 +49,7 @@ impl<'m, 'a> Session<'m, 'a> {
         if position >= self.position() {
             return;
         }
-        self.tokens.truncate(if self.model.hyperparameters().recurrence.is_some() { 0 } else { position });
+        self.tokens.truncate(if self.model.description().is_recurrent() { 0 } else { position });
         // Where a sliding layer's ring has moved past the window, the next `feed` fills it again.
         let is_overwritten = self.runner.schedule().program.steps().any(|(step, _)| match step.op {
             Op::Attend(op) => self.furthest > op.shape.cells + position.saturating_sub(op.window.unwrap_or(position)),
@@ -68,7 +70,7 @@ impl<'m, 'a> Session<'m, 'a> {
             self.cached = 0;
         }
         result?;
-        if tokens.is_empty() { Ok(&[]) } else { self.runner.logits(1) }
+        if tokens.is_empty() { Ok(&[]) } else { self.runner.logits() }
     }
 
     /// Runs the tokens that the caches lack, and perhaps the head for the last of them.
@@ -82,7 +84,7 @@ impl<'m, 'a> Session<'m, 'a> {
             (self.cached, last) = (self.cached + tokens.len(), tokens.len() - 1);
             self.furthest = if batch.position == 0 { self.cached } else { self.furthest.max(self.cached) };
             if is_single && self.runner.run_token(batch.position)? {
-                return self.runner.logits(1).map(drop);
+                return self.runner.logits().map(drop);
             }
             (0..head).try_for_each(|stage| self.runner.run(Batch { stage, ..batch }, &mut Vec::new()))?;
         }
@@ -90,6 +92,6 @@ impl<'m, 'a> Session<'m, 'a> {
             return self.runner.wait();
         }
         self.runner.run(Batch { stage: head, first: last, tokens: 1, ..Batch::default() }, &mut Vec::new())?;
-        self.runner.logits(1).map(drop)
+        self.runner.logits().map(drop)
     }
 }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
-use crate::model::{DEFAULT_BATCH, Model};
+use crate::model::Model;
+use crate::program::DEFAULT_BATCH;
 use crate::session::Session;
 
 /// One throughput test.
@@ -34,7 +35,7 @@ impl Workload {
         let mut session = model.session(context, self.batch)?;
         let mut random = fastrand::Rng::with_seed(0);
         let tokens: Vec<u32> =
-            (0..context).map(|_| random.usize(..model.hyperparameters().vocabulary) as u32).collect();
+            (0..context).map(|_| random.usize(..model.description().vocabulary) as u32).collect();
         let (filler, rest) = tokens.split_at(self.depth);
         let (prompt, generated) = rest.split_at(self.prompt);
         let run = |session: &mut Session, generated: &[u32]| -> Result<Duration> {

@@ -47,6 +47,9 @@ pub enum Error {
         /// Why it was refused.
         problem: String,
     },
+    /// The caller asked for the work to stop.
+    #[error("cancelled")]
+    Cancelled,
 }
 
 impl Error {

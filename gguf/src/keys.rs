@@ -17,12 +17,6 @@ pub const SPLIT_TENSORS: &str = "split.tensors.count";
 pub const SET_ID: &str = "ggufkit.split.set_id";
 /// Ours: a digest of the source data that this shard was encoded from.
 pub const SOURCE_ID: &str = "ggufkit.split.source_id";
-/// Ours: the alignment that `split` had to raise, so that `merge` can restore it.
-#[doc(hidden)]
-pub const UNSPLIT_ALIGNMENT: &str = "ggufkit.split.source_alignment";
-/// The keys that describe a shard rather than the model.
-#[doc(hidden)]
-pub const SPLIT_KEYS: [&str; 5] = [SPLIT_INDEX, SPLIT_COUNT, SPLIT_TENSORS, SOURCE_ID, SET_ID];
 
 pub const TOKENIZER_MODEL: &str = "tokenizer.ggml.model";
 pub const TOKENIZER_PRE: &str = "tokenizer.ggml.pre";

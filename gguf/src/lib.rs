@@ -24,43 +24,52 @@ compile_error!("tensor data is used as stored, so ggufkit needs a little-endian 
 
 pub mod arch;
 mod checkpoint;
+mod document;
 mod edit;
 mod error;
 mod file;
 mod file_type;
+mod files;
 mod hash;
 mod header;
+#[doc(hidden)]
+pub mod internal;
+mod journal;
 pub mod keys;
 pub mod limits;
 mod memory;
 mod metadata;
+mod pretokenizers;
 mod reader;
+mod repack;
 pub mod repository;
 mod schema;
+mod shard_names;
 mod shards;
 mod sniff;
 mod source;
+mod split_keys;
 mod tensor;
 pub mod validate;
 mod value;
 mod wire;
 mod write;
 
-pub use checkpoint::{Checkpoint, CheckpointOptions, open_model, to_first_tokenizer_layout};
+pub use checkpoint::{Checkpoint, CheckpointOptions, Storage, open_model};
 pub use edit::{Action, Edit, EditPlan};
 pub use error::{Defect, Error, Result};
 pub use file_type::FileType;
+pub use files::abandon_outputs;
 pub use hash::Hashes;
 pub use header::Header;
 pub use memory::MemoryModel;
 pub use metadata::{FromValue, KeyError, Metadata};
 pub use reader::Gguf;
+pub use repack::Repack;
 pub use repository::{RemoteFile, StandIns};
-pub use schema::KeyType;
-pub use shards::{Shard, ShardSet, parse_shard_path, shard_path};
+pub use shard_names::{parse_shard_path, shard_path};
+pub use shards::{Shard, ShardSet};
 pub use source::TensorSource;
 pub use tensor::{ShapeError, TensorInfo, TensorType, Totals};
 pub use value::{Array, Value, ValueType};
-pub use write::{Layout, PlannedFile, Repack, Sharding, Writer, abandon_outputs};
-#[doc(hidden)]
-pub use write::{StagedFile, files};
+pub use write::{Layout, PlannedFile, Sharding, Writer};

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::edit::journal;
+use crate::journal;
 use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
 use crate::header::{Header, MAGIC};
 use crate::metadata::Metadata;
 use crate::repository::{Access, DataFile, Reach, Repository, StandIns};
-use crate::shards::{Shard, ShardSet, parse_shard_path, shard_path};
+use crate::shard_names::{parse_shard_path, shard_path};
+use crate::shards::{Shard, ShardSet};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::{limits, sniff};

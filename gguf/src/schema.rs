@@ -8,7 +8,6 @@ use crate::value::ValueType::{self, Bool, F32, I8, I32, String, U8, U16, U32};
 
 /// The type that a key should have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 #[non_exhaustive]
 pub struct KeyType {
     /// The type of the value, or of its elements.

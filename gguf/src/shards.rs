@@ -1,4 +1,4 @@
-//! Shard sets: their names, and the checks that make several headers one model.
+//! Shard sets: the checks that make several headers one model.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -6,32 +6,9 @@ use std::path::{Path, PathBuf};
 use crate::error::{Defect, Error, Result};
 use crate::header::{Header, check_distinct};
 use crate::metadata::{KeyError, Metadata};
+use crate::shard_names::{parse_shard_path, shard_path};
 use crate::tensor::TensorInfo;
 use crate::{keys, limits};
-
-/// The path of shard `index` (from 0) of `count`: `PREFIX-00001-of-00003.gguf`.
-pub fn shard_path(prefix: &Path, index: u64, count: u64) -> PathBuf {
-    let mut path = prefix.as_os_str().to_owned();
-    path.push(format!("-{:05}-of-{count:05}.gguf", index + 1));
-    path.into()
-}
-
-/// What the shards of an output called `path` start with: the path without `.gguf`.
-pub(crate) fn prefix_of(path: &Path) -> PathBuf {
-    if path.extension().is_some_and(|extension| extension == "gguf") { path.with_extension("") } else { path.into() }
-}
-
-/// The inverse of [`shard_path`]: the prefix, the index from 0, and the count.
-pub fn parse_shard_path(path: &Path) -> Option<(PathBuf, u64, u64)> {
-    let name = path.file_name()?;
-    let text = name.to_string_lossy();
-    let (rest, count) = text.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-    let (stem, number) = rest.rsplit_once('-')?;
-    let stem = crate::write::strip_suffix(name, &text[stem.len()..])?;
-    let (index, count) = (number.parse::<u64>().ok()?.checked_sub(1)?, count.parse().ok()?);
-    let canonical = shard_path(Path::new(stem), index, count) == Path::new(name);
-    (canonical && index < count).then(|| (path.with_file_name(stem), index, count))
-}
 
 /// One file of a model.
 #[derive(Clone, Debug)]
@@ -128,7 +105,7 @@ impl ShardSet {
         check_distinct("tensor", tensors.iter().map(TensorInfo::name))
             .map_err(|defect| Error::format(&first.path, defect))?;
         let mut metadata = first.header.metadata.clone();
-        for key in keys::SPLIT_KEYS {
+        for key in crate::split_keys::SPLIT_KEYS {
             metadata.remove(key);
         }
         Ok(Self { shards, metadata, tensors, homes })

@@ -2,46 +2,15 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u8x16, u32x16};
-use ggufkit_gguf::TensorType;
+use ggufkit_gguf::{TensorInfo, TensorType};
 
 use crate::dispatch;
-use crate::formats::float::{Bf16, F16, F32, Float};
-use crate::formats::{Format, Scheme, Spare, UNIT, iq1, iq2, iq3, legacy, q2_k, q3_k, q6_k, q45_k, tabled, ternary};
-use crate::matmul::Kernels;
-use crate::search::{BATCH, Batch};
+use crate::formats::float::Float;
+use crate::block::{UNIT, BATCH, Batch};
+use crate::formats::{Format, Plane, Scheme, Spare, table_of_formats};
 use crate::simd::{Isa, LANES, Target, load_padded, store_clipped};
 
-/// Every supported format. Adding one is a module and a row here; the tests walk this table.
-static CODECS: &[Codec] = &[
-    Codec::float::<F32>(),
-    Codec::float::<F16>(),
-    Codec::float::<Bf16>(),
-    Codec::quantized::<legacy::Q4_0>(),
-    Codec::quantized::<legacy::Q4_1>(),
-    Codec::quantized::<legacy::Q5_0>(),
-    Codec::quantized::<legacy::Q5_1>(),
-    Codec::quantized::<legacy::Q8_0>(),
-    Codec::quantized::<q2_k::Q2K>(),
-    Codec::quantized::<q3_k::Q3K>(),
-    Codec::quantized::<q45_k::Q4K>(),
-    Codec::quantized::<q45_k::Q5K>(),
-    Codec::quantized::<q6_k::Q6K>(),
-    Codec::quantized::<iq1::Iq1S>(),
-    Codec::quantized::<iq1::Iq1M>(),
-    Codec::quantized::<iq2::Iq2Xxs>(),
-    Codec::quantized::<iq2::Iq2Xs>(),
-    Codec::quantized::<iq2::Iq2S>(),
-    Codec::quantized::<iq3::Iq3Xxs>(),
-    Codec::quantized::<iq3::Iq3S>(),
-    Codec::quantized::<tabled::Iq4Nl>(),
-    Codec::quantized::<tabled::Iq4Xs>(),
-    Codec::quantized::<tabled::Mxfp4>(),
-    Codec::quantized::<tabled::Nvfp4>(),
-    Codec::quantized::<ternary::Tq1>(),
-    Codec::quantized::<ternary::Tq2>(),
-    Codec::quantized::<ternary::Q1>(),
-    Codec::quantized::<ternary::Q2>(),
-];
+static CODECS: &[Codec] = table_of_formats!(Codec);
 
 /// Why values could not be encoded.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -61,7 +30,7 @@ pub enum EncodeError {
 type Codes = fn(Isa, &[u8], &mut [[u8; UNIT]]);
 type Encode = fn(Isa, &[f32], Option<&[f32]>, &mut [u8]) -> bool;
 
-/// The decoder, encoder and matrix kernels of one tensor type.
+/// The decoder and encoder of one tensor type.
 #[derive(Debug)]
 pub struct Codec {
     ty: TensorType,
@@ -72,7 +41,9 @@ pub struct Codec {
     encode: Option<Encode>,
     overflow: f32,
     pub(crate) scheme: fn() -> Scheme,
-    pub(crate) kernels: Kernels,
+    pub(crate) planes: &'static [Plane],
+    pub(crate) gpu_table: fn() -> Vec<i8>,
+    pub(crate) fallback: TensorType,
 }
 
 impl Codec {
@@ -84,7 +55,9 @@ impl Codec {
             encode: Some(|isa, values, _, out| dispatch!(isa, simd => encode_floats::<_, F>(simd, values, out))),
             overflow: F::OVERFLOW,
             scheme: || Scheme::Other,
-            kernels: Kernels::float::<F>(),
+            planes: const { &[Plane::Field(0, F::TYPE.block_bytes())] },
+            gpu_table: Vec::new,
+            fallback: F::TYPE,
         }
     }
 
@@ -96,7 +69,9 @@ impl Codec {
             encode: if F::ENCODES { Some(encode_batches::<F>) } else { None },
             overflow: f32::INFINITY,
             scheme: F::scheme,
-            kernels: Kernels::integer::<F>(),
+            planes: F::PLANES,
+            gpu_table: F::gpu_table,
+            fallback: F::FALLBACK,
         }
     }
 
@@ -253,4 +228,20 @@ fn encode_batches<F: Format>(isa: Isa, values: &[f32], importance: Option<&[f32]
     let stored = F::encode(isa, &Batch { values: &values, importance: importance.as_ref() }, &mut padded).is_ok();
     tail.copy_from_slice(&padded[..tail.len()]);
     stored
+}
+
+/// Words an error met in the values from `start` on of `tensor`, on their way to `ty`.
+pub fn explain(error: EncodeError, tensor: &TensorInfo, ty: TensorType, start: u64) -> String {
+    let name = tensor.name();
+    match error {
+        EncodeError::NotFinite(index) => {
+            let position = start + index as u64;
+            let (row, column) = (position / tensor.row_len(), position % tensor.row_len());
+            format!("tensor {name} holds NaN or infinity at row {row}, column {column}; the source model is damaged")
+        }
+        EncodeError::Unsupported(_) => format!("tensor {name}: {error}"),
+        EncodeError::OutOfRange(magnitude) => {
+            format!("tensor {name} holds a value of magnitude {magnitude:e}, beyond the range of {ty}; use BF16 or F32")
+        }
+    }
 }

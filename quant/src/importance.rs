@@ -3,24 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ggufkit_gguf::internal::{Description, EMBEDDING, Norms, OUTPUT, Role, split_layer};
 use ggufkit_gguf::{Error, Result, TensorInfo, TensorSource};
 
 use crate::codec::Codec;
 use crate::imatrix::{Entry, Imatrix};
-use crate::recipe::{EMBEDDING, OUTPUT, Role};
 use crate::simd::Isa;
-
-/// The matrices beside queries, keys and values that read the output of `attn_norm`: gates, and the
-/// inputs of recurrent layers and of latent attention.
-const OTHER_MIXER_INPUTS: &[&str] = &[
-    "attn_gate.weight",
-    "ssm_alpha.weight",
-    "ssm_beta.weight",
-    "ssm_ba.weight",
-    "ssm_in.weight",
-    "attn_q_a.weight",
-    "attn_kv_a_mqa.weight",
-];
 
 /// What tells the encoder which of a tensor's columns matter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,13 +65,16 @@ pub(crate) struct Evidence<'a> {
     source: &'a dyn TensorSource,
     imatrix: Option<&'a Imatrix>,
     indices: HashMap<&'a str, usize>,
+    /// `None` if the source is not laid out as a language model.
+    description: Option<Description>,
 }
 
 impl<'a> Evidence<'a> {
     /// Refuses an `imatrix` that says nothing of `source`.
     pub fn new(source: &'a dyn TensorSource, imatrix: Option<&'a Imatrix>) -> Result<Self> {
         let indices = source.tensors().iter().map(TensorInfo::name).zip(0..).collect();
-        let evidence = Self { source, imatrix, indices };
+        let description = Description::outline(source.metadata(), source.tensors()).ok();
+        let evidence = Self { source, imatrix, indices, description };
         if imatrix.is_some() && source.tensors().iter().all(|tensor| evidence.entry(tensor).is_none()) {
             return Err(evidence.mismatch("none of its entries is named after a tensor of the model".into()));
         }
@@ -128,18 +119,11 @@ impl<'a> Evidence<'a> {
         if role == Role::Output || (role == Role::Embedding && self.is_tied()) {
             return Some("output_norm".into());
         }
-        let (layer, name) = TensorInfo::split_layer(tensor.name())?;
+        let (layer, _) = split_layer(tensor.name())?;
         let has = |norm: &str| self.indices.contains_key(&*format!("blk.{layer}.{norm}.weight"));
-        let norm = match role {
-            Role::Query | Role::Key | Role::Value => "attn_norm",
-            Role::Other if OTHER_MIXER_INPUTS.contains(&name) => "attn_norm",
-            Role::Gate | Role::Up if has("ffn_norm") => "ffn_norm",
-            // gpt-oss and qwen35 give this name to the norm before the feed-forward. In a layer that
-            // has norms after its blocks, it means what it says.
-            Role::Gate | Role::Up if !has("post_ffw_norm") => "post_attention_norm",
-            _ => return None,
-        };
-        Some(format!("blk.{layer}.{norm}"))
+        let described = self.description.as_ref().and_then(|model| model.layers.get(layer));
+        let norms = described.map_or_else(|| Norms::inferred(has), |layer| layer.norms);
+        Some(format!("blk.{layer}.{}", role.input_norm(&norms)?))
     }
 
     /// The norm that feeds `tensor`, if there is one.

@@ -20,16 +20,18 @@
 //! # Ok::<(), ggufkit_quant::EncodeError>(())
 //! ```
 
+mod block;
 mod budget;
+mod cancel;
 mod ceilings;
 mod codec;
-#[doc(hidden)]
-pub mod device;
-#[doc(hidden)]
-pub mod feedback;
+mod device;
+mod feedback;
 mod formats;
 mod imatrix;
 mod importance;
+#[doc(hidden)]
+pub mod internal;
 mod lattice;
 mod matmul;
 mod measure;
@@ -37,24 +39,15 @@ mod parallel;
 mod plan;
 mod recipe;
 mod search;
-#[doc(hidden)]
-pub mod simd;
-mod stream;
+mod simd;
+mod windows;
 
-pub use budget::{Costs, Target};
-#[doc(hidden)]
-pub use ceilings::Ceilings;
+pub use budget::Costs;
 pub use codec::{Codec, EncodeError};
-#[doc(hidden)]
-pub use formats::float::{F16, F32, Float};
 pub use imatrix::{Entry, EntryError, EntryStatistics, Imatrix, ImatrixFormat};
 pub use importance::Weighting;
-#[doc(hidden)]
-pub use matmul::WorkspacePlan;
 pub use matmul::{Matrix, Precision, Product, Workspace};
 pub use measure::{Difference, Distance, Statistics, check_data};
-#[doc(hidden)]
-pub use parallel::share;
 pub use plan::{Plan, PlannedTensor};
-pub use recipe::{Calibration, PatternError, Reason, Recipe, Rule};
+pub use recipe::{Calibration, PatternError, Reason, Recipe, Rule, Target};
 pub use simd::Isa;

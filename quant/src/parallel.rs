@@ -8,7 +8,6 @@ use rayon::prelude::*;
 ///
 /// Unlike a parallel iterator, which gives each thread a distant half, this keeps the threads next
 /// to one another in a file or a matrix, and a slow thread simply takes fewer tasks.
-#[doc(hidden)]
 pub fn share<State: Send, Task: Send>(
     states: &mut [State],
     mut tasks: impl Iterator<Item = Task> + Send,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource};
-use ggufkit_quant::feedback::LEAST_SAMPLES;
-use ggufkit_quant::{Plan, Target};
+use ggufkit_quant::Plan;
+use ggufkit_quant::internal::{LEAST_SAMPLES, has_choice};
 
 use super::memory::Demand;
 use super::overlay::{Bytes, Calibrated};
@@ -17,12 +17,11 @@ use super::{Calibrator, Progress, sequences};
 use crate::device::Device;
 use crate::error::Result;
 use crate::eval::Corpus;
-use crate::forward::op::Slot;
 use crate::model::Model;
 
 /// The name of the piece with both models' hidden states, which spares a resumed run the finished layers.
 const STATES: &str = "states";
-/// Between two such pieces lies this many times as long as it took to write the first.
+/// After saving the states, a pass works this many times as long as the save took, so saving takes 2% of its time.
 const WORK_PER_SAVE: u32 = 50;
 /// Chunks of text for each one of random tokens.
 const CHUNKS_PER_NOISE: usize = 8;
@@ -85,7 +84,7 @@ impl Assignment {
     /// The most that a target size can ask: any matrix may be rounded, and any may keep its type.
     pub fn largest(source: &dyn TensorSource) -> Self {
         let tensors = source.tensors();
-        let wanted = (0..tensors.len()).filter(|&tensor| Target::is_open(&tensors[tensor])).collect();
+        let wanted = (0..tensors.len()).filter(|&tensor| has_choice(&tensors[tensor])).collect();
         Self { drafted: tensors.into(), finished: tensors.into(), wanted }
     }
 
@@ -120,7 +119,7 @@ pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Pr
 
     let mut pair = Pair::open(source, &draft, &device, corpus.context())?;
     let taps = Tap::by_stage(pair.original.program(), |tensor| wanted.contains(&tensor));
-    let sequences = with_noise(sequences(corpus), model.hyperparameters().vocabulary);
+    let sequences = with_noise(sequences(corpus), model.description().vocabulary);
     let original = Stream::embed(&mut pair.original, &sequences)?;
     let rounded = Stream::embed(&mut pair.altered, &sequences)?;
     let mut pass = Pass { pair, draft: &draft, result: &result, store, key, original, rounded, scarce: 0 };
@@ -128,11 +127,11 @@ pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Pr
     let done = pass.take_stored(&taps);
     if done > 0 {
         let count = taps.iter().flatten().count();
-        (device.note)(&format!("resuming the calibration, of whose {count} steps {done} are done"));
+        device.note(&format!("resuming the calibration, of whose {count} steps {done} are done"));
     }
     pass.round_rest(&taps, done, progress)?;
     if pass.scarce > 0 {
-        (device.note)(&format!(
+        device.note(&format!(
             "{} matrices saw fewer than {LEAST_SAMPLES} tokens, and got plain weighted rounding; more chunks may reach them",
             pass.scarce
         ));
@@ -200,7 +199,7 @@ impl Pass<'_> {
         let mut results = vec![Vec::new(); tap.op.tensors.len()];
         for expert in 0..tap.op.experts {
             let samples = tap.samples(expert, &self.rounded, original);
-            let rounder = pair.summer.rounder(&samples, tap.op.columns, original)?;
+            let rounder = pair.accumulator.rounder(&samples, tap.op.columns, original)?;
             self.scarce += if samples.len() < LEAST_SAMPLES { results.len() } else { 0 };
             for (&tensor, result) in tap.op.tensors.iter().zip(&mut results) {
                 let (rows, ty) = (pair.read(tensor, expert, tap.op.experts)?, self.draft.tensors()[tensor].ty());
@@ -215,7 +214,7 @@ impl Pass<'_> {
 
     /// Stores the streams, which are about to enter `stage`.
     fn save(&self, stage: usize) -> Result<()> {
-        let (stage, hidden) = ((stage as u64).to_le_bytes(), self.original.hidden().chain(self.rounded.hidden()));
+        let (stage, hidden) = ((stage as u64).to_le_bytes(), self.original.residuals().chain(self.rounded.residuals()));
         Ok(self
             .store
             .save(&self.key, STATES, [&stage[..]].into_iter().chain(hidden.map(bytemuck::cast_slice)))
@@ -231,8 +230,8 @@ impl Pass<'_> {
         if stage > latest {
             return Ok(0);
         }
-        let pieces = self.original.pieces.iter_mut().chain(&mut self.rounded.pieces);
-        for values in pieces.filter_map(|piece| piece.slots.get_mut(&Slot::Hidden)) {
+        let batches = self.original.batches.iter_mut().chain(&mut self.rounded.batches);
+        for values in batches.map(|batch| &mut batch.residual) {
             piece.read(offset as u64, bytemuck::cast_slice_mut(values))?;
             offset += size_of_val(&values[..]);
         }

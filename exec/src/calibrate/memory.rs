@@ -6,9 +6,9 @@ use super::moments::DEPTH;
 use super::tap::Tap;
 use crate::device::{Budget, Device};
 use crate::error::{Error, Result};
-use crate::forward::{Program, Taps};
+use crate::program::{Header, Program, Taps};
 use crate::model::Model;
-use crate::schedule::{Header, Job, Room, search};
+use crate::schedule::{Request, Room, search};
 
 /// Rows that a thread holds while it rounds, counted in every form that they take.
 const ROWS_IN_HAND: usize = 1024;
@@ -27,9 +27,9 @@ pub(super) struct Demand<'d> {
 }
 
 /// What each of the two models runs.
-pub(super) fn job(device: &Device, context: usize) -> Job {
+pub(super) fn request(device: &Device, context: usize) -> Request {
     let taps = Taps { layers: true, head: true, pauses: true };
-    Job { context, batch: device.batch, chunks: Some(1), taps, spare_per_logit: 0 }
+    Request { context, batch: device.batch, chunks: Some(1), taps, spare_per_logit: 0 }
 }
 
 impl Demand<'_> {
@@ -38,7 +38,7 @@ impl Demand<'_> {
     pub fn reserve(&self, model: &Model, room: u64) -> Result<Device> {
         let device = model.device();
         let headers = [model.header(), Header { tensors: self.altered, ..model.header() }];
-        let schedule = |host| search(&headers, &job(device, self.context), device, &Room { host, ..Room::of(device) });
+        let schedule = |host| search(&headers, &request(device, self.context), device, &Room { host, ..Room::of(device) });
 
         let (unlimited, _) = schedule(u64::MAX)?;
         let reserved = self.bytes(model, &unlimited[0].program);

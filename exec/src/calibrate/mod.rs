@@ -13,7 +13,6 @@ mod store;
 mod stream;
 mod survey;
 mod tap;
-mod text;
 
 use std::path::Path;
 
@@ -24,7 +23,6 @@ use self::layers::Assignment;
 pub use self::overlay::Calibrated;
 use self::store::{Key, Store};
 pub use self::survey::survey;
-pub use self::text::built_in_calibration;
 use crate::error::{Error, Result};
 use crate::eval::Corpus;
 use crate::model::Model;
@@ -82,7 +80,9 @@ impl<'c, 'a> Calibrator<'c, 'a> {
     fn open(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path, room: u64) -> Result<Self> {
         let (store, source) = (Store::open(folder)?, model.source());
         let data = Hashes::of(source, false, &|_| ())?.overall;
-        let settings = (env!("CARGO_PKG_VERSION"), model.device().backend(), model.hyperparameters(), source.tensors());
+        let description = model.description();
+        let computation = (&description.architecture, &description.layers, description.scales, description.norm_epsilon);
+        let settings = (env!("CARGO_PKG_VERSION"), model.device().backend(), computation, source.tensors());
         let described = format!("{data} {settings:?} {:?}", sequences(corpus));
         Ok(Self { model, corpus, store, key: store::key([described.as_bytes()]), room })
     }

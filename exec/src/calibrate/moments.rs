@@ -1,22 +1,22 @@
 //! From a matrix's inputs to the statistics that round it.
 
 use ggufkit_quant::Isa;
-use ggufkit_quant::feedback::{Drift, LEAST_SAMPLES, Panels, Rounder};
+use ggufkit_quant::internal::{Drift, LEAST_SAMPLES, Panels, Rounder};
 use rayon::prelude::*;
 
 use super::tap::{Original, Sample};
+use crate::device::Device;
 use crate::error::Result;
-use crate::gpu::{Gpu, GpuProduct, Traits};
+use crate::backend::gpu::{Gpu, GpuProduct, Traits};
 
 /// Inputs that are multiplied together.
 pub(super) const DEPTH: usize = 512;
 
-/// Where sums are made.
-pub(super) struct Summer<'d> {
-    pub isa: Isa,
+/// Sums the products of a matrix's inputs, whose result is the Hessian of its rounding error.
+pub(super) struct Accumulator<'d> {
+    pub device: &'d Device,
     /// A GPU, and the bytes of it that the model leaves.
     pub gpu: Option<(&'d Gpu, Traits, u64)>,
-    pub note: fn(&str),
 }
 
 enum Product {
@@ -53,16 +53,16 @@ pub(super) fn squares(samples: &[Sample], columns: usize) -> Vec<f32> {
     sums
 }
 
-impl Summer<'_> {
+impl Accumulator<'_> {
     fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product> {
         if let Some((gpu, traits, room)) = self.gpu {
             // Two products are open at once.
             match GpuProduct::new(gpu, traits, room / 2, [height, width, DEPTH], upper)? {
                 Some(product) => return Ok(Product::Gpu(Box::new(product))),
-                None => (self.note)("the largest statistics do not fit the GPU, and are summed on the CPU"),
+                None => self.device.note("the largest statistics do not fit the GPU, and are summed on the CPU"),
             }
         }
-        Ok(Product::Host(self.isa, Panels::zeros(width, height), upper))
+        Ok(Product::Host(self.device.isa, Panels::zeros(width, height), upper))
     }
 
     /// What rounds a matrix of `columns` that has these `samples`, which were taken with `original`.
@@ -71,7 +71,7 @@ impl Summer<'_> {
             // A few inputs say little, so every column keeps some weight.
             let squares = squares(samples, columns);
             let mean = (squares.iter().sum::<f32>() / columns as f32).max(f32::MIN_POSITIVE);
-            return Ok(Rounder::weighted(squares.into_iter().map(|square| square + mean).collect()));
+            return Ok(Rounder::weighted(squares.into_iter().map(|square| square + mean).collect(), &self.device.cancel));
         }
         let (width, mut moments) = (samples[0].original.len(), self.product(columns, columns, true)?);
         let mut drift =
@@ -79,6 +79,7 @@ impl Summer<'_> {
         let (mut inputs, mut others) = <(Panels, Panels)>::default();
         let are_outputs = matches!(original, Original::Outputs(_));
         for samples in samples.chunks(DEPTH) {
+            self.device.check_cancelled()?;
             inputs.fill(columns, samples.len(), |row| (samples[row].factor, samples[row].input, None));
             moments.add(&inputs, &inputs)?;
             let Some(drift) = &mut drift else { continue };
@@ -89,6 +90,6 @@ impl Summer<'_> {
         }
         let drift = drift.map(Product::finish).transpose()?;
         let drift = drift.map_or(Drift::None, if are_outputs { Drift::Outputs } else { Drift::Inputs });
-        Ok(Rounder::new(self.isa, moments.finish()?, drift, samples.len()))
+        Ok(Rounder::new(self.device.isa, moments.finish()?, drift, samples.len(), &self.device.cancel))
     }
 }

@@ -6,10 +6,10 @@ use std::sync::{PoisonError, RwLock};
 
 use ggufkit_gguf::{Error, Metadata, Result, TensorInfo, TensorSource};
 use ggufkit_quant::Isa;
-use ggufkit_quant::feedback::explain;
+use ggufkit_quant::internal::explain;
 
 use super::store::Saved;
-use crate::forward::tensors::codec;
+use crate::program::tensors::codec;
 
 /// Where a replaced tensor's bytes are.
 pub(super) enum Bytes {

@@ -2,17 +2,16 @@
 
 use ggufkit_gguf::{Error as SourceError, TensorSource, TensorType};
 use ggufkit_quant::Matrix;
-use ggufkit_quant::feedback::{Rounder, explain};
+use ggufkit_quant::internal::{Rounder, explain};
 
-use super::memory::job;
-use super::moments::Summer;
+use super::memory::request;
+use super::moments::Accumulator;
 use super::overlay::Calibrated;
 use super::stream::Stream;
 use crate::device::Device;
 use crate::error::Result;
-use crate::forward::Batch;
-use crate::forward::op::Slot;
-use crate::forward::tensors::codec;
+use crate::program::Batch;
+use crate::program::tensors::codec;
 use crate::model::Model;
 use crate::runner::Runner;
 use crate::schedule::Room;
@@ -21,7 +20,7 @@ pub(super) struct Pair<'a> {
     pub source: &'a dyn TensorSource,
     pub original: Runner<'a>,
     pub altered: Runner<'a>,
-    pub summer: Summer<'a>,
+    pub accumulator: Accumulator<'a>,
 }
 
 impl<'a> Pair<'a> {
@@ -34,15 +33,15 @@ impl<'a> Pair<'a> {
     ) -> Result<Self> {
         let room = Room::of(device);
         let models = [&Model::load(source, device)?, &Model::load(altered, device)?];
-        let mut runners = Runner::open(&models, &job(device, context))?;
+        let mut runners = Runner::open(&models, &request(device, context))?;
         let on_gpu =
             |index: usize| runners.iter().map(|runner| runner.schedule().plan.gpus[index].total()).sum::<u64>();
         let gpu = (0..device.gpus.len()).find(|&index| on_gpu(index) > 0);
         let gpu =
             gpu.map(|index| (&device.gpus[index], room.traits[index], room.gpus[index].saturating_sub(on_gpu(index))));
-        let summer = Summer { isa: device.isa, gpu, note: device.note };
+        let accumulator = Accumulator { device, gpu };
         let altered = runners.remove(1);
-        Ok(Self { source, original: runners.remove(0), altered, summer })
+        Ok(Self { source, original: runners.remove(0), altered, accumulator })
     }
 
     /// The bytes of one of the `experts` of `tensor`. They are read, since a mapping would stay resident.
@@ -66,28 +65,26 @@ impl<'a> Pair<'a> {
             Matrix::new(info.ty(), info.row_len() as usize, rows).expect("these are whole rows of a model that runs");
         let len = matrix.rows() * matrix.columns();
         let mut out = vec![0; ty.bytes_for(len)];
-        let cost = rounder.round(self.summer.isa, matrix, codec(ty), &mut out);
-        Ok((
-            out,
-            cost.map_err(|error| {
-                SourceError::model(self.source.path(), explain(error, info, ty, (expert * len) as u64))
-            })?,
-        ))
+        let cost = rounder.round(self.accumulator.device.isa, matrix, codec(ty), &mut out);
+        self.accumulator.device.check_cancelled()?;
+        let first = (expert * len) as u64;
+        let cost = cost.map_err(|error| SourceError::model(self.source.path(), explain(error, info, ty, first)))?;
+        Ok((out, cost))
     }
 
     /// The mean KL divergence of each of `streams`, under the altered head, from `reference` under the original's.
     pub fn divergences(&mut self, reference: &Stream, streams: &[&Stream]) -> Result<Vec<f64>> {
-        let (program, rows) = (self.original.program(), self.original.schedule().settings.logit_rows);
+        let (program, rows) = (self.original.program(), self.original.schedule().choices.logit_rows);
         let (stage, width, mut sums, mut count) =
             (program.head(), program.embedding.columns, vec![0.0; streams.len()], 0);
-        for (index, piece) in reference.pieces.iter().enumerate() {
+        for (index, paused) in reference.batches.iter().enumerate() {
             // The first tokens have too little context to be typical.
-            let skipped = if piece.batch.position == 0 { piece.batch.tokens / 8 } else { 0 };
-            for first in (skipped..piece.batch.tokens).step_by(rows) {
-                let tokens = rows.min(piece.batch.tokens - first);
+            let skipped = if paused.batch.position == 0 { paused.batch.tokens / 8 } else { 0 };
+            for first in (skipped..paused.batch.tokens).step_by(rows) {
+                let tokens = rows.min(paused.batch.tokens - first);
                 let run_head = |runner: &mut Runner, stream: &Stream| {
-                    let hidden = &stream.pieces[index].slots[&Slot::Hidden][first * width..][..tokens * width];
-                    runner.put(Slot::Hidden, hidden, stage, 0)?;
+                    let residual = &stream.batches[index].residual[first * width..][..tokens * width];
+                    runner.put(runner.program().residual, residual, stage, 0)?;
                     runner.run(Batch { stage, tokens, ..Batch::default() }, &mut Vec::new())
                 };
                 run_head(&mut self.original, reference)?;

@@ -7,7 +7,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ggufkit_gguf::{Error, Result, StagedFile};
+use ggufkit_gguf::internal::StagedFile;
+use ggufkit_gguf::{Error, Result};
 use sha2::{Digest, Sha256};
 
 const LOCK: &str = "ggufkit.lock";

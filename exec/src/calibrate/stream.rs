@@ -1,63 +1,64 @@
 //! All of a text's tokens, part of the way through a model.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::forward::op::Slot;
-use crate::forward::{Batch, Step};
+use crate::program::{Batch, Step, Value, ValueKind};
 use crate::runner::Runner;
 
-/// One batch, with the slots that later steps will read.
+/// One batch between two steps, with the values that later steps will read.
 #[derive(Clone)]
-pub(super) struct Piece {
+pub(super) struct PausedBatch {
     pub batch: Batch,
-    pub slots: HashMap<Slot, Vec<f32>>,
+    pub residual: Vec<f32>,
+    intermediates: HashMap<Value, Vec<f32>>,
 }
 
 /// Sequences in batches, all at the same step.
 #[derive(Clone)]
 pub(super) struct Stream {
-    pub pieces: Vec<Piece>,
+    pub batches: Vec<PausedBatch>,
     /// The next step, within its stage.
     pub step: usize,
 }
 
-/// The slots whose present values `steps` read, each with its number of values for one token.
-pub(super) fn needed(steps: &[Step]) -> HashMap<Slot, usize> {
-    let mut first_uses = HashMap::new();
-    for used in steps.iter().flat_map(|step| &step.uses) {
-        first_uses.entry(used.slot).or_insert(used);
-    }
-    first_uses.into_iter().filter(|(_, used)| used.reads).map(|(slot, used)| (slot, used.len(1))).collect()
+/// The values that `steps` read before they write them.
+pub(super) fn needed(steps: &[Step]) -> HashSet<Value> {
+    let mut seen = HashSet::new();
+    let first_uses = steps.iter().flat_map(|step| &step.uses).filter(|used| seen.insert(used.value));
+    first_uses.filter(|used| used.reads).map(|used| used.value).collect()
 }
 
-impl Piece {
-    /// The values of `slot` for each token, or for each route.
-    pub fn vectors(&self, slot: Slot, width: usize) -> std::slice::ChunksExact<'_, f32> {
-        self.slots[&slot].chunks_exact(width)
+impl PausedBatch {
+    /// The floats of `value`, which a later step reads.
+    pub fn floats(&self, value: Value) -> &[f32] {
+        if value.kind == ValueKind::Residual { &self.residual } else { &self.intermediates[&value] }
     }
 
     pub fn run(&mut self, runner: &mut Runner, stage: usize, steps: Range<usize>) -> Result<()> {
         let all = &runner.program().stages[stage].steps;
-        let (now, later) = (needed(&all[steps.clone()]), needed(&all[steps.end..]));
-        let is_kept = |slot: &Slot| *slot == Slot::Hidden || later.contains_key(slot);
-        let written = all[steps.clone()].iter().flat_map(|step| &step.uses).filter(|used| used.writes);
-        let mut fetched: Vec<_> = written.map(|used| used.slot).filter(is_kept).collect();
-        fetched.sort_by_key(|&slot| slot as usize);
-        fetched.dedup();
+        let inputs = needed(&all[steps.clone()]);
+        let kept = needed(&all[steps.end..]);
+        let uses = all[steps.clone()].iter().flat_map(|step| &step.uses);
+        let written: HashSet<_> = uses.filter(|used| used.writes).map(|used| used.value).collect();
 
-        now.keys().try_for_each(|slot| runner.put(*slot, &self.slots[slot], stage, steps.start))?;
+        for &value in &inputs {
+            runner.put(value, self.floats(value), stage, steps.start)?;
+        }
         runner.run_steps(Batch { stage, ..self.batch }, steps)?;
-        // A slot that is done with hands its memory to a new one, which spares the system's page faults.
-        let mut spare: Vec<_> = self.slots.extract_if(|slot, _| !is_kept(slot)).map(|(_, values)| values).collect();
-        for slot in fetched {
-            let len = later.get(&slot).map(|width| width * self.batch.tokens);
-            let fitting = spare.iter().position(|values| Some(values.len()) == len);
-            runner.get(
-                slot,
-                self.slots.entry(slot).or_insert_with(|| fitting.map_or(Vec::new(), |at| spare.swap_remove(at))),
-            )?;
+
+        // A value that is done with hands its memory to a new one, which spares the system's page faults.
+        let finished = self.intermediates.extract_if(|value, _| !kept.contains(value));
+        let mut spare: Vec<_> = finished.map(|(_, floats)| floats).collect();
+        for value in written {
+            if value.kind == ValueKind::Residual {
+                runner.get(value, stage, &mut self.residual)?;
+            } else if kept.contains(&value) {
+                let fitting = spare.iter().position(|floats| floats.len() == value.len(self.batch.tokens));
+                let reused = || fitting.map_or(Vec::new(), |index| spare.swap_remove(index));
+                runner.get(value, stage, self.intermediates.entry(value).or_insert_with(reused))?;
+            }
         }
         Ok(())
     }
@@ -66,21 +67,22 @@ impl Piece {
 impl Stream {
     /// `sequences` before the first layer.
     pub fn embed(runner: &mut Runner, sequences: &[Vec<u32>]) -> Result<Self> {
-        let (size, mut pieces) = (runner.schedule().settings.batch, Vec::new());
+        let size = runner.schedule().choices.batch;
+        let mut batches = Vec::new();
         for (tokens, position) in sequences.iter().flat_map(|tokens| tokens.chunks(size).zip((0..).step_by(size))) {
             let batch = Batch { tokens: tokens.len(), position, ..Batch::default() };
             runner.embed(tokens, batch)?;
-            let mut hidden = Vec::new();
-            runner.get(Slot::Hidden, &mut hidden)?;
-            pieces.push(Piece { batch, slots: [(Slot::Hidden, hidden)].into() });
+            let mut residual = Vec::new();
+            runner.get(runner.program().residual, 0, &mut residual)?;
+            batches.push(PausedBatch { batch, residual, intermediates: HashMap::new() });
         }
-        Ok(Self { pieces, step: 0 })
+        Ok(Self { batches, step: 0 })
     }
 
     /// Runs `stage` up to step `end`.
     pub fn advance(&mut self, runner: &mut Runner, stage: usize, end: usize) -> Result<()> {
         if self.step < end {
-            self.pieces.iter_mut().try_for_each(|piece| piece.run(runner, stage, self.step..end))?;
+            self.batches.iter_mut().try_for_each(|batch| batch.run(runner, stage, self.step..end))?;
             self.step = end;
         }
         Ok(())
@@ -93,7 +95,8 @@ impl Stream {
         Ok(())
     }
 
-    pub fn hidden(&self) -> impl Iterator<Item = &[f32]> {
-        self.pieces.iter().map(|piece| &piece.slots[&Slot::Hidden][..])
+    /// The residual stream of each batch.
+    pub fn residuals(&self) -> impl Iterator<Item = &[f32]> {
+        self.batches.iter().map(|batch| &batch.residual[..])
     }
 }

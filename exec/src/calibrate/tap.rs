@@ -3,11 +3,11 @@
 use ggufkit_gguf::TensorSource;
 use rayon::prelude::*;
 
-use super::stream::{Piece, Stream, needed};
-use crate::cpu::routes_to;
+use super::stream::{PausedBatch, Stream, needed};
+use crate::backend::cpu::routes_to;
 use crate::error::Result;
-use crate::forward::op::{Op, Routing, Slot, Squares};
-use crate::forward::{Program, Step};
+use crate::program::op::{Op, Routing, Squares};
+use crate::program::{Program, Step};
 use crate::runner::Runner;
 
 /// The share of the hidden states' error so far that a matrix which adds to them tries to undo.
@@ -29,7 +29,7 @@ pub(super) struct Sample<'s> {
     pub input: &'s [f32],
     /// The input in the original model, or the wanted output, or `input` again if neither is known.
     pub original: &'s [f32],
-    /// Multiplies both: the weight of an expert's answer.
+    /// Multiplies both: the weight of an expert's output.
     pub factor: f32,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Sample<'s> {
 pub(super) enum Original<'s> {
     Nothing,
     Inputs(&'s Stream),
-    /// For each piece.
+    /// For each batch.
     Outputs(&'s [Vec<f32>]),
 }
 
@@ -58,9 +58,9 @@ impl Tap {
                 _ => None,
             };
             let mut held = needed(&steps[step..]);
-            held.insert(Slot::Hidden, program.embedding.columns);
-            let (adds, held) =
-                (adds.filter(|matrix| matrix.scale.is_none()).map(|matrix| matrix.rows), held.values().sum());
+            held.insert(program.residual);
+            let held = held.iter().map(|value| value.width).sum();
+            let adds = adds.filter(|matrix| matrix.scale.is_none()).map(|matrix| matrix.rows);
             (!op.tensors.is_empty()).then_some(Self { stage, step, op, adds, held })
         };
         steps.iter().enumerate().filter_map(tap).collect()
@@ -82,14 +82,14 @@ impl Tap {
             matrix.bias.map_or(vec![0.0; matrix.rows], |bias| bytemuck::cast_slice(&constants[step.span(bias)]).into());
 
         // The hidden states on the host must be those that the product is added to.
-        let writes_hidden = |step: &Step| step.uses.iter().any(|used| used.writes && used.slot == Slot::Hidden);
-        let settled = runner.program().stages[self.stage].steps[..self.step].iter().rposition(writes_hidden);
+        let writes_residual = |step: &Step| step.op.writes(runner.program().residual);
+        let settled = runner.program().stages[self.stage].steps[..self.step].iter().rposition(writes_residual);
         original.advance(runner, self.stage, settled.map_or(0, |step| step + 1))?;
         let mut wanted = Vec::new();
-        for (piece, drifted) in original.pieces.iter_mut().zip(rounded.hidden()) {
-            let mut values = piece.slots[&Slot::Hidden].clone();
-            piece.run(runner, self.stage, original.step..end)?;
-            let others = piece.slots[&Slot::Hidden].par_chunks(matrix.rows).zip(drifted.par_chunks(matrix.rows));
+        for (paused, drifted) in original.batches.iter_mut().zip(rounded.residuals()) {
+            let mut values = paused.residual.clone();
+            paused.run(runner, self.stage, original.step..end)?;
+            let others = paused.residual.par_chunks(matrix.rows).zip(drifted.par_chunks(matrix.rows));
             values.par_chunks_mut(matrix.rows).zip(others).with_min_len(64).for_each(|(values, (after, drifted))| {
                 for (((value, after), drifted), bias) in values.iter_mut().zip(after).zip(drifted).zip(&bias) {
                     *value = (after - *value + RESIDUAL_SHARE * (*value - drifted)) / factor - bias;
@@ -103,30 +103,40 @@ impl Tap {
 
     /// The inputs of `expert` in `stream`, which stands at this tap.
     pub fn samples<'s>(&self, expert: usize, stream: &'s Stream, original: Original<'s>) -> Vec<Sample<'s>> {
-        let Squares { input: slot, columns, routing, .. } = self.op;
-        let Routing { used, sharing } = routing.unwrap_or(Routing { used: 1, sharing: 1 });
-        let input = |piece: &'s Piece, route: usize| &piece.slots[&slot][route / sharing * columns..][..columns];
-        let of_piece = |(index, piece): (usize, &'s Piece)| {
-            let routes: Vec<_> = match routing {
-                Some(_) => routes_to(&piece.slots[&Slot::Routes], expert).collect(),
-                None => (0..piece.batch.tokens).collect(),
+        let mut samples = Vec::new();
+        for (index, paused) in stream.batches.iter().enumerate() {
+            let routes = self.op.routing.map(|routing| paused.floats(routing.routes));
+            let own_routes: Vec<_> = match routes {
+                Some(routes) => routes_to(routes, expert).collect(),
+                None => (0..paused.batch.tokens).collect(),
             };
-            let sample = move |route: usize| {
-                let token = route / used;
-                let twin = match original {
+            for route in own_routes {
+                let input = self.input(paused, route);
+                let token = route / Routing::results(self.op.routing);
+                let in_original = match original {
                     Original::Nothing => None,
-                    Original::Outputs(all) => all[index].chunks_exact(all[index].len() / piece.batch.tokens).nth(token),
-                    Original::Inputs(other) if sharing == used => Some(input(&other.pieces[index], route)),
-                    // The original model may have sent the token to other experts.
-                    Original::Inputs(other) => (other.pieces[index].vectors(Slot::Routes, 2 * used).nth(token))
-                        .and_then(|routes| routes_to(routes, expert).next())
-                        .map(|place| input(&other.pieces[index], token * used + place)),
+                    Original::Inputs(other) => self.input_of_token(&other.batches[index], token, expert),
+                    Original::Outputs(all) => all[index].chunks_exact(all[index].len() / paused.batch.tokens).nth(token),
                 };
-                let factor = routing.map_or(1.0, |_| piece.slots[&Slot::Routes][2 * route + 1]);
-                Sample { input: input(piece, route), original: twin.unwrap_or(input(piece, route)), factor }
-            };
-            routes.into_iter().map(sample)
+                let factor = routes.map_or(1.0, |routes| routes[2 * route + 1]);
+                samples.push(Sample { input, original: in_original.unwrap_or(input), factor });
+            }
+        }
+        samples
+    }
+
+    fn input<'s>(&self, paused: &'s PausedBatch, route: usize) -> &'s [f32] {
+        let vector = route / self.op.routing.map_or(1, |routing| routing.sharing);
+        &paused.floats(self.op.input)[vector * self.op.columns..][..self.op.columns]
+    }
+
+    /// What `expert` gets of `token`. `None` if each expert has its own input, and the token went to others.
+    fn input_of_token<'s>(&self, paused: &'s PausedBatch, token: usize, expert: usize) -> Option<&'s [f32]> {
+        let first_route = token * Routing::results(self.op.routing);
+        let Some(routing) = self.op.routing.filter(|routing| routing.sharing < routing.used()) else {
+            return Some(self.input(paused, first_route));
         };
-        stream.pieces.iter().enumerate().flat_map(of_piece).collect()
+        let routes = paused.floats(routing.routes).chunks_exact(routing.routes.width).nth(token)?;
+        Some(self.input(paused, first_route + routes_to(routes, expert).next()?))
     }
 }

@@ -5,10 +5,10 @@ use ggufkit_quant::{Entry, Imatrix};
 
 use super::{Corpus, Evaluator, Perplexity, add_losses};
 use crate::error::Result;
-use crate::forward::Taps;
+use crate::program::Taps;
 use crate::model::Model;
 use crate::runner::Observed;
-use crate::schedule::Job;
+use crate::schedule::Request;
 
 /// What [`collect`] does beyond the matrices of the layers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,7 +32,7 @@ pub fn collect(
 ) -> Result<Option<Perplexity>> {
     let source = model.source();
     let taps = Taps { layers: true, head: options.output, pauses: false };
-    let mut evaluator = Evaluator::one(model, corpus, &Job { taps, ..corpus.job(model) })?;
+    let mut evaluator = Evaluator::one(model, corpus, &Request { taps, ..corpus.request(model) })?;
     let mut perplexity = options.perplexity.then(Perplexity::default);
     model.device().install(|| {
         for chunk in 0..corpus.chunk_count() {

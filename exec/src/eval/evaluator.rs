@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::{Corpus, Observation};
+use super::Corpus;
+use crate::backend::Observation;
 use crate::error::Result;
-use crate::forward::{Batch, Taps};
+use crate::program::{Batch, Taps};
 use crate::model::Model;
-use crate::plan::MemoryPlan;
+use crate::fit::MemoryPlan;
 use crate::runner::{Observed, Runner};
-use crate::schedule::Job;
+use crate::schedule::Request;
 
 /// Takes a group of chunks through one layer before any enters the next. So a single layer's cache
 /// serves the whole model, and a model that does not fit is read once for the group.
@@ -22,17 +23,16 @@ pub(super) struct Evaluator<'c, 'a> {
 }
 
 impl Corpus {
-    pub(super) fn job(&self, model: &Model) -> Job {
+    pub(super) fn request(&self, model: &Model) -> Request {
         let (context, chunks) = (self.context(), Some(self.chunk_count()));
-        Job { context, batch: model.device().batch, chunks, taps: Taps::default(), spare_per_logit: 0 }
+        Request { context, batch: model.device().batch, chunks, taps: Taps::default(), spare_per_logit: 0 }
     }
 }
 
 /// The memory that scoring `corpus` is planned to take, and the most bytes that are then held on the
 /// host and on each GPU, counted from the allocations while the first chunk runs.
-#[doc(hidden)]
 pub fn scoring_memory(model: &Model, corpus: &Corpus) -> Result<(MemoryPlan, Vec<u64>)> {
-    let mut evaluator = Evaluator::one(model, corpus, &corpus.job(model))?;
+    let mut evaluator = Evaluator::one(model, corpus, &corpus.request(model))?;
     let before = evaluator.runner.allocated();
     model.device().install(|| {
         evaluator.enter(0)?;
@@ -44,13 +44,13 @@ pub fn scoring_memory(model: &Model, corpus: &Corpus) -> Result<(MemoryPlan, Vec
 
 impl<'c, 'a> Evaluator<'c, 'a> {
     /// One for each of `models`, which share the memory and cut chunks into the same slices.
-    pub fn open(models: &[&Model<'a>], corpus: &'c Corpus, job: &Job) -> Result<Vec<Self>> {
+    pub fn open(models: &[&Model<'a>], corpus: &'c Corpus, request: &Request) -> Result<Vec<Self>> {
         let evaluator = |runner| Self { corpus, runner, group: 0..0, observed: Vec::new(), chunk: 0 };
-        Ok(Runner::open(models, job)?.into_iter().map(evaluator).collect())
+        Ok(Runner::open(models, request)?.into_iter().map(evaluator).collect())
     }
 
-    pub fn one(model: &Model<'a>, corpus: &'c Corpus, job: &Job) -> Result<Self> {
-        Ok(Self::open(&[model], corpus, job)?.remove(0))
+    pub fn one(model: &Model<'a>, corpus: &'c Corpus, request: &Request) -> Result<Self> {
+        Ok(Self::open(&[model], corpus, request)?.remove(0))
     }
 
     /// Makes `chunk` the one that is scored, running it and those after it if need be.
@@ -60,9 +60,9 @@ impl<'c, 'a> Evaluator<'c, 'a> {
             return Ok(());
         }
         let schedule = self.runner.schedule();
-        let (head, size, lanes) = (schedule.program.head(), schedule.settings.batch, schedule.lanes_per_chunk());
+        let (head, size, lanes) = (schedule.program.head(), schedule.choices.batch, schedule.lanes_per_chunk());
         let (group, context) =
-            (chunk..self.corpus.chunk_count().min(chunk + schedule.settings.chunks), self.corpus.context());
+            (chunk..self.corpus.chunk_count().min(chunk + schedule.choices.chunks), self.corpus.context());
         let batches = (0..group.len() * lanes).map(|lane| {
             let position = lane % lanes * size;
             Batch { lane, position, tokens: size.min(context - position), ..Batch::default() }
@@ -88,7 +88,7 @@ impl<'c, 'a> Evaluator<'c, 'a> {
 
     /// The scored positions, in slices that lie within a batch and whose logits fit the plan.
     pub fn slices(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (settings, positions) = (&self.runner.schedule().settings, self.corpus.scored());
+        let (settings, positions) = (&self.runner.schedule().choices, self.corpus.scored());
         let (rows, batch, mut start) = (settings.logit_rows, settings.batch, positions.start);
         std::iter::from_fn(move || {
             let end = (start + rows).min((start + 1).next_multiple_of(batch)).min(positions.end);
@@ -103,7 +103,7 @@ impl<'c, 'a> Evaluator<'c, 'a> {
 
     fn run_head(&mut self, slice: &Range<usize>) -> Result<()> {
         let schedule = self.runner.schedule();
-        let (stage, size) = (schedule.program.head(), schedule.settings.batch);
+        let (stage, size) = (schedule.program.head(), schedule.choices.batch);
         let lane = (self.chunk - self.group.start) * schedule.lanes_per_chunk() + slice.start / size;
         let batch = Batch { stage, lane, first: slice.start % size, tokens: slice.len(), position: slice.start };
         self.runner.run(batch, &mut Vec::new())
@@ -112,7 +112,7 @@ impl<'c, 'a> Evaluator<'c, 'a> {
     /// The logits of `slice`, on the host.
     pub fn logits(&mut self, slice: Range<usize>) -> Result<&[f32]> {
         self.run_head(&slice)?;
-        self.runner.logits(slice.len())
+        self.runner.logits()
     }
 
     /// Makes the logits of `slice`, for others to be scored against.

@@ -12,15 +12,14 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ggufkit_gguf::StagedFile;
+use ggufkit_gguf::internal::StagedFile;
 use rayon::prelude::*;
 
-use super::distribution::Distribution;
-use super::statistics::Observation;
 use super::{Comparison, Corpus, Evaluator, Perplexity};
+use crate::backend::{Distribution, Observation};
 use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::schedule::Job;
+use crate::schedule::Request;
 
 const MAGIC: &[u8; 8] = b"_logits_";
 const HEADER_BYTES: usize = 20;
@@ -42,7 +41,7 @@ fn file_bytes(context: usize, vocabulary: usize, chunks: usize) -> u128 {
 
 /// The plan counts the rows of the file that a slice has.
 fn evaluator<'c, 'a>(model: &Model<'a>, corpus: &'c Corpus) -> Result<Evaluator<'c, 'a>> {
-    Evaluator::one(model, corpus, &Job { spare_per_logit: size_of::<u16>(), ..corpus.job(model) })
+    Evaluator::one(model, corpus, &Request { spare_per_logit: size_of::<u16>(), ..corpus.request(model) })
 }
 
 fn problem(path: &Path, problem: impl ToString) -> Error {
@@ -98,8 +97,7 @@ impl LogitsFile {
     }
 
     /// Whether `path` starts as a logits file does, whole or not.
-    #[doc(hidden)]
-    pub fn is_at(path: &Path) -> bool {
+    pub(crate) fn is_at(path: &Path) -> bool {
         let mut start = [0; MAGIC.len()];
         path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC
     }
@@ -112,7 +110,7 @@ impl LogitsFile {
         corpus: &Corpus,
         mut progress: impl FnMut(&Perplexity) + Send,
     ) -> Result<Perplexity> {
-        let (isa, vocabulary) = (model.device().isa, model.hyperparameters().vocabulary);
+        let (isa, vocabulary) = (model.device().isa, model.description().vocabulary);
         let mut bytes = MAGIC.to_vec();
         for count in [corpus.context(), vocabulary, corpus.chunk_count()] {
             bytes.extend(i32::try_from(count).map_err(|cause| problem(path, cause))?.to_le_bytes());
@@ -167,7 +165,7 @@ impl LogitsFile {
 
     /// Checks that `model` has as many tokens as the reference. The file does not hold their text.
     pub fn check_vocabulary(&self, model: &Model) -> Result<()> {
-        let (expected, found) = (self.vocabulary, model.hyperparameters().vocabulary);
+        let (expected, found) = (self.vocabulary, model.description().vocabulary);
         if expected == found {
             return Ok(());
         }

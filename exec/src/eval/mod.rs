@@ -5,7 +5,6 @@
 
 mod collect;
 mod corpus;
-mod distribution;
 mod evaluator;
 mod logits_file;
 mod statistics;
@@ -15,18 +14,16 @@ use ggufkit_gguf::keys;
 pub(crate) use self::collect::add_sums;
 pub use self::collect::{CollectOptions, collect};
 pub use self::corpus::Corpus;
-pub(crate) use self::distribution::score_on_host;
 use self::evaluator::Evaluator;
 pub use self::evaluator::scoring_memory;
 pub use self::logits_file::LogitsFile;
-pub(crate) use self::statistics::Observation;
 pub use self::statistics::{Comparison, Estimate, Perplexity};
 use crate::error::{Error, Result};
 use crate::model::Model;
 
 /// The perplexity of `model` on `corpus`. `progress` sees the running result after each chunk.
 pub fn perplexity(model: &Model, corpus: &Corpus, mut progress: impl FnMut(&Perplexity) + Send) -> Result<Perplexity> {
-    let mut evaluator = Evaluator::one(model, corpus, &corpus.job(model))?;
+    let mut evaluator = Evaluator::one(model, corpus, &corpus.request(model))?;
     let mut result = Perplexity::default();
     model.device().install(|| {
         for chunk in 0..corpus.chunk_count() {
@@ -56,7 +53,7 @@ pub fn compare(
 ) -> Result<Vec<Comparison>> {
     models.iter().try_for_each(|model| check_same_vocabulary(reference, model))?;
     let all: Vec<_> = std::iter::once(reference).chain(models).collect();
-    let mut evaluators = Evaluator::open(&all, corpus, &corpus.job(reference))?;
+    let mut evaluators = Evaluator::open(&all, corpus, &corpus.request(reference))?;
     let (mut baseline, mut results) = (evaluators.remove(0), vec![Comparison::default(); models.len()]);
     reference.device().install(|| {
         for chunk in 0..corpus.chunk_count() {
@@ -80,7 +77,7 @@ fn check_same_vocabulary(reference: &Model, model: &Model) -> Result<()> {
     fn tokens<'a>(model: &Model<'a>) -> Vec<&'a [u8]> {
         model.source().metadata().required(keys::TOKENS).unwrap_or_default()
     }
-    let (expected, found) = (reference.hyperparameters().vocabulary, model.hyperparameters().vocabulary);
+    let (expected, found) = (reference.description().vocabulary, model.description().vocabulary);
     let differs = |(a, b): (&&[u8], &&[u8])| a != b && !a.starts_with(b"[PAD") && !b.starts_with(b"[PAD");
     let (theirs, ours) = (tokens(reference), tokens(model));
     let difference = if expected != found {

@@ -1,5 +1,7 @@
 //! Means, standard errors and percentiles of per-token results.
 
+use crate::backend::Observation;
+
 /// A measured value and its standard error.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Estimate {
@@ -56,15 +58,6 @@ impl Perplexity {
     pub fn tokens(&self) -> usize {
         self.losses.count as usize
     }
-}
-
-/// A model and a reference at one position. A model that is scored alone is its own reference.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Observation {
-    pub loss: f64,
-    pub reference_loss: f64,
-    pub divergence: f64,
-    pub same_top: bool,
 }
 
 impl Observation {

@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 use ggufkit_quant::Statistics;
 
 use super::Runner;
-use crate::backend::{Fault, FaultKind, LARGEST_HALF};
+use crate::backend::{Fault, FaultKind, LARGEST_HALF, gpu};
 use crate::error::{Error, Result};
-use crate::forward::Stage;
-use crate::forward::tensors::Origin;
-use crate::gpu;
-use crate::plan::Location;
+use crate::program::Stage;
+use crate::program::tensors::Origin;
+use crate::fit::Location;
 
 /// What a tensor holds.
 struct Scan {
@@ -24,7 +23,7 @@ fn tensors_of(stage: &Stage) -> impl Iterator<Item = usize> {
     stage.steps.iter().flat_map(|step| {
         let constants = step.op.constants().into_iter().filter_map(|constant| match constant.origin {
             Origin::Tensor(tensor) | Origin::Transposed(tensor) => Some(tensor),
-            Origin::Turns { .. } => None,
+            Origin::RopeRates { .. } => None,
         });
         step.op.matrices().map(|matrix| matrix.tensor).chain(constants)
     })

@@ -1,4 +1,4 @@
-//! Planning a job, allocating for it, and loading its weights.
+//! Planning a run, allocating for it, and loading its weights.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,25 +6,26 @@ use std::sync::Arc;
 use ggufkit_gguf::TensorSource;
 
 use super::Runner;
-use crate::cpu::Cpu;
+use crate::backend::cpu::Cpu;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::forward::op::Slot;
-use crate::forward::tensors::Matrix;
-use crate::gpu::GpuBackend;
+use crate::backend::OwningBackend;
+use crate::program::PerBuffer;
+use crate::program::tensors::Matrix;
+use crate::backend::gpu::GpuBackend;
 use crate::model::Model;
-use crate::plan::Location;
-use crate::schedule::{Job, Room, Schedule, search};
+use crate::fit::Location;
+use crate::schedule::{Request, Room, Schedule, search};
 
 impl<'a> Runner<'a> {
-    /// Plans `job` for models that run side by side on the first one's device, then allocates. Where
+    /// Plans `request` for models that run side by side on the first one's device, then allocates. Where
     /// a GPU refuses what it seemed to have, it plans again with less.
-    pub fn open(models: &[&Model<'a>], job: &Job) -> Result<Vec<Self>> {
-        models.iter().try_for_each(|model| model.check_context(job.context))?;
+    pub fn open(models: &[&Model<'a>], request: &Request) -> Result<Vec<Self>> {
+        models.iter().try_for_each(|model| model.check_context(request.context))?;
         let (device, headers) = (models[0].device(), Vec::from_iter(models.iter().map(|model| model.header())));
         let mut room = Room::of(device);
         loop {
-            let (schedules, note) = search(&headers, job, device, &room)?;
+            let (schedules, note) = search(&headers, request, device, &room)?;
             let planned = |index: usize| schedules.iter().map(|schedule| schedule.plan.gpus[index].total()).sum();
             let planned: Vec<u64> = (0..room.gpus.len()).map(planned).collect();
             let runner = |(model, schedule): (&&Model<'a>, Schedule)| {
@@ -36,36 +37,37 @@ impl<'a> Runner<'a> {
                     for (index, _) in device.gpus.iter().enumerate().filter(|(_, gpu)| gpu.info().name == name) {
                         room.gpus[index] = planned[index] / 4 * 3;
                     }
-                    (device.note)(&format!("{}; planning for less", Error::GpuMemory { device: name, bytes }));
+                    device.note(&format!("{}; planning for less", Error::GpuMemory { device: name, bytes }));
                 }
-                result => return result.inspect(|_| note.iter().for_each(|note| (device.note)(note))),
+                result => return result.inspect(|_| note.iter().for_each(|note| device.note(note))),
             }
         }
     }
 
     fn new(source: &'a dyn TensorSource, device: &Device, schedule: Schedule, room: &Room) -> Result<Self> {
-        let gpus = device.gpus.iter().zip(&room.traits).enumerate().map(|(index, (gpu, &traits))| {
+        let mut gpus: Vec<Option<OwningBackend>> = Vec::new();
+        for (index, (gpu, &traits)) in device.gpus.iter().zip(&room.traits).enumerate() {
             let share = schedule.share(Location::Gpu(index));
-            share.steps().next().map(|_| GpuBackend::new(&share, gpu, traits, device.isa)).transpose()
-        });
-        let share = schedule.share(Location::Host);
-        let buffers = Slot::COUNT + schedule.settings.chunks * schedule.lanes_per_chunk();
-        let (gpus, host) = (gpus.collect::<Result<_>>()?, Cpu::new(&share, device, source)?);
-        let (host_has_lanes, contents) = (share.steps().next().is_some(), vec![(0, Vec::new()); buffers]);
+            let has_steps = share.steps().next().is_some();
+            gpus.push(if has_steps { Some(Box::new(GpuBackend::new(&share, gpu, traits, device.isa)?)) } else { None });
+        }
         let schedule = Arc::new(schedule);
+        let share = schedule.share(Location::Host);
         let mut runner = Self {
             source,
             isa: device.isa,
+            cancel: device.cancel.clone(),
             schedule: schedule.clone(),
-            host,
+            host: Cpu::new(&share, &device.cpu_options(), source)?,
             gpus,
-            host_has_lanes,
-            contents,
+            host_has_lanes: share.steps().next().is_some(),
+            contents: PerBuffer::new(schedule.lanes(), schedule.program.working_buffers),
             loaded: None,
         };
         for (step, _) in
-            schedule.program.steps().filter(|(step, _)| !schedule.settings.streamed.contains(&step.location))
+            schedule.program.steps().filter(|(step, _)| !schedule.choices.streamed.contains(&step.location))
         {
+            runner.check_cancelled()?;
             runner.backend(step.location).load(source, step)?;
         }
         if !schedule.program.extent.taps.pauses {
@@ -95,7 +97,7 @@ impl<'a> Runner<'a> {
         let held =
             self.loaded.take().filter(|(held, all)| *held == stage && all.start <= steps.start && steps.end <= all.end);
         if held.is_none() {
-            for &location in &schedule.settings.streamed {
+            for &location in &schedule.choices.streamed {
                 if schedule.program.steps().any(|(step, _)| step.location == location) {
                     self.backend(location).unload()?;
                 }

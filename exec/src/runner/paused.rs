@@ -1,46 +1,36 @@
-//! Running part of a stage, with the caller keeping the slots between parts.
+//! Running part of a stage, with the caller keeping the values between parts.
 
 use std::ops::Range;
 
 use super::Runner;
-use crate::backend::buffer_of;
 use crate::error::Result;
-use crate::forward::op::{Op, Slot};
-use crate::forward::{Batch, Program, Step};
-use crate::plan::Location;
+use crate::fit::Location;
+use crate::program::op::Op;
+use crate::program::{Batch, Step, Value};
 
 fn is_tap(step: &Step) -> bool {
     matches!(step.op, Op::Squares(_))
 }
 
 impl Runner<'_> {
-    pub fn program(&self) -> &Program {
-        &self.schedule.program
-    }
-
-    /// Sets a slot of the first lane, on the device that will read it first from `step` of `stage` on.
-    pub fn put(&mut self, slot: Slot, values: &[f32], stage: usize, step: usize) -> Result<()> {
-        let mut steps = self.program().stages[stage].steps[step..].iter().filter(|step| !is_tap(step));
-        let reader = steps.find(|step| step.uses.iter().any(|used| used.slot == slot));
-        let (buffer, location) = (buffer_of(slot, 0), reader.map_or(Location::Host, |step| step.location));
-        match location {
-            Location::Host => self.host.slot_mut(slot, 0)[..values.len()].copy_from_slice(values),
-            Location::Gpu(index) => self.gpu(index).write(buffer, values)?,
-        }
-        self.contents[buffer] = (values.len(), vec![location]);
+    /// Sets a value of the first lane, on the device that will use it first from `step` of `stage` on.
+    pub fn put(&mut self, value: Value, floats: &[f32], stage: usize, step: usize) -> Result<()> {
+        let steps = &self.program().stages[stage].steps[step..];
+        let user = steps.iter().find(|step| !is_tap(step) && step.touches(value));
+        let location = user.map_or(Location::Host, |step| step.location);
+        let buffer = self.program().buffer(stage, value);
+        self.backend(location).write(buffer, floats)?;
+        self.contents[buffer].replace(floats.len(), location);
         Ok(())
     }
 
-    /// Sets `out` to the latest values of a slot of the first lane.
-    pub fn get(&mut self, slot: Slot, out: &mut Vec<f32>) -> Result<()> {
-        let (len, holders) = &self.contents[buffer_of(slot, 0)];
-        let Location::Gpu(index) = holders[0] else {
-            self.host.slot(slot, 0)[..*len].clone_into(out);
-            return Ok(());
-        };
-        out.resize(*len, 0.0);
-        self.gpu(index).read(buffer_of(slot, 0), out)?;
-        self.check_fault(index)
+    /// Sets `out` to a value of the first lane, during `stage`.
+    pub fn get(&mut self, value: Value, stage: usize, out: &mut Vec<f32>) -> Result<()> {
+        let buffer = self.program().buffer(stage, value);
+        let holder = self.contents[buffer].holders[0];
+        out.resize(self.contents[buffer].len, 0.0);
+        self.backend(holder).read(buffer, out)?;
+        self.check_fault(holder)
     }
 
     /// Makes it read its weights again, which have changed in the source.

@@ -3,35 +3,25 @@
 mod room;
 mod search;
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use ggufkit_gguf::arch::Hyperparameters;
 use ggufkit_gguf::{Metadata, TensorInfo};
 use ggufkit_quant::Precision;
 
 pub(crate) use self::room::Room;
 pub(crate) use self::search::search;
-use crate::backend::Share;
+use crate::backend::gpu::Traits;
+use crate::backend::{Share, cpu, gpu};
 use crate::device::Device;
 use crate::error::Result;
-use crate::forward::op::{Op, Slot};
-use crate::forward::{Extent, Program, Taps};
-use crate::gpu::Traits;
-use crate::model::runnable;
-use crate::plan::{self, Location, Machine, MemoryPlan, Offload, Placement};
-use crate::{cpu, gpu};
-
-/// All that a plan needs to know of a model.
-#[derive(Clone, Copy)]
-pub(crate) struct Header<'h> {
-    pub path: &'h Path,
-    pub model: &'h Hyperparameters,
-    pub tensors: &'h [TensorInfo],
-}
+use crate::fit::{Location, Machine, MemoryPlan, Offload, Placement, Settings};
+use crate::program::op::Op;
+use crate::program::{Buffer, Extent, Header, PerBuffer, Program, Taps, Value, ValueKind, runnable};
 
 /// What is to be run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
+pub(crate) struct Request {
     pub context: usize,
     pub batch: usize,
     /// How many separate sequences are scored; `None` for one that grows.
@@ -41,7 +31,7 @@ pub(crate) struct Job {
     pub spare_per_logit: usize,
 }
 
-impl Job {
+impl Request {
     /// One sequence that grows.
     pub fn session(context: usize, batch: usize) -> Self {
         Self { context, batch, chunks: None, taps: Taps::default(), spare_per_logit: 0 }
@@ -50,7 +40,7 @@ impl Job {
 
 /// The choices that decide how much memory a job takes.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct Choices {
     pub offload: Offload,
     /// Each GPU's share of the layers.
     pub split: Vec<u64>,
@@ -64,7 +54,7 @@ pub(crate) struct Settings {
 
 pub(crate) struct Schedule {
     pub program: Program,
-    pub settings: Settings,
+    pub choices: Choices,
     pub plan: MemoryPlan,
     /// Whether inputs must not be rounded to bytes.
     pub exact: bool,
@@ -76,53 +66,66 @@ pub fn predict_session(
     path: &Path,
     metadata: &Metadata,
     tensors: &[TensorInfo],
-    settings: &plan::Settings,
+    settings: &Settings,
     machine: &Machine,
     device: &Device,
 ) -> Result<MemoryPlan> {
-    let (context, model) = (settings.context.max(1) as usize, runnable(path, metadata, tensors)?);
-    let job = Job::session(context, context.min(settings.batch as usize));
-    let (offload, split) = (settings.offload.clone(), machine.shares());
-    let settings = Settings { offload, split, batch: job.batch, logit_rows: 1, chunks: 1, streamed: Vec::new() };
+    let model = runnable(path, metadata, tensors)?;
+    let context = settings.context.max(1) as usize;
+    let request = Request::session(context, context.min(settings.batch as usize));
+    let choices = Choices {
+        offload: settings.offload.clone(),
+        split: machine.shares(),
+        batch: request.batch,
+        logit_rows: 1,
+        chunks: 1,
+        streamed: Vec::new(),
+    };
     let gpus = vec![Traits::TYPICAL.limited_to(machine.max_buffer); machine.gpus.len()];
-    Ok(Schedule::new(Header { path, model: &model, tensors }, &job, &settings, device, &gpus)?.plan)
+    Ok(Schedule::new(Header { path, model: &model, tensors }, &request, &choices, device, &gpus)?.plan)
 }
 
 impl Schedule {
-    pub fn new(header: Header, job: &Job, settings: &Settings, device: &Device, gpus: &[Traits]) -> Result<Self> {
-        let placement = Placement::new(header.tensors, header.model.layers, &settings.offload, &settings.split)?;
-        let (batch, logit_rows, by_layer) = (settings.batch, settings.logit_rows, job.chunks.is_some());
-        let extent = Extent { context: job.context, batch, logit_rows, by_layer, taps: job.taps };
-        let mut program = Program::new(header.model, header.tensors, &placement, extent);
-        if device.f32_cache {
+    pub fn new(header: Header, request: &Request, choices: &Choices, device: &Device, gpus: &[Traits]) -> Result<Self> {
+        let placement = Placement::new(header.tensors, header.model.layers.len(), &choices.offload, &choices.split)?;
+        let extent = Extent {
+            context: request.context,
+            batch: choices.batch,
+            logit_rows: choices.logit_rows,
+            by_layer: request.chunks.is_some(),
             // A GPU's cache is always f16.
-            let steps = program.stages.iter_mut().flat_map(|stage| &mut stage.steps);
-            steps.filter(|step| matches!(step.op, Op::Attend(_))).for_each(|step| step.location = Location::Host);
-        }
+            attends_on_host: device.f32_cache,
+            taps: request.taps,
+        };
         let mut schedule = Self {
-            program,
-            settings: settings.clone(),
+            program: Program::new(header, &placement, extent),
+            choices: choices.clone(),
             plan: MemoryPlan::default(),
             exact: device.precision != Precision::Fast,
         };
-
-        let mut host = cpu::usage(&schedule.share(Location::Host), device);
-        host.compute += (job.spare_per_logit * logit_rows * header.model.vocabulary) as u64;
-        for (step, _) in schedule.program.steps() {
-            if let (Op::Squares(op), false) = (&step.op, job.taps.pauses) {
-                // Each chunk's sums wait for the chunks before it, then join those of each tensor.
-                host.state += (4 * op.experts * op.columns * (settings.chunks + op.tensors.len())) as u64;
-            }
-        }
-        let on_gpu = |(index, traits)| gpu::usage(&schedule.share(Location::Gpu(index)), traits);
-        let memories = schedule.program.steps().filter_map(|(step, _)| Some((step.location, step.op.memory()?.1)));
-        let layer_caches = memories.map(|(location, memory)| match location {
-            Location::Host => cpu::memory_bytes(memory, device),
-            Location::Gpu(_) => gpu::memory_bytes(memory),
-        });
-        let (gpus, layer_caches) = (gpus.iter().enumerate().map(on_gpu).collect(), layer_caches.collect());
-        schedule.plan = MemoryPlan { host, gpus, layer_caches, ..MemoryPlan::default() };
+        schedule.plan = schedule.add_up(request, &device.cpu_options(), gpus);
         Ok(schedule)
+    }
+
+    fn add_up(&self, request: &Request, options: &cpu::Options, gpus: &[Traits]) -> MemoryPlan {
+        let mut plan = MemoryPlan { host: cpu::usage(&self.share(Location::Host), options), ..MemoryPlan::default() };
+        plan.host.compute += (request.spare_per_logit * self.choices.logit_rows * self.program.vocabulary()) as u64;
+        for (index, traits) in gpus.iter().enumerate() {
+            plan.gpus.push(gpu::usage(&self.share(Location::Gpu(index)), traits));
+        }
+        for (step, _) in self.program.steps() {
+            if let Op::Squares(op) = &step.op
+                && !request.taps.pauses
+            {
+                // Each chunk's sums wait for the chunks before it, then join those of each tensor.
+                plan.host.state += (4 * op.sums.width * (self.choices.chunks + op.tensors.len())) as u64;
+            }
+            plan.layer_caches.extend(step.op.memory().map(|(_, memory)| match step.location {
+                Location::Host => cpu::memory_bytes(memory, options),
+                Location::Gpu(_) => gpu::memory_bytes(memory),
+            }));
+        }
+        plan
     }
 
     /// The batches of one sequence that are held at once.
@@ -131,33 +134,48 @@ impl Schedule {
         if by_layer { context.div_ceil(batch) } else { 1 }
     }
 
+    /// The batches of all sequences that are held at once.
+    pub fn lanes(&self) -> usize {
+        self.choices.chunks * self.lanes_per_chunk()
+    }
+
+    /// What the device at `location` runs and holds.
     pub fn share(&self, location: Location) -> Share<'_> {
-        let slots = std::array::from_fn(|slot| {
-            let uses = self.program.steps().flat_map(|(step, tokens)| {
-                let own = step.uses.iter().filter(|used| used.slot as usize == slot);
-                // A device that touches the hidden states receives a whole batch of them.
-                own.map(move |used| {
-                    (step.location, used, if used.slot == Slot::Hidden { self.settings.batch } else { tokens })
-                })
-            });
-            let uses: Vec<_> = uses.collect();
-            // Whatever moves between devices goes through the host, and so do results.
-            let passes = self.program.extent.taps.pauses
-                || uses.iter().any(|(at, used, _)| {
-                    *at != uses[0].0 || matches!(used.slot, Slot::Hidden | Slot::Logits | Slot::Sums | Slot::Routes)
-                });
-            let here = uses.iter().filter(|(at, ..)| *at == location || (location == Location::Host && passes));
-            here.map(|(_, used, tokens)| used.len(*tokens)).max().unwrap_or(0)
-        });
-        let is_busy = self.program.steps().any(|(step, _)| step.location == location);
-        let lanes = if is_busy { self.settings.chunks * self.lanes_per_chunk() } else { 1 };
-        Share {
-            program: &self.program,
-            location,
-            slots,
-            lanes,
-            streamed: self.settings.streamed.contains(&location),
-            exact: self.exact,
+        let passing = if location == Location::Host { self.passing_through_host() } else { HashSet::new() };
+        let mut lens = PerBuffer::<usize>::new(1, self.program.working_buffers);
+        for (step, tokens) in self.program.steps() {
+            for value in step.uses.iter().map(|used| used.value) {
+                if step.location == location || passing.contains(&value) {
+                    // A device that touches the residual stream receives a whole batch of it.
+                    let tokens = if value.kind == ValueKind::Residual { self.choices.batch } else { tokens };
+                    let len = &mut lens[step.buffer(value, 0)];
+                    *len = value.len(tokens).max(*len);
+                }
+            }
         }
+        if self.program.steps().any(|(step, _)| step.location == location) {
+            lens.lanes = vec![lens[Buffer::Residual(0)]; self.lanes()];
+        }
+        let streamed = self.choices.streamed.contains(&location);
+        Share { program: &self.program, location, lens, streamed, exact: self.exact }
+    }
+
+    /// The values that the host needs room for wherever they are made: results, and what moves between devices.
+    fn passing_through_host(&self) -> HashSet<Value> {
+        let mut passing = HashSet::new();
+        let mut first_locations = HashMap::new();
+        for (step, _) in self.program.steps() {
+            for value in step.uses.iter().map(|used| used.value) {
+                let moves = *first_locations.entry(value).or_insert(step.location) != step.location;
+                if moves || value.kind != ValueKind::Intermediate || self.program.extent.taps.pauses {
+                    passing.insert(value);
+                }
+            }
+            // The tokens of each expert are counted on the host.
+            if let Op::Squares(op) = &step.op {
+                passing.extend(op.routing.map(|routing| routing.routes));
+            }
+        }
+        passing
     }
 }

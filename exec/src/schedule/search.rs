@@ -1,12 +1,12 @@
-//! Choosing the fastest settings that fit.
+//! Choosing the fastest choices that fit.
 
-use super::{Header, Job, Room, Schedule, Settings};
+use super::{Choices, Request, Room, Schedule};
 use crate::bisect::last_success;
 use crate::device::Device;
 use crate::error::{Error, Result, megabytes};
-use crate::gpu::LARGEST_HEAD;
-use crate::model::DEFAULT_BATCH;
-use crate::plan::{Location, Offload, Usage};
+use crate::backend::gpu::LARGEST_HEAD;
+use crate::program::{DEFAULT_BATCH, Header};
+use crate::fit::{Location, Offload, Usage};
 
 /// Logits that one model holds at once, with a full batch: 64 MiB.
 const LOGITS_IN_SLICE: usize = 1 << 24;
@@ -17,7 +17,7 @@ const MOST_GPU_BATCH: usize = 1 << 14;
 /// With this many tokens between loads, loading takes a negligible share of the time.
 const TOKENS_PER_LOAD: usize = 1 << 15;
 
-/// Schedules for models that run side by side with the same settings.
+/// Schedules for models that run side by side with the same choices.
 struct Trial {
     schedules: Vec<Schedule>,
     host: Usage,
@@ -32,14 +32,14 @@ impl Trial {
         self.over.is_empty() && self.buffers_fit
     }
 
-    fn settings(&self) -> &Settings {
-        &self.schedules[0].settings
+    fn choices(&self) -> &Choices {
+        &self.schedules[0].choices
     }
 }
 
 struct Search<'s> {
     headers: &'s [Header<'s>],
-    job: &'s Job,
+    request: &'s Request,
     device: &'s Device,
     room: &'s Room,
 }
@@ -47,24 +47,24 @@ struct Search<'s> {
 /// One schedule for each of `headers`, and a sentence if they depart from what `device` asks.
 pub(crate) fn search(
     headers: &[Header],
-    job: &Job,
+    request: &Request,
     device: &Device,
     room: &Room,
 ) -> Result<(Vec<Schedule>, Option<String>)> {
-    let search = Search { headers, job, device, room };
+    let search = Search { headers, request, device, room };
     if !room.gpus.is_empty()
         && device.offload.gpu_layers != Some(0)
-        && headers.iter().any(|header| header.model.head_size > LARGEST_HEAD)
+        && headers.iter().any(|header| header.model.attentions().any(|attention| attention.key_size > LARGEST_HEAD))
     {
         let on_cpu =
             device.with_gpus(device.gpus.clone(), Offload { gpu_layers: Some(0), ..Offload::default() }, Vec::new());
         let note = format!("it runs on the CPU, since the GPU's kernels take heads of up to {LARGEST_HEAD} values");
-        return Ok((self::search(headers, job, &on_cpu, room)?.0, Some(note)));
+        return Ok((self::search(headers, request, &on_cpu, room)?.0, Some(note)));
     }
-    let asked = search.settings(device.offload.clone(), search.first_batch());
+    let asked = search.choices(device.offload.clone(), search.first_batch());
     if device.split.is_empty() && room.gpus.len() > 1 {
         let split = (0..room.gpus.len()).map(|index| if index == 0 { u64::MAX } else { 0 }).collect();
-        let alone = search.trial(&Settings { split, ..asked.clone() })?;
+        let alone = search.trial(&Choices { split, ..asked.clone() })?;
         if alone.fits() {
             return Ok((alone.schedules, None));
         }
@@ -75,33 +75,33 @@ pub(crate) fn search(
     }
     let found = search.fall_back(&asked)?;
     if !found.fits() {
-        let weights = if job.chunks.is_some() { found.host.weights } else { 0 };
+        let weights = if request.chunks.is_some() { found.host.weights } else { 0 };
         let (path, needed) = (headers[0].path.into(), Usage { weights, ..found.host });
         return Err(Error::Budget { path, needed, available: room.host });
     }
-    let note = format!("{}; {}", search.shortfall(&whole), search.departures(&asked, found.settings()));
+    let note = format!("{}; {}", search.shortfall(&whole), search.departures(&asked, found.choices()));
     Ok((found.schedules, Some(note)))
 }
 
 impl Search<'_> {
     fn first_batch(&self) -> usize {
         let most = if self.room.gpus.is_empty() { usize::MAX } else { MOST_GPU_BATCH };
-        self.job.batch.min(self.job.context).clamp(1, most)
+        self.request.batch.min(self.request.context).clamp(1, most)
     }
 
-    fn settings(&self, offload: Offload, batch: usize) -> Settings {
-        let (vocabulary, scores) = (self.headers[0].model.vocabulary, self.job.chunks.is_some());
+    fn choices(&self, offload: Offload, batch: usize) -> Choices {
+        let (vocabulary, scores) = (self.headers[0].model.vocabulary, self.request.chunks.is_some());
         let logits = self.room.traits.iter().map(|traits| traits.max_buffer as usize / 4);
         let logits = logits.fold(LOGITS_IN_SLICE / DEFAULT_BATCH * batch.min(DEFAULT_BATCH), usize::min);
-        let logit_rows = if scores { (logits / vocabulary).min(self.job.context / 2).clamp(1, batch) } else { 1 };
+        let logit_rows = if scores { (logits / vocabulary).min(self.request.context / 2).clamp(1, batch) } else { 1 };
         let split = if self.device.split.is_empty() { self.room.gpus.clone() } else { self.device.split.clone() };
         let everywhere = (0..self.room.gpus.len()).map(Location::Gpu).chain([Location::Host]);
-        let streamed = everywhere.filter(|_| self.job.taps.pauses).collect();
-        Settings { offload, split, batch, logit_rows, chunks: 1, streamed }
+        let streamed = everywhere.filter(|_| self.request.taps.pauses).collect();
+        Choices { offload, split, batch, logit_rows, chunks: 1, streamed }
     }
 
-    fn trial(&self, settings: &Settings) -> Result<Trial> {
-        let schedule = |&header| Schedule::new(header, self.job, settings, self.device, &self.room.traits);
+    fn trial(&self, choices: &Choices) -> Result<Trial> {
+        let schedule = |&header| Schedule::new(header, self.request, choices, self.device, &self.room.traits);
         let schedules: Vec<_> = self.headers.iter().map(schedule).collect::<Result<_>>()?;
         let sum =
             |of: &dyn Fn(&Schedule) -> Usage| schedules.iter().fold(Usage::default(), |sum, each| sum.plus(&of(each)));
@@ -109,7 +109,7 @@ impl Search<'_> {
         let gpus: Vec<_> = (0..self.room.gpus.len()).map(|index| sum(&|schedule| schedule.plan.gpus[index])).collect();
 
         // A sequence that grows cannot be streamed, so its mapped weights are left to the system's paging.
-        let mut on_host = if self.job.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
+        let mut on_host = if self.request.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
         let (mut over, mut buffers_fit) = (Vec::new(), true);
         for (index, (usage, traits)) in gpus.iter().zip(&self.room.traits).enumerate() {
             on_host = on_host.saturating_add(usage.total().saturating_sub(self.room.own[index]));
@@ -121,14 +121,14 @@ impl Search<'_> {
     }
 
     /// Moves ever more to the CPU. The result does not fit if nothing does.
-    fn fall_back(&self, asked: &Settings) -> Result<Trial> {
+    fn fall_back(&self, asked: &Choices) -> Result<Trial> {
         let found = self.shrink(&asked.offload)?;
         if found.fits() || self.room.gpus.is_empty() {
             return Ok(found);
         }
-        let layers = self.headers.iter().map(|header| header.model.layers).max().unwrap_or(0);
+        let layers = self.headers.iter().map(|header| header.model.layers.len()).max().unwrap_or(0);
         let mut offload = asked.offload.clone();
-        if self.headers.iter().any(|header| header.model.experts.is_some()) {
+        if self.headers.iter().any(|header| header.model.experts().is_some()) {
             let on_cpu = |kept| Offload { cpu_experts: offload.cpu_experts.max(layers - kept), ..offload.clone() };
             if let Some(found) = largest(layers, |kept| self.shrink(&on_cpu(kept)))? {
                 return Ok(found);
@@ -144,15 +144,15 @@ impl Search<'_> {
     fn shrink(&self, offload: &Offload) -> Result<Trial> {
         let mut batch = self.first_batch();
         loop {
-            let mut settings = self.settings(offload.clone(), batch);
-            let mut trial = self.trial(&settings)?;
-            let can_stream = settings.streamed.is_empty() && !trial.over.is_empty() && trial.buffers_fit;
-            if let Some(chunks) = self.job.chunks.filter(|_| can_stream) {
-                settings.streamed = trial.over;
-                let further = chunks.min(TOKENS_PER_LOAD / self.job.context).saturating_sub(1);
+            let mut choices = self.choices(offload.clone(), batch);
+            let mut trial = self.trial(&choices)?;
+            let can_stream = choices.streamed.is_empty() && !trial.over.is_empty() && trial.buffers_fit;
+            if let Some(chunks) = self.request.chunks.filter(|_| can_stream) {
+                choices.streamed = trial.over;
+                let further = chunks.min(TOKENS_PER_LOAD / self.request.context).saturating_sub(1);
                 let grouped =
-                    largest(further, |further| self.trial(&Settings { chunks: 1 + further, ..settings.clone() }))?;
-                trial = grouped.map_or_else(|| self.trial(&settings), Ok)?;
+                    largest(further, |further| self.trial(&Choices { chunks: 1 + further, ..choices.clone() }))?;
+                trial = grouped.map_or_else(|| self.trial(&choices), Ok)?;
             }
             if trial.fits() || batch <= if trial.buffers_fit { LEAST_BATCH } else { 1 } {
                 return Ok(trial);
@@ -180,7 +180,7 @@ impl Search<'_> {
         format!("the job as asked needs {} {place}, where {} can be used", megabytes(needed), megabytes(limit))
     }
 
-    fn departures(&self, asked: &Settings, found: &Settings) -> String {
+    fn departures(&self, asked: &Choices, found: &Choices) -> String {
         let mut changes = Vec::new();
         match found.offload.gpu_layers.filter(|_| found.offload.gpu_layers != asked.offload.gpu_layers) {
             Some(0) => changes.push("it runs on the CPU".into()),
@@ -207,22 +207,23 @@ fn largest(most: usize, trial: impl Fn(usize) -> Result<Trial>) -> Result<Option
 
 #[cfg(test)]
 mod tests {
-    use ggufkit_gguf::{Checkpoint, CheckpointOptions};
+    use ggufkit_gguf::{Checkpoint, CheckpointOptions, TensorSource};
     use ggufkit_quant::Isa;
 
     use super::*;
-    use crate::gpu::Traits;
-    use crate::model::Model;
+    use crate::backend::gpu::Traits;
+    use crate::program::runnable;
 
     #[test]
     fn a_gpu_takes_from_the_host_only_what_passes_its_own_memory() {
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/llama");
         let source = Checkpoint::open(folder.as_ref(), &CheckpointOptions::default()).unwrap();
         let device = Device::cpu(None, Isa::best()).unwrap();
-        let model = Model::load(&source, &device).unwrap();
+        let model = runnable(source.path(), source.metadata(), source.tensors()).unwrap();
+        let header = Header { path: source.path(), model: &model, tensors: source.tensors() };
         let plan = |host, own| {
             let room = Room { host, gpus: vec![u64::MAX], own: vec![own], traits: vec![Traits::TYPICAL] };
-            let (mut schedules, note) = search(&[model.header()], &Job::session(64, 16), &device, &room).ok()?;
+            let (mut schedules, note) = search(&[header], &Request::session(64, 16), &device, &room).ok()?;
             note.is_none().then(|| schedules.remove(0).plan)
         };
         let whole = plan(u64::MAX, 0).unwrap();

@@ -4,8 +4,9 @@
 use std::sync::LazyLock;
 
 use ggufkit_exec::plan::{Offload, Override};
+use ggufkit_exec::internal::scoring_memory;
 use ggufkit_exec::{
-    Adapter, Api, Budget, CollectOptions, Device, Error, Gpu, Model, collect, compare, perplexity, scoring_memory,
+    Adapter, Api, Budget, CollectOptions, Device, Error, Gpu, Model, collect, compare, perplexity,
 };
 use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Imatrix, Precision};
@@ -33,7 +34,7 @@ fn logits(source: &dyn TensorSource, device: &Device) -> Vec<f32> {
     let (model, tokens) = (Model::load(source, device).unwrap(), random_tokens(75));
     let mut session = model.session(tokens.len(), 40).unwrap();
     let logits = [&tokens[..73], &tokens[73..74], &tokens[74..]].map(|tokens| session.feed(tokens).unwrap().to_vec());
-    assert_eq!(session.allocated(), totals(session.plan()));
+    assert_eq!(ggufkit_exec::internal::session_memory(&session), totals(session.plan()));
     logits.concat()
 }
 

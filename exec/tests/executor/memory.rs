@@ -1,7 +1,8 @@
 //! The memory plan against what is allocated, and results under a budget.
 
 use ggufkit_exec::plan::MemoryPlan;
-use ggufkit_exec::{Budget, Corpus, Device, Model, collect, compare, perplexity, scoring_memory};
+use ggufkit_exec::internal::scoring_memory;
+use ggufkit_exec::{Budget, Corpus, Device, Model, collect, compare, perplexity};
 use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType};
 use ggufkit_quant::{Codec, Imatrix, Isa, Precision};
 
@@ -43,7 +44,7 @@ fn what_is_allocated_equals_the_plan_to_the_byte() {
             for count in [143, 3, 1] {
                 session.feed(&random_tokens(count)).unwrap();
             }
-            assert_eq!(session.allocated(), totals(session.plan()), "{name}");
+            assert_eq!(ggufkit_exec::internal::session_memory(&session), totals(session.plan()), "{name}");
 
             let (plan, allocated) = scoring_memory(&model, &expected.corpus()).unwrap();
             assert_eq!(allocated, totals(&plan), "{name}");

@@ -1,27 +1,15 @@
 //! The settings of a model that loses layers.
 //!
 //! llama.cpp tells a layer's kind from its number: by a period, or by a count of layers at either end.
-//! Each layer that stays must keep its kind. The tables name the architectures as llama.cpp does, and cover
-//! those that we cannot run too.
+//! Each layer that stays must keep its kind, also in architectures that we cannot run.
 
 use std::collections::BTreeSet;
 
-use super::GEMMA_27B_LAYERS;
+use super::keys::{ATTENTION_PERIOD, WINDOW, WINDOW_PERIOD};
+use super::pattern::{Pattern, Place};
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::value::{Array, Value};
-
-const WINDOW: &str = "attention.sliding_window";
-const WINDOW_PERIOD: &str = "attention.sliding_window_pattern";
-const ATTENTION_PERIOD: &str = "full_attention_interval";
-
-/// Which layer of each period differs from the others.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    First,
-    Second,
-    Last,
-}
 
 /// Keys that hold a period in any architecture.
 const PERIOD_KEYS: &[(&str, Place)] = &[
@@ -32,46 +20,22 @@ const PERIOD_KEYS: &[(&str, Place)] = &[
     ("rescale_every_n_layers", Place::Last),
 ];
 
-/// The periods that llama.cpp assumes without the key.
-const DEFAULT_PERIODS: &[(&str, usize, &[&str])] = &[
-    (WINDOW_PERIOD, 2, &["gemma2", "gpt-oss"]),
-    (WINDOW_PERIOD, 3, &["modern-bert"]),
-    (WINDOW_PERIOD, 4, &["afmoe", "cohere2", "cohere2moe", "exaone-moe", "laguna", "llama4", "mellum"]),
-    (WINDOW_PERIOD, 4, &["muse-glimmer", "olmo2", "smallthinker"]),
-    (WINDOW_PERIOD, 5, &["gemma3n"]),
-    (WINDOW_PERIOD, 6, &["gemma-embedding", "gemma3"]),
-    (WINDOW_PERIOD, 8, &["plamo3"]),
-    (ATTENTION_PERIOD, 4, &["qwen35", "qwen35moe", "qwen3next"]),
-];
-/// These slide even if they state no window.
-const ALWAYS_SLIDING: &[&str] = &["gemma2", "llama4"];
-const FULL_ATTENTION_FIRST: &[&str] = &["cohere2moe", "laguna", "modern-bert", "smallthinker"];
-
-/// In these, one layer of every four has no rope, and no key can change that.
-const WITHOUT_ROPE: &[(&str, Place)] =
-    &[("afmoe", Place::Last), ("llama4", Place::Last), ("smallthinker", Place::First), ("smollm3", Place::Last)];
-const ROPE_PERIOD: usize = 4;
-
-/// llama.cpp knows these models by their depth, and gives them attention of their own.
-const KNOWN_BY_DEPTH: &[(&str, usize)] =
-    &[("baichuan", 32), ("baichuan", 40), ("exaone4", 64), ("gemma2", 46), ("gemma3", GEMMA_27B_LAYERS)];
-
 /// Keys that tie layers to one another, or to a tensor outside them.
 const LINKS: &[&str] = &["attention.shared_kv_layers", "embedding_length_per_layer_input"];
 
 struct Pruning<'a> {
     metadata: &'a mut Metadata,
     architecture: String,
+    pattern: Pattern,
     layers: usize,
     /// The old numbers of the layers that stay.
     kept: Vec<usize>,
 }
 
 /// Makes `metadata` describe the model without its `pruned` layers. An error says why no metadata can.
-#[doc(hidden)]
 pub fn prune_layers(metadata: &mut Metadata, pruned: &BTreeSet<usize>) -> Result<(), String> {
     let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default().into_owned();
-    let mut pruning = Pruning { metadata, architecture, layers: 0, kept: Vec::new() };
+    let mut pruning = Pruning { metadata, pattern: Pattern::of(&architecture), architecture, layers: 0, kept: Vec::new() };
     let Some(layers) = pruning.count("block_count") else { return Ok(()) };
     if layers as u64 > crate::limits::LAYERS {
         return Err(format!("its block count is above the limit of {} layers", crate::limits::LAYERS));
@@ -83,17 +47,6 @@ pub fn prune_layers(metadata: &mut Metadata, pruned: &BTreeSet<usize>) -> Result
     pruning.follow_counts();
     pruning.shorten_lists();
     Ok(())
-}
-
-impl Place {
-    fn holds(self, layer: usize, period: usize) -> bool {
-        let index = match self {
-            Self::First => 0,
-            Self::Second => 1,
-            Self::Last => period - 1,
-        };
-        layer % period == index
-    }
 }
 
 impl Pruning<'_> {
@@ -111,27 +64,22 @@ impl Pruning<'_> {
         self.metadata.set(self.key(name), count as u32);
     }
 
-    fn is_one_of(&self, architectures: &[&str]) -> bool {
-        architectures.contains(&self.architecture.as_str())
-    }
-
     fn refuse_the_inexpressible(&self) -> Result<(), String> {
         let architecture = self.architecture.as_str();
         if let Some(name) = LINKS.iter().find(|name| self.count(name).is_some()) {
             return Err(format!("its layers cannot be pruned, since {} ties them together", self.key(name)));
         }
         for depth in [self.layers, self.kept.len()] {
-            if KNOWN_BY_DEPTH.contains(&(architecture, depth)) {
+            if self.pattern.special_depths.contains(&depth) {
                 return Err(format!(
                     "llama.cpp computes attention differently in a {architecture} model of {depth} layers, \
                      so pruning from or to that depth would change every layer"
                 ));
             }
         }
-        match WITHOUT_ROPE.iter().find(|row| row.0 == architecture) {
-            Some(&(_, place)) if !self.keeps_kinds(&self.kept, place, ROPE_PERIOD, ROPE_PERIOD) => {
-                Err(broken_period(ROPE_PERIOD))
-            }
+        let period = Pattern::ROPE_PERIOD;
+        match self.pattern.without_rope {
+            Some(place) if !self.keeps_kinds(&self.kept, place, period, period) => Err(broken_period(period)),
             _ => Ok(()),
         }
     }
@@ -145,8 +93,12 @@ impl Pruning<'_> {
         if self.metadata.get(&self.key(name)).is_some() {
             return self.count(name);
         }
-        let applies = name != WINDOW_PERIOD || self.count(WINDOW).is_some() || self.is_one_of(ALWAYS_SLIDING);
-        DEFAULT_PERIODS.iter().find(|row| applies && row.0 == name && self.is_one_of(row.2)).map(|row| row.1)
+        let slides = |default_window| self.count(WINDOW).is_some() || default_window > 0;
+        match name {
+            WINDOW_PERIOD => self.pattern.sliding.filter(|it| slides(it.default_window)).map(|it| it.period),
+            ATTENTION_PERIOD => self.pattern.recurrent_period,
+            _ => None,
+        }
     }
 
     /// Draft layers come last, and stand outside the pattern.
@@ -158,8 +110,8 @@ impl Pruning<'_> {
         let kept: Vec<_> = self.kept.iter().copied().filter(|&layer| layer < self.first_draft()).collect();
         for &(name, usual_place) in PERIOD_KEYS {
             let Some(old) = self.period(name) else { continue };
-            let is_first = name == WINDOW_PERIOD && self.is_one_of(FULL_ATTENTION_FIRST);
-            let place = if is_first { Place::First } else { usual_place };
+            let sliding = self.pattern.sliding.filter(|_| name == WINDOW_PERIOD);
+            let place = sliding.map_or(usual_place, |sliding| sliding.full);
             if !self.keeps_kinds(&kept, place, old, old) {
                 let new = (1..=kept.len() + 1).find(|&new| self.keeps_kinds(&kept, place, old, new));
                 self.set(name, new.ok_or_else(|| broken_period(old))?);

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::f64::consts::TAU;
 
-use super::Pattern;
-use super::settings::Settings;
+use super::description::Attention;
+use super::family::{Family, Position};
+use super::keys::Keys;
+use super::pattern::SlidingRope;
 use crate::metadata::KeyError;
 
 /// YaRN leaves alone the pairs that turn this often within the original context, and scales in
@@ -19,11 +21,11 @@ pub(crate) fn yarn_magnitude(factor: f32) -> f32 {
 
 /// How queries and keys are rotated.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[doc(hidden)]
-#[non_exhaustive]
 pub struct Rope {
     /// How many values of a head are rotated.
     pub dims: usize,
+    /// Whether pairs are neighbours, and not half the rotated length apart.
+    pub adjacent: bool,
     /// The base of the frequencies.
     pub base: f32,
     /// How rotation is stretched for a longer context.
@@ -36,7 +38,6 @@ pub struct Rope {
 
 /// A way to stretch rotary positions, with its factor.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[doc(hidden)]
 pub enum RopeScaling {
     /// Every pair is slowed. A factor of 1 is no scaling.
     Linear(f32),
@@ -45,48 +46,53 @@ pub enum RopeScaling {
 }
 
 impl Rope {
-    pub(super) fn read(settings: &Settings, head_size: usize, context: usize) -> Result<Self, KeyError> {
-        let factor = settings.factor("rope.scaling.factor", settings.factor("rope.scale_linear", 1.0)?)?;
-        let (scaling, magnitude) = match &*settings.get("rope.scaling.type", Some(Cow::from("linear")))? {
+    /// The rope of one layer's `attention`.
+    pub(super) fn read(keys: &Keys, family: &Family, attention: &Attention, context: usize) -> Result<Self, KeyError> {
+        let factor = keys.factor("rope.scaling.factor", keys.factor("rope.scale_linear", 1.0)?)?;
+        let kind: Option<Cow<str>> = keys.typed("rope.scaling.type")?;
+        let (scaling, own_magnitude) = match kind.as_deref().unwrap_or("linear") {
             "none" => (RopeScaling::Linear(1.0), 1.0),
             "linear" | "longrope" => (RopeScaling::Linear(factor), 1.0),
             "yarn" => (RopeScaling::Yarn(factor), yarn_magnitude(factor)),
             other => {
                 let problem = format!("is {other}; the known kinds are none, linear, yarn and longrope");
-                return Err(KeyError::new(&settings.family.key("rope.scaling.type"), problem));
+                return Err(keys.error("rope.scaling.type", problem));
             }
         };
-        let dims = settings.count("rope.dimension_count", Some(head_size))?;
-        settings.check("rope.dimension_count", dims <= head_size, "is larger than a head")?;
-        Ok(Self {
+        let dims = keys.count_or("rope.dimension_count", attention.key_size)?;
+        keys.check_positive("rope.dimension_count", dims)?;
+        keys.check("rope.dimension_count", dims <= attention.key_size, "is larger than a head")?;
+        let original_context = keys.count_or("rope.scaling.original_context_length", context)?;
+        keys.check_positive("rope.scaling.original_context_length", original_context)?;
+        let stated_magnitude = keys.factor("rope.scaling.attn_factor", 1.0)?;
+        let rope = Self {
             dims,
-            base: settings.factor("rope.freq_base", 10_000.0)?,
+            adjacent: family.position == Position::RopeAdjacent,
+            base: keys.factor("rope.freq_base", 10_000.0)?,
             scaling,
-            original_context: settings.count("rope.scaling.original_context_length", Some(context))?,
-            magnitude: magnitude * settings.factor("rope.scaling.attn_factor", 1.0)?,
-        })
-    }
-
-    /// The rotation of sliding layers, in a model whose full layers have this one.
-    pub(super) fn of_sliding_layers(self, settings: &Settings) -> Result<Self, KeyError> {
-        let rope = match settings.family.pattern {
-            // YaRN's own magnitude goes with its scaling, but llama.cpp applies the stated factor to every layer.
-            Pattern::Sliding { own_rope: true, .. } => {
-                let magnitude = settings.factor("rope.scaling.attn_factor", 1.0)?;
-                Self { base: 10_000.0, scaling: RopeScaling::Linear(1.0), magnitude, ..self }
-            }
-            _ => self,
+            original_context,
+            magnitude: own_magnitude * stated_magnitude,
         };
-        Ok(Self { base: settings.factor("rope.freq_base_swa", rope.base)?, ..rope })
+
+        let Some(sliding) = family.pattern.sliding.filter(|_| attention.window.is_some()) else { return Ok(rope) };
+        let sliding_base = |default| keys.factor("rope.freq_base_swa", default);
+        let unscaled = Self { scaling: RopeScaling::Linear(1.0), magnitude: 1.0, ..rope };
+        Ok(match sliding.rope {
+            SlidingRope::Same => Self { base: sliding_base(rope.base)?, ..rope },
+            SlidingRope::Unscaled => unscaled,
+            // YaRN's own magnitude goes with its scaling, but llama.cpp applies the stated factor to these layers too.
+            SlidingRope::OwnBase(base) => Self { base: sliding_base(base)?, magnitude: stated_magnitude, ..unscaled },
+        })
     }
 
     /// The angle by which each pair turns from one position to the next, before any divisors.
     pub fn frequencies(&self) -> Vec<f64> {
-        let (base, dims) = (f64::from(self.base), self.dims as f64);
+        let base = f64::from(self.base);
+        let dims = self.dims as f64;
         // The pair that turns so often in the original context. ggml rounds the ramp's ends outward.
         let pair_turning = |turns: f64| dims * (self.original_context as f64 / (turns * TAU)).ln() / (2.0 * base.ln());
-        let (first, last) =
-            (pair_turning(YARN_FAST_TURNS).floor().max(0.0), pair_turning(YARN_SLOW_TURNS).ceil().min(dims - 1.0));
+        let first = pair_turning(YARN_FAST_TURNS).floor().max(0.0);
+        let last = pair_turning(YARN_SLOW_TURNS).ceil().min(dims - 1.0);
         let frequency = |pair: f64| {
             let (factor, share) = match self.scaling {
                 RopeScaling::Linear(factor) => (factor, 1.0),

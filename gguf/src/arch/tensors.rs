@@ -1,9 +1,9 @@
-//! The tensors that a model's settings call for.
+//! The tensors that a model's description calls for.
 
 use std::collections::HashMap;
 
-use super::parts::{Dim, Need, Part, When};
-use super::{Hyperparameters, LayerKind};
+use super::description::{Description, Layer, NormKind, QkNorm};
+use super::parts::{self, Dim, Need, Part, When};
 use crate::tensor::TensorInfo;
 
 /// A tensor that a model must or may hold.
@@ -17,7 +17,6 @@ struct ExpectedTensor {
 /// A way in which a model's tensors differ from its family's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages describe the fields")]
-#[doc(hidden)]
 pub enum TensorMismatch {
     #[error("tensor {0} is missing")]
     Missing(String),
@@ -27,57 +26,25 @@ pub enum TensorMismatch {
     Unexpected(String),
 }
 
-impl Hyperparameters {
-    /// Every tensor that the model must or may hold: those outside the layers, then layer by layer.
-    ///
-    /// Some depend on others, as a bias does on its weight; `has` tells whether one is present.
-    fn expected_tensors(&self, has: impl Fn(&str) -> bool) -> Vec<ExpectedTensor> {
-        let mut expected = Vec::new();
-        for layer in std::iter::once(None).chain((0..self.layers).map(Some)) {
-            let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
-            let is_fused = |part: &Part| part.unless.is_some_and(|fused| has(&format!("{prefix}{fused}.weight")));
-            for part in
-                self.family.parts.iter().copied().flatten().filter(|part| self.has_part(part, layer) && !is_fused(part))
-            {
-                let shape: Vec<_> = part.shape.iter().map(|&dim| self.size(dim)).collect();
-                let mut add = |suffix: &str, shape: &[u64], need| {
-                    let (name, required) = (format!("{prefix}{}{suffix}", part.name), need == Need::Required);
-                    expected.extend((need != Need::Absent).then(|| ExpectedTensor {
-                        name,
-                        shape: shape.into(),
-                        required,
-                    }));
-                };
-                add(part.suffix, &shape, part.weight);
-                if part.weight == Need::Optional && !has(&format!("{prefix}{}{}", part.name, part.suffix)) {
-                    continue;
-                }
-                add(".bias", &shape[usize::from(shape.len() > 1)..], part.bias);
-                // NVFP4 matrices come with a factor for each matrix, and one that only GPUs use.
-                if shape.len() > 1 && (part.per_layer || part.name == "output") {
-                    add(".scale", &shape[2..], Need::Optional);
-                    add(".input_scale", &shape[2..], Need::Optional);
-                }
-            }
-        }
-        expected
-    }
-
+impl Description {
     /// Every difference between `tensors` and what the model should hold. Draft layers, which
     /// ordinary inference skips, are not looked at.
-    #[doc(hidden)]
     pub fn mismatches(&self, tensors: &[TensorInfo]) -> Vec<TensorMismatch> {
-        let is_draft = |layer| (self.layers..self.layers + self.draft_layers).contains(&layer);
+        let is_draft = |layer| (self.layers.len()..self.blocks()).contains(&layer);
         let used = tensors.iter().filter(|tensor| !tensor.layer().is_some_and(is_draft));
         let mut present: HashMap<_, _> = used.map(|tensor| (tensor.name(), tensor)).collect();
+        let has = |name: &str| present.contains_key(name);
+        let mut expected = self.expected_tensors("", None, has);
+        for (number, layer) in self.layers.iter().enumerate() {
+            expected.extend(self.expected_tensors(&format!("blk.{number}."), Some(layer), has));
+        }
+
         let mut mismatches = Vec::new();
-        for ExpectedTensor { name, shape: expected, required } in
-            self.expected_tensors(|name| present.contains_key(name))
-        {
+        for ExpectedTensor { name, shape, required } in expected {
             match present.remove(name.as_str()) {
                 None if required => mismatches.push(TensorMismatch::Missing(name)),
-                Some(tensor) if !tensor.has_shape(&expected) => {
-                    mismatches.push(TensorMismatch::Shape { name, found: tensor.shape().to_vec(), expected });
+                Some(tensor) if !tensor.has_shape(&shape) => {
+                    mismatches.push(TensorMismatch::Shape { name, found: tensor.shape().to_vec(), expected: shape });
                 }
                 _ => {}
             }
@@ -87,49 +54,96 @@ impl Hyperparameters {
         mismatches
     }
 
-    fn has_part(&self, part: &Part, layer: Option<usize>) -> bool {
-        let is_recurrent = layer.is_some_and(|layer| self.layer_kind(layer) == LayerKind::Recurrent);
-        part.per_layer == layer.is_some()
-            && match part.when {
-                When::Always => true,
-                When::Dense => self.experts.is_none(),
-                When::Experts => self.experts.is_some(),
-                When::SharedExpert => self.experts.is_some_and(|experts| experts.shared_width > 0),
-                When::Attention => !is_recurrent,
-                When::Recurrent => is_recurrent,
+    /// The tensors of `layer`, or those outside the layers.
+    ///
+    /// Some depend on others, as a bias does on its weight; `has` tells whether one is present.
+    fn expected_tensors(&self, prefix: &str, layer: Option<&Layer>, has: impl Fn(&str) -> bool) -> Vec<ExpectedTensor> {
+        let mut expected = Vec::new();
+        for part in self.parts_of(layer) {
+            if part.unless.is_some_and(|fused| has(&format!("{prefix}{fused}.weight"))) {
+                continue;
             }
+            let name = |suffix: &str| format!("{prefix}{}{suffix}", part.name);
+            let mut add = |suffix: &str, shape: &[u64], need| {
+                if need != Need::Absent {
+                    let required = need == Need::Required;
+                    expected.push(ExpectedTensor { name: name(suffix), shape: shape.into(), required });
+                }
+            };
+            let shape: Vec<_> = part.shape.iter().map(|&dim| self.size(dim, layer)).collect();
+            add(part.suffix, &shape, part.weight);
+            if part.weight == Need::Optional && !has(&name(part.suffix)) {
+                continue;
+            }
+            add(".bias", &shape[usize::from(shape.len() > 1)..], part.bias);
+            // NVFP4 matrices come with a factor for each matrix, and one that only GPUs use.
+            if shape.len() > 1 && (layer.is_some() || part.name == "output") {
+                add(".scale", &shape[2..], Need::Optional);
+                add(".input_scale", &shape[2..], Need::Optional);
+            }
+        }
+        expected
     }
 
-    fn size(&self, dim: Dim) -> u64 {
-        let (experts, state) = (self.experts.unwrap_or_default(), self.recurrence.unwrap_or_default());
-        let (count, each) = match dim {
-            Dim::Width => (1, self.width),
-            Dim::FeedForward => (1, self.feed_forward),
-            Dim::Vocabulary => (1, self.vocabulary),
-            Dim::Context => (1, self.trained_context),
-            Dim::Heads => (1, self.heads),
-            Dim::HeadSize => (1, self.head_size),
-            Dim::RopePairs => (1, self.rope.dims / 2),
-            Dim::Queries => (self.query_heads_with_gates(), self.head_size),
-            Dim::KeysOrValues => (self.kv_heads, self.head_size),
-            Dim::Fused => (self.query_heads_with_gates() + 2 * self.kv_heads, self.head_size),
-            Dim::Attended => (self.heads, self.head_size),
-            Dim::ExpertCount => (1, experts.count),
-            Dim::ExpertWidth => (1, experts.width),
-            Dim::SharedWidth => (1, experts.shared_width),
-            Dim::Kernel => (1, state.kernel),
-            Dim::Channels => (2 * state.key_heads + state.value_heads, state.head_size),
-            Dim::StateHeads => (1, state.value_heads),
-            Dim::StateSize => (1, state.head_size),
-            Dim::StateValues => (state.value_heads, state.head_size),
-            Dim::Twice(&dim) => return self.size(dim).saturating_mul(2),
+    fn parts_of(&self, layer: Option<&Layer>) -> Vec<Part> {
+        let norm_bias = if self.norm == NormKind::Layer { Need::Required } else { Need::Absent };
+        let mut all = Vec::from_iter(layer.iter().flat_map(|layer| layer.norms.names()).map(|name| parts::norm(name, norm_bias)));
+        let listed = self.family.iter().flat_map(|family| family.parts).copied().flatten();
+        all.extend(listed.filter(|part| part.when.holds(layer)));
+        match layer.map(|layer| layer.attention().and_then(|attention| attention.qk_norm)) {
+            None => all.push(parts::norm("output_norm", norm_bias)),
+            Some(Some(QkNorm::EachHead)) => all.extend(parts::NORMS_OF_EACH_HEAD),
+            Some(Some(QkNorm::AllHeads)) => all.extend(parts::NORMS_OF_ALL_HEADS),
+            Some(None) => {}
+        }
+        all
+    }
+
+    fn size(&self, dim: Dim, layer: Option<&Layer>) -> u64 {
+        let attention = layer.and_then(Layer::attention);
+        let head_size = attention.map_or(0, |attention| attention.key_size);
+        let heads = attention.map_or(0, |attention| attention.heads);
+        let query_heads = attention.map_or(0, |attention| attention.query_heads_with_gates());
+        let kv_heads = attention.map_or(0, |attention| attention.kv_heads);
+        let experts = layer.and_then(Layer::experts).unwrap_or_default();
+        let delta = layer.and_then(Layer::delta).unwrap_or_default();
+        let size = match dim {
+            Dim::Width => self.width,
+            Dim::FeedForward => layer.and_then(Layer::dense_width).unwrap_or(0),
+            Dim::Vocabulary => self.vocabulary,
+            Dim::Context => self.trained_context,
+            Dim::RopePairs => self.attentions().find_map(|attention| attention.rope).map_or(0, |rope| rope.dims / 2),
+            Dim::Heads => heads,
+            Dim::HeadSize => head_size,
+            Dim::Queries => query_heads.saturating_mul(head_size),
+            Dim::KeysOrValues => kv_heads * head_size,
+            Dim::Fused => (query_heads + 2 * kv_heads).saturating_mul(head_size),
+            Dim::Attended => heads * head_size,
+            Dim::ExpertCount => experts.count,
+            Dim::ExpertWidth => experts.width,
+            Dim::SharedWidth => experts.shared_width,
+            Dim::Kernel => delta.kernel,
+            Dim::Channels => delta.channels(),
+            Dim::StateHeads => delta.value_heads,
+            Dim::StateSize => delta.head_size,
+            Dim::StateValues => delta.value_heads * delta.head_size,
+            Dim::Twice(&dim) => return self.size(dim, layer).saturating_mul(2),
         };
-        (count as u64).saturating_mul(each as u64)
+        size as u64
     }
+}
 
-    /// Heads in the query matrix, counting gates as heads.
-    #[doc(hidden)]
-    pub fn query_heads_with_gates(&self) -> usize {
-        self.heads * (1 + usize::from(self.family.gated_queries))
+impl When {
+    /// Whether `layer` has such parts, or for `None` the model outside its layers.
+    fn holds(self, layer: Option<&Layer>) -> bool {
+        let Some(layer) = layer else { return self == Self::Once };
+        match self {
+            Self::Once => false,
+            Self::Attention => layer.attention().is_some(),
+            Self::Delta => layer.delta().is_some(),
+            Self::Dense => layer.dense_width().is_some(),
+            Self::Experts => layer.experts().is_some(),
+            Self::SharedExpert => layer.experts().is_some_and(|experts| experts.shared_width > 0),
+        }
     }
 }

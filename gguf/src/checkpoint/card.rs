@@ -5,11 +5,12 @@ use std::path::Path;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::folder::Folder;
+use crate::checkpoint::folder::Folder;
 use crate::error::Result;
 use crate::keys;
 use crate::metadata::Metadata;
-use crate::validate::{PHI3_NAMES, PHI3_TOKENS, size_label};
+use crate::validate::label::size_label;
+use crate::validate::{PHI3_NAMES, PHI3_TOKENS};
 use crate::value::Array;
 
 /// Card fields and the keys that they become.

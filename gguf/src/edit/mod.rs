@@ -3,7 +3,7 @@
 //! An [`Edit`] changes copies of the headers, and an [`EditPlan`] then treats each file as gently
 //! as it can: leaves it, patches its header in place, or rewrites it.
 
-pub(crate) mod journal;
+mod faults;
 mod plan;
 mod recovery;
 
@@ -74,7 +74,7 @@ impl Edit {
     /// The metadata in which `key` lives. Every shard declares its own alignment.
     fn holders(&mut self, key: &str) -> Result<impl Iterator<Item = &mut Metadata>> {
         let is_set = self.drafts.len() > 1;
-        if keys::SPLIT_KEYS.contains(&key) && (is_set || self.metadata().get(key).is_none()) {
+        if crate::split_keys::SPLIT_KEYS.contains(&key) && (is_set || self.metadata().get(key).is_none()) {
             return Err(
                 self.refuse(format!("{key} describes the shards; use `ggufkit split` or `merge` to change those"))
             );

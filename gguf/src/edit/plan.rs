@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::journal::Patch;
+use crate::journal::Patch;
 use super::{Draft, Edit};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 use crate::header::{self, Header};
-use crate::shards::{Shard, parse_shard_path, prefix_of, shard_path};
+use crate::shard_names::{parse_shard_path, prefix_of, shard_path};
+use crate::shards::Shard;
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
-use crate::write::{
+use crate::files::{
     Claim, Identity, StagedFile, Unlocked, check_destinations, check_whole_model_name, clear_leftovers, defer_signals,
     link_count,
 };
@@ -158,6 +159,14 @@ impl EditPlan<'_> {
     ///
     /// An edit of the model's own files is refused if another process has changed them since [`Edit::open`].
     pub fn write(&self, progress: &dyn Fn(u64)) -> Result<()> {
+        self.try_write(&|bytes| {
+            progress(bytes);
+            Ok(())
+        })
+    }
+
+    /// As [`write`](Self::write), and an error from `progress` ends it with nothing changed.
+    pub fn try_write(&self, progress: &dyn Fn(u64) -> Result<()>) -> Result<()> {
         if self.files.iter().all(|file| file.action == Action::Unchanged) {
             return Ok(());
         }
@@ -216,14 +225,14 @@ impl FilePlan<'_> {
         Err(Error::output(&self.path, "another process has changed it since it was read; run the edit again"))
     }
 
-    fn rewrite(&self, file: &StagedFile, progress: &dyn Fn(u64)) -> Result<()> {
+    fn rewrite(&self, file: &StagedFile, progress: &dyn Fn(u64) -> Result<()>) -> Result<()> {
         file.reserve(self.len)?;
         file.write_at(0, &self.header)?;
         for run in &self.moves {
             for done in (0..run.len).step_by(COPY_WINDOW as usize) {
                 let len = COPY_WINDOW.min(run.len - done);
                 file.copy_from(self.source, run.from + done, run.to + done, len)?;
-                progress(len);
+                progress(len)?;
             }
         }
         Ok(())

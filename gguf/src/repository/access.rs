@@ -24,13 +24,13 @@ pub struct Access {
     /// How much will be read.
     pub reach: Reach,
     /// Hears of downloads and waits.
-    pub observer: Arc<dyn Observer>,
+    pub listener: Arc<dyn Listener>,
 }
 
 impl Access {
-    /// Access that nobody observes.
+    /// Access that nobody listens to.
     pub fn new(reach: Reach) -> Self {
-        Self { reach, observer: Arc::new(()) }
+        Self { reach, listener: Arc::new(()) }
     }
 }
 
@@ -47,15 +47,20 @@ impl fmt::Debug for Access {
 }
 
 /// Hears what a repository is doing. Several threads may call it at once; `()` ignores everything.
-pub trait Observer: Send + Sync {
+pub trait Listener: Send + Sync {
     /// `done` of the `total` bytes of `file` have been downloaded, or checked in the cache.
     fn progress(&self, _file: &str, _done: u64, _total: u64) {}
 
     /// Something happened that explains a delay, or that bears on the result.
     fn notice(&self, _notice: &Notice) {}
+
+    /// Whether to give up. What has been downloaded stays in the cache, for a later run to go on from.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
-impl Observer for () {}
+impl Listener for () {}
 
 /// Something that a user waiting for a remote model should be told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

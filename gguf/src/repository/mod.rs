@@ -19,7 +19,7 @@ mod folder;
 #[cfg(feature = "hub")]
 mod http;
 #[cfg(feature = "hub")]
-mod hub;
+pub(crate) mod hub;
 mod stand_in;
 #[cfg(feature = "hub")]
 mod web;
@@ -28,15 +28,12 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::access::{Access, Notice, Observer, Reach};
+pub use self::access::{Access, Notice, Listener, Reach};
 pub(crate) use self::file::DataFile;
-#[cfg(feature = "hub")]
-#[doc(hidden)]
-pub use self::hub::parse_for_fuzzing;
 pub use self::stand_in::{RemoteFile, StandIns};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
-use crate::shards::parse_shard_path;
+use crate::shard_names::parse_shard_path;
 
 /// One kind of place that holds files.
 trait Store: Debug + Send + Sync {

@@ -23,7 +23,7 @@ impl Web {
     pub fn open(address: &Path, access: &Access) -> Result<(Self, PathBuf)> {
         let url = Url::parse(&address.to_string_lossy());
         let url = url.map_err(|cause| Error::model(address, format!("this is not a valid address: {cause}")))?;
-        let client = Arc::new(Client::for_web(access.observer.clone()));
+        let client = Arc::new(Client::for_web(access.listener.clone()));
         let named = HttpFile::on_web(client.clone(), url);
         let path = named.path().to_owned();
         if access.reach != Reach::Headers {

@@ -105,15 +105,14 @@ impl TensorInfo {
 
     /// The `N` of a name that starts with `blk.N.`.
     pub fn layer(&self) -> Option<usize> {
-        Self::split_layer(&self.name).map(|(layer, _)| layer)
+        split_layer(&self.name).map(|(layer, _)| layer)
     }
+}
 
-    /// The `N` and the rest of a name that starts with `blk.N.`.
-    #[doc(hidden)]
-    pub fn split_layer(name: &str) -> Option<(usize, &str)> {
-        let (layer, rest) = name.strip_prefix("blk.")?.split_once('.')?;
-        Some((layer.parse().ok()?, rest))
-    }
+/// The `N` and the rest of a name that starts with `blk.N.`.
+pub fn split_layer(name: &str) -> Option<(usize, &str)> {
+    let (layer, rest) = name.strip_prefix("blk.")?.split_once('.')?;
+    Some((layer.parse().ok()?, rest))
 }
 
 fn trim(shape: &[u64]) -> &[u64] {

@@ -12,7 +12,7 @@ use crate::{Value, keys};
 const MAX_NAME_BYTES: usize = 63;
 const MAX_RANK: usize = 4;
 /// llama.cpp asserts this of the address at which it maps a file's data.
-pub(super) const MAPPED_ALIGNMENT: u64 = 32;
+pub(crate) const MAPPED_ALIGNMENT: u64 = 32;
 const REPACK: &str = "rewrite the file with `ggufkit quantize IN OUT COPY`";
 
 /// Checks each file of `set`, whatever model it holds.
@@ -70,7 +70,7 @@ fn check_entry(key: &str, value: &Value) -> Option<Finding> {
             "set it again with `ggufkit edit`",
         )),
         // The model's own keys are checked once, with the model.
-        _ if keys::SPLIT_KEYS.contains(&key) => super::model::check_type(key, value, ""),
+        _ if crate::split_keys::SPLIT_KEYS.contains(&key) => super::model::check_type(key, value, ""),
         _ => None,
     }
 }

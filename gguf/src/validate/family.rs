@@ -2,7 +2,10 @@
 
 use super::model::{bad_key, missing_key};
 use super::{Finding, RECONVERT};
-use crate::arch::{Hyperparameters, LayerKind, TensorMismatch};
+use crate::arch::description::Description;
+use crate::arch::keys::WINDOW;
+use crate::arch::role::is_elementwise;
+use crate::arch::tensors::TensorMismatch;
 use crate::keys;
 use crate::metadata::{KeyError, Metadata};
 use crate::tensor::{TensorInfo, TensorType};
@@ -13,13 +16,13 @@ pub(super) fn check(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding>
         None => missing_key(&error.key),
         Some(_) => bad_key(error),
     };
-    let model = match Hyperparameters::read(metadata) {
+    let model = match Description::read(metadata) {
         Ok(model) => model,
         Err(error) => return vec![key_finding(error)],
     };
     let mut findings: Vec<_> = model.mismatches(tensors).into_iter().map(mismatch_finding).collect();
     findings.extend(model.unmet_demands(metadata).into_iter().map(key_finding));
-    findings.extend(check_layer_pattern(&model));
+    findings.extend(check_layer_pattern(metadata, &model));
     findings.extend(tensors.iter().filter_map(check_tensor_type));
     findings.extend(check_added_eos(metadata, &model));
     findings
@@ -40,27 +43,27 @@ fn mismatch_finding(mismatch: TensorMismatch) -> Finding {
 }
 
 /// llama.cpp 9222 sets up a cache for each of the two kinds of layer, and aborts if no layer uses one of them.
-fn check_layer_pattern(model: &Hyperparameters) -> Option<Finding> {
-    let other = match model.other_layer_kind() {
-        LayerKind::Full => return None,
-        LayerKind::Sliding(_) => "sliding-window",
-        LayerKind::Recurrent => "recurrent",
-    };
-    let full = (0..model.layers).filter(|&layer| model.layer_kind(layer) == LayerKind::Full).count();
-    let lacking = match full {
-        0 => "full attention",
-        _ if full == model.layers => other,
+fn check_layer_pattern(metadata: &Metadata, model: &Description) -> Option<Finding> {
+    let family = model.family?;
+    let has_window = metadata.get(&family.key(WINDOW)).and_then(Value::as_u64).is_some_and(|window| window > 0);
+    let other = match (family.pattern.recurrent_period, family.pattern.sliding) {
+        (Some(_), _) => "recurrent",
+        (_, Some(_)) if has_window => "sliding-window",
         _ => return None,
     };
-    let message = format!("this {} model has no {lacking} layer, on which llama.cpp 9222 aborts", model.family.name);
+    let lacking = match model.attentions().filter(|attention| attention.window.is_none()).count() {
+        0 => "full attention",
+        full if full == model.layers.len() => other,
+        _ => return None,
+    };
+    let message = format!("this {} model has no {lacking} layer, on which llama.cpp 9222 aborts", family.name);
     Some(Finding::error("layer-pattern", message, "keep at least one layer of each kind"))
 }
 
 fn check_tensor_type(tensor: &TensorInfo) -> Option<Finding> {
-    let (name, ty) = (tensor.name(), tensor.ty());
-    // The shared expert's gate is a matrix of one row.
-    let is_vector = tensor.trimmed_shape().len() <= 1 && !name.contains("ffn_gate_inp");
-    let is_elementwise = is_vector || name.ends_with(".bias") || name.ends_with("ssm_conv1d.weight");
+    let name = tensor.name();
+    let ty = tensor.ty();
+    let is_elementwise = is_elementwise(name, tensor.trimmed_shape().len());
     let is_for_activations = matches!(ty, TensorType::Q8_1 | TensorType::Q8_K);
     let problem = match ty {
         // Reported with the container.
@@ -73,9 +76,9 @@ fn check_tensor_type(tensor: &TensorInfo) -> Option<Finding> {
 }
 
 /// An embedding model, which states how it pools, adds EOS on purpose.
-fn check_added_eos(metadata: &Metadata, model: &Hyperparameters) -> Option<Finding> {
+fn check_added_eos(metadata: &Metadata, model: &Description) -> Option<Finding> {
     let adds_eos = metadata.get(keys::ADD_EOS).and_then(Value::as_bool) == Some(true);
-    (adds_eos && metadata.get(&model.family.key("pooling_type")).is_none()).then(|| {
+    (adds_eos && metadata.get(&format!("{}.pooling_type", model.architecture)).is_none()).then(|| {
         let message = "EOS is added to every prompt, on which llama-perplexity and llama-imatrix abort";
         Finding::warning("adds-eos", message, format!("run `ggufkit edit --set {}=false`", keys::ADD_EOS))
     })

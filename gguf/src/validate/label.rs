@@ -18,7 +18,7 @@ pub(super) fn check(metadata: &Metadata, tensors: &[TensorInfo]) -> Option<Findi
         let message = format!("{} is {id}, which names no preset of llama.cpp", keys::FILE_TYPE);
         return Some(Finding::warning("unknown-file-type", message, remedy));
     };
-    let truth = FileType::of_tensors(tensors).filter(|_| !label.describes(tensors))?;
+    let truth = label_of(tensors).filter(|_| !is_true_label(label, tensors))?;
     let message = format!("{} says {label}, but the tensors are those of {truth} ({})", keys::FILE_TYPE, truth as u32);
     Some(Finding::warning("wrong-file-type", message, remedy))
 }
@@ -39,40 +39,35 @@ fn main_type<'a>(matrices: impl Iterator<Item = &'a TensorInfo>) -> Option<Tenso
     weights.into_iter().max_by_key(|&(_, count)| count).map(|(ty, _)| ty)
 }
 
-impl FileType {
-    /// The plainest preset for the type that most of the layers' weights have.
-    #[doc(hidden)]
-    pub fn of_tensors(tensors: &[TensorInfo]) -> Option<Self> {
-        let matrices = labelled(tensors);
-        if matrices.iter().any(|matrix| matrix.ty() == TensorType::MXFP4) {
-            return Some(Self::MXFP4_MOE);
-        }
-        let main = main_type(matrices.into_iter())?;
-        let presets = Self::ALL.iter().copied().filter(|preset| preset.base_type() == main);
-        presets.min_by_key(|preset| (preset.name() != main.to_string(), !preset.name().ends_with("_S")))
+/// The plainest preset for the type that most of the layers' weights have.
+pub fn label_of(tensors: &[TensorInfo]) -> Option<FileType> {
+    let matrices = labelled(tensors);
+    if matrices.iter().any(|matrix| matrix.ty() == TensorType::MXFP4) {
+        return Some(FileType::MXFP4_MOE);
     }
+    let main = main_type(matrices.into_iter())?;
+    let presets = FileType::ALL.iter().copied().filter(|preset| preset.base_type() == main);
+    presets.min_by_key(|preset| (preset.name() != main.to_string(), !preset.name().ends_with("_S")))
+}
 
-    /// Whether this is a true label for a model of `tensors`.
-    ///
-    /// A float type must be the main one, MXFP4 experts aside: they were trained so, and have no other
-    /// precision. A quantized type must occur, unless rows that it does not fit have made it fall back.
-    #[doc(hidden)]
-    pub fn describes(self, tensors: &[TensorInfo]) -> bool {
-        let base = self.base_type();
-        let matrices = labelled(tensors);
-        if base.is_float() {
-            let others = matrices.into_iter().filter(|matrix| matrix.ty() != TensorType::MXFP4);
-            return main_type(others).is_none_or(|main| main == base);
-        }
-        let fell_back = |matrix: &TensorInfo| {
-            matrix.ty().is_quantized() && !matrix.row_len().is_multiple_of(base.block_len() as u64)
-        };
-        matrices.is_empty() || matrices.into_iter().any(|matrix| matrix.ty() == base || fell_back(matrix))
+/// Whether `label` is a true label for a model of `tensors`.
+///
+/// A float type must be the main one, MXFP4 experts aside: they were trained so, and have no other
+/// precision. A quantized type must occur, unless rows that it does not fit have made it fall back.
+pub fn is_true_label(label: FileType, tensors: &[TensorInfo]) -> bool {
+    let base = label.base_type();
+    let matrices = labelled(tensors);
+    if base.is_float() {
+        let others = matrices.into_iter().filter(|matrix| matrix.ty() != TensorType::MXFP4);
+        return main_type(others).is_none_or(|main| main == base);
     }
+    let fell_back = |matrix: &TensorInfo| {
+        matrix.ty().is_quantized() && !matrix.row_len().is_multiple_of(base.block_len() as u64)
+    };
+    matrices.is_empty() || matrices.into_iter().any(|matrix| matrix.ty() == base || fell_back(matrix))
 }
 
 /// A parameter count with at least two digits, such as `135M` or `1.7B`.
-#[doc(hidden)]
 pub fn size_label(parameters: u64) -> String {
     let units = [(1e12, 'T'), (1e9, 'B'), (1e6, 'M')];
     let (unit, suffix) = units.into_iter().find(|&(unit, _)| parameters as f64 >= unit).unwrap_or((1e3, 'K'));

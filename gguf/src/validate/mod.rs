@@ -2,23 +2,22 @@
 
 mod container;
 mod family;
-mod label;
+pub(crate) mod label;
 mod loader;
 mod model;
-mod output;
-mod template;
+pub(crate) mod output;
+pub(crate) mod template;
 mod types;
 mod vocabulary;
 
 use std::fmt;
 
 pub use container::check_container;
-pub use label::size_label;
+pub(crate) use container::MAPPED_ALIGNMENT;
 pub use model::check_model;
-pub(crate) use output::misalignment;
-pub use output::{Faults, raise_alignment};
+pub(crate) use output::{misalignment, raise_alignment};
+pub use output::Faults;
 pub(crate) use template::with_syntax_tree;
-pub use template::without_generation_tags;
 pub(crate) use vocabulary::{PHI3_NAMES, PHI3_TOKENS};
 
 use crate::error::{Defect, Error};
@@ -60,27 +59,23 @@ pub struct Finding {
 }
 
 /// The remedy for a fault that no edit can mend.
-#[doc(hidden)]
-pub const RECONVERT: &str = "convert the model again from its checkpoint, or get a fresh copy";
+pub(crate) const RECONVERT: &str = "convert the model again from its checkpoint, or get a fresh copy";
 
 /// The code of an error that builds of llama.cpp after 9222 do not have.
 pub(crate) const NEEDS_NEWER: &str = "needs-newer-llama-cpp";
 
 impl Finding {
     /// A finding of [`Severity::Error`].
-    #[doc(hidden)]
     pub fn error(code: &'static str, message: impl ToString, remedy: impl ToString) -> Self {
         Self { code, severity: Severity::Error, message: message.to_string(), remedy: remedy.to_string() }
     }
 
     /// A finding of [`Severity::Warning`].
-    #[doc(hidden)]
     pub fn warning(code: &'static str, message: impl ToString, remedy: impl ToString) -> Self {
         Self { severity: Severity::Warning, ..Self::error(code, message, remedy) }
     }
 
     /// A finding of [`Severity::Note`].
-    #[doc(hidden)]
     pub fn note(code: &'static str, message: impl ToString, remedy: impl ToString) -> Self {
         Self { severity: Severity::Note, ..Self::error(code, message, remedy) }
     }

@@ -8,7 +8,6 @@ use std::path::Path;
 
 use super::container::{self, MAPPED_ALIGNMENT};
 use super::{Finding, NEEDS_NEWER, Severity, check_model};
-use crate::edit::Edit;
 use crate::error::{Error, Result};
 use crate::metadata::Metadata;
 use crate::source::TensorSource;
@@ -92,22 +91,6 @@ fn without_numbers(finding: &Finding) -> String {
     finding.message.replace(|c: char| c.is_ascii_digit(), "")
 }
 
-impl Edit {
-    /// What `validate` would find in the edited header. An edit is never refused for it, since it may be
-    /// one step of a repair.
-    pub fn faults(&self) -> Faults {
-        let tensors: Vec<_> = self.tensors().cloned().collect();
-        let mut faults = Faults::of(self.source(), self.metadata(), &tensors);
-        if let [shard] = self.source().set().shards()
-            && let Some(fault) = misalignment(self.metadata(), &tensors)
-        {
-            let was_aligned = shard.header.data_start.is_multiple_of(MAPPED_ALIGNMENT);
-            if was_aligned { faults.introduced.push(fault) } else { faults.inherited.push(fault) }
-        }
-        faults
-    }
-}
-
 /// The fault of a single file with this header, if its data would start where llama.cpp cannot map it.
 pub(crate) fn misalignment(metadata: &Metadata, tensors: &[TensorInfo]) -> Option<Finding> {
     let alignment = low_alignment(metadata).filter(|_| !tensors.is_empty())?;
@@ -121,7 +104,6 @@ fn low_alignment(metadata: &Metadata) -> Option<u32> {
 }
 
 /// Raises an alignment under which llama.cpp may abort. Returns the old one, and a sentence for the user.
-#[doc(hidden)]
 pub fn raise_alignment(metadata: &mut Metadata) -> Option<(u32, String)> {
     let old = low_alignment(metadata)?;
     metadata.set(keys::ALIGNMENT, MAPPED_ALIGNMENT as u32);

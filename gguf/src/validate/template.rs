@@ -44,7 +44,6 @@ fn syntax_error(error: minijinja::Error) -> String {
 }
 
 /// `template` in plain Jinja: transformers adds a `generation` block, which only marks the assistant's text.
-#[doc(hidden)]
 pub fn without_generation_tags(template: &str) -> String {
     let rewrite = |piece: &str| {
         let tag = piece.split_once("%}").map_or("", |(tag, _)| tag.trim_matches(['-', '+', ' ']));

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use super::destination::{check_destinations, check_whole_model_name};
+use crate::files::{check_destinations, check_whole_model_name};
 use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
 use crate::hash::hexadecimal;
 use crate::header::{self, Header, descriptor_len};
 use crate::metadata::Metadata;
-use crate::shards::{prefix_of, shard_path};
+use crate::shard_names::{prefix_of, shard_path};
 use crate::source::TensorSource;
 use crate::tensor::TensorInfo;
 use crate::{keys, limits};
@@ -119,7 +119,7 @@ impl Layout {
             return Err(refuse("the size of its tensors overflows 62 bits".into()));
         }
         let mut metadata = metadata.clone();
-        for key in keys::SPLIT_KEYS {
+        for key in crate::split_keys::SPLIT_KEYS {
             metadata.remove(key);
         }
         let metadata = &metadata;

@@ -3,9 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::layout::Layout;
-use super::leftovers::clear_leftovers;
-use super::reservation;
-use super::staged::StagedFile;
+use crate::files::{StagedFile, clear_leftovers, reservation};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
 
@@ -42,13 +40,13 @@ impl<'a> Writer<'a> {
     }
 
     /// As [`write`](Self::write), with `len` bytes that lie at `position` in `from`.
-    pub(super) fn copy(&self, tensor: usize, offset: u64, from: &InputFile, position: u64, len: u64) -> Result<()> {
+    pub(crate) fn copy(&self, tensor: usize, offset: u64, from: &InputFile, position: u64, len: u64) -> Result<()> {
         let (file, destination) = self.claim(tensor, offset, len)?;
         file.copy_from(from, position, destination, len)
     }
 
     /// Folds a digest of all tensor data into the set id of every shard.
-    pub(super) fn refine_set_id(&self, content: u128) -> Result<()> {
+    pub(crate) fn refine_set_id(&self, content: u128) -> Result<()> {
         for (file, planned) in self.files.iter().zip(&self.layout.files) {
             let Some((position, id)) = planned.set_id_with(&content.to_le_bytes()) else { continue };
             file.write_at(position as u64, id.as_bytes())?;

@@ -3,76 +3,53 @@
 mod knapsack;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 
+use ggufkit_gguf::internal::Role;
 use ggufkit_gguf::{Error, FileType, Result, Sharding, TensorInfo, TensorSource, TensorType, Totals};
 
 use crate::plan::Plan;
-use crate::recipe::{Reason, Recipe, Role};
-
-/// The most that an output may take.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Target {
-    /// The size of all its files together.
-    Bytes(u64),
-    /// The bits of tensor data for each parameter.
-    BitsPerWeight(f64),
-}
+use crate::recipe::{Reason, Recipe, Target};
 
 /// For each tensor's name, the KL divergence that each type is expected to add.
 pub type Costs = BTreeMap<String, Vec<(TensorType, f64)>>;
 
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bytes(bytes) => write!(f, "{bytes} bytes"),
-            Self::BitsPerWeight(bits) => write!(f, "{} bits per weight", (bits * 1e3).ceil() / 1e3),
-        }
+/// Whether there is any choice of type for `tensor`.
+pub fn has_choice(tensor: &TensorInfo) -> bool {
+    Role::of(tensor).is_some() && candidate_types(tensor).len() > 1
+}
+
+/// The types worth trying for `tensor`, smallest first, with its own as the last.
+pub fn candidate_types(tensor: &TensorInfo) -> Vec<TensorType> {
+    use TensorType::*;
+    // Rare tokens need their rows too, and no text shows what the smallest types do to those.
+    let least = if Role::of(tensor).is_some_and(Role::is_collected) { 0 } else { Q2_K.bytes_for(256) };
+    let all = [IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, Q2_K, IQ3_XXS, Q3_K, IQ3_S, IQ4_XS, Q4_K, IQ4_NL, Q4_1];
+    let suits = |ty: &TensorType| {
+        tensor.row_len().is_multiple_of(ty.block_len() as u64)
+            && (least..tensor.ty().bytes_for(256)).contains(&ty.bytes_for(256))
+    };
+    all.into_iter().chain([Q5_K, Q5_0, Q5_1, Q6_K, Q8_0]).filter(suits).chain([tensor.ty()]).collect()
+}
+
+/// What `plan` takes, in the terms of `target`.
+pub fn size_in_terms_of(target: Target, plan: &Plan) -> Target {
+    match target {
+        Target::Bytes(_) => Target::Bytes(plan.layout().total_bytes()),
+        Target::BitsPerWeight(_) => Target::BitsPerWeight(Totals::of(plan.layout().tensors()).bits_per_weight()),
+    }
+}
+
+/// The bytes that `plan` takes, and those that it may.
+pub fn taken_and_allowed(target: Target, plan: &Plan) -> (u64, u64) {
+    let totals = Totals::of(plan.layout().tensors());
+    match target {
+        Target::Bytes(bytes) => (plan.layout().total_bytes(), bytes),
+        Target::BitsPerWeight(bits) => (totals.bytes, (bits * totals.parameters as f64 / 8.0) as u64),
     }
 }
 
 impl Target {
-    /// Whether there is any choice of type for `tensor`.
-    #[doc(hidden)]
-    pub fn is_open(tensor: &TensorInfo) -> bool {
-        Role::of(tensor).is_some() && Self::candidates(tensor).len() > 1
-    }
-
-    /// The types worth trying for `tensor`, smallest first, with its own as the last.
-    #[doc(hidden)]
-    pub fn candidates(tensor: &TensorInfo) -> Vec<TensorType> {
-        use TensorType::*;
-        // Rare tokens need their rows too, and no text shows what the smallest types do to those.
-        let least = if Role::of(tensor).is_some_and(Role::is_collected) { 0 } else { Q2_K.bytes_for(256) };
-        let all = [IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, Q2_K, IQ3_XXS, Q3_K, IQ3_S, IQ4_XS, Q4_K, IQ4_NL, Q4_1];
-        let suits = |ty: &TensorType| {
-            tensor.row_len().is_multiple_of(ty.block_len() as u64)
-                && (least..tensor.ty().bytes_for(256)).contains(&ty.bytes_for(256))
-        };
-        all.into_iter().chain([Q5_K, Q5_0, Q5_1, Q6_K, Q8_0]).filter(suits).chain([tensor.ty()]).collect()
-    }
-
-    /// What `plan` takes, in this target's terms.
-    #[doc(hidden)]
-    pub fn measure(self, plan: &Plan) -> Self {
-        match self {
-            Self::Bytes(_) => Self::Bytes(plan.layout().total_bytes()),
-            Self::BitsPerWeight(_) => Self::BitsPerWeight(Totals::of(plan.layout().tensors()).bits_per_weight()),
-        }
-    }
-
-    /// The bytes that `plan` takes, and those that it may.
-    #[doc(hidden)]
-    pub fn bytes(self, plan: &Plan) -> (u64, u64) {
-        let totals = Totals::of(plan.layout().tensors());
-        match self {
-            Self::Bytes(bytes) => (plan.layout().total_bytes(), bytes),
-            Self::BitsPerWeight(bits) => (totals.bytes, (bits * totals.parameters as f64 / 8.0) as u64),
-        }
-    }
-
     /// `recipe` with the types of least total cost that meet this target. Its explicit rules stand,
     /// and its preset becomes the one that best names the result.
     ///
@@ -108,9 +85,9 @@ impl Target {
             Plan::new(source, &recipe, path, sharding)
         };
         let smallest = attempt(&vec![0; lists.len()])?;
-        let (least, allowed) = self.bytes(&smallest);
+        let (least, allowed) = taken_and_allowed(self, &smallest);
         let mut room = allowed.checked_sub(least).ok_or_else(|| {
-            let least = self.measure(&smallest);
+            let least = size_in_terms_of(self, &smallest);
             let problem =
                 format!("the target is {self}, and the smallest that its types and your rules allow is {least}");
             Error::model(source.path(), problem)
@@ -118,7 +95,7 @@ impl Target {
         // Padding and further shards' headers are known only from a plan.
         loop {
             let choices = if room == 0 { vec![0; lists.len()] } else { knapsack::choose(&lists, room) };
-            let (taken, _) = self.bytes(&attempt(&choices)?);
+            let (taken, _) = taken_and_allowed(self, &attempt(&choices)?);
             if taken <= allowed {
                 return Ok(recipe);
             }
@@ -130,7 +107,7 @@ impl Target {
 
 /// Each type that `tensor` may get, with its size and cost.
 fn options(tensor: &TensorInfo, costs: &Costs) -> Vec<(TensorType, (u64, f64))> {
-    let (measured, candidates) = (costs.get(tensor.name()), Target::candidates(tensor));
+    let (measured, candidates) = (costs.get(tensor.name()), candidate_types(tensor));
     let option = |&ty: &TensorType| {
         let cost = measured.map(|all| all.iter().find(|(known, _)| *known == ty).map_or(0.0, |(_, cost)| *cost));
         (ty, (tensor.rows() * ty.bytes_for(tensor.row_len() as usize) as u64, cost.unwrap_or(0.0)))

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::panels::{BAND, Panels, Tile, add_tile};
+use crate::cancel::Cancel;
 use crate::dispatch;
 use crate::simd::{Fused, Isa, LANES, Line};
 
@@ -25,8 +26,8 @@ pub(super) struct Factor {
 }
 
 impl Factor {
-    /// `moments` has its upper triangle filled. Gives `None` if it is zero or not finite.
-    pub fn new(isa: Isa, moments: &Panels, damping: f32) -> Option<Self> {
+    /// `moments` has its upper triangle filled. Gives `None` if it is zero or not finite, or on `cancel`.
+    pub fn new(isa: Isa, moments: &Panels, damping: f32, cancel: &Cancel) -> Option<Self> {
         let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
         let mut sorted = diagonal.clone();
         sorted.sort_by(f32::total_cmp);
@@ -34,18 +35,18 @@ impl Factor {
         let mean = diagonal.iter().map(|&moment| f64::from(moment)).sum::<f64>() / diagonal.len() as f64;
         let median = sorted[sorted.len() / 2].max(mean as f32 * 1e-6);
         let order = rising_order(&diagonal);
-        (0..5).find_map(|attempt| {
+        (0..5).take_while(|_| !cancel.is_set()).find_map(|attempt| {
             let least = LEAST_DAMPING * 10f32.powi(attempt);
             let added = |&moment: &f32| damping * (median + moment.min(MEDIANS * median)) + least * moment;
             let damping: Vec<_> = diagonal.iter().map(added).collect();
             let mut both = reordered(moments, &order, &damping);
-            factor(isa, &mut both).then(|| Self { order: order.clone(), damping, both })
+            factor(isa, &mut both, cancel).then(|| Self { order: order.clone(), damping, both })
         })
     }
 
     /// Multiplies each of `strips` by the inverse of Lᵀ.
-    pub fn solve(&self, isa: Isa, strips: &mut Panels) {
-        for block in 0..self.both.count() {
+    pub fn solve(&self, isa: Isa, strips: &mut Panels, cancel: &Cancel) {
+        for block in (0..self.both.count()).take_while(|_| !cancel.is_set()) {
             for strip in strips.lines.chunks_exact_mut(strips.depth) {
                 substitute(isa, strip, block, self.both.panel(block));
             }
@@ -85,7 +86,7 @@ fn reordered(moments: &Panels, order: &[usize], damping: &[f32]) -> Panels {
 }
 
 /// Cholesky's method, in place. Tells whether every pivot was positive.
-fn factor(isa: Isa, matrix: &mut Panels) -> bool {
+fn factor(isa: Isa, matrix: &mut Panels, cancel: &Cancel) -> bool {
     let (depth, count) = (matrix.depth, matrix.count());
     for first in (0..count).step_by(BAND) {
         let (band, later) = matrix.lines[first * depth..].split_at_mut(BAND.min(count - first) * depth);
@@ -95,7 +96,7 @@ fn factor(isa: Isa, matrix: &mut Panels) -> bool {
         for index in 0..band.len() / depth {
             let (done, rest) = band.split_at_mut(index * depth);
             finish(&mut rest[..depth], done);
-            if !factor_diagonal(isa, &mut rest[..depth], first + index) {
+            if cancel.is_set() || !factor_diagonal(isa, &mut rest[..depth], first + index) {
                 return false;
             }
         }

@@ -16,14 +16,13 @@ use rayon::prelude::*;
 use self::factor::Factor;
 use self::panels::BAND;
 pub use self::panels::Panels;
-pub(crate) use self::sweep::{Coder, Group, Vectors, for_batches};
+use crate::cancel::Cancel;
 use crate::codec::{Codec, EncodeError, largest_magnitude};
 use crate::formats::Scheme;
 use crate::lattice::feedback::PointCoder;
 use crate::matmul::Matrix;
 use crate::search::feedback::LevelCoder;
 use crate::simd::{Isa, LANES};
-pub use crate::stream::explain;
 
 /// With fewer inputs than this, only the weight of each column is used.
 pub const LEAST_SAMPLES: usize = 64;
@@ -43,11 +42,12 @@ pub enum Drift {
     Outputs(Panels),
 }
 
-/// Rounds the matrices that share one input.
+/// Rounds the matrices that share one input. Once it is cancelled, it returns soon, and its results mean nothing.
 pub struct Rounder {
     /// The cost of an error in each column by itself.
     importance: Vec<f32>,
     feedback: Option<Feedback>,
+    cancel: Cancel,
 }
 
 struct Feedback {
@@ -59,18 +59,19 @@ struct Feedback {
 
 impl Rounder {
     /// Rounds each weight by itself. `squares` are the summed squares of each column's inputs.
-    pub fn weighted(squares: Vec<f32>) -> Self {
-        Self { importance: squares, feedback: None }
+    pub fn weighted(squares: Vec<f32>, cancel: &Cancel) -> Self {
+        Self { importance: squares, feedback: None, cancel: cancel.clone() }
     }
 
     /// `moments` is the upper triangle of X̃ᵀ X̃, over this many `samples`.
-    pub fn new(isa: Isa, moments: Panels, drift: Drift, samples: usize) -> Self {
+    pub fn new(isa: Isa, moments: Panels, drift: Drift, samples: usize, cancel: &Cancel) -> Self {
         let squares = (0..moments.depth).map(|column| moments.get(column, column));
         // The fewer inputs there are for each column, the more of what they show is chance.
         let scarcity = moments.depth as f32 / samples as f32;
-        let factor = Factor::new(isa, &moments, DAMPING.0 + DAMPING.1 * scarcity);
+        let factor = Factor::new(isa, &moments, DAMPING.0 + DAMPING.1 * scarcity, cancel);
         let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
-        Self { importance: squares.collect(), feedback: factor.map(|factor| Feedback { factor, drift, trust }) }
+        let feedback = factor.map(|factor| Feedback { factor, drift, trust });
+        Self { importance: squares.collect(), feedback, cancel: cancel.clone() }
     }
 
     /// Encodes `matrix` into `out`, and gives the cost of the errors.
@@ -79,13 +80,16 @@ impl Rounder {
         // Each band reads the whole factor, so it is as tall as it can be with every thread busy.
         let strips = (matrix.rows().div_ceil(LANES) / (2 * rayon::current_num_threads())).clamp(1, BAND);
         let band = |(index, out): (usize, &mut [u8])| {
+            if self.cancel.is_set() {
+                return Ok(Vec::new());
+            }
             let (first, mut rows) = (index * strips * LANES, vec![0.0; out.len() / row_bytes * columns]);
             rows.chunks_exact_mut(columns).zip(first..).for_each(|(out, row)| matrix.decode_row(isa, row, out));
             let largest = largest_magnitude(isa, &rows).map_err(|error| match error {
                 EncodeError::NotFinite(index) => EncodeError::NotFinite(first * columns + index),
                 other => other,
             })?;
-            let band = sweep::Band { isa, rows: &rows, first, importance: &self.importance };
+            let band = sweep::Band { isa, rows: &rows, first, importance: &self.importance, cancel: &self.cancel };
             let costs = match (&self.feedback, (codec.scheme)()) {
                 (Some(feedback), Scheme::Grid(grid, pack)) if !grid.power_of_two => {
                     band.sweep(feedback, out, |rows| LevelCoder::new(isa, grid, pack, rows, &self.importance))

@@ -7,36 +7,10 @@ use super::factor::Factor;
 use super::panels::{Panels, add_tile};
 use super::{Drift, Feedback};
 use crate::dispatch;
-use crate::search::{BATCH, Batch, ScaleOverflow};
-use crate::simd::{Fused, Isa, LANES, Line, Target};
-
-/// The most columns that share a scale.
-const GROUP: usize = 32;
-
-/// One value for each column of a group.
-pub(crate) type Vectors<S> = [f32x16<S>; GROUP];
-
-/// Chooses the scales and codes of one strip.
-pub(crate) trait Coder {
-    /// The columns that share a scale.
-    fn group_len(&self) -> usize;
-
-    /// Replaces the `values` that a group should have with those that it will have.
-    fn round(&mut self, isa: Isa, group: &Group, values: &mut [Line]) -> Result<(), ScaleOverflow>;
-
-    /// Writes one row into zeroed bytes.
-    fn pack(&self, lane: usize, out: &mut [u8]);
-}
-
-/// The columns that share a scale, in the order in which they are rounded.
-pub(crate) struct Group {
-    pub columns: Vec<usize>,
-    /// The cost of missing each one's target by one.
-    pub costs: [f32; GROUP],
-    /// `passes[i][j]` of the error in column i moves the target of a later column j.
-    pub passes: [[f32; GROUP]; GROUP],
-    pivots: [f32; GROUP],
-}
+use crate::block::ScaleOverflow;
+use crate::cancel::Cancel;
+use crate::search::coder::{Coder, GROUP, Group};
+use crate::simd::{Fused, Isa, LANES, Line};
 
 impl Group {
     fn new(factor: &Factor, start: usize, len: usize) -> Self {
@@ -54,52 +28,6 @@ impl Group {
         group.costs = group.pivots.map(|pivot| (pivot / largest).powi(2));
         group
     }
-
-    /// Its number among the groups of a row.
-    pub fn number(&self) -> usize {
-        self.columns[0] / self.columns.len()
-    }
-
-    /// Moves the later of `targets` to make up for an `error` in column `index`.
-    #[inline(always)]
-    pub fn pass_on<S: Target>(&self, index: usize, error: f32x16<S>, targets: &mut [f32x16<S>]) {
-        for (target, &share) in targets[index + 1..].iter_mut().zip(&self.passes[index][index + 1..]) {
-            *target = error.fused(share, *target);
-        }
-    }
-
-    /// `values` as vectors, and for each a factor that counts errors in large weights more than
-    /// their squares say, as the plain encoders do.
-    #[inline(always)]
-    pub fn load<S: Target>(&self, simd: S, values: &[Line]) -> (Vectors<S>, Vectors<S>) {
-        let (mut x, mut squares) = ([f32x16::splat(simd, 0.0); GROUP], f32x16::splat(simd, 0.0));
-        for (x, value) in x.iter_mut().zip(values) {
-            *x = value.load(simd);
-            squares = x.fused(*x, squares);
-        }
-        let (shrink, mut emphasis) = (crate::search::reciprocal((squares / values.len() as f32).sqrt()), x);
-        for value in &mut emphasis {
-            *value = value.abs().fused(shrink, 1.5);
-        }
-        (x, emphasis)
-    }
-}
-
-/// Calls `encode` with `rows` in batches, the last completed with zeros, and with zeroed bytes enough
-/// for any format.
-pub(crate) fn for_batches(
-    rows: &[f32],
-    importance: &[f32],
-    mut encode: impl FnMut(&Batch, &mut [u8]) -> Result<(), ScaleOverflow>,
-) -> Result<(), ScaleOverflow> {
-    let (mut costs, mut batch) = (importance.iter().cycle(), [[0.0; BATCH]; 2]);
-    rows.chunks(BATCH).try_for_each(|values| {
-        let [padded, importance] = &mut batch;
-        padded[values.len()..].fill(0.0);
-        padded[..values.len()].copy_from_slice(values);
-        importance.iter_mut().zip(&mut costs).for_each(|(out, cost)| *out = *cost);
-        encode(&Batch { values: padded, importance: Some(importance) }, &mut [0; 2 * BATCH])
-    })
 }
 
 /// Finite rows of a matrix, from row `first` on, which is a multiple of 16.
@@ -108,6 +36,7 @@ pub(super) struct Band<'b> {
     pub rows: &'b [f32],
     pub first: usize,
     pub importance: &'b [f32],
+    pub cancel: &'b Cancel,
 }
 
 impl Band<'_> {
@@ -123,7 +52,7 @@ impl Band<'_> {
         // Each column's weight gives way to its error once it is rounded.
         let (mut errors, mut pulls) = self.targets(feedback);
         let (len, mut costs) = (coders[0].group_len(), vec![Line::default(); coders.len()]);
-        for start in (0..columns).step_by(len).rev() {
+        for start in (0..columns).step_by(len).rev().take_while(|_| !self.cancel.is_set()) {
             let (group, end) = (Group::new(factor, start, len), start + len);
             let strips = errors.lines.chunks_exact_mut(columns).zip(pulls.lines.chunks_exact_mut(columns));
             for (((errors, pulls), coder), cost) in strips.zip(&mut coders).zip(&mut costs) {
@@ -133,6 +62,9 @@ impl Band<'_> {
                 }
                 round_group(isa, &group, coder, &mut errors[start..end], pulls, cost)?;
             }
+        }
+        if self.cancel.is_set() {
+            return Ok(Vec::new());
         }
         out.fill(0);
         let count = self.rows.len() / columns;
@@ -155,7 +87,7 @@ impl Band<'_> {
         match drift {
             Drift::None => {}
             Drift::Inputs(product) => {
-                for block in 0..product.count() {
+                for block in (0..product.count()).take_while(|_| !self.cancel.is_set()) {
                     for (strip, pulls) in pulls.lines.chunks_exact_mut(columns).enumerate() {
                         let tile = &mut pulls.as_chunks_mut().0[block];
                         add_tile(self.isa, tile, weights.panel(strip), product.panel(block));
@@ -181,7 +113,7 @@ impl Band<'_> {
         };
         let (weights, mut pulls) = (by_position(weights, kept), by_position(pulls, *trust));
         if !matches!(drift, Drift::None) {
-            factor.solve(self.isa, &mut pulls);
+            factor.solve(self.isa, &mut pulls, self.cancel);
         }
         (weights, pulls)
     }

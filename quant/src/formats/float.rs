@@ -7,11 +7,12 @@ use ggufkit_gguf::TensorType;
 use crate::simd::{LANES, Target};
 
 /// A floating-point format.
-#[doc(hidden)]
 pub trait Float: 'static {
+    /// Its name in a file.
     const TYPE: TensorType;
     /// The smallest magnitude that would round to infinity.
     const OVERFLOW: f32;
+    /// The bytes of 16 values.
     const VECTOR_BYTES: usize = Self::TYPE.bytes_for(LANES);
 
     /// The 16 values at the start of `bytes`.
@@ -29,7 +30,7 @@ pub trait Float: 'static {
     }
 }
 
-#[doc(hidden)]
+/// IEEE single precision.
 pub struct F32;
 
 impl Float for F32 {
@@ -47,7 +48,7 @@ impl Float for F32 {
     }
 }
 
-#[doc(hidden)]
+/// IEEE half precision.
 pub struct F16;
 
 impl Float for F16 {

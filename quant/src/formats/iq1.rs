@@ -4,6 +4,7 @@
 use fearless_simd::u8x64;
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Field};
 use super::bits::{read_u16, read_u64, splat_f16, write_f16};
 use super::points::{field, gather, odd_scales, pack_fields};
 use super::{Format, Scales, Scheme};
@@ -39,9 +40,15 @@ pub struct Iq1S;
 
 impl Format for Iq1S {
     const TYPE: TensorType = TensorType::IQ1_S;
+    const PLANES: &[Plane] = &[Field(2, 32), Field(34, 16), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 9;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ1.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -79,9 +86,15 @@ pub struct Iq1M;
 
 impl Format for Iq1M {
     const TYPE: TensorType = TensorType::IQ1_M;
+    const PLANES: &[Plane] = &[Field(0, 32), Field(32, 16), Field(48, 8)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 16;
     const ZERO: u8 = 9;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ1.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {

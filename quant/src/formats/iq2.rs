@@ -3,6 +3,7 @@
 use fearless_simd::u8x64;
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Field};
 use super::bits::{read_u16, read_u32, read_u64, splat_f16, write_f16};
 use super::points::{
     complete_signs, field, gather, odd_scales, pack_fields, pack_points, sign_word, signed, word_signs,
@@ -30,9 +31,15 @@ pub struct Iq2Xxs;
 
 impl Format for Iq2Xxs {
     const TYPE: TensorType = TensorType::IQ2_XXS;
+    const PLANES: &[Plane] = &[Field(2, 64), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 43;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ2_XXS.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -64,9 +71,15 @@ pub struct Iq2Xs;
 
 impl Format for Iq2Xs {
     const TYPE: TensorType = TensorType::IQ2_XS;
+    const PLANES: &[Plane] = &[Field(2, 64), Field(66, 8), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 16;
     const ZERO: u8 = 43;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ2_XS.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -100,9 +113,15 @@ pub struct Iq2S;
 
 impl Format for Iq2S {
     const TYPE: TensorType = TensorType::IQ2_S;
+    const PLANES: &[Plane] = &[Field(2, 32), Field(34, 32), Field(66, 8), Field(74, 8), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 16;
     const ZERO: u8 = 43;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ2_S.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u8x64, u32x16};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Field};
 use super::bits::{fields_of, read_u16, read_u32, read_u64, splat_f16, write_f16};
 use super::points::{odd_scales, pack_fields, pack_points, sign_word, signed, word_signs};
 use super::{Format, Scales, Scheme};
@@ -37,9 +38,15 @@ pub struct Iq3Xxs;
 
 impl Format for Iq3Xxs {
     const TYPE: TensorType = TensorType::IQ3_XXS;
+    const PLANES: &[Plane] = &[Field(2, 64), Field(66, 32), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 62;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ3_XXS.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -71,9 +78,15 @@ pub struct Iq3S;
 
 impl Format for Iq3S {
     const TYPE: TensorType = TensorType::IQ3_S;
+    const PLANES: &[Plane] = &[Field(2, 64), Field(66, 8), Field(74, 32), Field(106, 4), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 15;
     const MAX_CODE: u8 = 2 * Self::ZERO;
+
+    fn gpu_table() -> Vec<i8> {
+        codebook::IQ3_S.coordinates().collect()
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {

@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{mask8x64, u8x32, u8x64};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Codes, Field};
 use super::bits::{block_f16s, nibble_codes, pack_planes, read_u32, write_f16};
 use super::{Format, Scales, Scheme};
 use crate::search::Grid;
@@ -31,6 +32,13 @@ impl<const FIFTH_BIT: bool, const OFFSET: bool> Format for Nibbles<FIFTH_BIT, OF
         (true, false) => TensorType::Q5_0,
         (true, true) => TensorType::Q5_1,
     };
+    const PLANES: &[Plane] = match (FIFTH_BIT, OFFSET) {
+        (false, false) => &[Field(2, 16), Field(0, 2)],
+        (false, true) => &[Field(4, 16), Field(0, 4)],
+        (true, false) => &[Field(6, 16), Field(0, 2), Codes(1, 4)],
+        (true, true) => &[Field(8, 16), Field(0, 4), Codes(1, 4)],
+    };
+    const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const MAX_CODE: u8 = if FIFTH_BIT { 31 } else { 15 };
     const ZERO: u8 = if OFFSET { 0 } else { Self::MAX_CODE / 2 + 1 };
@@ -75,6 +83,8 @@ pub struct Q8_0;
 
 impl Format for Q8_0 {
     const TYPE: TensorType = TensorType::Q8_0;
+    const PLANES: &[Plane] = &[Field(2, 32), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const ZERO: u8 = 128;
     const MAX_CODE: u8 = 255;

@@ -22,11 +22,60 @@ use fearless_simd::{f32x16, u8x64};
 use ggufkit_gguf::TensorType;
 
 use crate::lattice::{self, Lattice};
-use crate::search::{self, Batch, Grid, ScaleOverflow};
+use crate::block::{Batch, UNIT, ScaleOverflow};
+use crate::search::{self, Grid};
 use crate::simd::{Isa, Target};
 
-/// Weights in a unit: one large block, or several small ones.
-pub(crate) const UNIT: usize = 256;
+/// Every supported format, as rows made by `float::<F>()` and `quantized::<F>()` of the given type.
+///
+/// Adding a format is a module and a line here. The tests walk the table.
+macro_rules! table_of_formats {
+    ($row:ty) => {
+        &[
+            <$row>::float::<$crate::formats::float::F32>(),
+            <$row>::float::<$crate::formats::float::F16>(),
+            <$row>::float::<$crate::formats::float::Bf16>(),
+            <$row>::quantized::<$crate::formats::legacy::Q4_0>(),
+            <$row>::quantized::<$crate::formats::legacy::Q4_1>(),
+            <$row>::quantized::<$crate::formats::legacy::Q5_0>(),
+            <$row>::quantized::<$crate::formats::legacy::Q5_1>(),
+            <$row>::quantized::<$crate::formats::legacy::Q8_0>(),
+            <$row>::quantized::<$crate::formats::q2_k::Q2K>(),
+            <$row>::quantized::<$crate::formats::q3_k::Q3K>(),
+            <$row>::quantized::<$crate::formats::q45_k::Q4K>(),
+            <$row>::quantized::<$crate::formats::q45_k::Q5K>(),
+            <$row>::quantized::<$crate::formats::q6_k::Q6K>(),
+            <$row>::quantized::<$crate::formats::iq1::Iq1S>(),
+            <$row>::quantized::<$crate::formats::iq1::Iq1M>(),
+            <$row>::quantized::<$crate::formats::iq2::Iq2Xxs>(),
+            <$row>::quantized::<$crate::formats::iq2::Iq2Xs>(),
+            <$row>::quantized::<$crate::formats::iq2::Iq2S>(),
+            <$row>::quantized::<$crate::formats::iq3::Iq3Xxs>(),
+            <$row>::quantized::<$crate::formats::iq3::Iq3S>(),
+            <$row>::quantized::<$crate::formats::tabled::Iq4Nl>(),
+            <$row>::quantized::<$crate::formats::tabled::Iq4Xs>(),
+            <$row>::quantized::<$crate::formats::tabled::Mxfp4>(),
+            <$row>::quantized::<$crate::formats::tabled::Nvfp4>(),
+            <$row>::quantized::<$crate::formats::ternary::Tq1>(),
+            <$row>::quantized::<$crate::formats::ternary::Tq2>(),
+            <$row>::quantized::<$crate::formats::ternary::Q1>(),
+            <$row>::quantized::<$crate::formats::ternary::Q2>(),
+        ]
+    };
+}
+pub(crate) use table_of_formats;
+
+/// One field of every block of a row, as a GPU holds it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Plane {
+    /// These bytes of each block, from a start and of a length.
+    Field(usize, usize),
+    /// This many bits of each code, from a bit up. A group of 32 takes as many words as there are
+    /// bits. Its codes go four at a time, one to each byte of a word, through all words at one
+    /// field before the next field.
+    Codes(usize, u32),
+}
+
 /// Bytes in the largest unit, that of Q8_0.
 const MAX_UNIT_BYTES: usize = TensorType::Q8_0.bytes_for(UNIT);
 
@@ -40,6 +89,10 @@ pub(crate) struct Scales<S: Target> {
 /// A quantized format.
 pub(crate) trait Format: 'static {
     const TYPE: TensorType;
+    /// How a GPU holds a row. `formats.wgsl` reads the planes in this order.
+    const PLANES: &[Plane];
+    /// What a preset takes in its place for rows that its blocks do not divide.
+    const FALLBACK: TensorType;
     /// Weights that share a scale: 16 or 32.
     const GROUP: usize;
     /// The code of the value zero. It is 128 wherever `MAX_CODE` is above 127.
@@ -59,6 +112,12 @@ pub(crate) trait Format: 'static {
 
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S>;
 
+    /// What its codes index on a GPU, as signed bytes: its codebook, or for each byte of two nibbles a word with
+    /// their levels in its first and third bytes. A format whose codes are its levels has none.
+    fn gpu_table() -> Vec<i8> {
+        Vec::new()
+    }
+
     fn scheme() -> Scheme {
         Scheme::Other
     }
@@ -69,6 +128,22 @@ pub(crate) trait Format: 'static {
             Scheme::Grid(grid, pack) => grid.encode(isa, batch, out, pack),
             Scheme::Lattice(lattice, pack) => lattice.encode(isa, batch, out, pack),
             Scheme::Other => Err(ScaleOverflow),
+        }
+    }
+}
+
+impl Grid {
+    pub fn of<F: Format>() -> Self {
+        Self {
+            ty: F::TYPE,
+            group: F::GROUP,
+            zero: F::ZERO,
+            lowest: -i32::from(F::ZERO),
+            highest: i32::from(F::MAX_CODE - F::ZERO),
+            has_mins: F::HAS_MINS,
+            sub_scales: None,
+            table: None,
+            power_of_two: false,
         }
     }
 }

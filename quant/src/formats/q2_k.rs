@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Codes, Field};
 use super::bits::{bytes_to_floats, pack_planes, plane_codes, splat_f16, write_f16};
 use super::{Format, Scales, Scheme};
 use crate::search::Grid;
@@ -16,6 +17,8 @@ pub struct Q2K;
 
 impl Format for Q2K {
     const TYPE: TensorType = TensorType::Q2_K;
+    const PLANES: &[Plane] = &[Codes(2, 0), Field(0, 16), Field(80, 4)];
+    const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 16;
     const ZERO: u8 = 0;
     const MAX_CODE: u8 = 3;

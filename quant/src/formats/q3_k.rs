@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64, u32x4};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Codes, Field};
 use super::bits::{bytes_to_floats, pack_planes, plane_codes, read_u32, splat_f16, write_f16};
 use super::{Format, Scales, Scheme};
 use crate::search::Grid;
@@ -16,6 +17,8 @@ pub struct Q3K;
 
 impl Format for Q3K {
     const TYPE: TensorType = TensorType::Q3_K;
+    const PLANES: &[Plane] = &[Codes(2, 0), Codes(1, 2), Field(96, 12), Field(108, 2)];
+    const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 16;
     const ZERO: u8 = 4;
     const MAX_CODE: u8 = 7;

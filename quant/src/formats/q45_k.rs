@@ -10,6 +10,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64, u32x4};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Codes, Field};
 use super::bits::{bytes_to_floats, pack_planes, plane_codes, splat_f16, write_f16};
 use super::{Format, Scales, Scheme};
 use crate::search::Grid;
@@ -21,6 +22,8 @@ pub type Q5K = SixBitScales<true>;
 
 impl<const FIFTH_BIT: bool> Format for SixBitScales<FIFTH_BIT> {
     const TYPE: TensorType = if FIFTH_BIT { TensorType::Q5_K } else { TensorType::Q4_K };
+    const PLANES: &[Plane] = if FIFTH_BIT { &[Codes(4, 0), Field(0, 16), Codes(1, 4)] } else { &[Codes(4, 0), Field(0, 16)] };
+    const FALLBACK: TensorType = if FIFTH_BIT { TensorType::Q5_1 } else { TensorType::Q5_0 };
     const GROUP: usize = 32;
     const ZERO: u8 = 0;
     const MAX_CODE: u8 = if FIFTH_BIT { 31 } else { 15 };

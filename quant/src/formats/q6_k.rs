@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x64};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Codes, Field};
 use super::bits::{bytes_to_floats, fields, pack_planes, plane_codes, splat_f16, write_f16};
 use super::{Format, Scales, Scheme};
 use crate::search::Grid;
@@ -16,6 +17,8 @@ pub struct Q6K;
 
 impl Format for Q6K {
     const TYPE: TensorType = TensorType::Q6_K;
+    const PLANES: &[Plane] = &[Codes(4, 0), Codes(2, 4), Field(192, 16), Field(208, 2)];
+    const FALLBACK: TensorType = TensorType::Q8_0;
     const GROUP: usize = 16;
     const ZERO: u8 = 32;
     const MAX_CODE: u8 = 63;

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u8x16, u8x64};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Field};
 use super::bits::{block_f16s, fields_of, nibble_codes, pack_planes, read_u32, read_u64, splat_f16, write_f16};
 use super::points::{gather, pack_fields};
 use super::{Format, Scales, Scheme};
@@ -57,15 +58,25 @@ impl Table {
     }
 }
 
+fn nibble_pairs(levels: [i8; 16]) -> Vec<i8> {
+    (0..256).flat_map(|byte| [levels[byte & 15], 0, levels[byte >> 4], 0]).collect()
+}
+
 /// 32 weights: an f16 scale and the nibbles.
 pub struct Iq4Nl;
 
 impl Format for Iq4Nl {
     const TYPE: TensorType = TensorType::IQ4_NL;
+    const PLANES: &[Plane] = &[Field(2, 16), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const ZERO: u8 = 128;
     const MIN_CODE: u8 = 1;
     const MAX_CODE: u8 = 241;
+
+    fn gpu_table() -> Vec<i8> {
+        nibble_pairs(IQ4_LEVELS)
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -92,11 +103,17 @@ pub struct Iq4Xs;
 
 impl Format for Iq4Xs {
     const TYPE: TensorType = TensorType::IQ4_XS;
+    const PLANES: &[Plane] = &[Field(8, 128), Field(0, 8)];
+    const FALLBACK: TensorType = TensorType::IQ4_NL;
     const MULTIPLIER_AT: Option<usize> = Some(0);
     const GROUP: usize = 32;
     const ZERO: u8 = 128;
     const MIN_CODE: u8 = 1;
     const MAX_CODE: u8 = 241;
+
+    fn gpu_table() -> Vec<i8> {
+        nibble_pairs(IQ4_LEVELS)
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -127,9 +144,15 @@ pub struct Mxfp4;
 
 impl Format for Mxfp4 {
     const TYPE: TensorType = TensorType::MXFP4;
+    const PLANES: &[Plane] = &[Field(1, 16), Field(0, 1)];
+    const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const ZERO: u8 = 12;
     const MAX_CODE: u8 = 24;
+
+    fn gpu_table() -> Vec<i8> {
+        nibble_pairs(FP4_LEVELS)
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {
@@ -175,10 +198,16 @@ static E4M3_HALVES: [f32; 256] = {
 
 impl Format for Nvfp4 {
     const TYPE: TensorType = TensorType::NVFP4;
+    const PLANES: &[Plane] = &[Field(4, 32), Field(0, 4)];
+    const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 16;
     const ZERO: u8 = 12;
     const MAX_CODE: u8 = 24;
     const ENCODES: bool = false;
+
+    fn gpu_table() -> Vec<i8> {
+        nibble_pairs(FP4_LEVELS)
+    }
 
     #[inline(always)]
     fn codes<S: Target>(simd: S, unit: &[u8], quarter: usize) -> u8x64<S> {

@@ -4,10 +4,12 @@ use fearless_simd::prelude::*;
 use fearless_simd::{mask8x64, u8x16, u8x64, u16x8, u32x4, u32x16};
 use ggufkit_gguf::TensorType;
 
+use super::Plane::{self, Codes, Field};
 use super::bits::{pack_planes, plane_codes, read_u16, read_u32, read_u64, splat_f16, write_f16};
 use super::points::pack_fields;
 use super::{Format, Scales};
-use crate::search::{Batch, Grid, ScaleOverflow, signs};
+use crate::block::{Batch, ScaleOverflow};
+use crate::search::{Grid, signs};
 use crate::simd::{Isa, Target};
 
 /// 256 weights, five to a byte in planes 32 and 16 bytes wide, then four to a byte in a plane four
@@ -16,6 +18,8 @@ pub struct Tq1;
 
 impl Format for Tq1 {
     const TYPE: TensorType = TensorType::TQ1_0;
+    const PLANES: &[Plane] = &[Codes(2, 0), Field(52, 2)];
+    const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
     const MAX_CODE: u8 = 2;
@@ -63,6 +67,8 @@ pub struct Tq2;
 
 impl Format for Tq2 {
     const TYPE: TensorType = TensorType::TQ2_0;
+    const PLANES: &[Plane] = &[Codes(2, 0), Field(64, 2)];
+    const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
     const MAX_CODE: u8 = 3;
@@ -90,6 +96,8 @@ pub struct Q1;
 
 impl Format for Q1 {
     const TYPE: TensorType = TensorType::Q1_0;
+    const PLANES: &[Plane] = &[Codes(1, 1), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
     const MAX_CODE: u8 = 2;
@@ -120,6 +128,8 @@ pub struct Q2;
 
 impl Format for Q2 {
     const TYPE: TensorType = TensorType::Q2_0;
+    const PLANES: &[Plane] = &[Codes(2, 0), Field(0, 2)];
+    const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
     const MAX_CODE: u8 = 3;

@@ -9,7 +9,8 @@
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use ggufkit_gguf::{Error, Result, StagedFile};
+use ggufkit_gguf::internal::StagedFile;
+use ggufkit_gguf::{Error, Result};
 
 use super::{Entry, Imatrix, floats};
 

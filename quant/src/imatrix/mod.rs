@@ -11,7 +11,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ggufkit_gguf::{Error, Result, TensorInfo};
+use ggufkit_gguf::internal::split_layer;
+use ggufkit_gguf::{Error, Result};
 
 pub use self::entry::{Entry, EntryError};
 pub use self::statistics::EntryStatistics;
@@ -89,7 +90,7 @@ impl Imatrix {
     /// The entries, by layer and then by name.
     pub fn entries(&self) -> Vec<(&str, &Entry)> {
         let mut entries: Vec<_> = self.entries.iter().map(|(name, entry)| (name.as_str(), &**entry)).collect();
-        entries.sort_by_key(|(name, _)| TensorInfo::split_layer(name).map(|(layer, _)| layer));
+        entries.sort_by_key(|(name, _)| split_layer(name).map(|(layer, _)| layer));
         entries
     }
 

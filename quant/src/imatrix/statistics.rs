@@ -1,6 +1,6 @@
 //! Figures that describe an importance matrix. The definitions are llama-imatrix's.
 
-use ggufkit_gguf::TensorInfo;
+use ggufkit_gguf::internal::split_layer;
 
 use super::{Entry, Imatrix};
 
@@ -41,7 +41,7 @@ impl Imatrix {
     /// Describes each of the [`entries`](Self::entries).
     pub fn statistics(&self) -> Vec<EntryStatistics> {
         let earlier = |name| {
-            let (layer, rest) = TensorInfo::split_layer(name)?;
+            let (layer, rest) = split_layer(name)?;
             self.get(&format!("blk.{}.{rest}", layer.checked_sub(1)?))
         };
         self.entries().into_iter().map(|(name, entry)| describe(name, entry, earlier(name))).collect()

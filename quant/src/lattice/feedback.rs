@@ -10,9 +10,9 @@ use half::f16;
 use super::nearest::{Nearest, Tables, Vector};
 use super::{Block, DOWN, Lattice, RUN, Signs, strip_signs};
 use crate::dispatch;
-use crate::feedback::{Coder, Group, Vectors, for_batches};
-use crate::formats::UNIT;
-use crate::search::{BATCH, ScaleOverflow, reciprocal};
+use crate::search::coder::{Coder, Group, Vectors, for_batches};
+use crate::block::{UNIT, BATCH, ScaleOverflow};
+use crate::search::reciprocal;
 use crate::simd::{Fused, Isa, LANES, Line, Target};
 
 /// Sub-scales to try, beside the plain encoder's. Feedback widens a group, so more lie above.

@@ -16,8 +16,8 @@ use half::f16;
 use self::codebook::Codebook;
 use self::nearest::{Nearest, Tables, Vector};
 use crate::dispatch;
-use crate::formats::UNIT;
-use crate::search::{BATCH, Batch, Lanes, ScaleOverflow, block_extremes, reciprocal, to_f16};
+use crate::block::{UNIT, BATCH, Batch, ScaleOverflow};
+use crate::search::{Lanes, block_extremes, reciprocal, to_f16};
 use crate::simd::{Fused, Isa, LANES, Target};
 
 /// Weights that share a byte of signs.

@@ -13,7 +13,8 @@ use super::shape::Shape;
 use super::strips::{Job, Kernel, Layout, steps_of};
 use super::{Matrix, no_byte_dot};
 use crate::dispatch;
-use crate::formats::{Format, Spare, UNIT};
+use crate::block::UNIT;
+use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Line};
 
 const TILE: usize = 6;

@@ -1,5 +1,7 @@
 //! Each format's kernels, and which of them a product uses.
 
+use ggufkit_gguf::TensorType;
+
 use super::bytes::Codes;
 use super::float::Floats;
 use super::strips::Kernel;
@@ -7,8 +9,7 @@ use super::vector::{self, InputUnit};
 #[cfg(target_arch = "x86_64")]
 use super::words::Words;
 use super::{Precision, Rows};
-use crate::codec::Codec;
-use crate::formats::Format;
+use crate::formats::{Format, table_of_formats};
 use crate::formats::float::Float;
 use crate::simd::Isa;
 
@@ -20,7 +21,12 @@ type CodeDot = fn(Isa, Rows, &[InputUnit], &mut [f32]);
 
 /// One format's matrix kernels.
 #[derive(Debug)]
-pub(crate) struct Kernels(Kind);
+pub(super) struct Kernels {
+    ty: TensorType,
+    kind: Kind,
+}
+
+static KERNELS: &[Kernels] = table_of_formats!(Kernels);
 
 #[derive(Debug)]
 enum Kind {
@@ -35,17 +41,22 @@ enum Kind {
 }
 
 impl Kernels {
-    pub const fn float<F: Float>() -> Self {
-        Self(Kind::Float(vector::dot_floats::<F>))
+    pub fn of(ty: TensorType) -> Option<&'static Self> {
+        KERNELS.iter().find(|kernels| kernels.ty == ty)
     }
 
-    pub const fn integer<F: Format>() -> Self {
-        Self(Kind::Integer {
+    const fn float<F: Float>() -> Self {
+        Self { ty: F::TYPE, kind: Kind::Float(vector::dot_floats::<F>) }
+    }
+
+    const fn quantized<F: Format>() -> Self {
+        let kind = Kind::Integer {
             dot: vector::dot_codes::<F>,
             bytes: Codes::of::<F>(),
             #[cfg(target_arch = "x86_64")]
             words: if F::MAX_CODE > 127 { Some(Words::of::<F>()) } else { None },
-        })
+        };
+        Self { ty: F::TYPE, kind }
     }
 }
 
@@ -72,17 +83,17 @@ pub(super) struct Policy {
 }
 
 impl Policy {
-    /// How to multiply weights of `codec` by `inputs` inputs.
-    pub fn choose(self, codec: &'static Codec, inputs: usize) -> Method {
+    /// How to multiply the weights that `kernels` are for by `inputs` inputs.
+    pub fn choose(self, kernels: &'static Kernels, inputs: usize) -> Method {
         let few = inputs < STRIP_MIN_INPUTS;
-        let is_rounded = self.rounds_floats && !few && !codec.ty().is_quantized();
+        let is_rounded = self.rounds_floats && !few && !kernels.ty.is_quantized();
         let precision = if is_rounded { Precision::Fine } else { self.precision };
         #[cfg(target_arch = "x86_64")]
-        let (has_words, is_f32) = (self.isa.as_avx2().is_some(), codec.ty() == ggufkit_gguf::TensorType::F32);
-        match (&codec.kernels.0, precision) {
+        let has_words = self.isa.as_avx2().is_some();
+        match (&kernels.kind, precision) {
             // Routers are stored in f32, and a near tie between experts should not be rounded away.
             #[cfg(target_arch = "x86_64")]
-            (_, Precision::Fine) if has_words && !is_f32 => Method::Strips(&Words::ROUNDED),
+            (_, Precision::Fine) if has_words && kernels.ty != TensorType::F32 => Method::Strips(&Words::ROUNDED),
             (&Kind::Float(dot), _) if few => Method::Vectors(Dot::Floats(dot)),
             (&Kind::Integer { dot, .. }, Precision::Fast) if few => Method::Vectors(Dot::Codes(dot)),
             #[cfg(target_arch = "x86_64")]

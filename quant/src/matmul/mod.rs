@@ -17,11 +17,11 @@ mod workspace;
 
 use ggufkit_gguf::TensorType;
 
-pub(crate) use self::method::Kernels;
+use self::method::Kernels;
 use self::workspace::sized;
 pub use self::workspace::{Product, Workspace, WorkspacePlan};
 use crate::codec::Codec;
-use crate::formats::UNIT;
+use crate::block::UNIT;
 use crate::simd::{Isa, LANES, Line, prefetch};
 
 /// What an integer kernel does on an instruction set without them. [`Workspace::new`] prevents it.
@@ -79,6 +79,7 @@ impl<'a> Rows<'a> {
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
     codec: &'static Codec,
+    kernels: &'static Kernels,
     rows: Rows<'a>,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Matrix<'a> {
     pub fn new(ty: TensorType, columns: usize, bytes: &'a [u8]) -> Option<Self> {
         let row_bytes = ty.bytes_for(columns);
         let whole = columns.is_multiple_of(ty.block_len()) && row_bytes > 0 && bytes.len().is_multiple_of(row_bytes);
-        whole.then_some(Self { codec: Codec::of(ty)?, rows: Rows { bytes, row_bytes, columns } })
+        whole.then_some(Self { codec: Codec::of(ty)?, kernels: Kernels::of(ty)?, rows: Rows { bytes, row_bytes, columns } })
     }
 
     /// The number of rows.

@@ -13,7 +13,7 @@ use ndarray::ArrayViewMut2;
 use rayon::prelude::*;
 
 use super::{Matrix, sized};
-use crate::formats::UNIT;
+use crate::block::UNIT;
 use crate::simd::{Isa, LANES, Line, Target, load_padded, prefetch, store_clipped};
 
 /// Rows in a strip.

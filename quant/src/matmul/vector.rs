@@ -12,7 +12,8 @@ use super::shape::{Shape, fits_16_bits};
 use super::{Rows, no_byte_dot};
 use crate::dispatch;
 use crate::formats::float::Float;
-use crate::formats::{Format, Spare, UNIT};
+use crate::block::UNIT;
+use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Target, load_padded, prefetch};
 
 pub(super) const STREAMS: usize = 4;

@@ -18,7 +18,8 @@ use super::Matrix;
 use super::inputs::{GROUP, largest_magnitude};
 use super::strips::{Job, Kernel, Layout, steps_of};
 use crate::formats::bits::splat_f16;
-use crate::formats::{Format, Spare, UNIT};
+use crate::block::UNIT;
+use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Line, Target, load_padded, multiply_words};
 
 const TILE: usize = 4;

@@ -3,12 +3,12 @@
 use ggufkit_gguf::TensorType;
 use ndarray::{ArrayViewMut2, Axis};
 
-use super::method::{Dot, Method, Policy, STRIP_MIN_INPUTS};
+use super::method::{Dot, Kernels, Method, Policy, STRIP_MIN_INPUTS};
 use super::strips::{self, HEIGHT};
 use super::vector::{self, InputUnit, STREAMS};
 use super::{Matrix, Precision};
-use crate::codec::Codec;
-use crate::formats::UNIT;
+use crate::cancel::Cancel;
+use crate::block::UNIT;
 use crate::parallel::share;
 use crate::simd::{Isa, Line};
 
@@ -23,6 +23,7 @@ pub struct Workspace {
     inputs: Vec<Line>,
     /// One unpacked strip for each thread.
     strips: Vec<Vec<Line>>,
+    cancel: Cancel,
 }
 
 /// A matrix, and where its inputs and outputs are.
@@ -42,6 +43,7 @@ pub struct WorkspacePlan {
     threads: usize,
     inputs: usize,
     strip: usize,
+    cancel: Cancel,
 }
 
 fn unit_lines(columns: usize, inputs: usize) -> usize {
@@ -95,7 +97,7 @@ impl Workspace {
         }
         let mut arranged = None;
         for product in products {
-            let Method::Strips(kernel) = policy.choose(product.matrix.codec, count) else {
+            let Method::Strips(kernel) = policy.choose(product.matrix.kernels, count) else {
                 self.by_vectors(inputs, columns, count, std::iter::once(product));
                 continue;
             };
@@ -110,7 +112,8 @@ impl Workspace {
                     lines,
                 );
             }
-            share(&mut self.strips, product.parts(count, HEIGHT), |panels, (strip, output)| {
+            let parts = product.parts(count, HEIGHT).take_while(|_| !self.cancel.is_set());
+            share(&mut self.strips, parts, |panels, (strip, output)| {
                 strips::multiply(isa, kernel, &strip, lines, output, panels);
             });
         }
@@ -134,7 +137,7 @@ impl Workspace {
             product.parts(count, height.next_multiple_of(STREAMS)).map(move |run| (first, run))
         });
         share(&mut self.strips, runs, |_, (first, (run, mut output))| {
-            let Method::Vectors(dot) = policy.choose(run.codec, count) else {
+            let Method::Vectors(dot) = policy.choose(run.kernels, count) else {
                 unreachable!("only products by vectors come here");
             };
             for (input, out) in (first..).zip(output.rows_mut()) {
@@ -152,7 +155,13 @@ impl WorkspacePlan {
     /// A plan with no products yet. The arguments are those of [`Workspace::new`].
     pub fn new(isa: Isa, precision: Precision, threads: usize) -> Self {
         let precision = if isa.has_byte_dot() { precision } else { Precision::Exact };
-        Self { policy: Policy { isa, precision, rounds_floats: false }, threads: threads.max(1), inputs: 0, strip: 0 }
+        let policy = Policy { isa, precision, rounds_floats: false };
+        Self { policy, threads: threads.max(1), inputs: 0, strip: 0, cancel: Cancel::default() }
+    }
+
+    /// The same plan, whose products of many inputs end early on `cancel`.
+    pub fn until(self, cancel: Cancel) -> Self {
+        Self { cancel, ..self }
     }
 
     /// The same plan, before any product is added, in which batches of inputs to F16 and BF16 weights are
@@ -163,11 +172,11 @@ impl WorkspacePlan {
 
     /// Makes room to multiply rows of `columns` weights by up to `inputs` inputs, in one product or several.
     pub fn add(&mut self, ty: TensorType, columns: usize, inputs: usize) {
-        let Some(codec) = Codec::of(ty) else { return };
+        let Some(kernels) = Kernels::of(ty) else { return };
         if self.policy.precision == Precision::Fast {
             self.inputs = self.inputs.max(unit_lines(columns, inputs));
         }
-        if let Method::Strips(kernel) = self.policy.choose(codec, inputs) {
+        if let Method::Strips(kernel) = self.policy.choose(kernels, inputs) {
             self.inputs = self.inputs.max(kernel.layout().input_lines(columns, inputs));
             self.strip = self.strip.max(kernel.layout().strip_lines(columns));
         }
@@ -184,6 +193,7 @@ impl WorkspacePlan {
             policy: self.policy,
             inputs: Vec::with_capacity(self.inputs),
             strips: (0..self.threads).map(|_| Vec::with_capacity(self.strip)).collect(),
+            cancel: self.cancel.clone(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Validation of tensor data.
 
-use ggufkit_gguf::validate::{Finding, RECONVERT};
+use ggufkit_gguf::internal::RECONVERT;
+use ggufkit_gguf::validate::Finding;
 use ggufkit_gguf::{Result, TensorSource, TensorType};
 
 use super::Statistics;

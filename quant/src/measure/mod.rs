@@ -12,7 +12,7 @@ pub use self::difference::{Difference, Distance};
 pub use self::statistics::Statistics;
 use crate::codec::Codec;
 use crate::simd::Isa;
-use crate::stream::windows;
+use crate::windows::windows;
 
 /// Calls `work` with the start and length of each window of `tensor`, in parallel.
 fn map_windows<State: Default, T: Send>(

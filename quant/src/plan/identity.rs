@@ -11,7 +11,7 @@ use super::PlannedTensor;
 use crate::codec::Codec;
 use crate::imatrix::{Entry, Imatrix};
 use crate::simd::Isa;
-use crate::stream;
+use crate::windows::windows;
 
 /// Whatever shapes a set's data besides its source and its header: the importance matrix and the encoders.
 pub(super) fn of_settings(imatrix: Option<&Imatrix>, tensors: &[PlannedTensor]) -> [u8; 16] {
@@ -70,7 +70,7 @@ impl SourceDigests {
         let digests = Self::new(source);
         for tensor in tensors {
             let info = &source.tensors()[tensor.source];
-            stream::windows(info).par_bridge().try_for_each_init(Vec::new, |bytes, (start, len)| {
+            windows(info).par_bridge().try_for_each_init(Vec::new, |bytes, (start, len)| {
                 bytes.resize(info.ty().bytes_for(len), 0);
                 source.read(tensor.source, info.ty().bytes_for(start as usize) as u64, bytes)?;
                 digests.add(tensor.source, start, bytes);

@@ -1,14 +1,12 @@
 //! The metadata of a converted model.
 
-use ggufkit_gguf::arch::prune_layers;
-use ggufkit_gguf::validate::{raise_alignment, size_label};
-use ggufkit_gguf::{FileType, KeyType, Metadata, TensorInfo, Totals, Value, keys};
+use ggufkit_gguf::internal::{KeyType, SPLIT_KEYS, UNSPLIT_ALIGNMENT, is_true_label, label_of, prune_layers, raise_alignment, size_label};
+use ggufkit_gguf::{FileType, Metadata, TensorInfo, Totals, Value, keys};
 
 use super::PlannedTensor;
-use crate::budget::Target;
 use crate::imatrix::Imatrix;
 use crate::importance::Weighting;
-use crate::recipe::{Calibration, Recipe};
+use crate::recipe::{Calibration, Recipe, Target};
 
 /// The version of the block formats, which llama.cpp records in every file.
 const QUANTIZATION_VERSION: u32 = 2;
@@ -17,7 +15,7 @@ const QUANTIZATION_VERSION: u32 = 2;
 pub(super) fn overridden(source: &Metadata, recipe: &Recipe) -> Result<Metadata, String> {
     let mut metadata = source.clone();
     for (key, value) in &recipe.overrides {
-        if key.is_empty() || keys::SPLIT_KEYS.contains(&key.as_str()) {
+        if key.is_empty() || SPLIT_KEYS.contains(&key.as_str()) {
             return Err(format!("the metadata key {key:?} cannot be overridden"));
         }
         let known = KeyType::of(key, &metadata.text(keys::ARCHITECTURE).unwrap_or_default());
@@ -64,7 +62,7 @@ pub(super) fn of_output(
     for (key, value) in &recipe.overrides {
         metadata.set(key, value.clone());
     }
-    metadata.remove(keys::UNSPLIT_ALIGNMENT);
+    metadata.remove(UNSPLIT_ALIGNMENT);
     if let Some((old, warning)) = raise_alignment(&mut metadata) {
         if recipe.overrides.iter().any(|(key, _)| key == keys::ALIGNMENT) {
             return Err(format!("{} cannot be overridden with {old}: llama.cpp may abort below 32", keys::ALIGNMENT));
@@ -76,7 +74,7 @@ pub(super) fn of_output(
 
 /// Sets the preset's label, or else keeps the source's, unless the tensors belie it. Then it returns a warning.
 fn record_file_type(metadata: &mut Metadata, recipe: &Recipe, tensors: &[TensorInfo], is_copy: bool) -> Option<String> {
-    let truth = FileType::of_tensors(tensors);
+    let truth = label_of(tensors);
     let claimed = match (recipe.preset, metadata.get(keys::FILE_TYPE)) {
         (Some(preset), _) => preset,
         (None, Some(_)) if is_copy => return None,
@@ -84,7 +82,7 @@ fn record_file_type(metadata: &mut Metadata, recipe: &Recipe, tensors: &[TensorI
         // The mix of a quantized source that has no label cannot be told from its main type.
         (None, None) => truth.filter(|truth| truth.base_type().is_float() || *truth == FileType::MXFP4_MOE)?,
     };
-    let label = truth.filter(|_| !claimed.describes(tensors)).unwrap_or(claimed);
+    let label = truth.filter(|_| !is_true_label(claimed, tensors)).unwrap_or(claimed);
     metadata.set(keys::FILE_TYPE, label as u32);
     (label != claimed).then(|| format!("the file is labelled {label} and not {claimed}, after the types that it holds"))
 }

@@ -3,19 +3,20 @@
 mod identity;
 mod metadata;
 mod selection;
+mod stream;
 
 use std::path::Path;
 
+use ggufkit_gguf::internal::Role;
 use ggufkit_gguf::validate::Faults;
 use ggufkit_gguf::{Error, Layout, Result, Sharding, TensorInfo, TensorSource, TensorType, Writer, keys};
 
-pub(crate) use self::identity::SourceDigests;
+use self::identity::SourceDigests;
 use self::selection::Selected;
 use crate::codec::Codec;
 use crate::importance::{Estimates, Evidence, Importance, Norm, Weighting};
-use crate::recipe::{Reason, Recipe, Role};
+use crate::recipe::{Reason, Recipe};
 use crate::simd::Isa;
-use crate::stream;
 
 /// One tensor of a [`Plan`].
 #[derive(Clone, Debug)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ggufkit_gguf::internal::split_layer;
 use ggufkit_gguf::TensorInfo;
 
 /// A tensor of the source, under its name in the output.
@@ -22,7 +23,7 @@ pub(super) fn select(all: &[TensorInfo], pruned: &BTreeSet<usize>) -> Result<Vec
     if !pruned.is_empty() && *pruned == layers {
         return Err("pruning every layer would leave no model".into());
     }
-    let renamed = |tensor: &TensorInfo| match TensorInfo::split_layer(tensor.name()) {
+    let renamed = |tensor: &TensorInfo| match split_layer(tensor.name()) {
         Some((layer, _)) if pruned.contains(&layer) => None,
         Some((layer, rest)) if !pruned.is_empty() => {
             Some(tensor.with_name(format!("blk.{}.{rest}", layer - pruned.range(..layer).count())))

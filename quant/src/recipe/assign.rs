@@ -1,9 +1,11 @@
 //! Applying a recipe: explicit rules, then the preset, then what the rows and the evidence allow.
 
+use ggufkit_gguf::internal::{EMBEDDING, OUTPUT, Role};
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType};
 
 use super::stock::Mix;
-use super::{EMBEDDING, OUTPUT, Reason, Recipe, Role};
+use super::{Reason, Recipe};
+use crate::codec::Codec;
 
 type Choice = (TensorType, Reason);
 
@@ -100,16 +102,8 @@ impl Recipe {
     }
 }
 
-/// `wanted` if its blocks divide the row, else the nearest type with blocks of 32, else F16.
+/// `wanted` if its blocks divide the row, else its fallback, else F16.
 fn fallback(wanted: TensorType, row_len: u64) -> TensorType {
-    use TensorType::*;
-    let small_blocks = match wanted {
-        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 | Q2_0 => Q4_0,
-        Q4_K => Q5_0,
-        Q5_K => Q5_1,
-        Q6_K => Q8_0,
-        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S | IQ4_XS => IQ4_NL,
-        other => other,
-    };
-    [wanted, small_blocks].into_iter().find(|ty| row_len.is_multiple_of(ty.block_len() as u64)).unwrap_or(F16)
+    let smaller = Codec::of(wanted).map_or(wanted, |codec| codec.fallback);
+    [wanted, smaller].into_iter().find(|ty| row_len.is_multiple_of(ty.block_len() as u64)).unwrap_or(TensorType::F16)
 }

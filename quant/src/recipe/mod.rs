@@ -1,9 +1,9 @@
 //! Which type each tensor gets.
 
 mod assign;
-mod role;
 mod rule;
 mod stock;
+mod target;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -11,9 +11,8 @@ use std::sync::Arc;
 
 use ggufkit_gguf::{FileType, TensorType, Value};
 
-pub(crate) use self::role::{EMBEDDING, OUTPUT, Role};
 pub use self::rule::{PatternError, Rule};
-use crate::budget::Target;
+pub use self::target::Target;
 use crate::codec::Codec;
 use crate::imatrix::Imatrix;
 

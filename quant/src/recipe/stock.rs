@@ -1,8 +1,7 @@
 //! The mix of types in each of llama-quantize's presets, as of llama.cpp build 9222. Q2_0 came later.
 
+use ggufkit_gguf::internal::Role;
 use ggufkit_gguf::{FileType as P, Metadata, TensorInfo, TensorType as T, Value, keys};
-
-use super::role::Role;
 
 /// A tensor's place among those of its kind.
 #[derive(Clone, Copy)]
@@ -109,7 +108,7 @@ impl Mix {
             Role::Down => self.down(place),
             Role::AttentionOutput => self.attention_output(),
             Role::Gate | Role::Up => (self.preset == P::IQ3_XS && !place.is_outer()).then_some(T::IQ3_XXS),
-            Role::Other => None,
+            Role::MixerInput | Role::Other => None,
         };
         lifted.unwrap_or(self.base())
     }

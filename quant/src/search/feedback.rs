@@ -6,10 +6,10 @@ use half::f16;
 
 use super::fit::extreme_positions;
 use super::groups::{Levels, Steps, nearest_in_table, range, reciprocal};
-use super::{BATCH, Block, Grid, ScaleOverflow, to_f16};
+use crate::block::{BATCH, ScaleOverflow, UNIT};
+use super::{Block, Grid, to_f16};
 use crate::dispatch;
-use crate::feedback::{Coder, Group, Vectors, for_batches};
-use crate::formats::UNIT;
+use crate::search::coder::{Coder, Group, Vectors, for_batches};
 use crate::simd::{Fused, Isa, LANES, Line, Target};
 
 /// How far past each end level the furthest weight is tried, in steps.

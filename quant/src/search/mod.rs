@@ -9,6 +9,7 @@
 //! 3. Round once more, against the stored scales.
 
 mod blocks;
+pub(crate) mod coder;
 mod exact;
 pub(crate) mod feedback;
 mod fit;
@@ -29,21 +30,8 @@ pub(crate) use self::groups::{Lanes, reciprocal};
 use self::store::Stored;
 pub(crate) use self::store::to_f16;
 use crate::dispatch;
-use crate::formats::Format;
+use crate::block::{BATCH, Batch, ScaleOverflow};
 use crate::simd::{Isa, LANES, Target};
-
-/// Weights that are encoded together: 16 lanes of the largest group.
-pub(crate) const BATCH: usize = 512;
-
-/// Finite weights to encode.
-pub(crate) struct Batch<'a> {
-    pub values: &'a [f32; BATCH],
-    /// How much each weight's error matters; finite and not negative.
-    pub importance: Option<&'a [f32; BATCH]>,
-}
-
-/// A block's scale is too large for an f16.
-pub(crate) struct ScaleOverflow;
 
 /// The levels and scales that a format offers.
 #[derive(Clone, Copy)]
@@ -83,20 +71,6 @@ struct Choice {
 }
 
 impl Grid {
-    pub fn of<F: Format>() -> Self {
-        Self {
-            ty: F::TYPE,
-            group: F::GROUP,
-            zero: F::ZERO,
-            lowest: -i32::from(F::ZERO),
-            highest: i32::from(F::MAX_CODE - F::ZERO),
-            has_mins: F::HAS_MINS,
-            sub_scales: None,
-            table: None,
-            power_of_two: false,
-        }
-    }
-
     pub fn with_sub_scales(self, lowest: i32, highest: i32) -> Self {
         Self { sub_scales: Some((lowest, highest)), ..self }
     }

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use ggufkit_gguf::TensorType;
 use half::f16;
 
-use super::{Batch, ScaleOverflow};
+use crate::block::{Batch, ScaleOverflow};
 use crate::dispatch;
 use crate::simd::{Isa, LANES, Target};
 

@@ -29,8 +29,8 @@ pub const LANES: usize = 16;
 pub struct Isa(Token);
 
 /// What [`dispatch!`](crate::dispatch) matches on.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is the name of an instruction set")]
 pub enum Token {
     Scalar(Fallback),
     #[cfg(target_arch = "x86_64")]
@@ -89,11 +89,12 @@ impl Isa {
     pub(crate) fn as_avx2(self) -> Option<fearless_simd::Avx2> {
         if let Token::Avx2(simd) = self.0 { Some(simd) } else { None }
     }
+}
 
-    #[doc(hidden)]
-    pub fn token(self) -> Token {
-        self.0
-    }
+/// The proof that `isa` is there, for [`dispatch!`](crate::dispatch).
+#[inline(always)]
+pub fn token(isa: Isa) -> Token {
+    isa.0
 }
 
 impl fmt::Display for Isa {
@@ -114,23 +115,23 @@ macro_rules! dispatch {
     };
     // For kernels that scalar code does not run.
     ($isa:expr, $simd:ident => $body:expr, else $scalar:expr) => {
-        match $isa.token() {
+        match $crate::internal::simd::token($isa) {
             #[allow(unused_variables)]
-            $crate::simd::Token::Scalar($simd) => $scalar,
+            $crate::internal::simd::Token::Scalar($simd) => $scalar,
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Token::Avx2($simd) => $crate::simd::Simd::vectorize(
+            $crate::internal::simd::Token::Avx2($simd) => $crate::internal::simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Token::Avx512($simd) => $crate::simd::Simd::vectorize(
+            $crate::internal::simd::Token::Avx512($simd) => $crate::internal::simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::Token::Neon($simd) => $crate::simd::Simd::vectorize(
+            $crate::internal::simd::Token::Neon($simd) => $crate::internal::simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
@@ -140,7 +141,6 @@ macro_rules! dispatch {
 }
 
 /// The operations that `fearless_simd` lacks.
-#[doc(hidden)]
 pub trait Target: Simd {
     /// Whether 32 registers hold a whole vector each.
     const WIDE: bool = false;
@@ -252,12 +252,12 @@ pub(crate) trait ByteDot: Target {
 }
 
 /// Sixteen floats on a cache line of their own.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 pub struct Line(pub [f32; LANES]);
 
 impl Line {
+    /// Its values as a vector.
     #[inline(always)]
     pub fn load<S: Simd>(&self, simd: S) -> f32x16<S> {
         f32x16::load_array_ref(simd, &self.0)
@@ -272,7 +272,6 @@ impl<S: Simd> From<f32x16<S>> for Line {
 }
 
 /// Loads up to 16 values; missing lanes are zero.
-#[doc(hidden)]
 #[inline(always)]
 pub fn load_padded<S: Simd>(simd: S, values: &[f32]) -> f32x16<S> {
     match values.first_chunk() {
@@ -286,7 +285,6 @@ pub fn load_padded<S: Simd>(simd: S, values: &[f32]) -> f32x16<S> {
 }
 
 /// Stores as many lanes as `out` has room for.
-#[doc(hidden)]
 #[inline(always)]
 pub fn store_clipped<S: Simd>(vector: f32x16<S>, out: &mut [f32]) {
     match out.first_chunk_mut() {
@@ -296,7 +294,6 @@ pub fn store_clipped<S: Simd>(vector: f32x16<S>, out: &mut [f32]) {
 }
 
 /// Asks for the cache line `distance` bytes after the start of `bytes`, which may lie past its end.
-#[doc(hidden)]
 #[inline(always)]
 #[allow(unsafe_code, unused_unsafe, unused_variables, reason = "prefetch instructions")]
 pub fn prefetch(bytes: &[u8], distance: usize) {

@@ -1,7 +1,7 @@
 //! Rounding with error feedback, judged by the products themselves in f64.
 
 use ggufkit_gguf::TensorType;
-use ggufkit_quant::feedback::{Drift, Panels, Rounder};
+use ggufkit_quant::internal::{Cancel, Drift, Panels, Rounder};
 use ggufkit_quant::{Codec, EncodeError, Isa, Matrix};
 
 use crate::data::{Seeded, awkward};
@@ -42,7 +42,7 @@ fn product(isa: Isa, rows: &[f32], columns: &[f32], upper: bool) -> Panels {
 }
 
 fn rounder(isa: Isa, inputs: &[f32], drift: Drift) -> Rounder {
-    Rounder::new(isa, product(isa, inputs, inputs, true), drift, SAMPLES)
+    Rounder::new(isa, product(isa, inputs, inputs, true), drift, SAMPLES, &Cancel::default())
 }
 
 /// The bytes, and the values that they stand for.
@@ -69,7 +69,7 @@ fn feedback_halves_the_error_of_the_products() {
     let (inputs, weights) = (correlated(&mut random), random.bell(ROWS * COLUMNS));
     let squares = (0..COLUMNS).map(|column| inputs[column..].iter().step_by(COLUMNS).map(|x| x * x).sum());
     let (rounders, wanted) =
-        ([rounder(isa, &inputs, Drift::None), Rounder::weighted(squares.collect())], outputs(&inputs, &weights));
+        ([rounder(isa, &inputs, Drift::None), Rounder::weighted(squares.collect(), &Cancel::default())], outputs(&inputs, &weights));
     for codec in codecs() {
         let error = |rounder| distance(&wanted, &outputs(&inputs, &round(isa, rounder, codec, &weights).unwrap().1));
         let ratio = error(&rounders[0]) / error(&rounders[1]);

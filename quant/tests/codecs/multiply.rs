@@ -1,7 +1,8 @@
 //! Matrix products against a plain f64 reference.
 
 use ggufkit_gguf::TensorType;
-use ggufkit_quant::{Codec, Isa, Matrix, Precision, Product, Workspace, WorkspacePlan};
+use ggufkit_quant::internal::WorkspacePlan;
+use ggufkit_quant::{Codec, Isa, Matrix, Precision, Product, Workspace};
 
 use crate::data::{Seeded, blocks, decode};
 

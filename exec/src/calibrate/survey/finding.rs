@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorType};
-use ggufkit_quant::feedback::Rounder;
-use ggufkit_quant::{Costs, Target};
+use ggufkit_quant::Costs;
+use ggufkit_quant::internal::{Rounder, candidate_types};
 use rayon::prelude::*;
 
 use super::sampling::spread;
 use crate::calibrate::pair::Pair;
 use crate::calibrate::stream::Stream;
 use crate::error::Result;
-use crate::forward::tensors::codec;
+use crate::program::tensors::codec;
 
 const PROBE_TYPE: TensorType = TensorType::Q4_0;
 /// Rows of a tensor, and the least of each expert, that are rounded to every type.
@@ -29,7 +29,7 @@ pub(super) struct Finding {
 
 impl Finding {
     pub fn new(tensor: usize, tensors: &[TensorInfo]) -> Self {
-        let costs = Target::candidates(&tensors[tensor]).into_iter().map(|ty| (ty, 0.0)).collect();
+        let costs = candidate_types(&tensors[tensor]).into_iter().map(|ty| (ty, 0.0)).collect();
         Self { tensor, probed: 0.0, costs, stream: None }
     }
 
@@ -59,8 +59,8 @@ impl Finding {
         let stored = stored.try_for_each_init(
             || vec![0.0; columns],
             |values, (out, rounded)| {
-                codec(PROBE_TYPE).decode(pair.summer.isa, rounded, values);
-                codec(info.ty()).encode(pair.summer.isa, values, None, out)
+                codec(PROBE_TYPE).decode(pair.accumulator.device.isa, rounded, values);
+                codec(info.ty()).encode(pair.accumulator.device.isa, values, None, out)
             },
         );
         stored.map_err(|error| SourceError::model(pair.source.path(), format!("tensor {}: {error}", info.name())))?;

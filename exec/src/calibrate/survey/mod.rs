@@ -7,8 +7,8 @@
 mod finding;
 mod sampling;
 
-use ggufkit_quant::feedback::Rounder;
-use ggufkit_quant::{Costs, Imatrix, Precision, Target};
+use ggufkit_quant::internal::{Rounder, has_choice};
+use ggufkit_quant::{Costs, Imatrix, Precision};
 
 use self::finding::{Finding, costs};
 use self::sampling::Sampling;
@@ -22,11 +22,11 @@ use super::tap::{Original, Tap};
 use crate::device::Device;
 use crate::error::Result;
 use crate::eval::{Corpus, add_sums};
-use crate::forward::tensors::Matrix;
+use crate::program::tensors::Matrix;
 use crate::model::Model;
 use crate::schedule::Room;
 
-/// What each type would cost each matrix of `model`, for [`Target::choose`], and an importance matrix.
+/// What each type would cost each matrix of `model`, for [`Target::choose`](ggufkit_quant::Target::choose), and an importance matrix.
 ///
 /// With `feedback` the costs are those of a calibration; without, those of rounding with that matrix.
 pub fn survey(model: &Model, corpus: &Corpus, feedback: bool, progress: Progress) -> Result<(Costs, Imatrix)> {
@@ -59,10 +59,10 @@ pub(super) fn reserve(model: &Model, corpus: &Corpus, room: u64) -> Result<Devic
     let model = Model::load(model.source(), &model.device().with_precision(Precision::Exact))?;
     let tensors = model.source().tensors();
     let sampling = Sampling::new(&model, corpus);
-    let stream_bytes = sampling.probe_tokens * model.hyperparameters().width * size_of::<f32>();
+    let stream_bytes = sampling.probe_tokens * model.description().width * size_of::<f32>();
     let demand = Demand {
         altered: tensors,
-        wanted: &|tensor| Target::is_open(&tensors[tensor]),
+        wanted: &|tensor| has_choice(&tensors[tensor]),
         sequences: sampling.guiding.len(),
         context: corpus.context(),
         // Beside the layers' probes are the reference, the embedding's probe, and one in the making.
@@ -87,14 +87,14 @@ impl Survey<'_> {
     /// Gives the divergence of each finding that has a probe.
     fn probe(&mut self, sampling: &Sampling, progress: Progress) -> Result<Vec<Option<f64>>> {
         let (program, tensors) = (self.pair.original.program(), self.pair.source.tensors());
-        let taps = Tap::by_stage(program, |tensor| Target::is_open(&tensors[tensor]));
+        let taps = Tap::by_stage(program, |tensor| has_choice(&tensors[tensor]));
         let (embedding, depth) = (program.embedding, taps.len() - 1);
         let per_layer = probes_per_layer(&taps);
         self.imatrix.chunk_count = sampling.guiding.len() as u32;
 
         let mut guide = Stream::embed(&mut self.pair.original, &sampling.guiding)?;
         let mut reference = Stream::embed(&mut self.pair.original, &sampling.texts)?;
-        if Target::is_open(&tensors[embedding.tensor]) {
+        if has_choice(&tensors[embedding.tensor]) {
             self.probe_embedding(&embedding, &sampling.texts)?;
         }
         let work_until = |last: usize| (0..=last).map(|stage| sampling.work(stage, per_layer)).sum::<f64>();
@@ -107,7 +107,8 @@ impl Survey<'_> {
 
     fn probe_embedding(&mut self, embedding: &Matrix, texts: &[Vec<u32>]) -> Result<()> {
         let (mut finding, mut bytes) = (Finding::new(embedding.tensor, self.pair.source.tensors()), Vec::new());
-        finding.add(&self.pair, &Rounder::weighted(vec![1.0; embedding.columns]), (0, 1), Some(&mut bytes))?;
+        let rounder = Rounder::weighted(vec![1.0; embedding.columns], &self.pair.accumulator.device.cancel);
+        finding.add(&self.pair, &rounder, (0, 1), Some(&mut bytes))?;
         finding.stream = Some(self.with(finding.tensor, bytes, |pair| Stream::embed(&mut pair.altered, texts))?);
         self.findings.push(finding);
         Ok(())
@@ -176,8 +177,8 @@ impl Survey<'_> {
             sums.extend(&squares);
             counts.push(samples.len() as u64);
             let rounder = match self.feedback {
-                true => self.pair.summer.rounder(&samples, columns, Original::Nothing)?,
-                false => Rounder::weighted(squares),
+                true => self.pair.accumulator.rounder(&samples, columns, Original::Nothing)?,
+                false => Rounder::weighted(squares, &self.pair.accumulator.device.cancel),
             };
             for (finding, bytes) in &mut found {
                 finding.add(&self.pair, &rounder, (expert, tap.op.experts), probed.then_some(bytes))?;

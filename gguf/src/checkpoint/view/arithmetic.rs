@@ -1,5 +1,7 @@
 //! The steps that change values. They compute in F32, and round once to the view's type.
 
+use std::sync::Arc;
+
 use std::path::PathBuf;
 
 use half::{bf16, f16};
@@ -13,7 +15,7 @@ use crate::tensor::TensorType;
 const WINDOW: usize = SCRATCH_BYTES;
 
 impl View {
-    pub(super) fn read_floats(&self, files: &[DataFile], first: u64, values: &mut [f32]) -> Result<()> {
+    pub(super) fn read_floats(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {
         fn widen<const N: usize>(bytes: &[u8], values: &mut [f32], convert: impl Fn([u8; N]) -> f32) {
             values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = convert(bytes));
         }
@@ -74,7 +76,7 @@ impl Byte {
     }
 
     /// Reads the bytes of `inner` as BF16.
-    pub(super) fn read(self, inner: &View, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
+    pub(super) fn read(self, inner: &View, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
         let table: [_; 256] = std::array::from_fn(|code| bf16::from_f32(self.value(code as u8)).to_le_bytes());
         for (values, first) in out.as_chunks_mut().0.chunks_mut(WINDOW).zip((first..).step_by(WINDOW)) {
             let mut codes = vec![0; values.len()];
@@ -99,7 +101,7 @@ impl BlockScales {
         View::new(self.values.shape.clone(), self.values.ty, Node::Scaled(self))
     }
 
-    pub(super) fn read(&self, files: &[DataFile], first: u64, values: &mut [f32]) -> Result<()> {
+    pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {
         let ((rows, columns), (height, width)) = (self.values.matrix_shape(), self.block);
         self.values.read_floats(files, first, values)?;
         let (mut scales, mut held) = (vec![0.0; columns.div_ceil(width) as usize], None);
@@ -132,7 +134,7 @@ impl LowRank {
         View::new(self.base.shape.clone(), self.base.ty, Node::Merged(self))
     }
 
-    pub(super) fn read(&self, files: &[DataFile], first: u64, values: &mut [f32]) -> Result<()> {
+    pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {
         let (_, columns) = self.base.matrix_shape();
         self.base.read_floats(files, first, values)?;
         for_each_piece(first, columns, values, 1, |row, column, piece| self.add_update(files, row, column, piece))?;
@@ -146,7 +148,7 @@ impl LowRank {
     }
 
     /// `piece` is whole rows, or a part of one.
-    fn add_update(&self, files: &[DataFile], row: u64, column: u64, piece: &mut [f32]) -> Result<()> {
+    fn add_update(&self, files: &[Arc<DataFile>], row: u64, column: u64, piece: &mut [f32]) -> Result<()> {
         let (rank, columns) = self.right.matrix_shape();
         let width = piece.len().min(columns as usize);
         let (mut left, mut right) = (vec![0.0; piece.len() / width * rank as usize], vec![0.0; rank as usize * width]);

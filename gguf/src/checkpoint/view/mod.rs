@@ -118,14 +118,14 @@ impl View {
 
     /// The data, if it is stored as presented. safetensors does not promise alignment, and callers
     /// may cast mapped bytes to floats, so misaligned data has to be read.
-    pub fn mapped<'a>(&self, files: &'a [DataFile]) -> Option<&'a [u8]> {
+    pub fn mapped<'a>(&self, files: &'a [Arc<DataFile>]) -> Option<&'a [u8]> {
         let Node::Stored { file, position } = *self.node else { return None };
         let size = self.ty.block_bytes() as u64;
         files[file].mapped(position, self.items() * size).filter(|_| position.is_multiple_of(size))
     }
 
     /// Whether two views hold the same values in the same type.
-    pub fn equals(&self, other: &Self, files: &[DataFile]) -> Result<bool> {
+    pub fn equals(&self, other: &Self, files: &[Arc<DataFile>]) -> Result<bool> {
         if (self.ty, &self.shape) != (other.ty, &other.shape) {
             return Ok(false);
         }
@@ -146,7 +146,7 @@ impl View {
     }
 
     /// Fills `out` with bytes from `offset` on. The range must lie in the tensor.
-    pub fn read(&self, files: &[DataFile], offset: u64, out: &mut [u8]) -> Result<()> {
+    pub fn read(&self, files: &[Arc<DataFile>], offset: u64, out: &mut [u8]) -> Result<()> {
         let size = self.ty.block_bytes();
         for_each_piece(offset, size as u64, out, 1, |index, skip, piece| {
             if piece.len() >= size {
@@ -159,7 +159,7 @@ impl View {
         })
     }
 
-    fn read_items(&self, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
+    fn read_items(&self, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
         let size = self.ty.block_bytes();
         match &*self.node {
             Node::Stored { file, position } => files[*file].read_at(position + first * size as u64, out),

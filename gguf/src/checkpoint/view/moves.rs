@@ -1,5 +1,7 @@
 //! The steps that move values without changing them.
 
+use std::sync::Arc;
+
 use super::{SCRATCH_BYTES, View, for_each_group, for_each_piece};
 use crate::error::Result;
 use crate::repository::DataFile;
@@ -21,14 +23,14 @@ pub(super) struct Gather {
 }
 
 impl Gather {
-    pub fn read(&self, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
+    pub fn read(&self, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
         let size = self.inner.ty.block_bytes();
         let step = GATHER_BYTES / size;
         let mut windows = out.chunks_mut(step * size).zip((first..).step_by(step));
         windows.try_for_each(|(window, first)| self.read_window(files, first, window))
     }
 
-    fn read_window(&self, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
+    fn read_window(&self, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
         let (size, kept) = (self.inner.ty.block_bytes(), self.order.len() as u64);
         let source = |run: u64| (run / kept * self.parts + self.order[(run % kept) as usize]) * self.run;
         let (mut start, mut end, mut runs) = (u64::MAX, 0, 0);
@@ -52,7 +54,7 @@ impl Gather {
 }
 
 /// Reads `inner` with each of its matrices transposed.
-pub(super) fn transpose<const SIZE: usize>(inner: &View, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
+pub(super) fn transpose<const SIZE: usize>(inner: &View, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
     let (rows, columns) = inner.matrix_shape();
     let tile_columns = SCRATCH_BYTES / SIZE / BAND_ROWS;
     for_each_group(first, rows * columns, out.as_chunks_mut::<SIZE>().0, 1, |matrix, first, out| {
@@ -67,7 +69,7 @@ pub(super) fn transpose<const SIZE: usize>(inner: &View, files: &[DataFile], fir
 /// Fills `out` with stored columns from `column` on, each `height` values from `row` down.
 fn transpose_tile<const SIZE: usize>(
     inner: &View,
-    files: &[DataFile],
+    files: &[Arc<DataFile>],
     row: u64,
     column: u64,
     height: usize,
@@ -93,7 +95,7 @@ fn transpose_tile<const SIZE: usize>(
 
 /// A stored byte j holds codes 2j (low) and 2j + 1. A GGUF block is the scale, then bytes that hold
 /// codes j (low) and j + 16.
-pub(super) fn repack_mxfp4(codes: &View, scales: &View, files: &[DataFile], first: u64, out: &mut [u8]) -> Result<()> {
+pub(super) fn repack_mxfp4(codes: &View, scales: &View, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
     const STEP: usize = SCRATCH_BYTES / 17;
     for (blocks, first) in out.as_chunks_mut::<17>().0.chunks_mut(STEP).zip((first..).step_by(STEP)) {
         let (mut stored, mut exponents) = (vec![[0; 16]; blocks.len()], vec![0; blocks.len()]);

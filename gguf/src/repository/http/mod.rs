@@ -9,7 +9,7 @@ mod stream;
 use std::error::Error as _;
 use std::io;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::blocking::Response;
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, LOCATION, RANGE};
@@ -20,7 +20,7 @@ pub(super) use self::file::{HttpFile, Published};
 pub(super) use self::ranged::Pieces;
 pub(crate) use self::ranged::RangedFile;
 pub(super) use self::stream::Stream;
-use super::{Notice, Observer};
+use super::{Notice, Listener};
 
 /// How long a server may be silent, as in Python's client.
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ pub(super) struct Client {
     /// By the number of stalls so far. Each doubles the timeout, since a mirror may fetch a whole file before it
     /// sends the first byte. reqwest bounds each read only by a client's timeout; a request's bounds its whole body.
     by_stalls: [OnceLock<reqwest::blocking::Client>; RETRIES + 1],
-    observer: Arc<dyn Observer>,
+    listener: Arc<dyn Listener>,
 }
 
 /// Says nothing of the token.
@@ -62,12 +62,12 @@ pub(super) struct Answer {
 }
 
 impl Client {
-    pub fn for_web(observer: Arc<dyn Observer>) -> Self {
-        Self { hub: None, timeout: DEFAULT_TIMEOUT, by_stalls: Default::default(), observer }
+    pub fn for_web(listener: Arc<dyn Listener>) -> Self {
+        Self { hub: None, timeout: DEFAULT_TIMEOUT, by_stalls: Default::default(), listener }
     }
 
-    pub fn for_hub(endpoint: Url, token: Option<String>, timeout: Duration, observer: Arc<dyn Observer>) -> Self {
-        Self { hub: Some((endpoint, token)), timeout, ..Self::for_web(observer) }
+    pub fn for_hub(endpoint: Url, token: Option<String>, timeout: Duration, listener: Arc<dyn Listener>) -> Self {
+        Self { hub: Some((endpoint, token)), timeout, ..Self::for_web(listener) }
     }
 
     /// Calls `work` until it succeeds, fails for good, or has been retried `retries` times.
@@ -89,15 +89,32 @@ impl Client {
                 return Err(io::Error::new(UNREACHABLE, format!("{failure}; gave up after {} attempts", retries + 1)));
             }
             let pause = failure.asked_pause().unwrap_or(FIRST_PAUSE * 3u32.pow(failures as u32));
-            self.observer.notice(&match failure {
+            self.listener.notice(&match failure {
                 Failure::RateLimited(_) => Notice::RateLimited { subject: subject.into(), pause },
                 _ => Notice::Retrying { subject: subject.into(), cause: failure.to_string(), pause },
             });
-            std::thread::sleep(pause);
+            self.pause(pause)?;
             attempt.stalls += usize::from(matches!(failure, Failure::Stalled));
             failures += 1;
         }
     }
+
+    fn pause(&self, length: Duration) -> io::Result<()> {
+        const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+        let start = Instant::now();
+        while let Some(left) = length.checked_sub(start.elapsed()) {
+            if self.listener.is_cancelled() {
+                return Err(cancelled());
+            }
+            std::thread::sleep(left.min(BETWEEN_LOOKS));
+        }
+        Ok(())
+    }
+}
+
+/// Not of the kind `Interrupted`, on which readers try again.
+pub fn cancelled() -> io::Error {
+    io::Error::other("cancelled")
 }
 
 impl Attempt<'_> {

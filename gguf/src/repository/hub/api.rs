@@ -9,7 +9,7 @@ use super::address::Address;
 use super::listing::{Content, Listing};
 use super::settings::Settings;
 use crate::limits;
-use crate::repository::Observer;
+use crate::repository::Listener;
 use crate::repository::http::{Attempt, Client, Failure, HttpFile, Published, RETRIES, UNREACHABLE, fields};
 
 /// Fewer than for a file, so that a run without a network soon turns to the cache.
@@ -37,10 +37,10 @@ fn join<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
 }
 
 impl Api {
-    pub fn new(address: &Address, settings: &Settings, observer: &Arc<dyn Observer>) -> io::Result<Self> {
+    pub fn new(address: &Address, settings: &Settings, listener: &Arc<dyn Listener>) -> io::Result<Self> {
         let endpoint = Url::parse(&settings.endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let endpoint = endpoint.ok_or_else(|| io::Error::other("HF_ENDPOINT is not a web address"))?;
-        let client = |timeout| Client::for_hub(endpoint.clone(), settings.token.clone(), timeout, observer.clone());
+        let client = |timeout| Client::for_hub(endpoint.clone(), settings.token.clone(), timeout, listener.clone());
         let Address { owner, repo, .. } = address;
         Ok(Self {
             listings: client(settings.listing_timeout),

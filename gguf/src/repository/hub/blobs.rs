@@ -10,9 +10,9 @@ use super::cache::{self, Cache};
 use super::listing::{Content, Hasher};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
-use crate::repository::Observer;
-use crate::repository::http::{HttpFile, Stream};
-use crate::write::Identity;
+use crate::repository::Listener;
+use crate::repository::http::{HttpFile, Stream, cancelled};
+use crate::files::Identity;
 
 const WINDOW: usize = 1 << 20;
 /// A smaller file is hashed by every run. A larger one is hashed once, until something writes to it.
@@ -30,7 +30,7 @@ pub struct Blob<'a> {
     pub content: &'a Content,
     pub cache: &'a Cache,
     pub checked: &'a Checked,
-    pub observer: &'a dyn Observer,
+    pub listener: &'a dyn Listener,
 }
 
 impl Blob<'_> {
@@ -78,8 +78,11 @@ impl Blob<'_> {
         for position in (0..len).step_by(WINDOW) {
             let window = &mut window[..(len - position).min(WINDOW as u64) as usize];
             crate::file::read_exact_at(file, position, window)?;
+            if self.listener.is_cancelled() {
+                return Err(cancelled());
+            }
             hasher.update(window);
-            self.observer.progress(self.name, position + window.len() as u64, self.content.len);
+            self.listener.progress(self.name, position + window.len() as u64, self.content.len);
         }
         Ok(())
     }
@@ -136,7 +139,7 @@ impl Blob<'_> {
         let mut stream = Stream::download(remote, done);
         let mut window = vec![0; WINDOW];
         while done < self.content.len {
-            let read = if is_stopped() { Err(io::ErrorKind::Interrupted.into()) } else { stream.read(&mut window) };
+            let read = if is_stopped() || self.listener.is_cancelled() { Err(cancelled()) } else { stream.read(&mut window) };
             let count = read.map_err(Error::io("download", shown)).inspect_err(|_| {
                 if done == 0 {
                     let _ = fs::remove_file(path);
@@ -148,7 +151,7 @@ impl Blob<'_> {
             file.write_all(&window[..count]).map_err(Error::io("write", path))?;
             hasher.update(&window[..count]);
             done += count as u64;
-            self.observer.progress(self.name, done, self.content.len);
+            self.listener.progress(self.name, done, self.content.len);
         }
         Ok(hasher.finish())
     }

@@ -19,7 +19,7 @@ use super::listing::{Content, Listing, is_commit};
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::repository::folder::files_under;
-use crate::write::Identity;
+use crate::files::Identity;
 
 /// Folders inside folders of a snapshot.
 const DEPTH: usize = 32;

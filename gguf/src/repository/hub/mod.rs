@@ -71,7 +71,7 @@ impl Hub {
         };
         hub.check_address(&path).map_err(refuse)?;
         if hub.api.is_err() && !settings.is_offline {
-            access.observer.notice(&Notice::UsingCache { repository: hub.id() });
+            access.listener.notice(&Notice::UsingCache { repository: hub.id() });
         }
         Ok((hub, path))
     }
@@ -141,7 +141,7 @@ impl Hub {
     }
 
     fn blob<'a>(&'a self, name: &'a str, content: &'a Content) -> Blob<'a> {
-        Blob { name, content, cache: &self.cache, checked: &self.checked, observer: &*self.access.observer }
+        Blob { name, content, cache: &self.cache, checked: &self.checked, listener: &*self.access.listener }
     }
 
     /// The file at `path`, if it is there and has the blob's content.
@@ -162,10 +162,10 @@ impl Hub {
         let fault = if was_present { "does not match its hash in the cache" } else { "is not in the cache" };
         let api = self.api.as_ref().map_err(|why| self.error(format!("{why}, and {name} {fault}")))?;
         if was_present {
-            self.access.observer.notice(&Notice::SpoiledCache { file: name.into() });
+            self.access.listener.notice(&Notice::SpoiledCache { file: name.into() });
         }
 
-        let waiting = || self.access.observer.notice(&Notice::WaitingForLock { file: name.into() });
+        let waiting = || self.access.listener.notice(&Notice::WaitingForLock { file: name.into() });
         let _lock = self.cache.lock(&content, waiting)?;
         if self.open_checked(&self.cache.blob(&content), &blob)?.is_none() {
             blob.download(&api.file(&self.listing.commit, name, &content), &self.shown(name), is_stopped)?;
@@ -207,7 +207,7 @@ fn ask(address: &Address, settings: &Settings, access: &Access) -> Result<Result
         return Ok(Err("HF_HUB_OFFLINE is set".into()));
     }
     let ask = || -> io::Result<_> {
-        let api = Api::new(address, settings, &access.observer)?;
+        let api = Api::new(address, settings, &access.listener)?;
         let listing = api.list(&address.revision)?;
         Ok((api, listing))
     };
@@ -281,7 +281,7 @@ impl Store for Hub {
         if self.api.is_ok()
             && let Err(error) = self.remember()
         {
-            self.access.observer.notice(&Notice::NotRemembered { cause: error.to_string() });
+            self.access.listener.notice(&Notice::NotRemembered { cause: error.to_string() });
         }
         Ok(())
     }

@@ -1,0 +1,47 @@
+//! One step on one batch, and how it reaches its values and constants.
+
+use super::Buffers;
+use super::math::Normaliser;
+use crate::program::op::Normalisation;
+use crate::program::tensors::Constant;
+use crate::program::{Batch, Buffer, Step, Value, ValueKind};
+
+#[derive(Clone, Copy)]
+pub(super) struct Call<'c> {
+    pub step: &'c Step,
+    pub batch: &'c Batch,
+    pub constants: &'c [u32],
+}
+
+impl<'c> Call<'c> {
+    pub fn constant(&self, constant: Constant) -> &'c [f32] {
+        bytemuck::cast_slice(&self.constants[self.step.span(constant)])
+    }
+
+    pub fn norm(&self, norm: Normalisation) -> Normaliser<'c> {
+        Normaliser {
+            kind: norm.kind,
+            epsilon: norm.epsilon,
+            weight: self.constant(norm.weight),
+            bias: norm.bias.map(|bias| self.constant(bias)),
+        }
+    }
+
+    pub fn buffer(&self, value: Value) -> Buffer {
+        self.step.buffer(value, self.batch.lane)
+    }
+
+    /// The batch's floats of `value`.
+    pub fn input<'b>(&self, buffers: &'b Buffers, value: Value) -> &'b [f32] {
+        let skipped = if value.kind == ValueKind::Residual { self.batch.first * value.width } else { 0 };
+        &buffers[self.buffer(value)][skipped..][..value.len(self.batch.tokens)]
+    }
+
+    /// Calls `work` with the batch's floats of `value` to change, and the other buffers to read.
+    pub fn output(&self, buffers: &mut Buffers, value: Value, work: impl FnOnce(&mut [f32], &Buffers)) {
+        let buffer = self.buffer(value);
+        let mut out = std::mem::take(&mut buffers[buffer]);
+        work(&mut out[..value.len(self.batch.tokens)], buffers);
+        buffers[buffer] = out;
+    }
+}

@@ -1,0 +1,77 @@
+//! What the CPU backend allocates for its share of a program.
+
+use ggufkit_quant::Precision;
+use ggufkit_quant::internal::WorkspacePlan;
+
+use super::attention::ScratchSize;
+use super::cache::Geometry;
+use super::delta::State;
+use super::weights::Weights;
+use crate::backend::Share;
+use super::Options;
+use crate::program::op::{Memory, Op, Routing};
+use crate::fit::Usage;
+
+pub(super) struct Sizes {
+    pub scratch: [usize; 2],
+    pub workspace: WorkspacePlan,
+    /// For each thread.
+    pub attention: ScratchSize,
+    pub rope: usize,
+}
+
+impl Sizes {
+    pub fn of(share: &Share, options: &Options) -> Self {
+        let workspace = WorkspacePlan::new(options.isa, options.precision, options.threads);
+        let workspace = if options.precision == Precision::Fast { workspace.rounding_floats() } else { workspace };
+        let mut sizes = Self { scratch: [0; 2], workspace, attention: ScratchSize::default(), rope: 0 };
+        for (step, tokens) in share.steps() {
+            let scratch = match &step.op {
+                Op::Project(op) => {
+                    // A single token's experts are one job, which may have an input for each.
+                    let inputs = tokens.max(Routing::inputs(op.routing));
+                    step.op.matrices().for_each(|matrix| sizes.workspace.add(matrix.ty, matrix.columns, inputs));
+                    let rows: usize = step.op.matrices().map(|matrix| matrix.rows).sum();
+                    let (gathers, scatters) =
+                        (op.norm.is_some() || op.routing.is_some(), op.finish.adds || op.routing.is_some());
+                    [usize::from(gathers) * tokens * op.columns(), usize::from(scatters) * tokens * rows]
+                }
+                Op::Normalise(op) => [op.input.len(tokens), 0],
+                Op::Combine(op) => [op.output.len(tokens), 0],
+                Op::Attend(op) => {
+                    sizes.attention.add(&Geometry::new(op.shape, options));
+                    sizes.rope = sizes.rope.max(op.rotation.map_or(0, |rotation| tokens * rotation.rates.len));
+                    [op.shape.heads, op.shape.kv_heads].map(|heads| tokens * heads * op.shape.size)
+                }
+                Op::DeltaRule(op) => [tokens + op.shape.kernel - 1, tokens].map(|inputs| inputs * op.shape.channels()),
+                Op::Activate(_) | Op::Add(_) | Op::Route(_) | Op::SoftCap(_) | Op::Squares(_) => [0; 2],
+            };
+            sizes.scratch = [0, 1].map(|index| sizes.scratch[index].max(scratch[index]));
+        }
+        sizes
+    }
+}
+
+pub(crate) fn memory_bytes(memory: Memory, options: &Options) -> u64 {
+    match memory {
+        Memory::Cache(shape) => Geometry::new(shape, options).cache_bytes(),
+        Memory::State(shape) => State::bytes_for(shape),
+    }
+}
+
+pub(crate) fn usage(share: &Share, options: &Options) -> Usage {
+    let sizes = Sizes::of(share, options);
+    let floats = share.working_lens().chain(sizes.scratch).chain([sizes.rope]);
+    let (sum, largest) = floats.fold((0, 0), |(sum, largest), len| (sum + 4 * len, largest.max(4 * len)));
+    let mut usage = Usage {
+        weights: Weights::bytes_for(share),
+        state: 4 * share.further_lanes().sum::<usize>() as u64,
+        compute: (sum + sizes.workspace.bytes() + options.threads * sizes.attention.bytes()) as u64,
+        largest_buffer: largest as u64,
+        ..Usage::default()
+    };
+    for memory in share.memories().into_values() {
+        usage = usage.plus(&memory.usage(memory_bytes(memory, options)));
+    }
+    usage
+}

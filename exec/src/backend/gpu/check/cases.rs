@@ -1,0 +1,274 @@
+//! Single operations on random tensors, in sizes that fill no tile evenly.
+
+use ggufkit_gguf::internal::{Activation, Delta, NormKind, Rope, RopeScaling};
+use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType};
+use ggufkit_quant::{Codec, Isa};
+
+use crate::program::op::*;
+use crate::program::{ValueKind, Values};
+use crate::program::tensors::{Constant, Matrix, Origin};
+
+/// What rounding can explain, relative to the largest value: with inputs in f32, f16 and bytes.
+const SINGLE: f64 = 2e-5;
+const HALF: f64 = 2e-3;
+const BYTE: f64 = 1.5e-2;
+
+pub(in crate::backend::gpu) struct Case {
+    pub name: String,
+    pub op: Op,
+    /// The tokens of each batch of one sequence.
+    pub batches: Vec<usize>,
+    /// Multiplies the inputs.
+    pub magnitude: f32,
+    pub max_buffer: Option<u64>,
+    /// Whether launches are cut into as many slices and submissions as they can be.
+    pub is_sliced: bool,
+    pub tolerance: f64,
+}
+
+/// The cases, and the tensors that they name.
+pub(in crate::backend::gpu) struct Cases {
+    pub source: MemoryModel,
+    pub all: Vec<Case>,
+    random: fastrand::Rng,
+}
+
+const ADD: Finish = Finish { factor: 0.7, adds: true };
+
+fn project(outputs: impl IntoIterator<Item = Matrix>) -> Project {
+    routed(outputs, None)
+}
+
+/// `choice` is how many experts a token uses, and how many of those share an input.
+fn routed(matrices: impl IntoIterator<Item = Matrix>, choice: Option<(usize, usize)>) -> Project {
+    let mut values = Values::default();
+    let routing = choice.map(|(used, sharing)| Routing { routes: values.intermediate("routes", 2 * used), sharing });
+    let output = |matrix: Matrix| (matrix, values.intermediate("output", matrix.rows * Routing::results(routing)));
+    let outputs: Vec<_> = matrices.into_iter().map(output).collect();
+    let input = values.intermediate("input", outputs[0].0.columns * Routing::inputs(routing));
+    Project::plain(input, outputs, routing)
+}
+
+impl Cases {
+    fn empty() -> Self {
+        Self { source: MemoryModel::default(), all: Vec::new(), random: fastrand::Rng::with_seed(7) }
+    }
+
+    pub fn new() -> Self {
+        let mut cases = Self::empty();
+        cases.products();
+        cases.attention();
+        cases.elements();
+        cases.experts();
+        cases.delta_rule();
+        cases
+    }
+
+    /// The few that use cooperative matrices in every way that a model does: each shape of tile, and attention.
+    pub fn of_batches() -> Self {
+        let mut cases = Self::empty();
+        let matrix = cases.matrix(TensorType::F16, 136, 139, 1);
+        for tokens in [19, 45, 135] {
+            cases.add(format!("tiles for {tokens} tokens"), Op::Project(project([matrix])), &[tokens], HALF);
+        }
+        let shape = Heads { heads: 2, kv_heads: 1, size: 32, cells: 3 * Heads::BLOCK };
+        let op = Attend { scale: 0.25, ..Attend::plain(shape, false, &mut Values::default()) };
+        cases.add("attention", Op::Attend(op), &[135], 3.0 * HALF).magnitude = 4.0;
+        cases
+    }
+
+    fn add(&mut self, name: impl Into<String>, op: Op, batches: &[usize], tolerance: f64) -> &mut Case {
+        self.all.push(Case {
+            name: name.into(),
+            op,
+            batches: batches.into(),
+            magnitude: 1.0,
+            max_buffer: None,
+            is_sliced: false,
+            tolerance,
+        });
+        self.all.last_mut().expect("one was just added")
+    }
+
+    fn tensor(&mut self, ty: TensorType, shape: &[usize], centre: f32, spread: f32) -> usize {
+        let (index, shape) = (self.source.tensors().len(), Vec::from_iter(shape.iter().map(|&len| len as u64)));
+        let info = TensorInfo::new(index.to_string(), &shape, ty).expect("shapes are whole blocks");
+        // Sizes vary within a block, so that its scales differ.
+        let value =
+            |index: u64| centre + spread * (self.random.f32() - self.random.f32()) / (1 + index / 16 % 7) as f32;
+        let (values, mut bytes) = (Vec::from_iter((0..info.elements()).map(value)), vec![0; info.byte_len() as usize]);
+        let codec = Codec::of(ty).expect("the type has a codec");
+        if codec.encode(Isa::best(), &values, None, &mut bytes).is_err() {
+            // Any bytes are valid in the one type that cannot be written.
+            self.random.fill(&mut bytes);
+        }
+        self.source.push(info, bytes).expect("the length is the tensor's");
+        index
+    }
+
+    fn constant(&mut self, len: usize, centre: f32) -> Constant {
+        Constant { origin: Origin::Tensor(self.tensor(TensorType::F32, &[len], centre, 1.0)), len }
+    }
+
+    fn norm(&mut self, len: usize) -> Normalisation {
+        Normalisation { kind: NormKind::Rms, epsilon: 1e-5, weight: self.constant(len, 1.0), bias: None }
+    }
+
+    fn matrix(&mut self, ty: TensorType, columns: usize, rows: usize, experts: usize) -> Matrix {
+        self.matrix_within(1.0, ty, [columns, rows, experts])
+    }
+
+    fn matrix_within(&mut self, spread: f32, ty: TensorType, [columns, rows, experts]: [usize; 3]) -> Matrix {
+        let tensor = self.tensor(ty, &[columns, rows, experts], 0.0, spread);
+        Matrix::whole(tensor, ty, [columns, rows, experts])
+    }
+
+    /// The later rows of a fused matrix that has a scale and a bias.
+    fn adjusted(&mut self, ty: TensorType, columns: usize, rows: usize, experts: usize) -> Matrix {
+        let (scale, bias) = (Some(self.constant(experts, 1.0)), Some(self.constant((rows + 3) * experts, 0.0)));
+        Matrix { first: 3, rows, scale, bias, ..self.matrix(ty, columns, rows + 3, experts) }
+    }
+
+    /// Adds `op` for the vector kernel and for tiles.
+    fn product(&mut self, name: &str, op: Project) -> &mut [Case] {
+        let is_float = op.outputs.iter().all(|(matrix, _)| matrix.ty.block_len() == 1);
+        self.add(format!("vector {name}"), Op::Project(op.clone()), &[1, 3], if is_float { SINGLE } else { BYTE });
+        self.add(format!("tiles {name}"), Op::Project(op), &[135], HALF);
+        let count = self.all.len();
+        &mut self.all[count - 2..]
+    }
+
+    fn products(&mut self) {
+        use TensorType::{BF16, F16, F32, IQ3_S, IQ4_NL, MXFP4, Q4_K, Q6_K, Q8_0};
+        for ty in Codec::all().iter().map(Codec::ty) {
+            let columns = if ty.block_len() == 1 { 301 } else { (2 * 256 + 1usize).next_multiple_of(ty.block_len()) };
+            let matrix = self.matrix(ty, columns, if ty == F32 { 517 } else { 139 }, 1);
+            self.product(&ty.to_string(), project([matrix]));
+        }
+        let fused = [(Q4_K, 150), (Q6_K, 37), (F32, 5), (BF16, 21)].map(|(ty, rows)| self.adjusted(ty, 256, rows, 1));
+        let norm = Some(self.norm(256));
+        self.product("normed, four matrices", Project { norm, ..project(fused) })[1].is_sliced = true;
+        let gated = [self.matrix(IQ3_S, 256, 75, 1), self.matrix(IQ4_NL, 256, 75, 1)];
+        self.product("gated", Project { norm, activation: Some(Activation::Silu), ..project(gated) });
+        let plain = self.adjusted(F16, 172, 70, 1);
+        self.product("activated", Project { activation: Some(Activation::Gelu), ..project([plain]) });
+        for (ty, columns) in [(Q8_0, 16384 + 96), (F16, 4096 + 72)] {
+            let (long, norm) = (self.matrix(ty, columns, 9, 1), Some(self.norm(columns)));
+            self.add(
+                format!("vector {ty}, long rows"),
+                Op::Project(Project { norm, ..project([long]) }),
+                &[2],
+                if ty == F16 { SINGLE } else { BYTE },
+            );
+        }
+        let tall = self.matrix(Q8_0, 32, 32768 + 9, 1);
+        self.product("tall", project([tall])).iter_mut().for_each(|case| case.batches[0] = case.batches[0].min(65));
+        let large = self.adjusted(Q4_K, 256, 200, 1);
+        for case in self.product("sums beyond f16", Project { finish: ADD, ..project([large]) }) {
+            case.magnitude = 2e5;
+        }
+        let split = self.adjusted(Q6_K, 512, 170, 1);
+        self.product("split by rows", project([split])).iter_mut().for_each(|case| case.max_buffer = Some(30_000));
+
+        let experts = [self.adjusted(MXFP4, 96, 70, 13), self.adjusted(MXFP4, 96, 70, 13)];
+        let activation = Some(Activation::ClampedSwiglu);
+        let gated = Project { activation, norm: Some(self.norm(96)), ..routed(experts, Some((3, 3))) };
+        // The product of two rounded results has the error of both.
+        self.product("experts, gated", gated)[0].tolerance *= 2.0;
+        let experts = self.adjusted(Q4_K, 256, 40, 3);
+        self.product("experts, by route", routed([experts], Some((2, 1))));
+        let tiny = [(1e-9, BF16), (1e-6, F32)].map(|(spread, ty)| self.matrix_within(spread, ty, [72, 517, 1]));
+        self.add("tiles, weights below f16", Op::Project(project(tiny)), &[19], HALF);
+    }
+
+    fn attention(&mut self) {
+        let shapes = [
+            ("plain", 128, 128, None, false),
+            ("window and sinks", 64, 64, Some(45), false),
+            ("gated, normed", 256, 64, None, true),
+            ("odd heads, split cache", 20, 10, None, false),
+        ];
+        for (name, size, rotated, window, gated) in shapes {
+            let (tokens, heads) = (if size == 20 { 270usize } else { 70 }, 4);
+            let cells = window.map_or(2 * tokens, |window| window + tokens).next_multiple_of(Heads::BLOCK);
+            let adjacent = size == 128;
+            let scaling = RopeScaling::Linear(1.0);
+            let rope = Rope { dims: rotated, adjacent, base: 10_000.0, scaling, original_context: cells, magnitude: 1.1 };
+            let rates = Constant { origin: Origin::RopeRates { rope, divisors: None }, len: rotated };
+            let op = Attend {
+                norms: [(); 2].map(|()| gated.then(|| self.norm(size))),
+                rotation: Some(Rotation { rates, adjacent, magnitude: rope.magnitude }),
+                window,
+                sinks: window.map(|_| self.constant(heads, 2.0)),
+                ..Attend::plain(Heads { heads, kv_heads: 2, size, cells }, gated, &mut Values::default())
+            };
+            let case = self.add(format!("attention, {name}"), Op::Attend(op), &[1, tokens, 1, 63, 1, 1], 3.0 * HALF);
+            // Scores spread widely enough that sums must be rescaled.
+            case.magnitude = 4.0;
+            case.max_buffer = (size == 20).then_some(100_000);
+            case.is_sliced = window.is_some();
+        }
+    }
+
+    fn elements(&mut self) {
+        let mut values = Values::default();
+        let layer = Normalisation { kind: NormKind::Layer, bias: Some(self.constant(301, 0.0)), ..self.norm(301) };
+        let norms = [("layer norm", layer, 301, Finish::STORE), ("RMS norm, added", self.norm(20), 3 * 20, ADD)];
+        for (name, norm, width, finish) in norms {
+            let [input, output] = ["input", "output"].map(|name| values.intermediate(name, width));
+            self.add(name, Op::Normalise(Normalise { norm, input, output, finish }), &[5], SINGLE);
+        }
+        let [first, second] = ["first", "second"].map(|name| values.intermediate(name, 301));
+        for activation in [Activation::Silu, Activation::Gelu, Activation::Sigmoid, Activation::ClampedSwiglu] {
+            let op = Activate { activation, values: first, linear: Some(second) };
+            self.add(format!("activation {activation:?}"), Op::Activate(op), &[3], SINGLE).magnitude = 12.0;
+        }
+        self.add("addition", Op::Add(Add { term: first, factor: ADD.factor, sum: second }), &[3], SINGLE);
+        self.add("logit cap", Op::SoftCap(SoftCap { logits: first, cap: 3.0 }), &[3], SINGLE).magnitude = 12.0;
+    }
+
+    fn experts(&mut self) {
+        let mut values = Values::default();
+        let op = Route { scores: values.intermediate("scores", 45), routes: values.intermediate("routes", 2 * 5) };
+        self.add("routing", Op::Route(op), &[1, 11], 1e-6);
+
+        let routes = values.intermediate("routes", 2 * 3);
+        let op = Combine {
+            routes,
+            expert_outputs: values.intermediate("expert outputs", 3 * 301),
+            shared_output: Some(values.intermediate("shared output", 301)),
+            shared_gate: Some(values.intermediate("shared gate", 1)),
+            output: values.intermediate("output", 301),
+            finish: ADD,
+        };
+        self.add("joining experts", Op::Combine(op), &[7], SINGLE);
+
+        let by_expert = Some(Routing { routes, sharing: 3 });
+        for (name, experts, routing) in [("imatrix sums", 1, None), ("imatrix sums by expert", 13, by_expert)] {
+            let input = values.intermediate("input", 301);
+            let sums = values.of_kind(ValueKind::Sums, "sums", experts * 301);
+            let op = Squares { input, sums, columns: 301, experts, routing, tensors: Vec::new() };
+            self.add(name, Op::Squares(op), &[37], SINGLE);
+        }
+    }
+
+    fn delta_rule(&mut self) {
+        let mut values = Values::default();
+        for head_size in [18, 128] {
+            let shape = Delta { kernel: 4, key_heads: 2, value_heads: 4, head_size };
+            let op = DeltaRule {
+                input: values.intermediate("input", shape.channels()),
+                alpha: values.intermediate("alpha", 4),
+                beta: values.intermediate("beta", 4),
+                output: values.intermediate("output", 4 * head_size),
+                memory: 0,
+                shape,
+                convolution: self.constant(4 * shape.channels(), 0.0),
+                decay_rates: self.constant(4, -1.0),
+                time_bias: self.constant(4, -2.0),
+                epsilon: 1e-6,
+            };
+            self.add(format!("gated delta, heads of {head_size}"), Op::DeltaRule(op), &[2, 9, 1, 1], 5.0 * SINGLE);
+        }
+    }
+}

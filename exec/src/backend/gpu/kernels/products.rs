@@ -1,0 +1,187 @@
+//! Matrix products: one vector at a time for a few tokens, and in tiles for many.
+
+use std::ops::Range;
+
+use ggufkit_gguf::TensorType;
+use ggufkit_quant::internal::RowLayout;
+
+use super::launch::{Context, Launch, Part, Scratch, Resource};
+use crate::program::op::{Project, Routing};
+use crate::program::Value;
+use crate::program::tensors::Matrix;
+use crate::backend::gpu::range::WeightRange;
+use crate::backend::gpu::sizes::{matrix_pieces, table_of};
+
+/// Up to this many tokens, reading the weights once for each costs less than a tile.
+const FEW_TOKENS: usize = 4;
+/// F32 matrices of up to this many rows, such as routers, are never rounded to f16.
+const FEW_ROWS: usize = 512;
+const MANY_ROWS: usize = 1 << 15;
+/// Units of input that a workgroup holds at once: 16 KiB of values.
+const SEGMENT: usize = 512;
+/// Columns of a tile.
+const DEPTH: usize = 64;
+const WEIGHTS: [&str; Project::MOST_OUTPUTS] = ["weights0", "weights1", "weights2", "weights3"];
+const OUTPUTS: [&str; Project::MOST_OUTPUTS] = ["out0", "out1", "out2", "out3"];
+
+/// Whether this many tokens go through `matrix` in tiles, for which its weights are rounded to f16.
+pub(crate) fn takes_tiles(matrix: &Matrix, tokens: usize, exact: bool) -> bool {
+    let has_few_tokens = tokens <= FEW_TOKENS && (matrix.ty.block_len() == 1 || !exact);
+    let is_small_f32 = matrix.ty == TensorType::F32 && matrix.rows <= FEW_ROWS && matrix.experts == 1;
+    !has_few_tokens && !is_small_f32
+}
+
+/// One buffer of one of an operation's matrices.
+struct Piece<'p> {
+    matrix: &'p Matrix,
+    out: Value,
+    resource: Resource,
+    rows: Range<usize>,
+    /// Whether it takes the vector kernel.
+    by_vectors: bool,
+}
+
+impl Piece<'_> {
+    fn is_float(&self) -> bool {
+        self.matrix.ty.block_len() == 1
+    }
+
+    fn is_whole(&self) -> bool {
+        self.rows.len() == self.matrix.rows
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn project(&self, op: &Project) -> Vec<Launch> {
+        let mut pieces = Vec::new();
+        for (index, (matrix, out)) in op.outputs.iter().enumerate() {
+            let by_vectors = !takes_tiles(matrix, self.batch.tokens, self.exact);
+            for (piece, (rows, _)) in matrix_pieces(matrix, self.traits).into_iter().enumerate() {
+                pieces.push(Piece {
+                    matrix,
+                    out: *out,
+                    resource: Resource::Weights { matrix: index, piece },
+                    rows,
+                    by_vectors,
+                });
+            }
+        }
+        let mut launches = if pieces.iter().all(|piece| piece.by_vectors) { Vec::new() } else { self.prepare(op) };
+        let alike = |a: &Piece, b: &Piece| {
+            a.is_whole() && b.is_whole() && (a.by_vectors, a.is_float()) == (b.by_vectors, b.is_float())
+        };
+        let mut activate = op.activate();
+        for together in pieces.chunk_by(alike) {
+            launches.push(match together[0].by_vectors {
+                true => self.vector(op, together, together.len() == pieces.len() && activate.take().is_some()),
+                false => self.tiles(op, together),
+            });
+        }
+        launches.extend(activate.map(|activate| self.activate(&activate)));
+        launches
+    }
+
+    /// A launch that reads the operation's input under its norm.
+    fn reading(&self, name: &'static str, op: &Project) -> Launch {
+        self.launch(name)
+            .with([("COLUMNS", op.columns())])
+            .optional("NORM_AT", self.at(op.norm.map(|norm| norm.weight)))
+            .real("EPSILON", op.norm.map(|norm| norm.epsilon))
+            .input(self, op.input)
+    }
+
+    /// Adds `pieces` to a launch whose workgroups take `rows` rows, and counts those workgroups.
+    fn multiplying(&self, mut launch: Launch, op: &Project, pieces: &[Piece], rows: usize) -> (Launch, usize) {
+        let mut workgroups = 0;
+        for (piece, (weights, out)) in pieces.iter().zip(WEIGHTS.into_iter().zip(OUTPUTS)) {
+            let (matrix, layout) = (piece.matrix, RowLayout { ty: piece.matrix.ty, columns: op.columns() });
+            launch.kernel.parts.push(Part {
+                format: matrix.ty,
+                table_words: table_of(matrix.ty).len() / 4,
+                planes: layout.starts().collect(),
+                row_bytes: layout.bytes(),
+                rows: piece.rows.len(),
+                first_row: piece.rows.start,
+                out_rows: matrix.rows,
+                bias_at: self.at(matrix.bias).map(|start| start + matrix.first + piece.rows.start),
+                bias_stride: matrix.stride,
+                scale_at: self.at(matrix.scale),
+                first_workgroup: workgroups,
+                range: WeightRange::default(),
+            });
+            workgroups += piece.rows.len().div_ceil(rows);
+            launch = launch.reads(weights, piece.resource).writes(out, self.buffer(piece.out));
+        }
+        let all_rows = pieces.iter().map(|piece| piece.rows.len()).sum();
+        let launch = launch.summing([all_rows, op.columns(), self.batch.tokens, Routing::results(op.routing)]);
+        (launch.with([("FLOATS", usize::from(pieces[0].is_float()))]).routing(op.routing).finish(op.finish), workgroups)
+    }
+
+    /// If it `fuses`, the kernel applies the activation too.
+    fn vector(&self, op: &Project, pieces: &[Piece], fuses: bool) -> Launch {
+        // An output head has so many rows that preparing the input less often pays.
+        let rows = if !fuses && pieces[0].rows.len() >= MANY_ROWS { 4 } else { 2 };
+        // Steps whose weights are asked for together. Small teams mean a device with few registers.
+        let unroll = if self.traits.team < 32 || rows > 2 { 1 } else { 2 };
+        let launch = self
+            .reading("vector", op)
+            .with([("ROWS", rows), ("UNROLL", unroll), ("SEGMENT", SEGMENT)])
+            .optional("FUSES", fuses.then_some(1))
+            .activation(op.activation.filter(|_| fuses))
+            .reads("routes", self.routes(op.routing));
+        let per_workgroup = launch.kernel.threads / self.traits.team * rows;
+        let (launch, workgroups) = self.multiplying(launch, op, pieces, per_workgroup);
+        let workgroups = if fuses { workgroups / pieces.len() } else { workgroups };
+        launch.over([workgroups, Routing::results(op.routing), self.batch.tokens])
+    }
+
+    /// The f16 inputs of tiles, their scales, and the routes of each expert.
+    fn prepared(&self, op: &Project) -> (Resource, Resource, Option<Resource>) {
+        let (vectors, experts) = (self.batch.tokens * Routing::inputs(op.routing), op.experts());
+        let halves = Resource::Scratch(Scratch::Bulk, vectors * op.columns().next_multiple_of(DEPTH) / 2);
+        let lists = op.routing.map(|_| Resource::Scratch(Scratch::Lists, experts * (1 + self.batch.tokens)));
+        (halves, Resource::Scratch(Scratch::Scales, vectors), lists)
+    }
+
+    fn prepare(&self, op: &Project) -> Vec<Launch> {
+        let ((halves, scales, lists), vectors, experts) =
+            (self.prepared(op), Routing::inputs(op.routing), op.experts());
+        let prepare = self
+            .reading("prepare", op)
+            .with([("QUADS", op.columns().next_multiple_of(DEPTH) / 8), ("VECTORS", vectors)])
+            .writes("halves", halves)
+            .writes("scales", scales);
+        let list = lists.map(|lists| {
+            let launch = self.launch("list").with([("EXPERTS", experts)]).routing(op.routing);
+            launch.reads("routes", self.routes(op.routing)).writes("lists", lists).over([experts, 1, 1])
+        });
+        std::iter::once(prepare.over([vectors, self.batch.tokens, 1])).chain(list).collect()
+    }
+
+    fn tiles(&self, op: &Project, pieces: &[Piece]) -> Launch {
+        let ((halves, scales, lists), experts) = (self.prepared(op), op.experts());
+        let expected = self.batch.tokens * Routing::results(op.routing) / experts;
+        // Rows and tokens of a tile, its threads, and how many subgroups lie along its rows.
+        let (rows, tokens, threads, row_warps) = match self.traits.cooperative {
+            Some((16, lanes)) if expected <= 32 => (128, 32, 4 * lanes, 4),
+            Some((16, lanes)) if self.traits.workgroup_memory >= 48 << 10 && expected > 64 => (128, 128, 8 * lanes, 4),
+            Some((_, lanes)) => (64, 64, 4 * lanes, 2),
+            None => (64, if expected <= 32 { 32 } else { 64 }, 128, 1),
+        };
+        let launch = self
+            .launch("tiles")
+            .threads(threads)
+            .cooperative(self.traits)
+            .with([
+                ("COLUMNS", op.columns()),
+                ("QUADS", op.columns().next_multiple_of(DEPTH) / 8),
+                ("EXPERTS", experts),
+            ])
+            .with([("ROWS", rows), ("TOKENS", tokens), ("ROW_WARPS", row_warps)])
+            .reads("halves", halves)
+            .reads("scales", scales)
+            .reads("lists", lists);
+        let (launch, workgroups) = self.multiplying(launch, op, pieces, rows);
+        launch.over([self.batch.tokens.div_ceil(tokens), workgroups, experts]).sliced_along(1)
+    }
+}

@@ -1,0 +1,77 @@
+//! Filling in a kernel's template.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use minijinja::{Environment, Value};
+
+use super::launch::Kernel;
+
+macro_rules! templates {
+    ($($name:literal: [$($library:literal),*],)*) => {
+        &[$(($name, &[
+            include_str!("../wgsl/common.wgsl"),
+            $(include_str!(concat!("../wgsl/", $library, ".wgsl")),)*
+            include_str!(concat!("../wgsl/", $name, ".wgsl")),
+        ]),)*]
+    };
+}
+
+/// Each kernel, with the files that precede its own.
+pub(in crate::backend::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
+    "vector": ["formats", "input"],
+    "prepare": ["input"],
+    "tiles": ["formats"],
+    "store": ["heads"],
+    "attend_one": ["heads"],
+    "attend_join": ["heads"],
+    "attend_tiles": ["heads"],
+    "normalise": [],
+    "elements": [],
+    "route": [],
+    "list": [],
+    "squares": [],
+    "convolve": [],
+    "delta": [],
+    "score": [],
+    "moments": [],
+};
+
+const OURS: &str = "the templates are part of the program, and tests fill in each";
+
+static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    for (name, files) in TEMPLATES {
+        environment.add_template_owned(*name, files.concat().replace('$', "{{ p }}")).expect(OURS);
+    }
+    environment
+});
+
+impl Kernel {
+    /// The kernel's WGSL. Constants are known both to the template and to the code.
+    pub fn source(&self) -> String {
+        let constants =
+            [("THREADS", self.threads), ("TEAM", self.team)].into_iter().chain(self.constants.iter().copied());
+        let mut values: BTreeMap<_, _> = constants.clone().map(|(name, value)| (name, Value::from(value))).collect();
+        let words = constants.map(|(name, value)| format!("const {name} = {value}u;\n"));
+        let reals = self
+            .reals
+            .iter()
+            .map(|&(name, bits)| format!("const {name} = {:e}f;\n", f32::from_bits(bits).min(f32::MAX)));
+        let binding =
+            |(index, &(name, writes)): (usize, &(_, bool))| (name, (index, if writes { "read_write" } else { "read" }));
+        let bindings: BTreeMap<&str, _> = self.bindings.iter().enumerate().map(binding).collect();
+        let parts = 0..self.parts.len();
+        let jobs: Vec<Vec<_>> =
+            if values.contains_key("FUSES") { vec![parts.collect()] } else { parts.map(|part| vec![part]).collect() };
+        values.extend(self.reals.iter().map(|&(name, bits)| (name, f32::from_bits(bits).into())));
+        values.extend([
+            ("declarations", words.chain(reals).collect::<String>().into()),
+            ("bindings", Value::from_serialize(bindings)),
+            ("parts", Value::from_serialize(&self.parts)),
+            ("jobs", Value::from_serialize(jobs)),
+        ]);
+        ENVIRONMENT.get_template(self.name).and_then(|template| template.render(values)).expect(OURS)
+    }
+}

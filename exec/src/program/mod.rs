@@ -1,0 +1,235 @@
+//! The forward pass, for every family and backend.
+//!
+//! A program is a list of operations, made from a model's header alone. `build` lists plain ones. Passes then group
+//! them, add taps, place them on devices, fuse them and give their values buffers. The memory plan adds up what the
+//! list needs, and backends carry it out, so the two cannot disagree.
+
+mod buffers;
+mod build;
+mod fuse;
+mod header;
+pub(crate) mod op;
+mod place;
+mod taps;
+pub(crate) mod tensors;
+#[cfg(test)]
+mod tests;
+mod uses;
+mod value;
+
+use std::ops::Range;
+
+use ggufkit_gguf::TensorSource;
+
+use self::buffers::Assigner;
+use self::build::Builder;
+pub(crate) use self::header::{Header, runnable};
+use self::op::Op;
+use self::place::Placed;
+pub(crate) use self::taps::Taps;
+use self::tensors::{Constant, Matrix};
+use self::uses::Use;
+#[cfg(any(test, feature = "gpu"))]
+pub(crate) use self::value::Values;
+pub(crate) use self::value::{Buffer, PerBuffer, Value, ValueKind};
+use crate::error::Result;
+use crate::fit::{Location, Placement};
+
+/// Tokens that go through a layer together, unless a session asks otherwise.
+pub const DEFAULT_BATCH: usize = 512;
+
+/// What a program is made for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    /// The most tokens in a sequence.
+    pub context: usize,
+    /// The most that pass through a layer together.
+    pub batch: usize,
+    /// The most that pass through the output head together.
+    pub logit_rows: usize,
+    /// Whether a sequence is finished with one layer before it enters the next, so that layers can
+    /// take turns with one cache.
+    pub by_layer: bool,
+    /// Whether attention runs on the host, wherever its layer is.
+    pub attends_on_host: bool,
+    pub taps: Taps,
+}
+
+pub(crate) struct Program {
+    pub extent: Extent,
+    pub embedding: Matrix,
+    pub embedding_scale: f32,
+    pub positions: Option<Matrix>,
+    pub residual: Value,
+    /// The layers; then what the head's tap needs, which may be nothing; then the head.
+    pub stages: Vec<Stage>,
+    pub working_buffers: usize,
+}
+
+/// Steps whose weights are loaded together.
+pub(crate) struct Stage {
+    /// The most tokens that it takes at once.
+    pub tokens: usize,
+    pub steps: Vec<Step>,
+}
+
+/// An operation, where it runs, and where its values are.
+#[derive(Debug)]
+pub(crate) struct Step {
+    /// Its place in the program.
+    pub id: usize,
+    pub op: Op,
+    pub location: Location,
+    pub uses: Vec<Use>,
+    /// The buffer of each of `uses`.
+    buffers: Vec<Buffer>,
+    /// Its constants, which are loaded as one run of words, each from a multiple of four.
+    constants: Vec<(Constant, usize)>,
+}
+
+/// The tokens that a step runs on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Batch {
+    /// Named in the error if a value is not finite.
+    pub stage: usize,
+    /// Which residual stream they are in.
+    pub lane: usize,
+    /// The first of them within that stream. Only the head starts past zero.
+    pub first: usize,
+    pub tokens: usize,
+    /// Of the first token, in its sequence.
+    pub position: usize,
+}
+
+impl Program {
+    pub fn new(header: Header, placement: &Placement, extent: Extent) -> Self {
+        let mut builder = Builder::new(header, extent);
+        let mut program = Self {
+            extent,
+            embedding: builder.matrix("token_embd"),
+            embedding_scale: header.model.scales.embedding,
+            positions: builder.optional_matrix("position_embd"),
+            residual: builder.residual,
+            stages: Vec::new(),
+            working_buffers: 0,
+        };
+        let mut assigner = Assigner::default();
+        let mut memories = Vec::new();
+        for layer in 0..header.model.layers.len() {
+            let mut ops = fuse::group_products(builder.layer(layer));
+            if extent.taps.layers {
+                ops = taps::insert(ops, &mut builder.values);
+            }
+            if extent.by_layer {
+                buffers::share_memories(&mut ops, &mut memories);
+            }
+            let home = placement.of_layer(layer);
+            let cache = if extent.attends_on_host { Location::Host } else { home };
+            program.push_stage(place::layer(ops, placement, home, cache), extent.batch, &mut assigner);
+        }
+        program.push_stage(place::all_at(builder.head_tap(), placement.of_output()), extent.batch, &mut assigner);
+        program.push_stage(place::all_at(builder.head(), placement.of_head()), extent.logit_rows, &mut assigner);
+        program
+    }
+
+    /// A program of one step on the host, for a sequence that comes in `batches`. It has no embedding.
+    #[cfg(any(test, feature = "gpu"))]
+    pub fn of_one(op: Op, batches: &[usize]) -> Self {
+        let context = batches.iter().sum();
+        let batch = batches.iter().copied().max().unwrap_or(1);
+        let taps = Taps::default();
+        let mut program = Self {
+            extent: Extent { context, batch, logit_rows: batch, by_layer: true, attends_on_host: false, taps },
+            embedding: Matrix::whole(0, ggufkit_gguf::TensorType::F32, [0; 3]),
+            embedding_scale: 1.0,
+            positions: None,
+            residual: op.uses()[0].value,
+            stages: Vec::new(),
+            working_buffers: 0,
+        };
+        program.push_stage(place::all_at(vec![op], Location::Host), batch, &mut Assigner::default());
+        program
+    }
+
+    fn push_stage(&mut self, ops: Vec<Placed>, tokens: usize, assigner: &mut Assigner) {
+        let ops = fuse::into_neighbours(ops);
+        let assigned = assigner.assign(&ops);
+        let first_id = self.stages.iter().map(|stage| stage.steps.len()).sum();
+        let steps = (first_id..).zip(ops).map(|(id, placed)| Step::new(id, placed, |value| assigned[&value])).collect();
+        self.stages.push(Stage { tokens, steps });
+        self.working_buffers = assigner.working_buffers();
+    }
+
+    /// Each step, with the most tokens that it takes.
+    pub fn steps(&self) -> impl Iterator<Item = (&Step, usize)> {
+        self.stages.iter().flat_map(|stage| stage.steps.iter().map(|step| (step, stage.tokens)))
+    }
+
+    /// Each step, with its batch when a single token passes through.
+    pub fn steps_of_token(&self, position: usize) -> impl Iterator<Item = (&Step, Batch)> {
+        self.stages.iter().enumerate().flat_map(move |(stage, Stage { steps, .. })| {
+            steps.iter().map(move |step| (step, Batch { stage, position, tokens: 1, ..Batch::default() }))
+        })
+    }
+
+    /// The stage of the output head.
+    pub fn head(&self) -> usize {
+        self.stages.len() - 1
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        self.embedding.rows
+    }
+
+    /// Where `value` is in the first lane, during `stage`.
+    pub fn buffer(&self, stage: usize, value: Value) -> Buffer {
+        let user = self.stages[stage].steps.iter().find(|step| step.touches(value));
+        user.map_or(Buffer::Residual(0), |step| step.buffer(value, 0))
+    }
+}
+
+impl Step {
+    fn new(id: usize, Placed { op, location }: Placed, buffer_of: impl Fn(Value) -> Buffer) -> Self {
+        let uses = op.uses();
+        let buffers = uses.iter().map(|used| buffer_of(used.value)).collect();
+        let mut step = Self { id, op, location, uses, buffers, constants: Vec::new() };
+        for constant in step.op.constants() {
+            if step.constants.iter().all(|(known, _)| *known != constant) {
+                step.constants.push((constant, step.constant_words()));
+            }
+        }
+        step
+    }
+
+    pub fn touches(&self, value: Value) -> bool {
+        self.uses.iter().any(|used| used.value == value)
+    }
+
+    /// Where one of the step's values is, for a batch in `lane`.
+    pub fn buffer(&self, value: Value, lane: usize) -> Buffer {
+        let index = self.uses.iter().position(|used| used.value == value).expect("it is the step's own");
+        match self.buffers[index] {
+            Buffer::Residual(_) => Buffer::Residual(lane),
+            shared => shared,
+        }
+    }
+
+    pub fn constant_words(&self) -> usize {
+        self.constants.last().map_or(0, |(constant, start)| start + constant.len.next_multiple_of(4))
+    }
+
+    /// Where one of the step's constants lies among them.
+    pub fn span(&self, wanted: Constant) -> Range<usize> {
+        let (_, start) = self.constants.iter().find(|(constant, _)| *constant == wanted).expect("it is the step's own");
+        *start..start + wanted.len
+    }
+
+    pub fn load_constants(&self, source: &dyn TensorSource) -> Result<Vec<u32>> {
+        let mut words = Vec::with_capacity(self.constant_words());
+        for (constant, _) in &self.constants {
+            constant.load(source, &mut words)?;
+            words.resize(words.len().next_multiple_of(4), 0);
+        }
+        Ok(words)
+    }
+}

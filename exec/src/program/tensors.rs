@@ -1,0 +1,112 @@
+//! How operations name a model's tensors. Nothing is read until a backend loads them.
+
+use std::f64::consts::TAU;
+use std::ops::Range;
+
+use ggufkit_gguf::internal::Rope;
+use ggufkit_gguf::{TensorSource, TensorType};
+use ggufkit_quant::{Codec, Isa};
+
+use crate::error::Result;
+
+/// Some rows of a tensor; of each expert's matrix, if it is a stack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matrix {
+    pub tensor: usize,
+    pub ty: TensorType,
+    pub columns: usize,
+    pub first: usize,
+    pub rows: usize,
+    /// One for a plain matrix.
+    pub experts: usize,
+    /// The tensor's rows for each expert.
+    pub stride: usize,
+    /// For each expert, a factor for the product.
+    pub scale: Option<Constant>,
+    /// For each row of the tensor, what is then added.
+    pub bias: Option<Constant>,
+}
+
+impl Matrix {
+    /// All of a tensor, with no scale or bias.
+    pub fn whole(tensor: usize, ty: TensorType, [columns, rows, experts]: [usize; 3]) -> Self {
+        Self { tensor, ty, columns, first: 0, rows, experts, stride: rows, scale: None, bias: None }
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.ty.bytes_for(self.columns)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.experts * self.rows * self.row_bytes()
+    }
+
+    /// The tensor's rows that belong to `expert`.
+    pub fn rows_of(&self, expert: usize) -> Range<usize> {
+        let first = expert * self.stride + self.first;
+        first..first + self.rows
+    }
+
+    /// Fills `out` with whole rows of `expert`, from `row` on.
+    pub fn read(&self, source: &dyn TensorSource, expert: usize, row: usize, out: &mut [u8]) -> Result<()> {
+        Ok(source.read(self.tensor, ((self.rows_of(expert).start + row) * self.row_bytes()) as u64, out)?)
+    }
+}
+
+/// A short vector that is held as 32-bit words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Constant {
+    pub origin: Origin,
+    pub len: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// A tensor's values, as f32.
+    Tensor(usize),
+    /// The same, column by column.
+    Transposed(usize),
+    /// The share of a full turn that each pair makes from one position to the next, in units of
+    /// 2⁻⁶⁴, low word first. An f32 would lose the phase of the fast pairs within a long context.
+    RopeRates { rope: Rope, divisors: Option<usize> },
+}
+
+impl Constant {
+    pub fn load(&self, source: &dyn TensorSource, out: &mut Vec<u32>) -> Result<()> {
+        match self.origin {
+            Origin::Tensor(tensor) => out.extend(values(source, tensor)?.into_iter().map(f32::to_bits)),
+            Origin::Transposed(tensor) => {
+                let values = values(source, tensor)?;
+                let columns = source.tensors()[tensor].row_len() as usize;
+                for column in 0..columns {
+                    out.extend(values[column..].iter().step_by(columns).map(|value| value.to_bits()));
+                }
+            }
+            Origin::RopeRates { rope, divisors } => {
+                let divisors = divisors.map(|tensor| values(source, tensor)).transpose()?.unwrap_or_default();
+                for (pair, frequency) in rope.frequencies().into_iter().enumerate() {
+                    let turn = frequency / divisors.get(pair).map_or(1.0, |&divisor| f64::from(divisor)) / TAU;
+                    if !turn.is_finite() {
+                        return Err(ggufkit_gguf::Error::model(source.path(), "a rotary factor is zero or NaN").into());
+                    }
+                    let turn = (turn.rem_euclid(1.0) * 2f64.powi(64)) as u64;
+                    out.extend([turn as u32, (turn >> 32) as u32]);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The codec of a type that a model or a plan has accepted.
+pub(crate) fn codec(ty: TensorType) -> &'static Codec {
+    Codec::of(ty).expect("types are checked before loading")
+}
+
+fn values(source: &dyn TensorSource, tensor: usize) -> Result<Vec<f32>> {
+    let info = &source.tensors()[tensor];
+    let (mut bytes, mut values) = (vec![0; info.byte_len() as usize], vec![0.0; info.elements() as usize]);
+    source.read(tensor, 0, &mut bytes)?;
+    codec(info.ty()).decode(Isa::best(), &bytes, &mut values);
+    Ok(values)
+}

@@ -1,0 +1,11 @@
+//! Between text and tokens: tokenizers, chat templates, and the built-in texts.
+
+mod calibration;
+mod chat;
+mod sample_text;
+mod tokenizer;
+
+pub use self::calibration::built_in_calibration;
+pub use self::chat::{ChatError, ChatTemplate, Conversation, Message, isolate_chat_templates};
+pub use self::sample_text::sample_text;
+pub use self::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

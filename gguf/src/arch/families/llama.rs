@@ -1,0 +1,63 @@
+//! Llama, and the models that keep its layers: Mistral and Mixtral. Other lineages start from these rows.
+
+use super::terms::*;
+
+pub(super) const FAMILIES: &[Family] = &[LLAMA];
+
+pub(super) const LLAMA: Family = Family {
+    name: "llama",
+    dialects: &[LLAMA_DIALECT, MIXTRAL_DIALECT],
+    norm: NormKind::Rms,
+    norms: Norms::BEFORE,
+    position: Position::RopeAdjacent,
+    activation: Activation::Silu,
+    gated_queries: false,
+    qk_norm: None,
+    pattern: Pattern::UNIFORM,
+    parts: &[
+        &parts::embedding_and_head(Optional),
+        &parts::ROPE_FACTORS,
+        &parts::attention(Optional),
+        &parts::gated_feed_forward(Optional),
+        &parts::experts(Absent),
+    ],
+    demands: Demands { experts: Optional, ..Demands::DENSE },
+    adjust: |_, _| Ok(()),
+};
+
+pub(super) const LLAMA_DIALECT: Dialect = Dialect {
+    classes: &["LlamaForCausalLM", "LLaMAForCausalLM", "MistralForCausalLM"],
+    model_types: &["llama", "mistral"],
+    layers: "layers.",
+    global_names: names::ENDS,
+    layer_names: &[names::NORMS, names::PAIRED_ATTENTION, names::FEED_FORWARD],
+    centred_norms: false,
+    defaults: "{}",
+    settings: &[settings::SIZES, settings::DENSE, settings::RMS_NORM],
+    fixed: &[settings::SILU, ("rope_interleaved", &["false"])],
+    ropes: &["linear", "yarn", "llama3"],
+    partial_rope: false,
+    slides: false,
+    states_window: false,
+    tokenizer_class: TokenizerClass::Stated,
+    finish: |_| Ok(()),
+};
+
+const MIXTRAL_DIALECT: Dialect = Dialect {
+    classes: &["MixtralForCausalLM"],
+    model_types: &["mixtral"],
+    layer_names: &[names::NORMS, names::PAIRED_ATTENTION, names::SPARSE_BLOCK, names::EXPERTS],
+    defaults: r#"{"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 2}"#,
+    settings: &[settings::SIZES, settings::DENSE, settings::RMS_NORM, settings::ROUTING],
+    ..LLAMA_DIALECT
+};
+
+/// Llama's layers as transformers holds them: rope pairs the two halves of a head, so no rows move.
+pub(super) const UNPAIRED: Family = Family { position: Position::RopeHalves, demands: Demands::DENSE, ..LLAMA };
+
+pub(super) const UNPAIRED_DIALECT: Dialect = Dialect {
+    layer_names: &[names::NORMS, names::ATTENTION, names::FEED_FORWARD],
+    fixed: &[settings::SILU],
+    ropes: &["linear", "yarn"],
+    ..LLAMA_DIALECT
+};

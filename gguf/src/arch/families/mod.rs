@@ -1,0 +1,98 @@
+//! The table of families, with a file for each lineage.
+
+mod foreign;
+mod gemma;
+mod gpt;
+mod granite;
+mod llama;
+mod phi;
+mod qwen;
+
+use std::borrow::Cow;
+
+use super::family::Family;
+use super::pattern::Pattern;
+use crate::keys;
+use crate::metadata::{KeyError, Metadata};
+
+/// What the file of a lineage builds its rows from.
+mod terms {
+    pub(super) use crate::arch::demands::Demands;
+    pub(super) use crate::arch::description::{Description, NormKind, Norms, QkNorm};
+    pub(super) use crate::arch::dialect::translation::Translation;
+    pub(super) use crate::arch::dialect::{Dialect, TokenizerClass, names, settings};
+    pub(super) use crate::arch::family::{Activation, Family, Position};
+    pub(super) use crate::arch::keys::{self, Keys};
+    pub(super) use crate::arch::parts::Need::{Absent, Optional, Required};
+    pub(super) use crate::arch::parts;
+    pub(super) use crate::arch::pattern::{Pattern, Place, Sliding, SlidingRope};
+    pub(super) use crate::metadata::KeyError;
+}
+
+const LINEAGES: &[&[Family]] =
+    &[llama::FAMILIES, gpt::FAMILIES, phi::FAMILIES, qwen::FAMILIES, gemma::FAMILIES, granite::FAMILIES];
+
+/// Every supported family.
+pub static FAMILIES: &[Family] = &joined::<{ count() }>();
+
+const fn count() -> usize {
+    let mut count = 0;
+    let mut rest = LINEAGES;
+    while let [lineage, later @ ..] = rest {
+        count += lineage.len();
+        rest = later;
+    }
+    count
+}
+
+const fn joined<const N: usize>() -> [Family; N] {
+    let mut all = [LINEAGES[0][0]; N];
+    let mut free = all.as_mut_slice();
+    let mut rest = LINEAGES;
+    while let [lineage, later @ ..] = rest {
+        let (own, remaining) = free.split_at_mut(lineage.len());
+        own.copy_from_slice(lineage);
+        free = remaining;
+        rest = later;
+    }
+    all
+}
+
+impl Family {
+    /// The family called `name`.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        FAMILIES.iter().find(|family| family.name == name)
+    }
+
+    /// The family that `metadata` declares.
+    pub fn of(metadata: &Metadata) -> Result<&'static Self, KeyError> {
+        let name: Cow<str> = metadata.required(keys::ARCHITECTURE)?;
+        Self::named(&name).ok_or_else(|| {
+            let known: Vec<_> = FAMILIES.iter().map(|family| family.name).collect();
+            KeyError::new(keys::ARCHITECTURE, format!("is {name}; the supported families are {}", known.join(", ")))
+        })
+    }
+}
+
+impl Pattern {
+    /// The pattern of any of llama.cpp's architectures.
+    pub(crate) fn of(architecture: &str) -> Self {
+        let foreign = || foreign::PATTERNS.iter().find(|(name, _)| *name == architecture).map(|(_, pattern)| *pattern);
+        Family::named(architecture).map(|family| family.pattern).or_else(foreign).unwrap_or(Self::UNIFORM)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_architecture_and_class_has_one_row() {
+        let mut names: Vec<_> = FAMILIES.iter().map(|family| family.name).collect();
+        names.extend(foreign::PATTERNS.iter().map(|(name, _)| *name));
+        names.extend(FAMILIES.iter().flat_map(|family| family.dialects).flat_map(|dialect| dialect.classes));
+        names.sort_unstable();
+        let repeated = names.windows(2).find(|pair| pair[0] == pair[1]);
+        assert_eq!(repeated, None, "a family that becomes supported leaves foreign.rs");
+    }
+}

@@ -1,0 +1,77 @@
+//! One row of the table of families.
+
+use std::fmt;
+
+use super::demands::Demands;
+use super::description::{Description, NormKind, Norms, QkNorm};
+use super::dialect::Dialect;
+use super::keys::Keys;
+use super::parts::{Need, Part};
+use super::pattern::Pattern;
+use crate::metadata::KeyError;
+
+/// One model family: an architecture of llama.cpp that can be converted and run.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Family {
+    /// The value of `general.architecture`, and the prefix of the family's keys.
+    pub name: &'static str,
+    /// How transformers spells it.
+    pub(crate) dialects: &'static [Dialect],
+    pub(crate) norm: NormKind,
+    pub(crate) norms: Norms,
+    pub(crate) position: Position,
+    pub(crate) activation: Activation,
+    /// Whether each query head is followed by a gate for that head's output.
+    pub(crate) gated_queries: bool,
+    pub(crate) qk_norm: Option<QkNorm>,
+    pub(crate) pattern: Pattern,
+    /// Its tensors beside the norms, in groups that families share.
+    pub(crate) parts: &'static [&'static [Part]],
+    /// What else llama.cpp asks of its settings.
+    pub(crate) demands: Demands,
+    /// Sets the constants that are the family's own, when all else has been read.
+    pub(crate) adjust: fn(&mut Description, &Keys) -> Result<(), KeyError>,
+}
+
+/// A position encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Position {
+    /// A row of `position_embd` is added to each token's embedding.
+    Learned,
+    /// Rotary encoding of the pairs (2j, 2j + 1) of each head.
+    RopeAdjacent,
+    /// Rotary encoding of the pairs (j, j + d/2), where d values of a head are rotated.
+    RopeHalves,
+}
+
+/// An activation. Where a block has a gate, the activated gate multiplies the linear part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    /// x · sigmoid(x).
+    Silu,
+    /// The tanh form of GELU.
+    Gelu,
+    /// sigmoid(x).
+    Sigmoid,
+    /// g · sigmoid(1.702 g) · (u + 1), with the gate g at most 7 and the linear part u within ±7.
+    ClampedSwiglu,
+}
+
+impl Family {
+    /// The full name of one of the family's keys, such as `block_count`.
+    pub fn key(&self, name: &str) -> String {
+        format!("{}.{name}", self.name)
+    }
+
+    /// Whether a file may leave out the output head, for the embedding to serve as that too.
+    pub(crate) fn can_tie_head(&self) -> bool {
+        self.parts.iter().copied().flatten().any(|part| part.name == "output" && part.weight == Need::Optional)
+    }
+}
+
+impl fmt::Debug for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Family").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,50 @@
+//! FP8 weights, with a scale for the tensor, for each row or for each block.
+
+use super::floats::{byte_format, floats};
+use super::quantization::Quantization;
+use super::safetensors::{Stored, Weights};
+use crate::checkpoint::view::{BlockScales, View};
+
+/// The block of DeepSeek's FP8 format, which others adopted.
+const USUAL_BLOCK: (u64, u64) = (128, 128);
+
+/// The name of an FP8 weight's scales. Both kinds multiply.
+fn scales_of(weights: &Weights, name: &str) -> Option<String> {
+    byte_format(weights.tensors.get(name)?.dtype)?;
+    ["_scale_inv", "_scale"].iter().map(|end| format!("{name}{end}")).find(|name| weights.tensors.contains_key(name))
+}
+
+/// Whether the tensor called `name` holds the scales of another.
+pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
+    name.rsplit_once("_scale").and_then(|(stem, _)| scales_of(weights, stem)).is_some_and(|scales| scales == name)
+}
+
+/// The values of the tensor called `name`, if it has scales.
+pub(super) fn decode(weights: &Weights, name: &str, stored: &Stored, quantization: &Quantization) -> Result<Option<View>, String> {
+    let Some(scales_name) = scales_of(weights, name) else {
+        let needs_scales = quantization.declared && byte_format(stored.dtype).is_some();
+        return if needs_scales { Err(format!("is FP8, but {name}_scale is missing")) } else { Ok(None) };
+    };
+    let values = floats(stored)?;
+    let scales =
+        floats(&weights.tensors[&scales_name]).map_err(|problem| format!("needs {scales_name}, which {problem}"))?;
+    let block = block(&values, &scales.shape, quantization.block)
+        .ok_or_else(|| format!("has shape {:?}, which scales of shape {:?} do not fit", values.shape, scales.shape))?;
+    Ok(Some(BlockScales { values, scales, block }.view()))
+}
+
+/// The rows and columns that share a scale.
+fn block(values: &View, scales: &[u64], stated: Option<(u64, u64)>) -> Option<(u64, u64)> {
+    let (stack, &[rows, columns]) = values.shape.split_last_chunk()?;
+    let (down, across) = match *scales.strip_prefix(stack)? {
+        [] | [1] | [1, 1] => return Some((rows, columns)),
+        [down] => (down, 1),
+        [down, across] => (down, across),
+        _ => return None,
+    };
+    let even = (rows.is_multiple_of(down) && columns.is_multiple_of(across)).then(|| (rows / down, columns / across));
+    // Blocks that divide the matrix evenly are a guess, unless they are rows or nothing else is stated.
+    let even = even.filter(|_| stated.is_none() || (down, across) == (rows, 1));
+    let fits = |&(height, width): &(u64, u64)| (rows.div_ceil(height), columns.div_ceil(width)) == (down, across);
+    Some(stated.unwrap_or(USUAL_BLOCK)).filter(fits).or(even)
+}

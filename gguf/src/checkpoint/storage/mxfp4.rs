@@ -1,0 +1,34 @@
+//! MXFP4 weights, as `NAME_blocks` and `NAME_scales`. They keep their codes, in GGUF's blocks.
+
+use safetensors::Dtype;
+
+use super::safetensors::{Stored, Weights};
+use crate::checkpoint::view::View;
+use crate::tensor::TensorType;
+
+pub(super) const CODES: &str = "_blocks";
+const SCALES: &str = "_scales";
+
+/// Whether the tensor called `name` holds the scales of another.
+pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
+    name.strip_suffix(SCALES).is_some_and(|stem| weights.tensors.contains_key(&format!("{stem}{CODES}")))
+}
+
+/// The blocks of the tensor called `name`, if it holds codes.
+pub(super) fn decode(weights: &Weights, name: &str, codes: &Stored) -> Result<Option<View>, String> {
+    let Some(stem) = name.strip_suffix(CODES) else { return Ok(None) };
+    let scales = weights.tensors.get(&format!("{stem}{SCALES}"));
+    let scales = scales.ok_or("holds MXFP4 blocks, but their scales are missing")?;
+    let are_bytes = codes.dtype == Dtype::U8 && matches!(scales.dtype, Dtype::U8 | Dtype::F8_E8M0);
+    if !are_bytes
+        || scales.shape.len() != 3
+        || scales.shape.contains(&0)
+        || codes.shape != [&scales.shape[..], &[16]].concat()
+    {
+        return Err(format!(
+            "has shape {:?}, where 16 bytes for each of its {:?} scales are expected",
+            codes.shape, scales.shape
+        ));
+    }
+    Ok(Some(View::mxfp4(codes.view(TensorType::I8), scales.view(TensorType::I8))))
+}

@@ -1,0 +1,261 @@
+//! The text model of a checkpoint, presented as the GGUF model that it converts to.
+//!
+//! Opening reads the JSON files and the safetensors headers, and checks everything that can be
+//! checked without the weights. Tensor data is rearranged as it is read.
+
+mod config;
+mod layers;
+mod naming;
+mod rearrange;
+mod rope;
+mod sampling;
+mod unused;
+
+use std::path::{Path, PathBuf};
+
+use super::adapter::Adapter;
+use super::card;
+use super::folder::Folder;
+use super::storage::{self, Part, Quantization, Storage, Weights, mlx};
+use super::tokenizer::vocabulary::Vocabulary;
+use super::tokenizer::{special, templates};
+use super::view::View;
+use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
+use crate::arch::description::Description;
+use crate::arch::dialect::without_root;
+use crate::arch::keys::VOCABULARY;
+use crate::arch::role::EMBEDDING;
+use crate::document::Document;
+use crate::error::{Error, Result};
+use crate::keys;
+use crate::metadata::Metadata;
+use crate::repository::{Access, Repository, StandIns};
+use crate::source::TensorSource;
+use crate::tensor::{TensorInfo, Totals};
+use crate::validate::{self, Finding, Severity};
+
+/// What a checkpoint's files cannot say for themselves.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CheckpointOptions {
+    /// The model's name, or its `owner/repo` on the hub. The default comes from the folder's name.
+    pub name: Option<String>,
+    /// The value of `tokenizer.ggml.pre`, in place of the one that the tokenizer's structure implies.
+    pub tokenizer_pre: Option<String>,
+    /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights.
+    pub lora: Option<PathBuf>,
+    /// Files of weights whose data is elsewhere.
+    pub stand_ins: StandIns,
+}
+
+/// A folder of safetensors weights with its config and tokenizer.
+///
+/// Tensors have their GGUF names, shapes and row order. Vectors, routers and position embeddings are
+/// F32; other matrices keep the type that they are stored in, except that FP8 becomes BF16.
+#[derive(Debug)]
+pub struct Checkpoint {
+    path: PathBuf,
+    tokenizer_home: PathBuf,
+    documents: Vec<(PathBuf, u64)>,
+    weights: Weights,
+    /// The settings by which the weights are read.
+    config: String,
+    metadata: Metadata,
+    tensors: Vec<TensorInfo>,
+    views: Vec<View>,
+    panels: Panels,
+    warnings: Vec<String>,
+    unused_config_keys: Vec<String>,
+    skipped_tensors: Vec<String>,
+}
+
+impl Checkpoint {
+    /// Opens the checkpoint in `folder`, or downloads the one at an `hf://` address. One that would not convert
+    /// faithfully is an error.
+    pub fn open(folder: &Path, options: &CheckpointOptions) -> Result<Self> {
+        Self::open_in(&Repository::open_with(folder, &Access::default(), &options.stand_ins)?, options)
+    }
+
+    /// As [`open`](Self::open), for the folder that `repository` was opened at.
+    pub fn open_in(repository: &Repository, options: &CheckpointOptions) -> Result<Self> {
+        Self::from_storage(&Storage::new(repository.clone()), options)
+    }
+
+    /// The text model in `storage`. No weights are fetched until the config has been accepted.
+    pub fn from_storage(storage: &Storage, options: &CheckpointOptions) -> Result<Self> {
+        let repository = storage.repository();
+        let path = repository.path();
+        let mut folder = Folder::open(repository)?;
+        folder.check_is_checkpoint()?;
+        let (config, family, dialect) = config::read(&mut folder)?;
+        let quantization = Quantization::read(&config, &mut folder)?;
+        let mut translation = config::translate(&config, family, dialect)?;
+        folder.warnings.append(&mut translation.warnings);
+        let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
+
+        folder.fetch_documents()?;
+        let mut weights = storage.weights(&mut folder)?;
+        let (mut model, mut skipped_tensors) = storage::decode(&weights, &quantization, Part::Text)?;
+        mlx::undo(&mut model, &mut folder)?;
+        let has_draft = skipped_tensors.iter().any(|name| Part::of(without_root(name)) == Part::Draft);
+        folder.warnings.extend(config::draft_warning(&translation, has_draft));
+        let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
+        naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
+        if let Some(adapter) = &adapter {
+            skipped_tensors.extend(adapter.merge(&mut model, dialect, &mut weights, &mut folder)?);
+        }
+        if tied && family.can_tie_head() {
+            naming::drop_tied_head(&mut model, dialect, &weights)?;
+        }
+        let (tensors, views) = naming::present(&model, &translation, &weights, &folder)?;
+        let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
+        if translation.count(VOCABULARY) > 0 {
+            translation.set(VOCABULARY, rows);
+        }
+
+        let mut metadata = Metadata::default();
+        metadata.set(keys::ARCHITECTURE, family.name);
+        card::describe(
+            &mut folder,
+            options.name.as_deref().or(repository.hub_id()),
+            Totals::of(&tensors).parameters,
+            &mut metadata,
+        )?;
+        for (key, value) in translation.metadata.iter() {
+            metadata.set(key, value.clone());
+        }
+        let vocabulary = Vocabulary::read(&mut folder, dialect.tokenizer_class, rows as usize)?;
+        vocabulary.describe(options.tokenizer_pre.as_deref(), &mut folder, &mut metadata)?;
+        let templates = templates::read(&mut folder, &vocabulary.config)?;
+        let generation = folder.json("generation_config.json")?;
+        special::describe(&vocabulary, [&config, &generation], &templates, &mut folder, &mut metadata)?;
+        sampling::describe(&generation, &mut folder, &mut metadata);
+        templates::describe(&templates, &mut metadata);
+        card::respell_name(&mut metadata, |token| vocabulary.id(token).is_some());
+        check(path, &metadata, &tensors)?;
+
+        let unused_config_keys = unused::report(&config, family, &mut folder);
+        let Folder { path, tokenizer_home, documents, warnings, .. } = folder;
+        Ok(Self {
+            path,
+            tokenizer_home: tokenizer_home.path().into(),
+            documents,
+            weights,
+            config: config.root.to_string(),
+            metadata,
+            tensors,
+            views,
+            panels: Panels::default(),
+            warnings,
+            unused_config_keys,
+            skipped_tensors,
+        })
+    }
+
+    /// The folder of the tokenizer and the chat templates: the checkpoint's, or that of an adapter with its own.
+    pub fn tokenizer_folder(&self) -> &Path {
+        &self.tokenizer_home
+    }
+
+    /// Every file that the model is read from, with its length in bytes.
+    pub fn file_sizes(&self) -> impl Iterator<Item = (&Path, u64)> {
+        let weights = self.weights.files.iter().map(|file| (file.path(), file.len().unwrap_or(0)));
+        weights.chain(self.documents.iter().map(|(path, len)| (path.as_path(), *len)))
+    }
+
+    /// Keys of config.json that affect the maths in transformers, and went unused. A warning names them too.
+    pub fn unused_config_keys(&self) -> &[String] {
+        &self.unused_config_keys
+    }
+
+    /// Stored tensors that are left out on purpose, such as a vision tower or a mask. Every other one is used.
+    pub fn skipped_tensors(&self) -> &[String] {
+        &self.skipped_tensors
+    }
+
+    /// Ways in which the converted model may differ from what its author meant.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// The rows of the token embedding, which the token list must match. An adapter may have changed their number.
+fn embedding_rows(config: &Document, tensors: &[TensorInfo], is_adapted: bool) -> Result<u32> {
+    let rows =
+        tensors.iter().find(|tensor| tensor.name() == EMBEDDING).and_then(|tensor| tensor.rows().try_into().ok());
+    let rows =
+        rows.ok_or_else(|| config.error(format!("the weights do not match it: tensor {EMBEDDING} is missing")))?;
+    match config.count("vocab_size")? {
+        Some(size) if size != rows && !is_adapted => {
+            Err(config.error(format!("vocab_size is {size}, but the token embedding has {rows} rows")))
+        }
+        _ => Ok(rows),
+    }
+}
+
+/// Holds the converted model to its family's row of the architecture table, and to what llama.cpp can load.
+fn check(path: &Path, metadata: &Metadata, tensors: &[TensorInfo]) -> Result<()> {
+    let model = Description::read(metadata)
+        .map_err(|error| Error::model(path, format!("config.json describes no usable model: {error}")))?;
+    let mismatches = model.mismatches(tensors);
+    let Some(first) = mismatches.first() else { return check_loadable(path, metadata, tensors) };
+    let count =
+        if mismatches.len() > 1 { format!(" (the first of {} faults)", mismatches.len()) } else { String::new() };
+    Err(Error::model(path, format!("the weights do not match config.json: {first}{count}")))
+}
+
+/// Faults that leave a faithful model, which an edit or another runtime can use, are for the writer to warn of.
+fn check_loadable(path: &Path, metadata: &Metadata, tensors: &[TensorInfo]) -> Result<()> {
+    const TOLERATED: [&str; 4] = ["chat-template", "special-token-id", "layer-pattern", validate::NEEDS_NEWER];
+    let is_fatal = |finding: &Finding| finding.severity == Severity::Error && !TOLERATED.contains(&finding.code);
+    match validate::check_model(metadata, tensors).into_iter().find(is_fatal) {
+        Some(fault) => Err(Error::model(path, format!("llama.cpp could not use this model: {}", fault.message))),
+        None => Ok(()),
+    }
+}
+
+impl TensorSource for Checkpoint {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn files(&self) -> Vec<&Path> {
+        self.file_sizes().map(|(path, _)| path).collect()
+    }
+
+    fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn tensors(&self) -> &[TensorInfo] {
+        &self.tensors
+    }
+
+    fn read(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
+        let info = &self.tensors[tensor];
+        if offset.saturating_add(out.len() as u64) > info.byte_len() {
+            return Err(Error::model(&self.path, format!("a read runs past the end of tensor {}", info.name())));
+        }
+        let view = &self.views[tensor];
+        let read = |offset, out: &mut [u8]| view.read(&self.weights.files, offset, out);
+        let row_bytes = info.byte_len() / info.rows();
+        let panel_len = PANEL_BYTES as u64 / row_bytes * row_bytes;
+        if view.is_transposed() && panel_len > 0 && WINDOW_BYTES.contains(&out.len()) {
+            return self.panels.read(tensor, (info.byte_len(), panel_len), offset, out, read);
+        }
+        read(offset, out)
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        Some(self.weights.fingerprint()? + &self.config)
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        self.weights.files.iter().try_for_each(|file| file.check_unchanged())
+    }
+
+    fn mapped(&self, tensor: usize) -> Option<&[u8]> {
+        self.views[tensor].mapped(&self.weights.files)
+    }
+}
+

@@ -1,0 +1,30 @@
+//! What the other ggufkit crates need from this one, and no other program should use.
+//!
+//! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
+
+pub use crate::arch::description::{
+    Attention, Delta, Description, FeedForward, Layer, Mixer, NormKind, Norms, QkNorm, Scales,
+};
+pub use crate::arch::family::Activation;
+pub use crate::arch::keys::Keys;
+pub use crate::arch::pruning::prune_layers;
+pub use crate::arch::role::{EMBEDDING, FeedForwardPart, OUTPUT, Role};
+pub use crate::arch::rope::{Rope, RopeScaling};
+pub use crate::arch::tensors::TensorMismatch;
+pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
+pub use crate::files::{
+    OldShards, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder, open_file_limit,
+    protect_input, sibling,
+};
+pub use crate::pretokenizers::{Pattern, SCHEMES, Scheme, Spaces};
+#[cfg(feature = "hub")]
+pub use crate::repository::hub::parse_for_fuzzing;
+pub use crate::schema::KeyType;
+pub use crate::split_keys::{SPLIT_KEYS, UNSPLIT_ALIGNMENT};
+pub use crate::tensor::split_layer;
+pub use crate::validate::label::{is_true_label, label_of, size_label};
+pub use crate::validate::output::raise_alignment;
+pub use crate::validate::template::without_generation_tags;
+
+/// The remedy for a fault that no edit can mend.
+pub const RECONVERT: &str = crate::validate::RECONVERT;

@@ -1,0 +1,19 @@
+//! What the other ggufkit crates need from this one, and no other program should use.
+//!
+//! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
+
+pub use crate::budget::{candidate_types, has_choice, size_in_terms_of, taken_and_allowed};
+pub use crate::cancel::Cancel;
+pub use crate::ceilings::Ceilings;
+pub use crate::codec::explain;
+pub use crate::device::{RowLayout, table as gpu_table};
+pub use crate::dispatch;
+pub use crate::feedback::{Drift, LEAST_SAMPLES, Panels, Rounder};
+pub use crate::formats::float::{F16, F32, Float};
+pub use crate::matmul::WorkspacePlan;
+pub use crate::parallel::share;
+
+/// Vectors of 16 lanes on every instruction set.
+pub mod simd {
+    pub use crate::simd::{LANES, Line, Simd, Target, Token, load_padded, prefetch, store_clipped, token};
+}
