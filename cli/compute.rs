@@ -2,17 +2,15 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
+use ggufkit_exec::hardware::isa;
 use ggufkit_exec::{Budget, Device};
-use ggufkit_quant::Isa;
 
 use crate::gpus::{self, Backend, OffloadArgs};
 use crate::{output, size};
 
 /// More threads than this are a typing mistake.
 const MAX_THREADS: usize = 1024;
-/// Names an instruction set to use in place of the fastest.
-const SIMD_VARIABLE: &str = "GGUFKIT_SIMD";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ComputeArgs {
@@ -64,15 +62,4 @@ impl ComputeArgs {
         (budget.gpus, budget.max_buffer) = (memory, max_buffer);
         Ok(device.with_budget(budget))
     }
-}
-
-/// The instruction set to use.
-pub fn isa() -> Result<Isa> {
-    let Some(name) = std::env::var_os(SIMD_VARIABLE).filter(|name| !name.is_empty()) else { return Ok(Isa::best()) };
-    let available = Isa::available();
-    if let Some(&isa) = available.iter().find(|isa| name == isa.name()) {
-        return Ok(isa);
-    }
-    let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
-    bail!("{SIMD_VARIABLE} is {}, and this CPU has: {}", name.display(), names.join(", "))
 }

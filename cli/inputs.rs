@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use ggufkit_gguf::files::protect_input;
+use ggufkit_gguf::internal::protect_input;
 use ggufkit_gguf::{limits, parse_shard_path, shard_path};
 
 use crate::model::ModelArg;

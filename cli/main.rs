@@ -1,23 +1,18 @@
 //! The `ggufkit` command line.
 
-mod checks;
 mod commands;
 mod compute;
-mod conversion;
 mod corpus;
 mod gpus;
-mod headers;
 mod inputs;
 mod links;
 mod llama_flags;
 mod model;
 mod output;
 mod process;
-mod repack;
 mod runtime;
 mod sharding;
 mod size;
-mod text_file;
 mod verification;
 
 use std::process::ExitCode;
@@ -49,13 +44,13 @@ fn main() -> ExitCode {
     let matches = Cli::command().args_override_self(links::is_acting()).get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     inputs::protect(&matches);
-    match process::prepare().and_then(|()| cli.command.run()).map_err(process::explain) {
+    match process::prepare().and_then(|()| cli.command.run()) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::CheckFailed) => ExitCode::from(1),
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
-            if let Some(ggufkit_exec::Error::GpuLost { .. }) = error.downcast_ref() {
+            if let Some(ggufkit_exec::Error::GpuLost { .. }) = output::cause(&error) {
                 process::exit_at_once(2);
             }
             ExitCode::from(2)

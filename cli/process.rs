@@ -1,14 +1,8 @@
 //! Signals, resource limits and the environment.
 
-use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use anyhow::{Context, Result};
 
 use crate::output;
-
-/// Given the outputs that were finished, tells what an interrupted job keeps and how to go on, if there is anything.
-type Advice = Box<dyn Fn(&[PathBuf]) -> Option<String> + Send>;
 
 /// Makes an interrupted run clean up after itself. Call once, before any output or thread is started.
 pub fn prepare() -> Result<()> {
@@ -30,19 +24,9 @@ fn skip_display_search() {
     }
 }
 
-fn advice() -> MutexGuard<'static, Vec<Advice>> {
-    static ADVICE: Mutex<Vec<Advice>> = Mutex::new(Vec::new());
-    ADVICE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Adds [`Advice`] to the message of an interrupt. It is asked when no file can change any more, and must write none.
-pub fn on_interrupt(advise: impl Fn(&[PathBuf]) -> Option<String> + Send + 'static) {
-    advice().push(Box::new(advise));
-}
-
 fn stop(status: i32) -> ! {
-    let finished = ggufkit_gguf::files::abandon_and_list_finished();
-    let advice: Vec<_> = advice().iter().filter_map(|advise| advise(&finished)).collect();
+    let finished = ggufkit_gguf::internal::abandon_and_list_finished();
+    let advice = output::advice_on_interrupt(&finished);
     if !finished.is_empty() {
         output::note(format!("interrupted; written and kept: {}", output::list_files(&finished)));
     } else if advice.is_empty() {
@@ -52,20 +36,6 @@ fn stop(status: i32) -> ! {
     }
     advice.iter().for_each(output::note);
     exit_at_once(status)
-}
-
-/// Adds the remedy to an error that comes from a limit of the process.
-pub fn explain(error: anyhow::Error) -> anyhow::Error {
-    #[cfg(unix)]
-    {
-        use rustix::io::Errno;
-        if let Some(ggufkit_gguf::Error::Io { cause, .. }) = error.downcast_ref()
-            && Errno::from_io_error(cause) == Some(Errno::MFILE)
-        {
-            return error.context("every shard of an input is open at once, so raise `ulimit -n`");
-        }
-    }
-    error
 }
 
 /// Skips the exit handlers of libraries. A GPU driver's can wait for ever on a device that is busy or lost.

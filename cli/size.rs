@@ -1,5 +1,7 @@
 //! Sizes and counts as people write them. `K`, `M` and `G` are decimal, as in llama.cpp.
 
+pub use ggufkit_exec::internal::render::size::{human, human_count};
+
 /// Reads a size in bytes, such as `4096`, `500M`, `2 GB` or `1.5GiB`.
 pub fn parse(text: &str) -> Result<u64, String> {
     let invalid = || "expected a size such as 4096, 500M, 2G or 1.5GiB".to_string();
@@ -20,25 +22,6 @@ pub fn parse(text: &str) -> Result<u64, String> {
     }
 }
 
-/// A size to three figures, such as `91.2 MB`.
-pub fn human(bytes: u64) -> String {
-    scaled(bytes, [" B", " kB", " MB", " GB", " TB"])
-}
-
-/// A count to three figures, such as `1.71 B` parameters.
-pub fn human_count(count: u64) -> String {
-    scaled(count, ["", " K", " M", " B", " T"])
-}
-
-fn scaled(number: u64, units: [&str; 5]) -> String {
-    let (mut value, mut unit) = (number as f64, 0);
-    while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
-    }
-    let decimals = if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
-    format!("{value:.decimals$}{}", units[unit])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -50,11 +33,5 @@ mod tests {
         for text in ["", "M", "0", "0.1", "-1G", "1e3", "1.2.3", "5X", "1iB", "1,5G", "99999999999T"] {
             assert!(parse(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn sizes_show_three_figures() {
-        let shown = [0, 999, 1000, 91_234_567, 999_600, 9_996_000_000].map(human);
-        assert_eq!(shown, ["0 B", "999 B", "1.00 kB", "91.2 MB", "1.00 MB", "10.0 GB"]);
     }
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ggufkit_exec::job::{Output, Quantize};
 use ggufkit_quant::Recipe;
 
 use super::Outcome;
+use super::conversion::ConversionArgs;
 use super::quantize::parse_preset;
-use crate::conversion::{ConversionArgs, Target, TuningArgs};
 use crate::model::ModelArg;
 
 const EXAMPLE: &str = "\
@@ -38,5 +39,5 @@ pub fn run(args: Args) -> Result<Outcome> {
     let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
     let mut recipe = Recipe::new(preset);
     recipe.keep_mxfp4 = true;
-    args.conversion.run(&args.source, vec![Target { path: args.output, recipe }], false, &TuningArgs::default())
+    args.conversion.run(Quantize::with_outputs(args.source, vec![Output::new(args.output, recipe)]))
 }

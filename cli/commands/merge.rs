@@ -1,14 +1,13 @@
 //! `merge`: a shard set as one file.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use ggufkit_gguf::files::{Reservation, check_output};
-use ggufkit_gguf::{Sharding, TensorSource, keys};
+use anyhow::Result;
+use ggufkit_exec::job::Merge;
 
 use super::Outcome;
 use crate::model::ModelArg;
-use crate::repack::RepackArgs;
+use crate::output::{Format, Terminal};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -31,36 +30,19 @@ pub struct Args {
     #[arg(long)]
     force: bool,
 
+    /// Print the files and their sizes, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
-    repack: RepackArgs,
+    format: Format,
 }
 
-pub fn run(args: Args) -> Result<Outcome> {
-    merge(&args.shards, &args.output, args.force, args.repack)
-}
-
-/// `shards` is not empty.
-pub fn merge(shards: &[ModelArg], output: &Path, force: bool, repack: RepackArgs) -> Result<Outcome> {
-    let source = shards[0].open_gguf()?;
-    let members: Vec<_> = source.files().into_iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let is_member = |path: &Path| path.canonicalize().is_ok_and(|path| members.contains(&path));
-    for shard in &shards[1..] {
-        ensure!(is_member(&shard.gguf_path()?), "{shard} is not a shard of the same set as {}", shards[0]);
-    }
-    let has_split_keys = source.set().shards()[0].header.metadata.get(keys::SPLIT_COUNT).is_some();
-    ensure!(has_split_keys, "{} is a whole model, not a shard, so there is nothing to merge", shards[0]);
-
-    // A pattern that the shell has expanded may have supplied the last argument too.
-    let name = output.display();
-    ensure!(!is_member(output), "{name} is a shard of the set; end the command with the name of the file to write");
-    let check_absent = || {
-        ensure!(force || !output.exists(), "{name} exists; delete it, or pass --force to `ggufkit merge`");
-        Ok(())
-    };
-    check_absent()?;
-    // Once the name is held, no other run can create the file. A bad place is left to the plan, which knows the size.
-    let holds_name = !repack.dry_run && check_output(output).is_ok();
-    let _reservation = holds_name.then(|| Reservation::new([output])).transpose()?;
-    check_absent()?;
-    repack.run(&source, output, &Sharding::default())
+pub fn run(mut args: Args) -> Result<Outcome> {
+    let mut job = Merge::new(args.shards.remove(0), args.output);
+    job.others = args.shards.into_iter().map(Into::into).collect();
+    job.replace = args.force;
+    job.dry_run = args.dry_run;
+    args.format.print(&job.run(&Terminal)?)?;
+    Ok(Outcome::Done)
 }

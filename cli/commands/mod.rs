@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod conversion;
 mod convert;
 mod devices;
 mod diff;

@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use ggufkit_exec::job::{Merge, Split};
 use ggufkit_gguf::Sharding;
 
-use super::{Outcome, merge};
+use super::Outcome;
 use crate::model::ModelArg;
-use crate::repack::RepackArgs;
+use crate::output::{Format, Terminal};
 use crate::sharding::ShardingArgs;
-
-/// The limit when none is given, as in llama-gguf-split.
-const DEFAULT_MAX_TENSORS: usize = 128;
 
 const EXAMPLE: &str = "\
 Without a limit, a shard holds 128 tensors.
@@ -47,14 +45,21 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["split", "no_tensor_first_split"])]
     merge: bool,
 
+    /// Print the files and their sizes, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
-    repack: RepackArgs,
+    format: Format,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     if args.merge {
         ensure!(!args.limits.is_given(), "--merge writes one file, so it takes no limit");
-        return merge::merge(&[args.input], &args.output, false, args.repack);
+        let mut job = Merge::new(args.input, args.output);
+        job.dry_run = args.dry_run;
+        args.format.print(&job.run(&Terminal)?)?;
+        return Ok(Outcome::Done);
     }
     let ends_in_separator = args.output.to_string_lossy().ends_with(std::path::is_separator);
     ensure!(
@@ -62,14 +67,14 @@ pub fn run(args: Args) -> Result<Outcome> {
         "{} is a folder; add the name that the shards should start with",
         args.output.display()
     );
-    let mut sharding = Sharding { metadata_first: args.no_tensor_first_split, always: true, ..args.limits.sharding() };
-    if !args.limits.is_given() {
-        sharding.max_tensors = Some(DEFAULT_MAX_TENSORS);
-    }
     // A final `.gguf` is dropped from the prefix. llama-gguf-split keeps it, and scripts expect that.
     let mut prefix = args.output.into_os_string();
     if crate::links::is_acting() {
         prefix.push(".gguf");
     }
-    args.repack.run(&args.input.open_gguf()?, prefix.as_ref(), &sharding)
+    let mut job = Split::new(args.input, prefix);
+    job.sharding = Sharding { metadata_first: args.no_tensor_first_split, ..args.limits.sharding() };
+    job.dry_run = args.dry_run;
+    args.format.print(&job.run(&Terminal)?)?;
+    Ok(Outcome::Done)
 }

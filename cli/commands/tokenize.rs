@@ -5,14 +5,13 @@ use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ggufkit_exec::{EncodeOptions, Tokenizer};
+use ggufkit_exec::internal::unescape;
+use ggufkit_exec::{EncodeOptions, Tokenizer, job};
 use serde::Serialize;
 
 use super::Outcome;
-use crate::llama_flags::unescape;
 use crate::model::ModelArg;
-use crate::output::{self, Format, Report};
-use crate::text_file;
+use crate::output::{self, Format, Report, Terminal};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -80,7 +79,7 @@ impl Input {
             return Ok(prompt.into_encoded_bytes());
         }
         if let Some(path) = self.file {
-            return text_file::read_bytes(&path);
+            return std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()));
         }
         let mut text = Vec::new();
         io::stdin().read_to_end(&mut text).context("cannot read standard input")?;
@@ -121,7 +120,7 @@ impl Report for Tokens<'_> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let model = args.model.open()?;
+    let model = job::open(&args.model, &Terminal)?;
     let tokenizer = Tokenizer::from_metadata(model.metadata()).with_context(|| args.model.to_string())?;
     let text = args.input.read()?;
     let text = if args.no_escape { text } else { unescape(&text) };

@@ -2,17 +2,14 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, ensure};
-use ggufkit_gguf::repository::Reach;
-use ggufkit_gguf::validate::{Finding, Severity, check_container, check_model};
-use ggufkit_gguf::{Checkpoint, Error, Gguf, TensorSource, Totals};
-use ggufkit_quant::check_data;
-use serde::Serialize;
+use anyhow::Result;
+use ggufkit_exec::job::Validate;
+use ggufkit_exec::job::report::Validation;
+use ggufkit_gguf::validate::Finding;
 
 use super::Outcome;
-use crate::headers::Headers;
 use crate::model::ModelArg;
-use crate::output::{Format, Report, escape, progress};
+use crate::output::{Format, Report, Terminal, escape};
 
 /// Findings of one code that the text shows; JSON has them all.
 const SHOWN: usize = 8;
@@ -41,16 +38,6 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Validation {
-    model: String,
-    valid: bool,
-    errors: usize,
-    warnings: usize,
-    data_checked: bool,
-    findings: Vec<Finding>,
-}
-
 impl Report for Validation {
     fn text(&self) -> String {
         let mut totals: HashMap<_, usize> = HashMap::new();
@@ -76,55 +63,10 @@ impl Report for Validation {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let mut findings = Vec::new();
-    // A file that cannot be opened because of what it holds is invalid; one that is absent is an error.
-    let data_checked = match check(&args, &mut findings) {
-        Ok(data_checked) => data_checked,
-        Err(error) if matches!(error.downcast_ref(), Some(Error::Format { .. })) => {
-            findings.push(Finding::from_error(error.downcast()?)?);
-            false
-        }
-        Err(error) => return Err(error),
-    };
-    findings.sort_by_key(|finding| finding.severity);
-    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
-    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
-    let valid = errors == 0 && !(args.strict && warnings > 0);
-    args.format.print(&Validation {
-        model: args.model.to_string(),
-        valid,
-        errors,
-        warnings,
-        data_checked,
-        findings,
-    })?;
-    Ok(Outcome::of_check(valid))
-}
-
-/// Adds to `findings`, and returns whether the data was read.
-fn check(args: &Args, findings: &mut Vec<Finding>) -> Result<bool> {
-    ensure!(
-        args.no_data || args.model.address().is_none_or(|(scheme, _)| scheme == "hf"),
-        "at a web address only the headers can be checked; pass --no-data, or download the file"
-    );
-    let repository = args.model.locate(if args.no_data { Reach::Headers } else { Reach::Whole })?;
-    let headers = Headers::read_in(&repository)?;
-    findings.extend(headers.set.iter().flat_map(check_container));
-    let is_readable = !findings.iter().any(|finding| ["truncated", "big-endian"].contains(&finding.code));
-    findings.extend(check_model(&headers.metadata, &headers.tensors));
-
-    if args.no_data || !is_readable {
-        return Ok(false);
-    }
-    // Its warnings were printed when its headers were read.
-    let source: Box<dyn TensorSource> = match headers.set {
-        Some(_) => Box::new(Gguf::open_in(&repository)?),
-        None => Box::new(Checkpoint::open_in(&repository, &Default::default())?),
-    };
-    let (isa, bar) = (crate::compute::isa()?, progress::bytes("Checking", Totals::of(source.tensors()).bytes));
-    for (index, tensor) in source.tensors().iter().enumerate() {
-        findings.extend(check_data(&*source, index, isa)?);
-        bar.inc(tensor.byte_len());
-    }
-    Ok(true)
+    let mut job = Validate::new(args.model);
+    job.data = !args.no_data;
+    job.strict = args.strict;
+    let validation = job.run(&Terminal)?;
+    args.format.print(&validation)?;
+    Ok(Outcome::of_check(validation.valid))
 }

@@ -1,13 +1,12 @@
 //! `verify`: how far models are from a reference.
 
-use anyhow::{Result, ensure};
-use ggufkit_gguf::CheckpointOptions;
-use ggufkit_gguf::repository::Reach;
+use anyhow::Result;
+use ggufkit_exec::job::Verify;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;
-use crate::model::{self, ModelArg};
-use crate::output::Format;
+use crate::model::ModelArg;
+use crate::output::{Format, Terminal};
 use crate::verification::VerifyArgs;
 
 const EXAMPLE: &str = "\
@@ -46,18 +45,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let device = args.compute.device()?;
-    let mut options = CheckpointOptions::default();
-    options.lora = args.lora.as_ref().map(|adapter| adapter.as_path().into());
-    let (reference, origin) = model::open_reference(&args.against.locate(Reach::Whole)?, &options)?;
-    ensure!(
-        args.lora.is_none() || origin.is_some(),
-        "--lora merges into a checkpoint, and {} is a file; give the checkpoint that it was made from",
-        args.against
-    );
-    let models = args.models.iter().map(|model| Ok((model.to_string(), model.open()?))).collect::<Result<Vec<_>>>()?;
-    let verifier = args.verify.prepare(&*reference, origin, args.against.to_string(), &device)?;
-    let verification = verifier.run(&models, args.speed)?;
+    let mut job = Verify::new(args.models, args.against);
+    job.checkpoint.lora = args.lora.map(Into::into);
+    job.options = args.verify.options()?;
+    job.speed = args.speed;
+    let verification = job.run(&args.compute.device()?, &Terminal)?;
     args.format.print(&verification)?;
-    Ok(verification.outcome())
+    Ok(Outcome::of_check(verification.passed))
 }

@@ -1,7 +1,7 @@
 //! llama.cpp's flags about what goes on the GPUs.
 
 use anyhow::{Context, Result, ensure};
-use ggufkit_exec::plan::{Offload, Override};
+use ggufkit_exec::fit::{Offload, Override};
 use ggufkit_exec::{Adapter, Gpu};
 
 use crate::output::note_once;

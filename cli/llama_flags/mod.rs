@@ -1,11 +1,9 @@
 //! llama.cpp's flags: their spelling, and those that ggufkit has no setting for.
 
-mod escapes;
 mod table;
 
 use std::ffi::OsString;
 
-pub use self::escapes::unescape;
 pub use self::table::{Flag, FlagTable, TableArgs, Takes, noted, refused};
 
 /// Long flags with one dash, which clap would read as a cluster of short flags.

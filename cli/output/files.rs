@@ -1,12 +1,9 @@
-//! Small outputs that are made in memory, and what is said of the files beside an output.
+//! Small outputs that are made in memory.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
-use ggufkit_gguf::StagedFile;
-use ggufkit_gguf::files::OldShards;
-
-use super::{note, warn};
+use ggufkit_gguf::internal::StagedFile;
 
 /// Writes each of `files`, a path and its contents. None appears until all are whole.
 pub fn save(files: &[(impl AsRef<Path>, impl AsRef<[u8]>)]) -> Result<()> {
@@ -19,23 +16,4 @@ pub fn save(files: &[(impl AsRef<Path>, impl AsRef<[u8]>)]) -> Result<()> {
         staged.push(file);
     }
     Ok(StagedFile::publish(staged)?)
-}
-
-/// Removes the sets that a finished output supersedes, and names those that stay. A dry run only tells.
-pub fn clear_old_shards(old: &OldShards, dry_run: bool) {
-    let (verb, removed) = if dry_run { ("would remove", old.removable()) } else { ("removed", old.remove()) };
-    for set in &removed {
-        note(format!("{verb} {}, which an earlier run wrote under this name", list_files(set)));
-    }
-    for set in old.remaining().iter().filter(|set| !removed.contains(set)) {
-        warn(format!("not part of this output, though named like it, and left in place: {}", list_files(set)));
-    }
-}
-
-/// The names of `files`, or of a long list the first and the last.
-pub fn list_files(files: &[PathBuf]) -> String {
-    match files {
-        [first, _, _, _, .., last] => format!("{} to {} ({} files)", first.display(), last.display(), files.len()),
-        _ => files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(", "),
-    }
 }

@@ -2,13 +2,15 @@
 //!
 //! `println!` panics when its pipe is closed, so commands write through this module instead.
 
-mod downloads;
-mod escape;
+mod advice;
+mod conversion;
 mod files;
+mod interrupt;
 pub mod perplexity;
 pub mod progress;
-mod table;
-pub mod value;
+mod terminal;
+mod verification;
+pub mod written;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -16,12 +18,14 @@ use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use ggufkit_exec::internal::render::escape_json;
+pub use ggufkit_exec::internal::render::{Table, escape, escape_lines, escape_markdown, list_files, value};
 use serde::Serialize;
 
-pub use downloads::Downloads;
-pub use escape::{escape, escape_html, escape_lines, escape_markdown};
-pub use files::{clear_old_shards, list_files, save};
-pub use table::Table;
+pub use self::advice::cause;
+pub use self::files::save;
+pub use self::interrupt::advice_on_interrupt;
+pub use self::terminal::Terminal;
 
 /// A command's result. Its text and its JSON come from the same value.
 pub trait Report: Serialize {
@@ -46,12 +50,12 @@ impl Format {
 
 /// `value` as indented JSON that is safe for a terminal, with a final newline.
 pub fn json(value: &impl Serialize) -> Result<String> {
-    Ok(escape::escape_json(&serde_json::to_string_pretty(value)?) + "\n")
+    Ok(escape_json(&serde_json::to_string_pretty(value)?) + "\n")
 }
 
 /// As [`json`], on one line.
 pub fn json_line(value: &impl Serialize) -> Result<String> {
-    Ok(escape::escape_json(&serde_json::to_string(value)?) + "\n")
+    Ok(escape_json(&serde_json::to_string(value)?) + "\n")
 }
 
 /// Writes `bytes` to stdout at once. A closed pipe is an error that `main` turns into success.
@@ -107,7 +111,7 @@ pub fn error(error: &anyhow::Error) {
             message = format!("{message}: {cause}");
         }
     }
-    tell("error", &message);
+    tell("error", &advice::added(message, advice::for_error(error)));
 }
 
 fn tell(level: &str, message: &str) {

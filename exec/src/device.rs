@@ -8,11 +8,11 @@ use ggufkit_quant::internal::Cancel;
 use ggufkit_quant::{Isa, Precision};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::error::{Error, Result};
-use crate::backend::gpu::Gpu;
 use crate::backend::cpu;
-use crate::program::DEFAULT_BATCH;
+use crate::backend::gpu::Gpu;
+use crate::error::{Error, Result};
 use crate::fit::Offload;
+use crate::program::DEFAULT_BATCH;
 
 /// CPU threads, any GPUs, and how models are to use them. Models may share one.
 #[derive(Clone, Debug)]
@@ -56,6 +56,9 @@ pub struct Budget {
 
 impl Device {
     /// The CPU, with `threads` threads or one for each available core.
+    ///
+    /// It rounds activations ([`Precision::Fast`]), which suits generating text and adds to a measured divergence. To
+    /// score a model, use [`Self::auto`] or [`Self::with_precision`].
     pub fn cpu(threads: Option<NonZeroUsize>, isa: Isa) -> Result<Self> {
         let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         let pool = ThreadPoolBuilder::new().num_threads(threads).build();

@@ -77,6 +77,8 @@ pub enum Error {
     GpuMemory { device: String, bytes: u64 },
     #[error("{device} stopped working: {cause}; run again, or use the CPU")]
     GpuLost { device: String, cause: String },
+    #[error("{name} is {value}; expected {expected}")]
+    Variable { name: &'static str, value: String, expected: String },
     #[error("cancelled")]
     Cancelled,
 }

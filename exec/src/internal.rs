@@ -3,4 +3,13 @@
 //! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
 
 pub use crate::eval::scoring_memory;
+pub use crate::job::text_file::read_text_file;
 pub use crate::session::session_memory;
+pub use crate::text::unescape;
+
+/// Text for people, which the program's reports and the library's pages share.
+pub mod render {
+    pub use crate::job::checks::table as check_table;
+    pub use crate::job::fit::wording::{grouped, mib};
+    pub use crate::render::*;
+}

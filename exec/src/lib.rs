@@ -1,20 +1,18 @@
-//! Run GGUF models to measure them: perplexity, KL divergence from a reference, and throughput.
+//! Every job of ggufkit as a value, and the executor that runs models for them.
 //!
 //! ```no_run
-//! use ggufkit_exec::{Corpus, Device, EncodeOptions, Model, Tokenizer, perplexity, sample_text};
-//! use ggufkit_gguf::{Gguf, TensorSource};
-//! use ggufkit_quant::Isa;
+//! use ggufkit_exec::Device;
+//! use ggufkit_exec::job::Quantize;
+//! use ggufkit_gguf::FileType;
 //!
-//! let file = Gguf::open("model.gguf")?;
-//! let tokenizer = Tokenizer::from_metadata(file.metadata())?;
-//! let options = EncodeOptions { add_special: true, parse_special: false };
-//! let tokens = tokenizer.encode(sample_text().as_bytes(), options)?;
-//! let corpus = Corpus::new(tokens, tokenizer.bos_to_add(), 512, Some(4))?;
-//!
-//! let model = Model::load(&file, &Device::cpu(None, Isa::best())?)?;
-//! println!("{:.2}", perplexity(&model, &corpus, |_| ())?.estimate().value);
+//! let job = Quantize::new("hf://openai-community/gpt2", "gpt2.gguf", FileType::Q4_K_M).calibrate().verify();
+//! let report = job.run(&Device::auto()?, &())?;
+//! println!("passed: {}", report.passed());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`job`] has the jobs. Below them are a [`Model`], its [`Session`], and [`perplexity`] and [`compare`], which score
+//! it on a [`Corpus`]. [`fit`] predicts llama.cpp's memory, and [`hardware`] finds GPUs.
 
 mod backend;
 mod bisect;
@@ -23,10 +21,13 @@ mod device;
 mod error;
 mod eval;
 pub mod fit;
+pub mod hardware;
 mod host;
 pub mod internal;
+pub mod job;
 mod model;
 mod program;
+mod render;
 mod runner;
 mod sampler;
 mod schedule;

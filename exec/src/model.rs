@@ -103,4 +103,3 @@ impl<'a> Model<'a> {
         if asked <= limit { Ok(()) } else { Err(Error::Context { path: self.source.path().into(), asked, limit }) }
     }
 }
-

@@ -1,10 +1,10 @@
 //! One growing sequence.
 
 use crate::error::Result;
+use crate::fit::MemoryPlan;
+use crate::model::Model;
 use crate::program::Batch;
 use crate::program::op::Op;
-use crate::model::Model;
-use crate::fit::MemoryPlan;
 use crate::runner::Runner;
 use crate::schedule::Request;
 

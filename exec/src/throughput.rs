@@ -34,8 +34,7 @@ impl Workload {
         let context = self.depth.saturating_add(self.prompt).saturating_add(self.generation);
         let mut session = model.session(context, self.batch)?;
         let mut random = fastrand::Rng::with_seed(0);
-        let tokens: Vec<u32> =
-            (0..context).map(|_| random.usize(..model.description().vocabulary) as u32).collect();
+        let tokens: Vec<u32> = (0..context).map(|_| random.usize(..model.description().vocabulary) as u32).collect();
         let (filler, rest) = tokens.split_at(self.depth);
         let (prompt, generated) = rest.split_at(self.prompt);
         let run = |session: &mut Session, generated: &[u32]| -> Result<Duration> {

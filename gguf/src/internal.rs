@@ -13,8 +13,8 @@ pub use crate::arch::rope::{Rope, RopeScaling};
 pub use crate::arch::tensors::TensorMismatch;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
 pub use crate::files::{
-    OldShards, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder, open_file_limit,
-    protect_input, sibling,
+    OldShards, Protection, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder,
+    open_file_limit, protect_input, sibling,
 };
 pub use crate::pretokenizers::{Pattern, SCHEMES, Scheme, Spaces};
 #[cfg(feature = "hub")]

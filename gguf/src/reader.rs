@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::journal;
 use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
 use crate::header::{Header, MAGIC};
+use crate::journal;
 use crate::metadata::Metadata;
 use crate::repository::{Access, DataFile, Reach, Repository, StandIns};
 use crate::shard_names::{parse_shard_path, shard_path};

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::write::{Layout, Sharding, Writer};
 use crate::error::Result;
 use crate::keys;
 use crate::reader::Gguf;
 use crate::source::TensorSource;
 use crate::validate::{Faults, misalignment, raise_alignment};
+use crate::write::{Layout, Sharding, Writer};
 
 /// Bytes in one call. Progress is reported this often.
 const COPY_WINDOW: u64 = 16 << 20;

@@ -4,9 +4,9 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u8x16, u32x16};
 use ggufkit_gguf::{TensorInfo, TensorType};
 
+use crate::block::{BATCH, Batch, UNIT};
 use crate::dispatch;
 use crate::formats::float::Float;
-use crate::block::{UNIT, BATCH, Batch};
 use crate::formats::{Format, Plane, Scheme, Spare, table_of_formats};
 use crate::simd::{Isa, LANES, Target, load_padded, store_clipped};
 

@@ -6,8 +6,8 @@
 
 use ggufkit_gguf::TensorType;
 
-use crate::codec::Codec;
 use crate::block::UNIT;
+use crate::codec::Codec;
 use crate::formats::Plane::{self, Codes, Field};
 use crate::simd::Isa;
 

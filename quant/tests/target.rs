@@ -19,7 +19,7 @@ fn the_choice_is_within_the_target_and_next_to_the_best() {
             let weight = 10f64.powf(2.0 * random.f64());
             let cost =
                 |ty: TensorType| (ty, weight * (1.0 + random.f64()) * 0.25f64.powf(ty.bytes_for(256) as f64 / 32.0));
-            let own: Vec<_> = Target::candidates(&info).into_iter().map(cost).collect();
+            let own: Vec<_> = ggufkit_quant::internal::candidate_types(&info).into_iter().map(cost).collect();
             let bytes = |ty| info.with_type(ty).unwrap().byte_len();
             all = all
                 .iter()
@@ -30,7 +30,8 @@ fn the_choice_is_within_the_target_and_next_to_the_best() {
         }
         let target = Target::BitsPerWeight(1.7 + 6.0 * random.f64());
         let recipe = target.choose(&model, &Recipe::new(None), &costs, path, &sharding).unwrap();
-        let (taken, allowed) = target.bytes(&Plan::new(&model, &recipe, path, &sharding).unwrap());
+        let (taken, allowed) =
+            ggufkit_quant::internal::taken_and_allowed(target, &Plan::new(&model, &recipe, path, &sharding).unwrap());
         let cost_of = |(name, all): (&String, &Vec<(TensorType, f64)>)| {
             all.iter().find(|(ty, _)| *ty == recipe.chosen[name]).unwrap().1
         };

@@ -81,12 +81,12 @@ fn overlapping_writers_lose_nothing() {
 fn a_writer_never_publishes_anothers_partial_file() {
     let sandbox = Sandbox::new();
     sandbox.write("out", "earlier");
-    let staged = ggufkit_gguf::StagedFile::create(&sandbox.path("out")).unwrap();
+    let staged = ggufkit_gguf::internal::StagedFile::create(&sandbox.path("out")).unwrap();
     staged.write_at(0, b"whole").unwrap();
     std::fs::remove_file(sandbox.path(".out.partial")).unwrap();
     sandbox.write(".out.partial", "half");
 
-    let error = ggufkit_gguf::StagedFile::publish(vec![staged]).unwrap_err();
+    let error = ggufkit_gguf::internal::StagedFile::publish(vec![staged]).unwrap_err();
     crate::support::assert_contains(&format!("{:#}", anyhow::Error::from(error)), "another process");
     assert_eq!([sandbox.read("out"), sandbox.read(".out.partial")], [&b"earlier"[..], b"half"]);
 }

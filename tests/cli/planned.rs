@@ -22,7 +22,7 @@ fn periodic() -> Sandbox {
     model.metadata.set("qwen35.block_count", 8u32);
     model.metadata.set("qwen35.full_attention_interval", 4u32);
     for (index, tensor) in source.tensors().iter().enumerate() {
-        let names = match TensorInfo::split_layer(tensor.name()) {
+        let names = match ggufkit_gguf::internal::split_layer(tensor.name()) {
             None => vec![tensor.name().to_owned()],
             Some((0, name)) => [0, 1, 2, 4, 5, 6].map(|layer| format!("blk.{layer}.{name}")).into(),
             Some((_, name)) => [3, 7].map(|layer| format!("blk.{layer}.{name}")).into(),

@@ -9,6 +9,7 @@ mod sweep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ggufkit_exec::job::{self, ListDevices};
 use ggufkit_exec::{Model, Workload};
 
 use self::flags::Unswept;
@@ -17,11 +18,10 @@ use self::record::{Record, Settings};
 use self::render::Style;
 use self::sweep::Sweep;
 use super::Outcome;
-use super::devices::Devices;
 use crate::compute::{ComputeArgs, HardwareArgs};
 use crate::llama_flags::TableArgs;
 use crate::model::ModelArg;
-use crate::output::{self, Report, progress};
+use crate::output::{self, Report, Terminal, progress};
 
 const EXAMPLE: &str = "\
 Numbers may be swept: 1,2,4 or 1-8 or 0-512+128 or 32-512*2.
@@ -143,10 +143,11 @@ impl Args {
 pub fn run(args: Args) -> Result<Outcome> {
     args.unswept.settle()?;
     if args.list_devices {
-        return output::print(Devices::find()?.text()).map(|()| Outcome::Done);
+        let devices = ListDevices::default().run(&ComputeArgs::default().cpu()?, &Terminal)?;
+        return output::print(devices.text()).map(|()| Outcome::Done);
     }
     let (tests, placements) = (args.tests()?, args.placements.all()?);
-    let sources = args.model.iter().map(ModelArg::open).collect::<Result<Vec<_>>>()?;
+    let sources = args.model.iter().map(|model| job::open(model, &Terminal)).collect::<Result<Vec<_>, _>>()?;
     let total = tests.len() * placements.len() * sources.len();
     let bar = progress::count("Testing", total as u64, "tests");
     let mut records = Vec::new();

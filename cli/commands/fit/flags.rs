@@ -1,14 +1,11 @@
-//! llama.cpp's flags as settings, and settings as flags to paste.
+//! llama.cpp's flags as settings.
 
-use ggufkit_exec::plan::{Override, Settings, Shape};
+use ggufkit_exec::fit::{Override, Settings};
 use ggufkit_gguf::TensorType;
 
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, noted};
 use crate::runtime::{LAZY_MODES, LOAD_MODES};
 
-/// llama.cpp's `-b`, which caps `-ub`.
-const DEFAULT_LOGICAL_BATCH: u64 = 2048;
-const ALL_LAYERS: usize = 999;
 const CACHE_TYPES: [&str; 9] = ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
 
 const ALL_COUNTED: &str = "every weight is counted once, however it is loaded";
@@ -94,9 +91,8 @@ fn layer_count(text: &str) -> Result<usize, String> {
 }
 
 impl RunFlags {
-    pub fn settings(&self, model: &Shape) -> Settings {
-        let mut settings =
-            Settings::new(if self.ctx_size == 0 { model.trained_context() } else { self.ctx_size.into() });
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings::new(self.ctx_size.into());
         settings.batch = self.ubatch_size.min(self.batch_size.unwrap_or(u32::MAX)).into();
         settings.flash_attention = !matches!(&*self.flash_attn, "off" | "0" | "false");
         (settings.key_type, settings.value_type) = (self.cache_type_k, self.cache_type_v);
@@ -107,36 +103,4 @@ impl RunFlags {
         settings.offload.cpu_feed_forward = self.n_cpu_ffn;
         settings
     }
-}
-
-/// The arguments that give `settings`, to llama.cpp or to `fit`. Those that llama.cpp would otherwise choose for
-/// itself are always there.
-pub fn arguments(settings: &Settings, has_gpu: bool) -> Vec<String> {
-    let Settings { batch, offload, .. } = settings;
-    let cache = |ty: TensorType| (ty != TensorType::F16).then(|| ty.to_string().to_lowercase());
-    let rules: Vec<_> = offload.overrides.iter().map(Override::to_string).collect();
-    let all_experts = offload.cpu_experts == usize::MAX;
-    let valued = [
-        ("-c", Some(settings.context.to_string())),
-        ("-b", (*batch > DEFAULT_LOGICAL_BATCH).then(|| batch.to_string())),
-        ("-ub", (*batch != Settings::DEFAULT_BATCH).then(|| batch.to_string())),
-        ("-fa", Some(if settings.flash_attention { "on" } else { "off" }.into())),
-        ("-ctk", cache(settings.key_type)),
-        ("-ctv", cache(settings.value_type)),
-        ("-ngl", has_gpu.then(|| offload.gpu_layers.unwrap_or(ALL_LAYERS).to_string())),
-        ("-ot", (!rules.is_empty()).then(|| rules.join(","))),
-        ("-ncmoe", (offload.cpu_experts > 0 && !all_experts).then(|| offload.cpu_experts.to_string())),
-        ("-ncffn", (offload.cpu_feed_forward > 0).then(|| offload.cpu_feed_forward.to_string())),
-    ];
-    let switches = [("-cmoe", all_experts), ("--swa-full", settings.full_window)];
-    let valued = valued.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
-    valued.chain(switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0.into())).collect()
-}
-
-/// `arguments` as one line for a POSIX shell.
-pub fn quoted(arguments: &[String]) -> String {
-    let is_plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=.,".contains(c));
-    let quote =
-        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    arguments.iter().map(quote).collect::<Vec<_>>().join(" ")
 }

@@ -1,9 +1,9 @@
 //! The machine to plan for: this one, or one that the flags describe.
 
-use ggufkit_exec::Adapter;
-use ggufkit_exec::plan::{Allocator, Machine, available_memory};
+use ggufkit_exec::fit::{Allocator, Machine};
+use ggufkit_exec::hardware::this_machine;
 
-use crate::{gpus, size};
+use crate::size;
 
 #[derive(Debug, clap::Args)]
 pub struct MachineArgs {
@@ -56,9 +56,4 @@ impl MachineArgs {
             Backend::Cuda | Backend::Metal => Allocator::Whole,
         }
     }
-}
-
-fn this_machine() -> Machine {
-    let gpus = gpus::default_adapters().into_iter().map(Adapter::free_memory).collect();
-    Machine::new(available_memory(), gpus)
 }

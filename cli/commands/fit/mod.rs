@@ -4,20 +4,16 @@ mod choice;
 mod flags;
 mod machine;
 mod report;
-mod wording;
 
-use anyhow::{Context, Result, ensure};
-use ggufkit_exec::plan::{Machine, MemoryPlan, Offload, Settings, Shape, Verdict, predict};
-use ggufkit_exec::{Device, predict_session};
+use anyhow::Result;
+use ggufkit_exec::job::report::FitAnswer;
+use ggufkit_exec::job::{self, Fit};
 
 use self::flags::RunFlags;
 use self::machine::MachineArgs;
-use self::report::Fit;
 use super::Outcome;
-use crate::compute::ComputeArgs;
-use crate::headers::Headers;
 use crate::model::ModelArg;
-use crate::output::{self, Format};
+use crate::output::{Format, Report, Terminal};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -62,92 +58,25 @@ enum Engine {
     Ggufkit,
 }
 
-/// A model, projector or adapter.
-struct Component {
-    name: String,
-    shape: Shape,
-    headers: Headers,
-}
-
-impl Component {
-    fn read(model: &ModelArg) -> Result<Self> {
-        let headers = Headers::read(model)?;
-        let shape = Shape::read(&headers.metadata, &headers.tensors).with_context(|| model.to_string())?;
-        Ok(Self { name: model.to_string(), shape, headers })
-    }
-}
-
-/// All of the question but the model.
-struct Question<'a> {
-    args: &'a Args,
-    machine: Machine,
-    further: Vec<Component>,
-    cpu: Device,
-}
-
-impl Question<'_> {
-    fn answer(&self, model: &Component) -> Result<Fit> {
-        ensure!(model.shape.is_model(), "{} is a projector or an adapter; name its model first", model.name);
-        let settings = self.args.flags.settings(&model.shape);
-        let usual = Settings::new(0);
-        let caching = |settings: &Settings| {
-            (settings.flash_attention, settings.key_type, settings.value_type, settings.full_window)
-        };
-        ensure!(
-            self.args.engine == Engine::LlamaCpp || (caching(&settings) == caching(&usual) && self.further.is_empty()),
-            "ggufkit runs one file, with tiled attention and an f16 cache; leave out -fa, -ctk, -ctv, --swa-full and further files"
-        );
-        let mut verdict =
-            Verdict::reach(&model.shape, &settings, &self.machine, |settings| self.plan(model, settings))?;
-        if let Some(limit) = model.shape.max_context().filter(|&limit| limit < settings.context) {
-            output::warn(format!(
-                "{} has {} learned positions, so no sequence can be longer, whatever the context",
-                model.name,
-                wording::grouped(limit)
-            ));
-            verdict.max_context = verdict.max_context.min(limit);
+impl Report for FitAnswer {
+    fn text(&self) -> String {
+        match self {
+            Self::One(model) => model.text(),
+            Self::Several(choice) => choice.text(),
         }
-        Ok(Fit::new(model, &self.further, &settings, &self.machine, verdict))
-    }
-
-    /// What the engine allocates for `model` and the further files.
-    fn plan(&self, model: &Component, settings: &Settings) -> Result<MemoryPlan> {
-        if self.args.engine == Engine::Ggufkit {
-            let Headers { metadata, tensors, .. } = &model.headers;
-            return Ok(predict_session(model.name.as_ref(), metadata, tensors, settings, &self.machine, &self.cpu)?);
-        }
-        let plan_of = |part: &Component, settings: &Settings| {
-            predict(&part.shape, settings, &self.machine, self.args.machine.allocator())
-                .with_context(|| part.name.clone())
-        };
-        // A draft model has offloading and cache types of its own, which are left at their defaults.
-        let (mut beside, usual) = (settings.clone(), Settings::new(settings.context));
-        (beside.offload, beside.key_type, beside.value_type) = (Offload::default(), usual.key_type, usual.value_type);
-        let mut plan = plan_of(model, settings)?;
-        for part in &self.further {
-            plan.add(plan_of(part, &beside)?);
-        }
-        Ok(plan)
     }
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     args.flags.loading.settle()?;
-    let further = args.further.iter().chain(&args.mmproj).map(Component::read).collect::<Result<_>>()?;
-    let question =
-        Question { args: &args, machine: args.machine.machine(), further, cpu: ComputeArgs::default().cpu()? };
-    let candidates = choice::candidates(&args.model)?;
-    let fits = match &candidates[..] {
-        [] | [_] => {
-            let fit = question.answer(&Component::read(candidates.first().map_or(&args.model, |only| &only.model))?)?;
-            args.format.print(&fit)?;
-            fit.fits
-        }
-        _ => {
-            let choice = choice::compare(&question, &candidates)?;
-            args.format.print(&choice)?;
-            choice.fits
-        }
+    let mut job = Fit::new(args.model, args.machine.machine());
+    job.further = args.further.into_iter().chain(args.mmproj).map(Into::into).collect();
+    job.settings = args.flags.settings();
+    job.engine = match args.engine {
+        Engine::LlamaCpp => job::Engine::LlamaCpp(args.machine.allocator()),
+        Engine::Ggufkit => job::Engine::Ggufkit,
     };
-    Ok(if fits { Outcome::Done } else { Outcome::CheckFailed })
+    let answer = job.run(&Terminal)?;
+    args.format.print(&answer)?;
+    Ok(Outcome::of_check(answer.fits()))
 }

@@ -3,20 +3,18 @@
 mod destination;
 mod report;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use ggufkit_exec::{CollectOptions, Device, Model, collect};
-use ggufkit_gguf::files::{check_output, protect_input};
-use ggufkit_quant::{Imatrix, Precision};
+use ggufkit_exec::job::{CollectImatrix, MergeImatrices};
+use ggufkit_quant::Precision;
 
-use self::destination::{Destination, DestinationArgs};
-use self::report::{Collection, Summary};
+use self::destination::DestinationArgs;
 use super::Outcome;
 use crate::compute::ComputeArgs;
 use crate::corpus::CorpusArgs;
 use crate::model::ModelArg;
-use crate::output::{self, Format};
+use crate::output::{Format, Terminal};
 use crate::runtime::RuntimeArgs;
 
 const EXAMPLE: &str = "\
@@ -77,71 +75,30 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let precision = if args.fast { Precision::Fast } else { Precision::Exact };
-    let device = args.runtime.device(&args.compute)?.with_precision(precision);
-    let (imatrix, destination, collection) = match args.corpus.text() {
-        Some(text) => {
-            let (imatrix, destination, collection) = args.collect(text, &device)?;
-            (imatrix, Some(destination), Some(collection))
-        }
-        None => {
-            ensure!(!args.in_file.is_empty(), "give a model and a text (-m, -f), or matrices to merge (--in-file)");
-            let writes = !args.show_statistics || args.destination.is_named();
-            let destination = writes.then(|| args.destination.prepare()).transpose()?;
-            (args.merged(args.corpus.context())?, destination, None)
-        }
+    let device = args.runtime.device(&args.compute)?;
+    let text = args.corpus.options()?;
+    let summary = if let Some(file) = &text.file {
+        let model = args.model.context("a text needs a model to run it; give one with -m")?;
+        let output = args.destination.output();
+        let mut job = CollectImatrix::new(model, file, &output.path);
+        job.output = output;
+        job.text = text;
+        job.from_chunk = args.from_chunk;
+        job.earlier = args.in_file;
+        job.options.output = args.process_output;
+        job.options.perplexity = !args.no_ppl;
+        job.precision = if args.fast { Precision::Fast } else { Precision::Exact };
+        job.statistics = args.show_statistics;
+        job.run(&device, &Terminal)?
+    } else {
+        ensure!(!args.in_file.is_empty(), "give a model and a text (-m, -f), or matrices to merge (--in-file)");
+        let writes = !args.show_statistics || args.destination.is_named();
+        let mut job = MergeImatrices::new(args.in_file);
+        job.context = text.context;
+        job.output = writes.then(|| args.destination.output());
+        job.statistics = args.show_statistics;
+        job.run(&Terminal)?
     };
-    if let Some(destination) = &destination {
-        destination.save(&imatrix)?;
-    }
-    let path = destination.as_ref().map(Destination::path);
-    args.format.print(&Summary::new(&imatrix, path, collection, args.show_statistics))?;
+    args.format.print(&summary)?;
     Ok(Outcome::Done)
-}
-
-impl Args {
-    /// The sum of the input files, counted in chunks of `context` tokens or else in the first one's.
-    fn merged(&self, context: Option<usize>) -> Result<Imatrix> {
-        let size = context.map(u32::try_from).transpose().ok().filter(|size| *size != Some(0));
-        let mut sum = size.context("the chunk size must be from 1 to 4294967295")?.map(Imatrix::new);
-        for path in &self.in_file {
-            let size = sum.as_ref().map_or(Imatrix::DEFAULT_CHUNK_SIZE, |sum| sum.chunk_size);
-            let part = Imatrix::read_assuming(path, size)?;
-            sum = Some(match sum {
-                Some(sum) => sum.merge(&part).with_context(|| format!("cannot merge {}", path.display()))?,
-                None => part,
-            });
-        }
-        sum.context("there is no importance matrix to merge")
-    }
-
-    fn collect(&self, text: &Path, device: &Device) -> Result<(Imatrix, Destination, Collection)> {
-        let name = self.model.as_ref().context("a text needs a model to run it; give one with -m")?;
-        let destination = self.destination.prepare()?;
-        let source = name.open()?;
-        source.files().into_iter().for_each(protect_input);
-        check_output(destination.path())?;
-        let model = Model::load(&*source, device)?;
-        let (corpus, summary) = self.corpus.load_from(&model, self.from_chunk)?;
-        if self.process_output && source.find("output.weight").is_none() {
-            output::note("--process-output has no effect: the model has no output.weight, as its embedding is tied");
-        }
-
-        let mut imatrix = self.merged(Some(corpus.context()))?;
-        // The file may be published, so it does not tell where the text was kept.
-        imatrix.datasets.extend(text.file_name().map(|name| name.to_string_lossy().into()));
-        destination.expect(imatrix.chunk_count, self.from_chunk..self.from_chunk + corpus.chunk_count())?;
-        let mut options = CollectOptions::default();
-        (options.output, options.perplexity) = (self.process_output, !self.no_ppl);
-        let (bar, mut done, mut running) = (summary.progress("Collecting"), 0, Vec::new());
-        let perplexity = collect(&model, &corpus, options, &mut imatrix, |so_far, perplexity| {
-            running.extend(perplexity.map(|perplexity| perplexity.estimate().value));
-            bar.inc(corpus.context() as u64);
-            done += 1;
-            Ok(destination.checkpoint(so_far, done)?)
-        })?;
-        let (ppl, ppl_error) = perplexity.map(|ppl| (ppl.estimate().value, ppl.estimate().error)).unzip();
-        let (model, backend) = (name.to_string(), model.backend());
-        Ok((imatrix, destination, Collection { model, corpus: summary, backend, ppl, ppl_error, running }))
-    }
 }

@@ -7,16 +7,14 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
+use ggufkit_exec::job::Inspect;
+use ggufkit_exec::job::report::Inspection;
 use ggufkit_gguf::Value;
-use serde::Serialize;
 
 use super::Outcome;
-use crate::headers::Headers;
 use crate::model::ModelArg;
 use crate::output::value::{self, Json};
-use crate::output::{self, Format, Report, Table};
-use listing::{Entries, Tensor};
-use summary::Summary;
+use crate::output::{self, Format, Report, Table, Terminal};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -56,34 +54,22 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Inspection<'a> {
-    #[serde(flatten)]
-    summary: Summary<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    metadata: Option<Entries<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tensors: Option<Vec<Tensor<'a>>>,
+fn sections(inspection: &Inspection) -> Vec<(&'static str, Table)> {
+    let mut sections = vec![("Model", summary::table(&inspection.summary))];
+    sections.extend(summary::type_table(&inspection.summary).map(|table| ("Tensor types", table)));
+    sections.extend(inspection.metadata.as_ref().map(|metadata| ("Metadata", listing::metadata_table(metadata))));
+    sections.extend(inspection.tensors.as_ref().map(|tensors| ("Tensors", listing::tensor_table(tensors))));
+    sections
 }
 
-impl Inspection<'_> {
-    fn sections(&self) -> Vec<(&'static str, Table)> {
-        let mut sections = vec![("Model", self.summary.table())];
-        sections.extend(self.summary.type_table().map(|table| ("Tensor types", table)));
-        sections.extend(self.metadata.as_ref().map(|entries| ("Metadata", entries.table())));
-        sections.extend(self.tensors.as_ref().map(|tensors| ("Tensors", listing::tensor_table(tensors))));
-        sections
-    }
-
-    fn markdown(&self) -> String {
-        let section = |(title, table): (&str, Table)| format!("## {title}\n\n{}", table.markdown());
-        self.sections().into_iter().map(section).collect::<Vec<_>>().join("\n")
-    }
+fn markdown(inspection: &Inspection) -> String {
+    let section = |(title, table): (&str, Table)| format!("## {title}\n\n{}", table.markdown());
+    sections(inspection).into_iter().map(section).collect::<Vec<_>>().join("\n")
 }
 
-impl Report for Inspection<'_> {
+impl Report for Inspection {
     fn text(&self) -> String {
-        self.sections().iter().map(|(_, table)| table.to_string()).collect::<Vec<_>>().join("\n")
+        sections(self).iter().map(|(_, table)| table.to_string()).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -91,30 +77,20 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     // In `inspect --tensors MODEL`, the flag has taken the model for its filter.
     let mut taken = || args.tensors.replace(String::new()).filter(|text| !text.is_empty());
     let model = args.model.or_else(|| taken().map(|text| OsString::from(text).into())).context("name a model")?;
-    let headers = Headers::read(&model)?;
-    if let Some(Err(error)) = headers.set.as_ref().map(|set| set.check_complete()) {
-        output::warn(error);
-    }
-    args.tensors = args.tensors.or(args.stats.then(String::new));
-    if let Some(key) = &args.key {
+    let mut job = Inspect::new(model.clone());
+    job.metadata = args.metadata || args.key.is_some();
+    job.tensors = args.tensors;
+    job.statistics = args.stats;
+    let inspection = job.run(&Terminal)?;
+
+    if let Some((key, metadata)) = args.key.as_ref().zip(inspection.metadata.as_ref()) {
         let missing = || format!("{model} has no key {key}; --metadata lists its keys");
-        print_value(headers.metadata.get(key).with_context(missing)?, args.format)?;
-        return Ok(Outcome::Done);
+        print_value(metadata.get(key).with_context(missing)?, args.format)?;
+    } else if args.markdown {
+        output::print(markdown(&inspection))?;
+    } else {
+        args.format.print(&inspection)?;
     }
-    let mut report = Inspection {
-        summary: Summary::new(model.to_string(), &headers),
-        metadata: args.metadata.then_some(Entries(&headers.metadata)),
-        tensors: args.tensors.as_ref().map(|filter| listing::tensors(&headers, filter)),
-    };
-    if let Some(tensors) = report.tensors.as_mut().filter(|_| args.stats) {
-        listing::measure(&*model.open()?, tensors)?;
-    }
-    if let Some(filter) = args.tensors.filter(|filter| !filter.is_empty())
-        && report.tensors.as_ref().is_some_and(Vec::is_empty)
-    {
-        output::warn(format!("no tensor name contains {filter}"));
-    }
-    if args.markdown { output::print(report.markdown()) } else { args.format.print(&report) }?;
     Ok(Outcome::Done)
 }
 

@@ -2,23 +2,21 @@
 
 mod divergence;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use ggufkit_exec::{LogitsFile, Model, Perplexity, perplexity};
-use ggufkit_gguf::files::{Reservation, check_output};
+use anyhow::Result;
+use ggufkit_exec::job::report::Scored;
+use ggufkit_exec::job::{CompareLogits, Score};
 use ggufkit_quant::Precision;
-use serde::Serialize;
 
-use self::divergence::Divergence;
 use super::Outcome;
 use crate::compute::ComputeArgs;
-use crate::corpus::{CorpusArgs, CorpusSummary};
+use crate::corpus::CorpusArgs;
 use crate::links;
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, refused};
 use crate::model::ModelArg;
 use crate::output::perplexity::{final_line, running_line};
-use crate::output::{self, Format, Report, escape};
+use crate::output::{self, Format, Report, Terminal, escape};
 use crate::runtime::RuntimeArgs;
 
 const EXAMPLE: &str = "\
@@ -83,77 +81,40 @@ pub struct Args {
     others: TableArgs<OtherProcedures>,
 }
 
-#[derive(Serialize)]
-struct Score {
-    model: String,
-    ppl: f64,
-    ppl_error: f64,
-    /// The perplexity so far, after each chunk.
-    running: Vec<f64>,
-    #[serde(flatten)]
-    corpus: CorpusSummary,
-    backend: &'static str,
+fn running_lines(scored: &Scored) -> String {
+    format!("Text: {}\n{}", escape(&scored.corpus.to_string()), running_line(&scored.running))
 }
 
-impl Score {
-    fn running_lines(&self) -> String {
-        format!("Text: {}\n{}", escape(&self.corpus.to_string()), running_line(&self.running))
-    }
-}
-
-impl Report for Score {
+impl Report for Scored {
     fn text(&self) -> String {
-        self.running_lines() + &final_line(self.ppl, self.ppl_error)
+        running_lines(self) + &final_line(self.ppl, self.ppl_error)
     }
-}
-
-/// Holds the name of a new logits file. A reference can take hours to make, and forgetting `--kl-divergence` is easy.
-fn reserve(path: &Path, force: bool) -> Result<Reservation> {
-    check_output(path)?;
-    let reservation = Reservation::new([path])?;
-    let name = path.display();
-    let is_new = !path.exists();
-    ensure!(is_new || LogitsFile::is_at(path), "{name} exists and is not a logits file; choose another name");
-    ensure!(is_new || force, "{name} exists; add --kl-divergence to compare with it, or --force to replace it");
-    Ok(reservation)
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     args.others.settle()?;
+    let device = args.runtime.device(&args.compute)?;
     let precision = if args.fast { Precision::Fast } else { Precision::Exact };
-    let device = args.runtime.device(&args.compute)?.with_precision(precision);
-    let logits = args.kl_divergence_base.as_deref();
-    let reference = logits.filter(|_| args.kl_divergence).map(LogitsFile::open).transpose()?;
-    let _reservation = logits.filter(|_| !args.kl_divergence).map(|path| reserve(path, args.force)).transpose()?;
-    let source = args.model.open()?;
-    let model = Model::load(&*source, &device)?;
-    if let Some(reference) = reference {
-        let report = Divergence::measure(args.model.to_string(), &model, reference, &args.corpus)?;
-        args.format.print(&report)?;
+    if let Some(logits) = args.kl_divergence_base.as_ref().filter(|_| args.kl_divergence) {
+        let mut job = CompareLogits::new(args.model, logits);
+        job.text = args.corpus.options()?;
+        job.precision = precision;
+        args.format.print(&job.run(&device, &Terminal)?)?;
         return Ok(Outcome::Done);
     }
-    let score = score(&args, &model)?;
+
+    let mut job = Score::new(args.model);
+    job.text = args.corpus.options()?;
+    job.logits = args.kl_divergence_base;
+    job.replace = args.force;
+    job.precision = precision;
+    let scored = job.run(&device, &Terminal)?;
     if links::is_acting() && !args.format.json {
         // llama-perplexity logs its last line, so scripts look for it on stderr.
-        output::print(score.running_lines())?;
-        output::print_to_stderr(&final_line(score.ppl, score.ppl_error))?;
+        output::print(running_lines(&scored))?;
+        output::print_to_stderr(&final_line(scored.ppl, scored.ppl_error))?;
     } else {
-        args.format.print(&score)?;
+        args.format.print(&scored)?;
     }
     Ok(Outcome::Done)
-}
-
-fn score(args: &Args, model: &Model) -> Result<Score> {
-    let (corpus, summary) = args.corpus.load(model)?;
-    let (bar, mut running) = (summary.progress("Scoring"), Vec::new());
-    let progress = |so_far: &Perplexity| {
-        running.push(so_far.estimate().value);
-        bar.inc(corpus.context() as u64);
-    };
-    let result = match &args.kl_divergence_base {
-        Some(path) => LogitsFile::write(path, model, &corpus, progress)?,
-        None => perplexity(model, &corpus, progress)?,
-    };
-    let (ppl, ppl_error) = (result.estimate().value, result.estimate().error);
-    Ok(Score { model: args.model.to_string(), ppl, ppl_error, running, corpus: summary, backend: model.backend() })
 }

@@ -1,18 +1,21 @@
 //! `quantize`: llama-quantize's arguments, from a GGUF file or straight from a checkpoint.
 
 mod recipe;
+mod tuning;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt;
+use ggufkit_exec::job::{Output, Quantize};
 use ggufkit_gguf::FileType;
 use ggufkit_quant::Recipe;
 
 use self::recipe::RecipeArgs;
+use self::tuning::TuningArgs;
 use super::Outcome;
-use crate::conversion::{ConversionArgs, Target, TuningArgs};
+use super::conversion::ConversionArgs;
 use crate::model::ModelArg;
 use crate::output;
 
@@ -143,11 +146,15 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     );
 
     let common = args.recipe.load()?;
-    let target = |preset| {
+    let output_of = |preset| {
         let mut recipe = common.clone();
         recipe.preset = preset;
-        Target { path: output_path(&template, preset), recipe }
+        Output::new(output_path(&template, preset), recipe)
     };
-    let targets: Vec<_> = presets.unwrap_or(vec![common.preset]).into_iter().map(target).collect();
-    args.conversion.run(&args.input, targets, args.keep_split, &args.tuning)
+    let outputs = presets.unwrap_or(vec![common.preset]).into_iter().map(output_of).collect();
+    let mut job = Quantize::with_outputs(args.input, outputs);
+    job.keep_split = args.keep_split;
+    job.calibration = args.tuning.calibration();
+    job.target = args.tuning.target();
+    args.conversion.run(job)
 }

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use ggufkit_gguf::{FileType, TensorType, Value, keys};
+use ggufkit_exec::internal::read_text_file;
+use ggufkit_exec::job::Headers;
+use ggufkit_gguf::{TensorType, Value};
 use ggufkit_quant::{Codec, Imatrix, Recipe, Rule};
 
-use crate::headers::Headers;
 use crate::model::ModelArg;
-use crate::text_file;
+use crate::output::Terminal;
 
 #[derive(Debug, clap::Args)]
 pub struct RecipeArgs {
@@ -75,6 +76,10 @@ impl RecipeArgs {
     /// Reads the files that the flags name. The preset is that of the other model, if there is one.
     pub fn load(&self) -> Result<Recipe> {
         let mut recipe = Recipe::new(None);
+        if let Some(model) = &self.recipe_from {
+            recipe = Headers::read(model, &Terminal)?.recipe();
+            ensure!(!recipe.types.is_empty(), "{model} holds no tensors, so it has no types to copy");
+        }
         recipe.leave_output = self.leave_output_tensor;
         recipe.embedding_type = self.token_embedding_type;
         recipe.output_type = self.output_tensor_type;
@@ -85,12 +90,6 @@ impl RecipeArgs {
         recipe.rules = self.tensor_type.clone();
         for path in &self.tensor_type_file {
             recipe.rules.extend(read_rules(path).with_context(|| path.display().to_string())?);
-        }
-        if let Some(model) = &self.recipe_from {
-            let Headers { metadata, tensors, .. } = Headers::read(model)?;
-            ensure!(!tensors.is_empty(), "{model} holds no tensors, so it has no types to copy");
-            recipe.types = tensors.iter().map(|tensor| (tensor.name().into(), tensor.ty())).collect();
-            recipe.preset = metadata.required(keys::FILE_TYPE).ok().and_then(FileType::from_id);
         }
         recipe.imatrix = self.imatrix.as_deref().map(|path| self.read_imatrix(path).map(Arc::new)).transpose()?;
         Ok(recipe)
@@ -113,7 +112,7 @@ impl RecipeArgs {
 }
 
 fn read_rules(path: &Path) -> Result<Vec<Rule>> {
-    let text = text_file::read_verbatim(path)?;
+    let text = read_text_file(path, &Terminal)?;
     let rule = |word| parse_rule(word).with_context(|| format!("in {word}"));
     let rules = text.split_whitespace().map(rule).collect::<Result<Vec<_>>>()?;
     ensure!(!rules.is_empty(), "it holds no rules");

@@ -48,7 +48,8 @@ pub(crate) trait Backend<'a>: Send + Sync {
     fn logits(&self) -> Logits<'_>;
 
     /// Scores a row of its logits for each of the tokens that come `next`. `None` if it cannot read `reference`.
-    fn score(&mut self, next: &[u32], vocabulary: usize, reference: Option<Logits>) -> Result<Option<Vec<Observation>>>;
+    fn score(&mut self, next: &[u32], vocabulary: usize, reference: Option<Logits>)
+    -> Result<Option<Vec<Observation>>>;
 
     /// The bytes that it holds, counted from the allocations themselves.
     fn allocated(&self) -> u64;

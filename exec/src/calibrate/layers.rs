@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource};
-use ggufkit_quant::Plan;
 use ggufkit_quant::internal::{LEAST_SAMPLES, has_choice};
+use ggufkit_quant::{Plan, PlannedTensor};
 
 use super::memory::Demand;
 use super::overlay::{Bytes, Calibrated};
@@ -77,6 +77,11 @@ impl Assignment {
                 all.finished[tensor.source] = tensor.info.clone();
                 all.wanted.insert(tensor.source);
             }
+        }
+        let is_matrix = |tensor: &PlannedTensor| tensor.weighting.is_some() && tensor.info.layer().is_some();
+        if all.wanted.is_empty() && plan.tensors().iter().any(is_matrix) {
+            let problem = "the plan asks for no calibration; set `Recipe::calibration` before planning";
+            return Err(SourceError::model(source.path(), problem).into());
         }
         Ok(all)
     }

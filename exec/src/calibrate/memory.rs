@@ -6,8 +6,8 @@ use super::moments::DEPTH;
 use super::tap::Tap;
 use crate::device::{Budget, Device};
 use crate::error::{Error, Result};
-use crate::program::{Header, Program, Taps};
 use crate::model::Model;
+use crate::program::{Header, Program, Taps};
 use crate::schedule::{Request, Room, search};
 
 /// Rows that a thread holds while it rounds, counted in every form that they take.
@@ -38,7 +38,8 @@ impl Demand<'_> {
     pub fn reserve(&self, model: &Model, room: u64) -> Result<Device> {
         let device = model.device();
         let headers = [model.header(), Header { tensors: self.altered, ..model.header() }];
-        let schedule = |host| search(&headers, &request(device, self.context), device, &Room { host, ..Room::of(device) });
+        let schedule =
+            |host| search(&headers, &request(device, self.context), device, &Room { host, ..Room::of(device) });
 
         let (unlimited, _) = schedule(u64::MAX)?;
         let reserved = self.bytes(model, &unlimited[0].program);

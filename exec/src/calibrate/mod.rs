@@ -81,7 +81,8 @@ impl<'c, 'a> Calibrator<'c, 'a> {
         let (store, source) = (Store::open(folder)?, model.source());
         let data = Hashes::of(source, false, &|_| ())?.overall;
         let description = model.description();
-        let computation = (&description.architecture, &description.layers, description.scales, description.norm_epsilon);
+        let computation =
+            (&description.architecture, &description.layers, description.scales, description.norm_epsilon);
         let settings = (env!("CARGO_PKG_VERSION"), model.device().backend(), computation, source.tensors());
         let described = format!("{data} {settings:?} {:?}", sequences(corpus));
         Ok(Self { model, corpus, store, key: store::key([described.as_bytes()]), room })

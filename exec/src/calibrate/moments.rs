@@ -5,9 +5,9 @@ use ggufkit_quant::internal::{Drift, LEAST_SAMPLES, Panels, Rounder};
 use rayon::prelude::*;
 
 use super::tap::{Original, Sample};
+use crate::backend::gpu::{Gpu, GpuProduct, Traits};
 use crate::device::Device;
 use crate::error::Result;
-use crate::backend::gpu::{Gpu, GpuProduct, Traits};
 
 /// Inputs that are multiplied together.
 pub(super) const DEPTH: usize = 512;
@@ -71,7 +71,10 @@ impl Accumulator<'_> {
             // A few inputs say little, so every column keeps some weight.
             let squares = squares(samples, columns);
             let mean = (squares.iter().sum::<f32>() / columns as f32).max(f32::MIN_POSITIVE);
-            return Ok(Rounder::weighted(squares.into_iter().map(|square| square + mean).collect(), &self.device.cancel));
+            return Ok(Rounder::weighted(
+                squares.into_iter().map(|square| square + mean).collect(),
+                &self.device.cancel,
+            ));
         }
         let (width, mut moments) = (samples[0].original.len(), self.product(columns, columns, true)?);
         let mut drift =

@@ -10,9 +10,9 @@ use super::overlay::Calibrated;
 use super::stream::Stream;
 use crate::device::Device;
 use crate::error::Result;
+use crate::model::Model;
 use crate::program::Batch;
 use crate::program::tensors::codec;
-use crate::model::Model;
 use crate::runner::Runner;
 use crate::schedule::Room;
 

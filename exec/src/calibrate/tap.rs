@@ -116,7 +116,9 @@ impl Tap {
                 let in_original = match original {
                     Original::Nothing => None,
                     Original::Inputs(other) => self.input_of_token(&other.batches[index], token, expert),
-                    Original::Outputs(all) => all[index].chunks_exact(all[index].len() / paused.batch.tokens).nth(token),
+                    Original::Outputs(all) => {
+                        all[index].chunks_exact(all[index].len() / paused.batch.tokens).nth(token)
+                    }
                 };
                 let factor = routes.map_or(1.0, |routes| routes[2 * route + 1]);
                 samples.push(Sample { input, original: in_original.unwrap_or(input), factor });

@@ -5,8 +5,8 @@ use ggufkit_quant::{Entry, Imatrix};
 
 use super::{Corpus, Evaluator, Perplexity, add_losses};
 use crate::error::Result;
-use crate::program::Taps;
 use crate::model::Model;
+use crate::program::Taps;
 use crate::runner::Observed;
 use crate::schedule::Request;
 

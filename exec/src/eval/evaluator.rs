@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::Corpus;
 use crate::backend::Observation;
 use crate::error::Result;
-use crate::program::{Batch, Taps};
-use crate::model::Model;
 use crate::fit::MemoryPlan;
+use crate::model::Model;
+use crate::program::{Batch, Taps};
 use crate::runner::{Observed, Runner};
 use crate::schedule::Request;
 

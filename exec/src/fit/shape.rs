@@ -8,7 +8,19 @@ use ggufkit_gguf::{KeyError, Metadata, TensorInfo, Totals};
 
 /// The architectures whose predicted working buffers have been compared with llama.cpp's own figures.
 const RECORDED: &[&str] = &[
-    "gemma3", "gpt-oss", "gpt2", "gptneox", "granite", "granitemoe", "llama", "phi3", "qwen2", "qwen3", "qwen35", "qwen35moe", "qwen3moe",
+    "gemma3",
+    "gpt-oss",
+    "gpt2",
+    "gptneox",
+    "granite",
+    "granitemoe",
+    "llama",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen35",
+    "qwen35moe",
+    "qwen3moe",
 ];
 
 /// The dimensions of a language model, or of a projector or adapter that is loaded with one.

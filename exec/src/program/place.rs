@@ -34,6 +34,7 @@ fn by_matrix(product: &Project, placement: &Placement) -> Vec<Placed> {
     if locations.iter().all(|&location| location == locations[0]) {
         return vec![Placed { op: Op::Project(product.clone()), location: locations[0] }];
     }
-    let single = |(&output, location)| Placed { op: Op::Project(Project { outputs: vec![output], ..*product }), location };
+    let single =
+        |(&output, location)| Placed { op: Op::Project(Project { outputs: vec![output], ..*product }), location };
     product.outputs.iter().zip(locations).map(single).collect()
 }

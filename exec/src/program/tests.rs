@@ -13,7 +13,10 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures")
 fn program(folder: &Path, taps: Taps, rule: Option<&str>) -> Program {
     let source = Checkpoint::open(folder, &CheckpointOptions::default()).unwrap();
     let model = runnable(folder, source.metadata(), source.tensors()).unwrap();
-    let offload = Offload { overrides: rule.map_or(Vec::new(), |rule| Override::parse_list(rule).unwrap()), ..Offload::default() };
+    let offload = Offload {
+        overrides: rule.map_or(Vec::new(), |rule| Override::parse_list(rule).unwrap()),
+        ..Offload::default()
+    };
     let placement = Placement::new(source.tensors(), model.layers.len(), &offload, &[1]).unwrap();
     let extent = Extent { context: 64, batch: 16, logit_rows: 4, by_layer: true, attends_on_host: false, taps };
     Program::new(Header { path: folder, model: &model, tensors: source.tensors() }, &placement, extent)
@@ -27,7 +30,10 @@ fn first_layer(program: &Program) -> Vec<String> {
 #[test]
 fn a_llama_layer_fuses_into_five_steps_unless_its_inputs_are_watched() {
     let folder = Path::new(FIXTURES).join("llama");
-    assert_eq!(first_layer(&program(&folder, Taps::default(), None)).join(" "), "Project Attend Project Project Project");
+    assert_eq!(
+        first_layer(&program(&folder, Taps::default(), None)).join(" "),
+        "Project Attend Project Project Project"
+    );
     let watched = program(&folder, Taps { layers: true, ..Taps::default() }, None);
     let expected = "Normalise Squares Project Attend Squares Project Normalise Squares Project Squares Project";
     assert_eq!(first_layer(&watched).join(" "), expected);

@@ -78,7 +78,11 @@ impl Op {
                 .collect(),
             Self::DeltaRule(op) => [op.convolution, op.decay_rates, op.time_bias].map(Some).into(),
             Self::Activate(_)
- | Self::Add(_) | Self::Route(_) | Self::Combine(_) | Self::SoftCap(_) | Self::Squares(_) => Vec::new(),
+            | Self::Add(_)
+            | Self::Route(_)
+            | Self::Combine(_)
+            | Self::SoftCap(_)
+            | Self::Squares(_) => Vec::new(),
         };
         all.into_iter().flatten().collect()
     }

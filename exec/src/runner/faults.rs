@@ -7,9 +7,9 @@ use ggufkit_quant::Statistics;
 use super::Runner;
 use crate::backend::{Fault, FaultKind, LARGEST_HALF, gpu};
 use crate::error::{Error, Result};
+use crate::fit::Location;
 use crate::program::Stage;
 use crate::program::tensors::Origin;
-use crate::fit::Location;
 
 /// What a tensor holds.
 struct Scan {

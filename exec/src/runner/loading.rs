@@ -6,15 +6,15 @@ use std::sync::Arc;
 use ggufkit_gguf::TensorSource;
 
 use super::Runner;
+use crate::backend::OwningBackend;
 use crate::backend::cpu::Cpu;
+use crate::backend::gpu::GpuBackend;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::backend::OwningBackend;
+use crate::fit::Location;
+use crate::model::Model;
 use crate::program::PerBuffer;
 use crate::program::tensors::Matrix;
-use crate::backend::gpu::GpuBackend;
-use crate::model::Model;
-use crate::fit::Location;
 use crate::schedule::{Request, Room, Schedule, search};
 
 impl<'a> Runner<'a> {

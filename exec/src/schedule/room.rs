@@ -1,7 +1,7 @@
 //! The memory that there is to plan with.
 
-use crate::device::Device;
 use crate::backend::gpu::{Gpu, Traits};
+use crate::device::Device;
 use crate::host::{available_memory, usage};
 
 /// What the process takes beyond its plan while it runs: stacks, code and statistics.

@@ -1,12 +1,12 @@
 //! Choosing the fastest choices that fit.
 
 use super::{Choices, Request, Room, Schedule};
+use crate::backend::gpu::LARGEST_HEAD;
 use crate::bisect::last_success;
 use crate::device::Device;
 use crate::error::{Error, Result, megabytes};
-use crate::backend::gpu::LARGEST_HEAD;
-use crate::program::{DEFAULT_BATCH, Header};
 use crate::fit::{Location, Offload, Usage};
+use crate::program::{DEFAULT_BATCH, Header};
 
 /// Logits that one model holds at once, with a full batch: 64 MiB.
 const LOGITS_IN_SLICE: usize = 1 << 24;
@@ -109,7 +109,8 @@ impl Search<'_> {
         let gpus: Vec<_> = (0..self.room.gpus.len()).map(|index| sum(&|schedule| schedule.plan.gpus[index])).collect();
 
         // A sequence that grows cannot be streamed, so its mapped weights are left to the system's paging.
-        let mut on_host = if self.request.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
+        let mut on_host =
+            if self.request.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
         let (mut over, mut buffers_fit) = (Vec::new(), true);
         for (index, (usage, traits)) in gpus.iter().zip(&self.room.traits).enumerate() {
             on_host = on_host.saturating_add(usage.total().saturating_sub(self.room.own[index]));

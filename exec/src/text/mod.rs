@@ -2,10 +2,12 @@
 
 mod calibration;
 mod chat;
+mod escapes;
 mod sample_text;
 mod tokenizer;
 
 pub use self::calibration::built_in_calibration;
 pub use self::chat::{ChatError, ChatTemplate, Conversation, Message, isolate_chat_templates};
+pub use self::escapes::unescape;
 pub use self::sample_text::sample_text;
 pub use self::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

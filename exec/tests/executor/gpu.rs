@@ -3,11 +3,9 @@
 
 use std::sync::LazyLock;
 
-use ggufkit_exec::plan::{Offload, Override};
 use ggufkit_exec::internal::scoring_memory;
-use ggufkit_exec::{
-    Adapter, Api, Budget, CollectOptions, Device, Error, Gpu, Model, collect, compare, perplexity,
-};
+use ggufkit_exec::plan::{Offload, Override};
+use ggufkit_exec::{Adapter, Api, Budget, CollectOptions, Device, Error, Gpu, Model, collect, compare, perplexity};
 use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Imatrix, Precision};
 

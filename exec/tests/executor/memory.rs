@@ -1,7 +1,7 @@
 //! The memory plan against what is allocated, and results under a budget.
 
-use ggufkit_exec::plan::MemoryPlan;
 use ggufkit_exec::internal::scoring_memory;
+use ggufkit_exec::plan::MemoryPlan;
 use ggufkit_exec::{Budget, Corpus, Device, Model, collect, compare, perplexity};
 use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType};
 use ggufkit_quant::{Codec, Imatrix, Isa, Precision};

@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::description::{
-    Attention, Delta, Description, Experts, FeedForward, Layer, Mixer, NormKind, Norms, Scales,
-};
+use super::description::{Attention, Delta, Description, Experts, FeedForward, Layer, Mixer, NormKind, Norms, Scales};
 use super::family::{Activation, Family};
 use super::keys::*;
 use super::pattern::{Pattern, Place};

@@ -35,7 +35,8 @@ struct Pruning<'a> {
 /// Makes `metadata` describe the model without its `pruned` layers. An error says why no metadata can.
 pub fn prune_layers(metadata: &mut Metadata, pruned: &BTreeSet<usize>) -> Result<(), String> {
     let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default().into_owned();
-    let mut pruning = Pruning { metadata, pattern: Pattern::of(&architecture), architecture, layers: 0, kept: Vec::new() };
+    let mut pruning =
+        Pruning { metadata, pattern: Pattern::of(&architecture), architecture, layers: 0, kept: Vec::new() };
     let Some(layers) = pruning.count("block_count") else { return Ok(()) };
     if layers as u64 > crate::limits::LAYERS {
         return Err(format!("its block count is above the limit of {} layers", crate::limits::LAYERS));

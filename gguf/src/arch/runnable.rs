@@ -46,10 +46,8 @@ impl Description {
             return Err(KeyError::new(crate::keys::TOKENS, "is missing or empty"));
         }
         keys.check_positive(CONTEXT, self.trained_context)?;
-        let periods = [
-            family.pattern.sliding.map(|_| WINDOW_PERIOD),
-            family.pattern.recurrent_period.map(|_| ATTENTION_PERIOD),
-        ];
+        let periods =
+            [family.pattern.sliding.map(|_| WINDOW_PERIOD), family.pattern.recurrent_period.map(|_| ATTENTION_PERIOD)];
         for name in periods.into_iter().flatten() {
             keys.check(name, keys.count(name).ok().flatten() != Some(0), "must be above zero")?;
         }

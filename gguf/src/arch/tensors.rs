@@ -87,7 +87,8 @@ impl Description {
 
     fn parts_of(&self, layer: Option<&Layer>) -> Vec<Part> {
         let norm_bias = if self.norm == NormKind::Layer { Need::Required } else { Need::Absent };
-        let mut all = Vec::from_iter(layer.iter().flat_map(|layer| layer.norms.names()).map(|name| parts::norm(name, norm_bias)));
+        let mut all =
+            Vec::from_iter(layer.iter().flat_map(|layer| layer.norms.names()).map(|name| parts::norm(name, norm_bias)));
         let listed = self.family.iter().flat_map(|family| family.parts).copied().flatten();
         all.extend(listed.filter(|part| part.when.holds(layer)));
         match layer.map(|layer| layer.attention().and_then(|attention| attention.qk_norm)) {

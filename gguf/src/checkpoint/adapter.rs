@@ -121,7 +121,10 @@ impl Adapter {
             let base =
                 base.ok_or_else(|| self.folder.error(format!("it adapts {module}, which the text model lacks")))?;
             // PEFT goes by a module's class, whatever fan_in_fan_out says.
-            let is_transposed = dialect.destinations(&path).iter().any(|place| place.rearrangements.contains(&Rearrangement::Transpose));
+            let is_transposed = dialect
+                .destinations(&path)
+                .iter()
+                .any(|place| place.rearrangements.contains(&Rearrangement::Transpose));
             base.view = self.update(&module, base, factors, is_transposed)?.view();
             changed.insert(path);
         }

@@ -156,4 +156,3 @@ pub(super) fn check_is_not_pointer(path: &Path, start: &[u8]) -> Result<()> {
     }
     Ok(())
 }
-

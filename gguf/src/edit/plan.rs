@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::journal::Patch;
 use super::{Draft, Edit};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
-use crate::header::{self, Header};
-use crate::shard_names::{parse_shard_path, prefix_of, shard_path};
-use crate::shards::Shard;
-use crate::source::TensorSource;
-use crate::tensor::TensorInfo;
 use crate::files::{
     Claim, Identity, StagedFile, Unlocked, check_destinations, check_whole_model_name, clear_leftovers, defer_signals,
     link_count,
 };
+use crate::header::{self, Header};
+use crate::journal::Patch;
+use crate::shard_names::{parse_shard_path, prefix_of, shard_path};
+use crate::shards::Shard;
+use crate::source::TensorSource;
+use crate::tensor::TensorInfo;
 
 /// Bytes that are copied between two reports of progress.
 const COPY_WINDOW: u64 = 16 << 20;

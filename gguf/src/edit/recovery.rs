@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::journal;
 use crate::error::Result;
+use crate::files::{Claim, Leftover, Unlocked};
+use crate::journal;
 use crate::limits;
 use crate::shard_names::{parse_shard_path, shard_path};
 use crate::shards::ShardSet;
-use crate::files::{Claim, Leftover, Unlocked};
 
 pub(super) fn recover(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = match parse_shard_path(path).filter(|&(.., count)| count <= limits::SHARDS) {

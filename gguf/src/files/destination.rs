@@ -20,7 +20,7 @@ pub(crate) fn check_destinations(files: &[(&Path, u64)], inputs: &[&Path]) -> Re
         return Err(Error::output(first, problem));
     }
     let mut known = Inputs::default();
-    inputs.iter().for_each(|input| known.add(input));
+    inputs.iter().for_each(|input| _ = known.add(input));
     let paths: Vec<_> = files.iter().map(|&(path, _)| path).collect();
     for path in &paths {
         check_apart(path, &known)?;

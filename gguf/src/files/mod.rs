@@ -18,7 +18,7 @@ pub(crate) use self::destination::{check_destinations, check_whole_model_name};
 pub use self::destination::{check_output, check_output_folder};
 pub(crate) use self::durable::{sync, sync_folder_of};
 pub(crate) use self::identity::{Identity, link_count};
-pub use self::inputs::protect_input;
+pub use self::inputs::{Protection, protect_input};
 pub(crate) use self::leftovers::{Leftover, Unlocked, clear_leftovers};
 pub(crate) use self::names::hidden_sibling;
 pub use self::names::sibling;

@@ -40,4 +40,3 @@ fn beside(path: &Path, prefix: &str, suffix: &str) -> PathBuf {
     let hash = xxhash_rust::xxh3::xxh3_64(name.as_encoded_bytes());
     path.with_file_name(format!("{prefix}{start}-{hash:016x}.{suffix}"))
 }
-

@@ -28,7 +28,7 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::access::{Access, Notice, Listener, Reach};
+pub use self::access::{Access, Listener, Notice, Reach};
 pub(crate) use self::file::DataFile;
 pub use self::stand_in::{RemoteFile, StandIns};
 use crate::error::{Error, Result};

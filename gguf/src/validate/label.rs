@@ -61,9 +61,8 @@ pub fn is_true_label(label: FileType, tensors: &[TensorInfo]) -> bool {
         let others = matrices.into_iter().filter(|matrix| matrix.ty() != TensorType::MXFP4);
         return main_type(others).is_none_or(|main| main == base);
     }
-    let fell_back = |matrix: &TensorInfo| {
-        matrix.ty().is_quantized() && !matrix.row_len().is_multiple_of(base.block_len() as u64)
-    };
+    let fell_back =
+        |matrix: &TensorInfo| matrix.ty().is_quantized() && !matrix.row_len().is_multiple_of(base.block_len() as u64);
     matrices.is_empty() || matrices.into_iter().any(|matrix| matrix.ty() == base || fell_back(matrix))
 }
 

@@ -12,11 +12,11 @@ mod vocabulary;
 
 use std::fmt;
 
-pub use container::check_container;
 pub(crate) use container::MAPPED_ALIGNMENT;
+pub use container::check_container;
 pub use model::check_model;
-pub(crate) use output::{misalignment, raise_alignment};
 pub use output::Faults;
+pub(crate) use output::{misalignment, raise_alignment};
 pub(crate) use template::with_syntax_tree;
 pub(crate) use vocabulary::{PHI3_NAMES, PHI3_TOKENS};
 

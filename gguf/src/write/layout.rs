@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::files::{check_destinations, check_whole_model_name};
 use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
+use crate::files::{check_destinations, check_whole_model_name};
 use crate::hash::hexadecimal;
 use crate::header::{self, Header, descriptor_len};
 use crate::metadata::Metadata;

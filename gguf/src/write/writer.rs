@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::layout::Layout;
-use crate::files::{StagedFile, clear_leftovers, reservation};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
+use crate::files::{StagedFile, clear_leftovers, reservation};
 
 /// The files of a [`Layout`] while their tensor data is filled in, in any order, by any thread.
 ///

@@ -6,9 +6,9 @@ use fearless_simd::prelude::*;
 use super::factor::Factor;
 use super::panels::{Panels, add_tile};
 use super::{Drift, Feedback};
-use crate::dispatch;
 use crate::block::ScaleOverflow;
 use crate::cancel::Cancel;
+use crate::dispatch;
 use crate::search::coder::{Coder, GROUP, Group};
 use crate::simd::{Fused, Isa, LANES, Line};
 

@@ -21,8 +21,8 @@ pub(crate) mod ternary;
 use fearless_simd::{f32x16, u8x64};
 use ggufkit_gguf::TensorType;
 
+use crate::block::{Batch, ScaleOverflow, UNIT};
 use crate::lattice::{self, Lattice};
-use crate::block::{Batch, UNIT, ScaleOverflow};
 use crate::search::{self, Grid};
 use crate::simd::{Isa, Target};
 

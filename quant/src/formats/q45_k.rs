@@ -22,7 +22,8 @@ pub type Q5K = SixBitScales<true>;
 
 impl<const FIFTH_BIT: bool> Format for SixBitScales<FIFTH_BIT> {
     const TYPE: TensorType = if FIFTH_BIT { TensorType::Q5_K } else { TensorType::Q4_K };
-    const PLANES: &[Plane] = if FIFTH_BIT { &[Codes(4, 0), Field(0, 16), Codes(1, 4)] } else { &[Codes(4, 0), Field(0, 16)] };
+    const PLANES: &[Plane] =
+        if FIFTH_BIT { &[Codes(4, 0), Field(0, 16), Codes(1, 4)] } else { &[Codes(4, 0), Field(0, 16)] };
     const FALLBACK: TensorType = if FIFTH_BIT { TensorType::Q5_1 } else { TensorType::Q5_0 };
     const GROUP: usize = 32;
     const ZERO: u8 = 0;

@@ -9,9 +9,9 @@ use half::f16;
 
 use super::nearest::{Nearest, Tables, Vector};
 use super::{Block, DOWN, Lattice, RUN, Signs, strip_signs};
+use crate::block::{BATCH, ScaleOverflow, UNIT};
 use crate::dispatch;
 use crate::search::coder::{Coder, Group, Vectors, for_batches};
-use crate::block::{UNIT, BATCH, ScaleOverflow};
 use crate::search::reciprocal;
 use crate::simd::{Fused, Isa, LANES, Line, Target};
 

@@ -15,8 +15,8 @@ use half::f16;
 
 use self::codebook::Codebook;
 use self::nearest::{Nearest, Tables, Vector};
+use crate::block::{BATCH, Batch, ScaleOverflow, UNIT};
 use crate::dispatch;
-use crate::block::{UNIT, BATCH, Batch, ScaleOverflow};
 use crate::search::{Lanes, block_extremes, reciprocal, to_f16};
 use crate::simd::{Fused, Isa, LANES, Target};
 

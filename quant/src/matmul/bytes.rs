@@ -12,8 +12,8 @@ use super::inputs::{GROUP, round};
 use super::shape::Shape;
 use super::strips::{Job, Kernel, Layout, steps_of};
 use super::{Matrix, no_byte_dot};
-use crate::dispatch;
 use crate::block::UNIT;
+use crate::dispatch;
 use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Line};
 

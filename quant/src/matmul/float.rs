@@ -7,8 +7,8 @@ use fearless_simd::prelude::*;
 
 use super::Matrix;
 use super::strips::{Job, Kernel, Layout, steps_of};
-use crate::dispatch;
 use crate::block::UNIT;
+use crate::dispatch;
 use crate::simd::{Isa, LANES, Line, Target, load_padded};
 
 const TILE: usize = 6;

@@ -9,8 +9,8 @@ use super::vector::{self, InputUnit};
 #[cfg(target_arch = "x86_64")]
 use super::words::Words;
 use super::{Precision, Rows};
-use crate::formats::{Format, table_of_formats};
 use crate::formats::float::Float;
+use crate::formats::{Format, table_of_formats};
 use crate::simd::Isa;
 
 /// From this many inputs on, unpacking a strip costs less than it saves.

@@ -20,8 +20,8 @@ use ggufkit_gguf::TensorType;
 use self::method::Kernels;
 use self::workspace::sized;
 pub use self::workspace::{Product, Workspace, WorkspacePlan};
-use crate::codec::Codec;
 use crate::block::UNIT;
+use crate::codec::Codec;
 use crate::simd::{Isa, LANES, Line, prefetch};
 
 /// What an integer kernel does on an instruction set without them. [`Workspace::new`] prevents it.
@@ -89,7 +89,11 @@ impl<'a> Matrix<'a> {
     pub fn new(ty: TensorType, columns: usize, bytes: &'a [u8]) -> Option<Self> {
         let row_bytes = ty.bytes_for(columns);
         let whole = columns.is_multiple_of(ty.block_len()) && row_bytes > 0 && bytes.len().is_multiple_of(row_bytes);
-        whole.then_some(Self { codec: Codec::of(ty)?, kernels: Kernels::of(ty)?, rows: Rows { bytes, row_bytes, columns } })
+        whole.then_some(Self {
+            codec: Codec::of(ty)?,
+            kernels: Kernels::of(ty)?,
+            rows: Rows { bytes, row_bytes, columns },
+        })
     }
 
     /// The number of rows.

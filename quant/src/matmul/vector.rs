@@ -10,9 +10,9 @@ use fearless_simd::{f32x8, f32x16, i8x64, i32x16};
 use super::inputs::{GROUP, round};
 use super::shape::{Shape, fits_16_bits};
 use super::{Rows, no_byte_dot};
+use crate::block::UNIT;
 use crate::dispatch;
 use crate::formats::float::Float;
-use crate::block::UNIT;
 use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Target, load_padded, prefetch};
 

@@ -17,8 +17,8 @@ use fearless_simd::{Avx2, f32x16, i8x64, i16x32, i32x16};
 use super::Matrix;
 use super::inputs::{GROUP, largest_magnitude};
 use super::strips::{Job, Kernel, Layout, steps_of};
-use crate::formats::bits::splat_f16;
 use crate::block::UNIT;
+use crate::formats::bits::splat_f16;
 use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Line, Target, load_padded, multiply_words};
 

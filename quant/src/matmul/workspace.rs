@@ -7,8 +7,8 @@ use super::method::{Dot, Kernels, Method, Policy, STRIP_MIN_INPUTS};
 use super::strips::{self, HEIGHT};
 use super::vector::{self, InputUnit, STREAMS};
 use super::{Matrix, Precision};
-use crate::cancel::Cancel;
 use crate::block::UNIT;
+use crate::cancel::Cancel;
 use crate::parallel::share;
 use crate::simd::{Isa, Line};
 

@@ -1,6 +1,8 @@
 //! The metadata of a converted model.
 
-use ggufkit_gguf::internal::{KeyType, SPLIT_KEYS, UNSPLIT_ALIGNMENT, is_true_label, label_of, prune_layers, raise_alignment, size_label};
+use ggufkit_gguf::internal::{
+    KeyType, SPLIT_KEYS, UNSPLIT_ALIGNMENT, is_true_label, label_of, prune_layers, raise_alignment, size_label,
+};
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, Totals, Value, keys};
 
 use super::PlannedTensor;

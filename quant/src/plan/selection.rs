@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ggufkit_gguf::internal::split_layer;
 use ggufkit_gguf::TensorInfo;
+use ggufkit_gguf::internal::split_layer;
 
 /// A tensor of the source, under its name in the output.
 pub(super) struct Selected {

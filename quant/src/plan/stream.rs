@@ -11,8 +11,8 @@ use super::{PlannedTensor, SourceDigests};
 use crate::codec::{Codec, explain, largest_magnitude};
 use crate::importance::Importance;
 use crate::parallel::share;
-use crate::windows::windows;
 use crate::simd::Isa;
+use crate::windows::windows;
 
 /// Values that are held as f32 at once; few enough to stay in the first-level cache.
 const SLICE: usize = 4096;
@@ -150,4 +150,3 @@ fn encode(
     }
     Ok(())
 }
-

@@ -6,8 +6,8 @@ use half::f16;
 
 use super::fit::extreme_positions;
 use super::groups::{Levels, Steps, nearest_in_table, range, reciprocal};
-use crate::block::{BATCH, ScaleOverflow, UNIT};
 use super::{Block, Grid, to_f16};
+use crate::block::{BATCH, ScaleOverflow, UNIT};
 use crate::dispatch;
 use crate::search::coder::{Coder, Group, Vectors, for_batches};
 use crate::simd::{Fused, Isa, LANES, Line, Target};

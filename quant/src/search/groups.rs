@@ -3,9 +3,9 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, mask32x16};
 
+use super::Grid;
 use super::blocks::block_maxima;
 use crate::block::{BATCH, Batch};
-use super::Grid;
 use crate::simd::{Fused, LANES, Line, Target};
 
 /// A range or a scale below this counts as zero, which keeps every reciprocal finite.

@@ -29,8 +29,8 @@ use self::groups::{Groups, Levels, Steps};
 pub(crate) use self::groups::{Lanes, reciprocal};
 use self::store::Stored;
 pub(crate) use self::store::to_f16;
-use crate::dispatch;
 use crate::block::{BATCH, Batch, ScaleOverflow};
+use crate::dispatch;
 use crate::simd::{Isa, LANES, Target};
 
 /// The levels and scales that a format offers.

@@ -5,8 +5,8 @@ use fearless_simd::{f32x16, i32x16, mask32x16, u16x16};
 
 use super::blocks::block_extremes;
 use super::groups::{Groups, Levels, reciprocal};
-use crate::block::ScaleOverflow;
 use super::{Choice, Grid};
+use crate::block::ScaleOverflow;
 use crate::simd::{LANES, Target};
 
 /// Levels as a block holds them: each is an f16 multiplier, which may have overflowed, times an integer.

@@ -68,8 +68,10 @@ fn feedback_halves_the_error_of_the_products() {
     let (isa, mut random) = (Isa::best(), Seeded(1));
     let (inputs, weights) = (correlated(&mut random), random.bell(ROWS * COLUMNS));
     let squares = (0..COLUMNS).map(|column| inputs[column..].iter().step_by(COLUMNS).map(|x| x * x).sum());
-    let (rounders, wanted) =
-        ([rounder(isa, &inputs, Drift::None), Rounder::weighted(squares.collect(), &Cancel::default())], outputs(&inputs, &weights));
+    let (rounders, wanted) = (
+        [rounder(isa, &inputs, Drift::None), Rounder::weighted(squares.collect(), &Cancel::default())],
+        outputs(&inputs, &weights),
+    );
     for codec in codecs() {
         let error = |rounder| distance(&wanted, &outputs(&inputs, &round(isa, rounder, codec, &weights).unwrap().1));
         let ratio = error(&rounders[0]) / error(&rounders[1]);

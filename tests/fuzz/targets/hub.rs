@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 pub fn run(input: &[u8]) -> Result<()> {
-    ensure!(ggufkit_gguf::repository::parse_for_fuzzing(input), "no parser accepts it");
+    ensure!(ggufkit_gguf::internal::parse_for_fuzzing(input), "no parser accepts it");
     Ok(())
 }
 

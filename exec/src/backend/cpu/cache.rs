@@ -11,9 +11,9 @@ use ggufkit_quant::internal::{F16, F32, Float};
 use ggufkit_quant::{Isa, Precision, dispatch};
 use rayon::prelude::*;
 
+use super::Options;
 use super::zeroed;
 use crate::backend::LARGEST_HALF;
-use super::Options;
 use crate::error::Result;
 use crate::program::op::Heads;
 

@@ -83,7 +83,14 @@ impl State {
     }
 
     /// Runs the recurrence over the convolved tokens. `alpha` and `beta` have a value for each head.
-    fn advance(&mut self, isa: Isa, call: Call, op: &DeltaRule, [convolved, alpha, beta]: [&[f32]; 3], out: &mut [f32]) {
+    fn advance(
+        &mut self,
+        isa: Isa,
+        call: Call,
+        op: &DeltaRule,
+        [convolved, alpha, beta]: [&[f32]; 3],
+        out: &mut [f32],
+    ) {
         let (channels, Delta { key_heads, value_heads, head_size, .. }) = (op.shape.channels(), op.shape);
         let (tokens, rates, biases) = (call.batch.tokens, call.constant(op.decay_rates), call.constant(op.time_bias));
         let mut out =

@@ -181,7 +181,12 @@ impl<'a> Backend<'a> for Cpu<'a> {
         Logits::Host(self.buffer(Buffer::Logits))
     }
 
-    fn score(&mut self, next: &[u32], vocabulary: usize, reference: Option<Logits>) -> Result<Option<Vec<Observation>>> {
+    fn score(
+        &mut self,
+        next: &[u32],
+        vocabulary: usize,
+        reference: Option<Logits>,
+    ) -> Result<Option<Vec<Observation>>> {
         let reference = match reference {
             Some(Logits::Host(logits)) => Some(logits),
             Some(Logits::Gpu(_)) => return Ok(None),

@@ -3,14 +3,14 @@
 use ggufkit_quant::Precision;
 use ggufkit_quant::internal::WorkspacePlan;
 
+use super::Options;
 use super::attention::ScratchSize;
 use super::cache::Geometry;
 use super::delta::State;
 use super::weights::Weights;
 use crate::backend::Share;
-use super::Options;
-use crate::program::op::{Memory, Op, Routing};
 use crate::fit::Usage;
+use crate::program::op::{Memory, Op, Routing};
 
 pub(super) struct Sizes {
     pub scratch: [usize; 2],

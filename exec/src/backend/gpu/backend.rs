@@ -8,7 +8,7 @@ use ggufkit_quant::Isa;
 use wgpu::BufferUsages;
 
 use super::buffers::{Buffers, STORAGE};
-use super::kernels::{self, Launch, Scratch, Resource};
+use super::kernels::{self, Launch, Resource, Scratch};
 use super::queue::Queue;
 use super::range::WeightRange;
 use super::sizes::{FAULT_BYTES, Sizes, buffer_bytes, matrix_pieces, memory_pieces};
@@ -45,7 +45,8 @@ impl GpuBackend {
             fixed.add(resource, bytes, STORAGE)?;
         }
         let fault = fixed.add(Resource::Fault, FAULT_BYTES, STORAGE)?;
-        let readback = fixed.add(Resource::Readback, sizes.readback, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+        let readback =
+            fixed.add(Resource::Readback, sizes.readback, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         Ok(Self {
             queue: Queue::new(gpu, traits.work, fault, readback),
             traits,
@@ -167,7 +168,12 @@ impl<'a> Backend<'a> for GpuBackend {
         Logits::Gpu(self)
     }
 
-    fn score(&mut self, next: &[u32], vocabulary: usize, reference: Option<Logits>) -> Result<Option<Vec<Observation>>> {
+    fn score(
+        &mut self,
+        next: &[u32],
+        vocabulary: usize,
+        reference: Option<Logits>,
+    ) -> Result<Option<Vec<Observation>>> {
         let reference = match reference {
             Some(Logits::Gpu(other)) if Arc::ptr_eq(&self.queue.gpu.0, &other.queue.gpu.0) => Some(other),
             Some(_) => return Ok(None),

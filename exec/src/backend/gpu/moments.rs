@@ -64,8 +64,12 @@ impl GpuProduct {
                 other => drop(other?),
             }
         }
-        let queue =
-            Queue::new(gpu, traits.work, buffers.all[&Resource::Fault].clone(), buffers.all[&Resource::Readback].clone());
+        let queue = Queue::new(
+            gpu,
+            traits.work,
+            buffers.all[&Resource::Fault].clone(),
+            buffers.all[&Resource::Readback].clone(),
+        );
         Ok(Some(Self { queue, traits, upper, height, panels, band, buffers }))
     }
 
@@ -80,7 +84,8 @@ impl GpuProduct {
         for first in (0..self.panels).step_by(self.band) {
             let panels = first..self.panels.min(first + self.band);
             let launch = kernels::moments(panels, self.height, rows.depth, self.upper, &self.traits);
-            let buffers = [Resource::Fault, ROWS, second, sums(first / self.band)].map(|resource| all[&resource].clone());
+            let buffers =
+                [Resource::Fault, ROWS, second, sums(first / self.band)].map(|resource| all[&resource].clone());
             self.queue.record(&launch, buffers.into())?;
         }
         self.queue.flush()

@@ -9,12 +9,12 @@ use ggufkit_quant::Codec;
 use ggufkit_quant::internal::{RowLayout, gpu_table};
 
 use super::Traits;
-use super::kernels::{self, Scratch, Resource};
+use super::kernels::{self, Resource, Scratch};
 use crate::backend::Share;
+use crate::fit::Usage;
 use crate::program::op::{Heads, Memory};
 use crate::program::tensors::Matrix;
 use crate::program::{Batch, Step};
-use crate::fit::Usage;
 
 /// The buffer in which kernels report a value that is out of range. As many bytes lead the readback buffer.
 pub(super) const FAULT_BYTES: u64 = 16;
@@ -114,9 +114,7 @@ pub(crate) fn usage(share: &Share, traits: &Traits) -> Usage {
         return Usage::default();
     }
     let sizes = Sizes::of(share, traits);
-    let working = || {
-        share.working_lens().map(buffer_bytes).chain(sizes.scratch).chain([sizes.readback, FAULT_BYTES])
-    };
+    let working = || share.working_lens().map(buffer_bytes).chain(sizes.scratch).chain([sizes.readback, FAULT_BYTES]);
     let largest = share.steps().flat_map(|(step, _)| weight_buffers(step, traits)).chain(working()).max();
     let mut usage = Usage {
         weights: share.loaded(|step| weight_buffers(step, traits).sum()),

@@ -22,8 +22,8 @@ use super::tap::{Original, Tap};
 use crate::device::Device;
 use crate::error::Result;
 use crate::eval::{Corpus, add_sums};
-use crate::program::tensors::Matrix;
 use crate::model::Model;
+use crate::program::tensors::Matrix;
 use crate::schedule::Room;
 
 /// What each type would cost each matrix of `model`, for [`Target::choose`](ggufkit_quant::Target::choose), and an importance matrix.

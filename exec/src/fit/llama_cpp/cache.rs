@@ -43,7 +43,8 @@ impl<'a> Cache<'a> {
     /// The positions that a layer keeps. A window has room for a batch beyond itself.
     pub fn cells(&self, attention: &Attention) -> u64 {
         let window = attention.window.filter(|_| !self.settings.full_window);
-        let wanted = window.map_or(u64::MAX, |window| (window as u64).saturating_add(self.tokens)).min(self.settings.context);
+        let wanted =
+            window.map_or(u64::MAX, |window| (window as u64).saturating_add(self.tokens)).min(self.settings.context);
         let rounding = if self.allocator == Allocator::Legacy && !self.settings.flash_attention { 32 } else { 256 };
         product([wanted.div_ceil(rounding), rounding])
     }

@@ -11,7 +11,8 @@ impl Builder<'_> {
     /// The outputs of all heads, side by side.
     pub(super) fn attention(&mut self, layer: usize, attention: Attention, input: Value) -> Value {
         let size = attention.key_size;
-        let rows = [attention.query_heads_with_gates(), attention.kv_heads, attention.kv_heads].map(|heads| heads * size);
+        let rows =
+            [attention.query_heads_with_gates(), attention.kv_heads, attention.kv_heads].map(|heads| heads * size);
         let [query_matrix, key_matrix, value_matrix] = match self.optional_matrix("attn_qkv") {
             Some(fused) => cut(fused, rows),
             None => ["attn_q", "attn_k", "attn_v"].map(|part| self.matrix(part)),
@@ -37,7 +38,12 @@ impl Builder<'_> {
             values,
             output,
             memory: layer,
-            shape: Heads { heads: attention.heads, kv_heads: attention.kv_heads, size, cells: self.cells(attention.window) },
+            shape: Heads {
+                heads: attention.heads,
+                kv_heads: attention.kv_heads,
+                size,
+                cells: self.cells(attention.window),
+            },
             gated: attention.is_gated,
             norms,
             rotation: attention.rope.filter(|rope| rope.dims > 1).map(|rope| self.rotation(rope)),

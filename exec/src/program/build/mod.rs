@@ -54,7 +54,8 @@ impl<'b> Builder<'b> {
             Mixer::Delta(delta) => (self.delta_rule(number, delta, input), "ssm_out"),
             Mixer::Foreign { .. } => unreachable!("{CHECKED}"),
         };
-        let parallel_input = layer.is_parallel.then(|| self.normalise_if(layer.norms.before_feed_forward, self.residual));
+        let parallel_input =
+            layer.is_parallel.then(|| self.normalise_if(layer.norms.before_feed_forward, self.residual));
         let output = self.project(output_matrix, mixed);
         self.add_to_residual(layer.norms.after_mixer, output);
 

@@ -11,7 +11,8 @@ const fn full_first(period: usize) -> Sliding {
 }
 
 const GEMMA2: Pattern = Pattern::sliding(Sliding { default_window: 4096, ..Sliding::every(2) });
-const LLAMA4: Pattern = Pattern::sliding(Sliding { default_window: 8192, fixed_window: Some(8192), ..Sliding::every(4) });
+const LLAMA4: Pattern =
+    Pattern::sliding(Sliding { default_window: 8192, fixed_window: Some(8192), ..Sliding::every(4) });
 const SMALLTHINKER: Pattern = Pattern::sliding(Sliding { fixed_window: Some(4096), ..full_first(4) });
 
 pub(super) const PATTERNS: &[(&str, Pattern)] = &[

@@ -27,7 +27,13 @@ const GEMMA3: Family = Family {
 const GEMMA3_DIALECT: Dialect = Dialect {
     classes: &["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
     model_types: &["gemma3", "gemma3_text"],
-    layer_names: &[names::POST_ATTENTION_NORMS, names::FEED_FORWARD_NORMS, names::ATTENTION, names::QK_NORMS, names::FEED_FORWARD],
+    layer_names: &[
+        names::POST_ATTENTION_NORMS,
+        names::FEED_FORWARD_NORMS,
+        names::ATTENTION,
+        names::QK_NORMS,
+        names::FEED_FORWARD,
+    ],
     centred_norms: true,
     // The multimodal releases state only what differs from these.
     defaults: r#"{

@@ -45,7 +45,11 @@ const GPT_NEOX: Family = Family {
     name: "gptneox",
     dialects: &[GPT_NEOX_DIALECT],
     position: Position::RopeHalves,
-    parts: &[&parts::embedding_and_head(Required), &parts::fused_attention(Required), &parts::plain_feed_forward(Required)],
+    parts: &[
+        &parts::embedding_and_head(Required),
+        &parts::fused_attention(Required),
+        &parts::plain_feed_forward(Required),
+    ],
     demands: Demands { keys: &["use_parallel_residual"], whole_rope: false, ..GPT2.demands },
     ..GPT2
 };
@@ -69,7 +73,12 @@ const GPT_OSS: Family = Family {
     norms: Norms::BEFORE_AS_POST_ATTENTION,
     activation: Activation::ClampedSwiglu,
     pattern: Pattern::sliding(Sliding::every(2)),
-    parts: &[&parts::embedding_and_head(Required), &parts::attention(Optional), &parts::SINKS, &parts::experts(Required)],
+    parts: &[
+        &parts::embedding_and_head(Required),
+        &parts::attention(Optional),
+        &parts::SINKS,
+        &parts::experts(Required),
+    ],
     demands: Demands { keys: &["expert_feed_forward_length", keys::WINDOW], experts: Required, ..Demands::DENSE },
     ..UNPAIRED
 };

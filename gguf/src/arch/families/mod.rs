@@ -23,8 +23,8 @@ mod terms {
     pub(super) use crate::arch::dialect::{Dialect, TokenizerClass, names, settings};
     pub(super) use crate::arch::family::{Activation, Family, Position};
     pub(super) use crate::arch::keys::{self, Keys};
-    pub(super) use crate::arch::parts::Need::{Absent, Optional, Required};
     pub(super) use crate::arch::parts;
+    pub(super) use crate::arch::parts::Need::{Absent, Optional, Required};
     pub(super) use crate::arch::pattern::{Pattern, Place, Sliding, SlidingRope};
     pub(super) use crate::metadata::KeyError;
 }

@@ -8,7 +8,12 @@ pub(super) const FAMILIES: &[Family] = &[PHI3];
 const PHI3: Family = Family {
     name: "phi3",
     dialects: &[PHI3_DIALECT],
-    parts: &[&parts::embedding_and_head(Optional), &parts::ROPE_FACTORS, &parts::attention(Absent), &parts::FUSED_FEED_FORWARD],
+    parts: &[
+        &parts::embedding_and_head(Optional),
+        &parts::ROPE_FACTORS,
+        &parts::attention(Absent),
+        &parts::FUSED_FEED_FORWARD,
+    ],
     demands: Demands { whole_rope: false, square_attention: true, ..Demands::DENSE },
     ..UNPAIRED
 };

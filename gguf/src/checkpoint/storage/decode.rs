@@ -37,7 +37,11 @@ pub(in crate::checkpoint) struct Weight {
 pub(in crate::checkpoint) type Model = BTreeMap<String, Weight>;
 
 /// The weights of `part`, and the names of the tensors that it leaves out on purpose.
-pub(in crate::checkpoint) fn decode(weights: &Weights, quantization: &Quantization, part: Part) -> Result<(Model, Vec<String>)> {
+pub(in crate::checkpoint) fn decode(
+    weights: &Weights,
+    quantization: &Quantization,
+    part: Part,
+) -> Result<(Model, Vec<String>)> {
     for (name, stored) in &weights.tensors {
         if let Some((_, method)) = PACKED.iter().find(|(end, _)| name.ends_with(end)) {
             return Err(weights.fault(name, stored.file, format!("shows that {}", already_quantized(method))));

@@ -20,7 +20,12 @@ pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
 }
 
 /// The values of the tensor called `name`, if it has scales.
-pub(super) fn decode(weights: &Weights, name: &str, stored: &Stored, quantization: &Quantization) -> Result<Option<View>, String> {
+pub(super) fn decode(
+    weights: &Weights,
+    name: &str,
+    stored: &Stored,
+    quantization: &Quantization,
+) -> Result<Option<View>, String> {
     let Some(scales_name) = scales_of(weights, name) else {
         let needs_scales = quantization.declared && byte_format(stored.dtype).is_some();
         return if needs_scales { Err(format!("is FP8, but {name}_scale is missing")) } else { Ok(None) };

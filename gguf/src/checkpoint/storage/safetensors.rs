@@ -10,9 +10,9 @@ use std::sync::Arc;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata as Header, TensorInfo as Entry};
 
-use crate::document::Document;
 use crate::checkpoint::folder::{Folder, check_is_not_pointer};
 use crate::checkpoint::view::View;
+use crate::document::Document;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::repository::{DataFile, Repository};

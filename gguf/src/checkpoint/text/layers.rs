@@ -40,8 +40,11 @@ fn translate_uniform(translation: &mut Translation) -> Result<()> {
         return Err(config.error(format!("layer_types holds {kind}, which a {family} model cannot have")));
     }
     let first_sliding = config.get("max_window_layers").and_then(|count| count.as_u64()).unwrap_or(0);
-    let slides =
-        if kinds.is_empty() { first_sliding < translation.count(LAYERS) } else { kinds.iter().any(|kind| kind != FULL) };
+    let slides = if kinds.is_empty() {
+        first_sliding < translation.count(LAYERS)
+    } else {
+        kinds.iter().any(|kind| kind != FULL)
+    };
     let slides = config.flag("use_sliding_window")?.unwrap_or(true) && slides;
     let window = config.get("sliding_window").and_then(as_u32).filter(|_| slides);
     if let Some(window) = window.filter(|&window| u64::from(window) < translation.count(CONTEXT)) {

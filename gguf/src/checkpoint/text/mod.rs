@@ -258,4 +258,3 @@ impl TensorSource for Checkpoint {
         self.views[tensor].mapped(&self.weights.files)
     }
 }
-

@@ -6,7 +6,12 @@ use crate::arch::keys::{HEADS, KEY_HEADS, VALUE_HEADS};
 use crate::checkpoint::view::View;
 
 /// An error completes a sentence about the tensor.
-pub(super) fn apply(change: Rearrangement, view: View, is_bias: bool, translation: &Translation) -> Result<View, String> {
+pub(super) fn apply(
+    change: Rearrangement,
+    view: View,
+    is_bias: bool,
+    translation: &Translation,
+) -> Result<View, String> {
     let last = view.shape.len() - 1;
     let rows = if is_bias { last } else { last.saturating_sub(1) };
     let axis = if change == Rearrangement::TileValueColumns { last } else { rows };

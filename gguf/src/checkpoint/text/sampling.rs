@@ -2,8 +2,8 @@
 
 use serde_json::Value as Json;
 
-use crate::document::Document;
 use crate::checkpoint::folder::Folder;
+use crate::document::Document;
 use crate::metadata::Metadata;
 use crate::schema::KeyType;
 use crate::value::{Value, ValueType};

@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use crate::arch::Family;
-use crate::document::Document;
 use crate::checkpoint::folder::Folder;
+use crate::document::Document;
 
 /// Keys that leave the maths of inference alone, or that the tensors themselves settle. A `*` at
 /// either end stands for any text.

@@ -4,8 +4,8 @@
 
 use serde_json::Value as Json;
 
-use crate::document::Document;
 use crate::checkpoint::folder::Folder;
+use crate::document::Document;
 use crate::error::Result;
 use crate::pretokenizers::SCHEMES;
 use crate::pretokenizers::published::{Cut, GPT2};

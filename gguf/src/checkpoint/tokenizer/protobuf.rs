@@ -13,7 +13,10 @@ pub(in crate::checkpoint) enum Field<'a> {
 }
 
 /// Calls `visit` with the number and value of each field. `None` if either finds the message malformed.
-pub(in crate::checkpoint) fn read<'a>(mut message: &'a [u8], mut visit: impl FnMut(u64, Field<'a>) -> Option<()>) -> Option<()> {
+pub(in crate::checkpoint) fn read<'a>(
+    mut message: &'a [u8],
+    mut visit: impl FnMut(u64, Field<'a>) -> Option<()>,
+) -> Option<()> {
     while !message.is_empty() {
         let tag = varint(&mut message)?;
         let field = match tag & 7 {

@@ -6,11 +6,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value as Json;
 
-use crate::document::Document;
-use crate::checkpoint::folder::Folder;
 use super::pretokenizer::steps;
 use super::protobuf::{self, Field};
 use super::vocabulary::{Kind, Token, TokensById, merges, ordinary_tokens};
+use crate::checkpoint::folder::Folder;
+use crate::document::Document;
 use crate::error::{Error, Result};
 
 pub(in crate::checkpoint) const MODEL_FILE: &str = "tokenizer.model";
@@ -22,7 +22,11 @@ const BPE: u64 = 2;
 const NEVER_MERGED: f32 = -1e9;
 
 /// The tokens, and whether a space goes before each text.
-pub(in crate::checkpoint) fn read(folder: &mut Folder, tokenizer: &Document, config: &Document) -> Result<(TokensById, bool)> {
+pub(in crate::checkpoint) fn read(
+    folder: &mut Folder,
+    tokenizer: &Document,
+    config: &Document,
+) -> Result<(TokensById, bool)> {
     let model = folder.bytes(MODEL_FILE)?.map(|bytes| Model::read(&bytes, folder)).transpose()?;
     let (mut tokens, adds_space) = match model {
         Some(model) if tokenizer.root.is_null() => {

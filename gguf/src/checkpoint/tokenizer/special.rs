@@ -2,12 +2,12 @@
 
 use serde_json::Value as Json;
 
-use crate::document::{Document, as_u32};
-use crate::checkpoint::folder::Folder;
 use super::pretokenizer::steps;
 use super::templates::{self, Templates};
 use super::turn_ending::texts_after_answer;
 use super::vocabulary::Vocabulary;
+use crate::checkpoint::folder::Folder;
+use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::keys;
 use crate::metadata::Metadata;

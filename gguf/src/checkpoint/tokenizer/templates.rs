@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::document::Document;
 use crate::checkpoint::folder::Folder;
+use crate::document::Document;
 use crate::error::Result;
 use crate::metadata::Metadata;
 use crate::value::Array;

@@ -4,11 +4,11 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::document::Document;
-use crate::checkpoint::folder::Folder;
 use crate::arch::dialect::TokenizerClass;
-use crate::pretokenizers::published::{QWEN2_PATTERN, QWEN35_PATTERN};
+use crate::checkpoint::folder::Folder;
+use crate::document::Document;
 use crate::error::Result;
+use crate::pretokenizers::published::{QWEN2_PATTERN, QWEN35_PATTERN};
 
 const VOCAB: &str = "vocab.json";
 const MERGES: &str = "merges.txt";

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value as Json;
 
-use crate::document::{Document, as_u32};
-use crate::checkpoint::folder::Folder;
+use super::layout::to_first_tokenizer_layout;
 use super::pretokenizer;
 use super::sentencepiece::{self, MODEL_FILE, SPACE};
-use super::layout::to_first_tokenizer_layout;
 use super::vocab_files;
 use crate::arch::dialect::TokenizerClass;
+use crate::checkpoint::folder::Folder;
+use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::metadata::Metadata;
 use crate::value::Array;

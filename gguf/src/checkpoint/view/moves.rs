@@ -54,7 +54,12 @@ impl Gather {
 }
 
 /// Reads `inner` with each of its matrices transposed.
-pub(super) fn transpose<const SIZE: usize>(inner: &View, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
+pub(super) fn transpose<const SIZE: usize>(
+    inner: &View,
+    files: &[Arc<DataFile>],
+    first: u64,
+    out: &mut [u8],
+) -> Result<()> {
     let (rows, columns) = inner.matrix_shape();
     let tile_columns = SCRATCH_BYTES / SIZE / BAND_ROWS;
     for_each_group(first, rows * columns, out.as_chunks_mut::<SIZE>().0, 1, |matrix, first, out| {
@@ -95,7 +100,13 @@ fn transpose_tile<const SIZE: usize>(
 
 /// A stored byte j holds codes 2j (low) and 2j + 1. A GGUF block is the scale, then bytes that hold
 /// codes j (low) and j + 16.
-pub(super) fn repack_mxfp4(codes: &View, scales: &View, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
+pub(super) fn repack_mxfp4(
+    codes: &View,
+    scales: &View,
+    files: &[Arc<DataFile>],
+    first: u64,
+    out: &mut [u8],
+) -> Result<()> {
     const STEP: usize = SCRATCH_BYTES / 17;
     for (blocks, first) in out.as_chunks_mut::<17>().0.chunks_mut(STEP).zip((first..).step_by(STEP)) {
         let (mut stored, mut exponents) = (vec![[0; 16]; blocks.len()], vec![0; blocks.len()]);

@@ -20,7 +20,7 @@ pub(super) use self::file::{HttpFile, Published};
 pub(super) use self::ranged::Pieces;
 pub(crate) use self::ranged::RangedFile;
 pub(super) use self::stream::Stream;
-use super::{Notice, Listener};
+use super::{Listener, Notice};
 
 /// How long a server may be silent, as in Python's client.
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

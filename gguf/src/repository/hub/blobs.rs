@@ -10,9 +10,9 @@ use super::cache::{self, Cache};
 use super::listing::{Content, Hasher};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
+use crate::files::Identity;
 use crate::repository::Listener;
 use crate::repository::http::{HttpFile, Stream, cancelled};
-use crate::files::Identity;
 
 const WINDOW: usize = 1 << 20;
 /// A smaller file is hashed by every run. A larger one is hashed once, until something writes to it.
@@ -139,7 +139,8 @@ impl Blob<'_> {
         let mut stream = Stream::download(remote, done);
         let mut window = vec![0; WINDOW];
         while done < self.content.len {
-            let read = if is_stopped() || self.listener.is_cancelled() { Err(cancelled()) } else { stream.read(&mut window) };
+            let read =
+                if is_stopped() || self.listener.is_cancelled() { Err(cancelled()) } else { stream.read(&mut window) };
             let count = read.map_err(Error::io("download", shown)).inspect_err(|_| {
                 if done == 0 {
                     let _ = fs::remove_file(path);

@@ -18,8 +18,8 @@ use super::address::Address;
 use super::listing::{Content, Listing, is_commit};
 use super::settings::Settings;
 use crate::error::{Error, Result};
-use crate::repository::folder::files_under;
 use crate::files::Identity;
+use crate::repository::folder::files_under;
 
 /// Folders inside folders of a snapshot.
 const DEPTH: usize = 32;

@@ -5,8 +5,8 @@ use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType};
 use ggufkit_quant::{Codec, Isa};
 
 use crate::program::op::*;
-use crate::program::{ValueKind, Values};
 use crate::program::tensors::{Constant, Matrix, Origin};
+use crate::program::{ValueKind, Values};
 
 /// What rounding can explain, relative to the largest value: with inputs in f32, f16 and bytes.
 const SINGLE: f64 = 2e-5;
@@ -193,7 +193,8 @@ impl Cases {
             let cells = window.map_or(2 * tokens, |window| window + tokens).next_multiple_of(Heads::BLOCK);
             let adjacent = size == 128;
             let scaling = RopeScaling::Linear(1.0);
-            let rope = Rope { dims: rotated, adjacent, base: 10_000.0, scaling, original_context: cells, magnitude: 1.1 };
+            let rope =
+                Rope { dims: rotated, adjacent, base: 10_000.0, scaling, original_context: cells, magnitude: 1.1 };
             let rates = Constant { origin: Origin::RopeRates { rope, divisors: None }, len: rotated };
             let op = Attend {
                 norms: [(); 2].map(|()| gated.then(|| self.norm(size))),

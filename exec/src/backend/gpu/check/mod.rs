@@ -28,8 +28,7 @@ impl Gpu {
         let cases = Cases::new();
         let progress = |_: &KernelCheck| progress(cases.all.len() + 2);
         // Compiling takes most of the time, and drivers do it on the calling thread.
-        let results =
-            cases.all.par_iter().with_max_len(1).map(|case| self.run_case(&cases, case).inspect(progress));
+        let results = cases.all.par_iter().with_max_len(1).map(|case| self.run_case(&cases, case).inspect(progress));
         let mut results: Vec<_> = results.collect::<Result<_>>()?;
         results.push(self.check_scores().inspect(progress)?);
         results.push(self.check_moments().inspect(progress)?);
@@ -150,7 +149,10 @@ impl Gpu {
 /// The largest difference between found and expected values, relative to the largest expected one.
 fn distance(pairs: impl Iterator<Item = (f64, f64)>) -> f64 {
     let (difference, largest) = pairs.fold((0f64, 0f64), |(difference, largest), (found, expected)| {
-        (difference.max(if found.is_nan() || expected.is_nan() { f64::MAX } else { (found - expected).abs() }), largest.max(expected.abs()))
+        (
+            difference.max(if found.is_nan() || expected.is_nan() { f64::MAX } else { (found - expected).abs() }),
+            largest.max(expected.abs()),
+        )
     });
     (difference / largest).min(f64::MAX)
 }

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::cases::Cases;
-use crate::program::{Batch, Program};
 use crate::backend::gpu::kernels::{self, Kernel};
 use crate::backend::gpu::ledger::RECEIPT;
 use crate::backend::gpu::{Api, Traits};
+use crate::program::{Batch, Program};
 
 /// The limits of every Apple GPU since the A14 and M1, from Apple's Metal feature set tables.
 const METAL_THREADGROUP_BYTES: usize = 32 << 10;

@@ -1,8 +1,8 @@
 //! Attention: one launch for a single token, and tiles for a batch.
 
-use super::launch::{Context, Launch, Scratch, Resource};
-use crate::program::op::{Attend, Heads, Memory};
+use super::launch::{Context, Launch, Resource, Scratch};
 use crate::backend::gpu::sizes::{memory_pieces, padded_head};
+use crate::program::op::{Attend, Heads, Memory};
 
 /// The longest head whose tiles fit every device's workgroup memory.
 pub(crate) const LARGEST_HEAD: usize = 256;

@@ -4,11 +4,11 @@ use ggufkit_gguf::TensorType;
 use ggufkit_gguf::internal::Activation;
 use serde::Serialize;
 
+use crate::backend::gpu::range::WeightRange;
+use crate::backend::gpu::{Api, Traits};
 use crate::program::op::{Finish, Routing};
 use crate::program::tensors::Constant;
 use crate::program::{Batch, Buffer, Step, Value, ValueKind};
-use crate::backend::gpu::range::WeightRange;
-use crate::backend::gpu::{Api, Traits};
 
 /// A template and everything that is filled into it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -153,7 +153,8 @@ impl Launch {
         let [tokens, position, stage] = [batch.tokens, batch.position, batch.stage].map(|value| value as u32);
         let args = Args { tokens, position, first: 0, stage, cells: 0, splits: 1, first_workgroup: 0 };
         let resources = Vec::with_capacity(12);
-        Self { kernel, resources, args, workgroups: [1; 3], flops: 0, sliced_axis: None }.writes("fault", Resource::Fault)
+        Self { kernel, resources, args, workgroups: [1; 3], flops: 0, sliced_axis: None }
+            .writes("fault", Resource::Fault)
     }
 
     pub fn threads(mut self, threads: usize) -> Self {

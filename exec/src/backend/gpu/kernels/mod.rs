@@ -14,7 +14,7 @@ pub(crate) use self::attention::LARGEST_HEAD;
 use self::launch::Context;
 #[cfg(feature = "gpu")]
 pub(super) use self::launch::{Args, Kernel};
-pub(super) use self::launch::{Launch, Scratch, Resource};
+pub(super) use self::launch::{Launch, Resource, Scratch};
 pub(crate) use self::products::takes_tiles;
 #[cfg(all(test, feature = "gpu"))]
 pub(super) use self::source::TEMPLATES;
@@ -94,7 +94,9 @@ impl Context<'_> {
     }
 
     fn activate(&self, op: &Activate) -> Launch {
-        self.elements(op.values).activation(Some(op.activation)).reads("linear", op.linear.map(|value| self.buffer(value)))
+        self.elements(op.values)
+            .activation(Some(op.activation))
+            .reads("linear", op.linear.map(|value| self.buffer(value)))
     }
 
     fn add(&self, op: &Add) -> Launch {

@@ -5,12 +5,12 @@ use std::ops::Range;
 use ggufkit_gguf::TensorType;
 use ggufkit_quant::internal::RowLayout;
 
-use super::launch::{Context, Launch, Part, Scratch, Resource};
-use crate::program::op::{Project, Routing};
-use crate::program::Value;
-use crate::program::tensors::Matrix;
+use super::launch::{Context, Launch, Part, Resource, Scratch};
 use crate::backend::gpu::range::WeightRange;
 use crate::backend::gpu::sizes::{matrix_pieces, table_of};
+use crate::program::Value;
+use crate::program::op::{Project, Routing};
+use crate::program::tensors::Matrix;
 
 /// Up to this many tokens, reading the weights once for each costs less than a tile.
 const FEW_TOKENS: usize = 4;

@@ -1,0 +1,74 @@
+//! The flags that `convert` and `quantize` share.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail, ensure};
+use ggufkit_exec::job::Quantize;
+
+use super::Outcome;
+use crate::compute::ComputeArgs;
+use crate::model::ModelArg;
+use crate::output::{Format, Terminal};
+use crate::sharding::ShardingArgs;
+use crate::verification::VerifyArgs;
+
+#[derive(Debug, clap::Args)]
+pub struct ConversionArgs {
+    #[command(flatten)]
+    sharding: ShardingArgs,
+
+    /// Write only shard K of the set, counted from 1, and read only the data that it needs
+    #[arg(long, value_name = "K", conflicts_with = "verify")]
+    only_shard: Option<NonZeroUsize>,
+
+    /// Give each shard its name as soon as it is whole, and keep those that an earlier run of this job finished
+    #[arg(long)]
+    resume: bool,
+
+    /// Print every tensor's type and the final size, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// For a checkpoint: the value of tokenizer.ggml.pre, if its tokenizer is not recognised
+    #[arg(long, value_name = "NAME")]
+    tokenizer_pre: Option<String>,
+
+    /// For a checkpoint: merge this PEFT adapter, a folder or hf://owner/repo, into its weights
+    #[arg(long, value_name = "ADAPTER")]
+    lora: Option<ModelArg>,
+
+    #[command(flatten)]
+    pub compute: ComputeArgs,
+
+    #[command(flatten)]
+    format: Format,
+
+    /// Then compare the output with its source, and time it
+    #[arg(long, help_heading = "Verification")]
+    verify: bool,
+
+    #[command(flatten, next_help_heading = "Verification")]
+    verification: VerifyArgs,
+}
+
+impl ConversionArgs {
+    /// Adds the flags to `job`, and runs it.
+    pub fn run(self, mut job: Quantize) -> Result<Outcome> {
+        ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
+        job.checkpoint.lora = self.lora.map(Into::into);
+        job.checkpoint.tokenizer_pre = self.tokenizer_pre;
+        job.sharding = self.sharding.sharding();
+        job.only_shard = self.only_shard;
+        job.resume = self.resume;
+        job.verification = self.verify.then(|| self.verification.options()).transpose()?;
+        job.dry_run = self.dry_run;
+
+        let device = if job.runs_model() { self.compute.device()? } else { self.compute.cpu()? };
+        let report = job.run(&device, &Terminal)?;
+        self.format.print(&report)?;
+        if let Some(obstacle) = report.obstacle {
+            bail!(obstacle);
+        }
+        Ok(Outcome::of_check(report.passed()))
+    }
+}

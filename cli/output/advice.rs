@@ -1,0 +1,66 @@
+//! What to do about a job's refusal or note, in terms of flags and commands.
+
+use ggufkit_exec::job::{self, Note, Refusal};
+
+pub fn added(message: String, advice: Option<&str>) -> String {
+    advice.map(|advice| format!("{message}; {advice}")).unwrap_or(message)
+}
+
+/// The cause of `error`, if it is of this type, whether or not it comes from a job.
+pub fn cause<E: std::error::Error + Send + Sync + 'static>(error: &anyhow::Error) -> Option<&E> {
+    error.downcast_ref().or_else(|| error.downcast_ref::<job::Error>()?.find())
+}
+
+pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
+    #[cfg(unix)]
+    if let Some(ggufkit_gguf::Error::Io { cause, .. }) = cause(error)
+        && rustix::io::Errno::from_io_error(cause) == Some(rustix::io::Errno::MFILE)
+    {
+        return Some("every shard of an input is open at once, so raise `ulimit -n`");
+    }
+    cause(error).and_then(for_refusal)
+}
+
+fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
+    Some(match refusal {
+        Refusal::NotAFile(_) => "make one with `ggufkit convert`",
+        Refusal::AdapterNeedsCheckpoint(_) => "or leave out --lora",
+        Refusal::DataAtWebAddress => "pass --no-data, or download the file",
+        Refusal::NotText { is_scored: true, .. } => "-bf takes the bytes as they are",
+        Refusal::CheckpointHasNoShards => "in place of --keep-split, use --split-max-size",
+        Refusal::NoSuchShard { .. } => "--dry-run lists the shards",
+        Refusal::CalibrationByShards => "leave out --only-shard and --resume, since a calibration resumes by itself",
+        Refusal::TooManyFiles { .. } => "raise `ulimit -n`, or write larger shards",
+        Refusal::BadDivergenceLimit => "check --max-kld",
+        Refusal::NothingToAccept { .. } => "check --accept",
+        Refusal::ReportName(_) => "check --report",
+        Refusal::LogitsExist(_) => "add --kl-divergence to compare with it, or --force to replace it",
+        Refusal::OtherText(_) => "leave out -f to score its own tokens",
+        Refusal::NoText => "give it with -f, or leave out -e and --parse-special",
+        Refusal::OutputExists(_) => "delete it, or pass --force to `ggufkit merge`",
+        // A pattern that the shell has expanded may have supplied the last argument too.
+        Refusal::OutputIsShard(_) => "end the command with the name of the file to write",
+        Refusal::RemoteEdit => "give -o OUT for the edited copy",
+        Refusal::NoChange => "give --set, --set-file, --delete, --rename or a tensor flag",
+        Refusal::NoOverallHash(_) => "leave out --no-layer",
+        Refusal::NotOurSettings => "leave out -fa, -ctk, -ctv, --swa-full and further files",
+        Refusal::BadTemperature => "check --temp",
+        Refusal::NoChatTemplate => {
+            "leave out --chat, or add one with `ggufkit edit --set-file tokenizer.chat_template=FILE`"
+        }
+        _ => return None,
+    })
+}
+
+pub fn for_note(note: &Note) -> Option<&'static str> {
+    Some(match note {
+        Note::TextChanged { is_scored: true, .. } => "-bf takes the bytes as they are",
+        Note::ContextOfLogits { .. } => "leave out -c",
+        Note::TiedOutput => "--process-output has no effect",
+        Note::FewCalibrationTokens(_) => "check the result with --verify",
+        Note::ScoresCalibrationText => "give -f another",
+        Note::ImatrixSuperseded => "leave out --imatrix",
+        Note::SmallAlignment => "`ggufkit validate` tells",
+        _ => return None,
+    })
+}

@@ -1,0 +1,78 @@
+//! The observer of every job: a bar for each stage, and a line for each note.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use ggufkit_exec::job::{Level, Note, Observer, Progress, Stage, Unit};
+use ggufkit_gguf::Totals;
+use indicatif::ProgressBar;
+
+use super::progress::{self, Share};
+use super::{advice, interrupt};
+
+#[derive(Clone, Copy)]
+pub struct Terminal;
+
+enum Bar {
+    Count(ProgressBar),
+    Share(Share),
+}
+
+impl Bar {
+    fn new(&Progress { stage, subject, total, .. }: &Progress) -> Self {
+        let label = if subject.is_empty() { stage.label() } else { subject };
+        match stage.unit() {
+            Unit::Bytes => Self::Count(progress::bytes(label, total)),
+            Unit::Tokens => Self::Count(progress::count(label, total, "tokens")),
+            Unit::Kernels => Self::Count(progress::count(label, total, "kernels")),
+            _ => Self::Share(Share::new(label)),
+        }
+    }
+}
+
+impl Observer for Terminal {
+    fn progress(&self, progress: &Progress) {
+        static BARS: LazyLock<Mutex<HashMap<(Stage, String), Bar>>> = LazyLock::new(Mutex::default);
+        let mut bars = BARS.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (progress.stage, progress.subject.to_owned());
+        if progress.is_over {
+            bars.remove(&key);
+            return;
+        }
+        match bars.entry(key).or_insert_with(|| Bar::new(progress)) {
+            Bar::Count(bar) => {
+                if bar.length() != Some(progress.total) {
+                    bar.set_length(progress.total);
+                }
+                bar.set_position(progress.done);
+            }
+            Bar::Share(share) => share.set(progress.done as f64 / progress.total as f64),
+        }
+    }
+
+    fn note(&self, note: &Note) {
+        let message = advice::added(note.to_string(), advice::for_note(note));
+        match (note, note.level()) {
+            (Note::Planned { from, to }, _) => log_sizes(*from, *to),
+            (Note::Device(_), _) => super::note_once(&message),
+            (_, Level::Detail) => interrupt::remember(note),
+            (_, Level::Info) => super::note(message),
+            (_, Level::Warning) => super::warn(message),
+        }
+    }
+}
+
+/// The two lines of llama-quantize's log that scripts read.
+fn log_sizes(from: Totals, to: Totals) {
+    if !crate::links::is_acting() {
+        return;
+    }
+    for (label, totals) in [("model", from), ("quant", to)] {
+        let mebibytes = totals.bytes as f64 / f64::from(1 << 20);
+        let bpw = totals.bits_per_weight();
+        // If stderr cannot be written there is nowhere left to say so.
+        let _ = super::print_to_stderr(&format!(
+            "llama_model_quantize_impl: {label} size  = {mebibytes:8.2} MiB ({bpw:.2} BPW)\n"
+        ));
+    }
+}

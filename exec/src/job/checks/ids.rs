@@ -1,0 +1,135 @@
+//! Token ids on awkward text: against the reference's metadata, and against the `tokenizers` crate.
+
+use crate::text::{EncodeOptions, Tokenizer, sample_text};
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::source::{Source, token_text};
+use super::{Status, Verdict};
+
+pub const MARKERS: EncodeOptions = EncodeOptions { add_special: false, parse_special: true };
+const FRAMED: EncodeOptions = EncodeOptions { add_special: true, parse_special: false };
+/// How many control tokens are also tried in the middle of a text.
+const MARKERS_IN_TEXT: usize = 16;
+
+/// Texts on which pre-tokenizers and normalisers disagree.
+const AWKWARD: &[&str] = &[
+    "",
+    " ",
+    "Hello world",
+    " Hello  world   ",
+    "a\n\n\nb \n c\r\n\r\n\td\t\t e\n",
+    "def f(x):\n    if x:\n        return [x**2 // 3]  # ok!\n",
+    "I'm sure they'RE right; it's O'Neil's, WE'LL see. don’t",
+    "1 22 333 4444 55555 3.14159 1,000,000 x86_64  7\n\n8 ²½ ١٢٣٤",
+    "camelCase HTTPServer snake_case ÉcoleÉté ΟδόςΟΔΌΣ ПриветМир",
+    "https://example.org/a/b?c=d&e=%20#f ...!!!\n/path/ <b>$5</b> `~^|\\",
+    "café Ångström naïve ﬁ Ａｂ",
+    "cafe\u{301} A\u{30a}ngstro\u{308}m \u{1112}\u{1161}\u{11ab}",
+    "世界，你好！こんにちは 안녕하세요 مرحبا שלום",
+    "हिन्दी भाषा ภาษาไทย தமிழ்",
+    "🙂👩‍👩‍👧 🇫🇷 ❤️ 𝕏",
+    "a\u{a0}b\u{3000}c\u{200b}d\u{2028}e\u{feff}",
+    "aaaaaaaaaaaaaaaaa ------------ ============",
+];
+
+/// Whether a token has a spelling that generated text leaves out.
+pub fn is_control(tokenizer: &Tokenizer, id: u32) -> bool {
+    tokenizer.piece(id).len() < tokenizer.spelling(id).len()
+}
+
+/// The spellings of the control tokens.
+fn controls(tokenizer: &Tokenizer) -> impl Iterator<Item = String> {
+    let ids = (0..tokenizer.len() as u32).filter(|&id| is_control(tokenizer, id));
+    ids.map(|id| String::from_utf8_lossy(tokenizer.spelling(id)).into())
+}
+
+/// The awkward texts, texts around some control tokens of `tokenizer`, and the lines of the built-in text.
+fn probes(tokenizer: &Tokenizer) -> Vec<String> {
+    let frame = |marker: String| format!("a{marker}b {marker} c\n{marker}\n{marker}");
+    let framed = controls(tokenizer).take(MARKERS_IN_TEXT).map(frame);
+    AWKWARD.iter().map(|&text| text.into()).chain(framed).chain(sample_text().lines().map(Into::into)).collect()
+}
+
+/// Says where two lists of ids for `text` part.
+fn difference(text: &str, found: &[u32], expected: &[u32], judge: &str) -> String {
+    let same = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
+    let [found, expected] = [found, expected].map(|ids| &ids[same..ids.len().min(same + 4)]);
+    let start: String = text.chars().take(40).collect();
+    let ellipsis = if start.len() < text.len() { "…" } else { "" };
+    format!("{start:?}{ellipsis} has ids {found:?} from position {same}, and {judge} gives {expected:?}")
+}
+
+pub fn against_reference(model: &Tokenizer, reference: &Tokenizer) -> Result<Verdict> {
+    let probes = probes(reference);
+    // Converters disagree on which markers are control tokens, so these are tried only where that makes no difference.
+    let markers: Vec<_> = controls(reference).chain(controls(model)).collect();
+    let texts = probes.iter().flat_map(|text| [(text, MARKERS), (text, FRAMED)]);
+    for (text, options) in texts.chain(markers.iter().map(|marker| (marker, MARKERS))) {
+        // A vocabulary without byte tokens cannot spell every text.
+        let Ok(expected) = reference.encode(text.as_bytes(), options) else { continue };
+        let found = model.encode(text.as_bytes(), options)?;
+        ensure!(found == expected, difference(text, &found, &expected, "the reference"));
+    }
+    Ok(Status::Passed.since(format!("the reference's ids on {} texts", probes.len())))
+}
+
+fn encode(tokenizer: &tokenizers::Tokenizer, text: &str, add_special: bool) -> Result<Vec<u32>> {
+    let encoding = tokenizer.encode_fast(text, add_special).map_err(|error| anyhow!("tokenizer.json: {error}"))?;
+    Ok(encoding.get_ids().into())
+}
+
+fn unchecked() -> Verdict {
+    Status::Warning.since("not checked, since the checkpoint has no tokenizer.json")
+}
+
+pub fn against_source(model: &Tokenizer, source: &Source) -> Result<Verdict> {
+    let Some(source) = &source.tokenizer else { return Ok(unchecked()) };
+    let (probes, mut excused) = (probes(model), Vec::new());
+    for text in &probes {
+        let (found, expected) = (model.encode(text.as_bytes(), MARKERS)?, encode(source.published()?, text, false)?);
+        if found != expected {
+            let difference = difference(text, &found, &expected, "tokenizer.json");
+            ensure!(!source.limits.is_empty() && found == encode(source.limited()?, text, false)?, difference);
+            excused.push(difference);
+        }
+    }
+    let Some(example) = excused.first() else {
+        return Ok(Status::Passed.since(format!("tokenizer.json's ids on {} texts", probes.len())));
+    };
+    let (count, total, limits) = (excused.len(), probes.len(), source.limits.join(", "));
+    Ok(Status::Warning.since(format!("{count} of {total} texts differ by what GGUF lacks ({limits}): {example}")))
+}
+
+/// Each added token is read as itself, and the same tokens go before and after a text.
+pub fn special_tokens(model: &Tokenizer, source: &Source) -> Result<Verdict> {
+    let Some(tokenizer) = &source.tokenizer else { return Ok(unchecked()) };
+    let tokenizer = tokenizer.published()?;
+    let mut added: Vec<_> = tokenizer.get_added_tokens_decoder().into_iter().collect();
+    added.retain(|&(id, _)| (id as usize) < model.len());
+    added.sort_by_key(|&(id, _)| id);
+    for (id, token) in &added {
+        let gives_id = |text: &str, options| model.encode(text.as_bytes(), options).is_ok_and(|ids| ids == [*id]);
+        // SentencePiece's mark for a space is stored as a space.
+        if !gives_id(&token.content, MARKERS) && !gives_id(&token.content.replace('▁', " "), MARKERS) {
+            bail!("the added token {:?} is not read as {id}", token.content);
+        }
+    }
+    let (found, expected) = (model.encode(b"", FRAMED)?, frame(tokenizer, source)?);
+    ensure!(found == expected, "it adds {found:?} to every text, and the checkpoint adds {expected:?}");
+    Ok(Status::Passed.since(format!("{} added tokens keep their ids; {found:?} is added to a text", added.len())))
+}
+
+/// The ids that the checkpoint adds to a text. As in transformers, its config outranks tokenizer.json.
+fn frame(tokenizer: &tokenizers::Tokenizer, source: &Source) -> Result<Vec<u32>> {
+    let (bare, framed) = (encode(tokenizer, "a", false)?, encode(tokenizer, "a", true)?);
+    let start = (0..framed.len()).find(|&start| framed[start..].starts_with(&bare)).unwrap_or(0);
+    let (before, after) = (&framed[..start], framed.get(start + bare.len()..).unwrap_or_default());
+    let side = |role: &str, stated: &[u32]| match source.config[format!("add_{role}_token")].as_bool() {
+        Some(false) => Vec::new(),
+        Some(true) if stated.is_empty() => {
+            Vec::from_iter(token_text(&source.config, role).and_then(|text| tokenizer.token_to_id(text)))
+        }
+        _ => stated.into(),
+    };
+    Ok([side("bos", before), side("eos", after)].concat())
+}

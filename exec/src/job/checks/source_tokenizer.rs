@@ -1,0 +1,132 @@
+//! A checkpoint's tokenizer in the `tokenizers` crate, which judges the ids of the converted one.
+
+use std::cell::OnceCell;
+
+use anyhow::{Result, anyhow};
+use ggufkit_gguf::{Array, Metadata, keys};
+use serde_json::{Value as Json, json};
+use tokenizers::Tokenizer;
+
+use super::ids::is_control;
+use super::tokenizer_json::added_token;
+
+/// The value in `tokenizer.ggml.token_type` of an ordinary token.
+const NORMAL: i128 = 1;
+
+/// tokenizer.json in the `tokenizers` crate: as published, and without what GGUF cannot express.
+pub struct SourceTokenizer {
+    published: tokenizers::Result<Tokenizer>,
+    /// The features that were taken out. Ids that differ only by these are not the converter's fault.
+    pub limits: Vec<&'static str>,
+    limited_json: String,
+    limited: OnceCell<tokenizers::Result<Tokenizer>>,
+}
+
+impl SourceTokenizer {
+    pub fn new(mut json: Json, converted: &Metadata) -> Self {
+        let published = json.to_string().parse();
+        let limits = LIMITS.iter().filter(|(_, apply)| apply(&mut json, converted)).map(|&(name, _)| name).collect();
+        Self { published, limits, limited_json: json.to_string(), limited: OnceCell::new() }
+    }
+
+    pub fn published(&self) -> Result<&Tokenizer> {
+        loaded(&self.published)
+    }
+
+    pub fn limited(&self) -> Result<&Tokenizer> {
+        loaded(self.limited.get_or_init(|| self.limited_json.parse()))
+    }
+}
+
+fn loaded(tokenizer: &tokenizers::Result<Tokenizer>) -> Result<&Tokenizer> {
+    tokenizer.as_ref().map_err(|error| anyhow!("the tokenizers crate cannot load tokenizer.json: {error}"))
+}
+
+/// Rewrites tokenizer.json to behave as llama.cpp does in one respect, and says whether it changed.
+type Limit = fn(&mut Json, &Metadata) -> bool;
+
+/// docs/tokenizers.md describes each of these.
+const LIMITS: &[(&str, Limit)] = &[
+    ("NFC normalisation", drop_nfc),
+    ("ordinary tokens that are spelled like markers", promote_markers),
+    ("matching rules of added tokens", match_added_tokens_plainly),
+    ("conditional space prefix", always_prefix_space),
+    ("letter case beyond ASCII", tell_case_in_ascii),
+    ("ignore_merges", follow_pre_on_merges),
+];
+
+fn replace(slot: &mut Json, value: impl Into<Json>) -> bool {
+    let value = value.into();
+    let changes = *slot != value;
+    *slot = value;
+    changes
+}
+
+/// The steps of a stage, which may be a sequence of `members`.
+fn stage_steps<'a>(json: &'a mut Json, stage: &str, members: &str) -> std::slice::IterMut<'a, Json> {
+    let stage = &mut json[stage];
+    if stage.get(members).is_some_and(Json::is_array) {
+        return stage[members].as_array_mut().map(|steps| steps.iter_mut()).unwrap_or_default();
+    }
+    std::slice::from_mut(stage).iter_mut()
+}
+
+fn drop_nfc(json: &mut Json, _: &Metadata) -> bool {
+    let steps = stage_steps(json, "normalizer", "normalizers").filter(|step| step["type"] == "NFC");
+    steps.map(|step| *step = json!({"type": "Sequence", "normalizers": []})).count() > 0
+}
+
+/// llama.cpp makes a control token of some spellings, such as `</s>`, whatever their type in the file.
+fn promote_markers(json: &mut Json, converted: &Metadata) -> bool {
+    let Ok(tokenizer) = crate::text::Tokenizer::from_metadata(converted) else { return false };
+    let Ok(types) = converted.required::<&Array>(keys::TOKEN_TYPES) else { return false };
+    let Some(added) = json["added_tokens"].as_array_mut() else { return false };
+    let before = added.len();
+    for (id, ty) in (0..).zip(types.iter()) {
+        if ty.as_integer() == Some(NORMAL) && is_control(&tokenizer, id) {
+            added.push(added_token(id.into(), &String::from_utf8_lossy(tokenizer.spelling(id)), &Json::Null));
+        }
+    }
+    added.len() > before
+}
+
+fn match_added_tokens_plainly(json: &mut Json, converted: &Metadata) -> bool {
+    let name = converted.text(keys::NAME).unwrap_or_default().to_ascii_lowercase();
+    let (is_phi3, normalizes) = (name.contains("phi-3") || name.contains("phi3"), !json["normalizer"].is_null());
+    let mut changed = false;
+    for token in json["added_tokens"].as_array_mut().into_iter().flatten().filter(|token| token.is_object()) {
+        let strips = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].iter().any(|text| token["content"] == *text);
+        changed |= replace(&mut token["rstrip"], strips)
+            | replace(&mut token["lstrip"], false)
+            | replace(&mut token["single_word"], false)
+            | (replace(&mut token["normalized"], false) && normalizes);
+    }
+    changed
+}
+
+fn always_prefix_space(json: &mut Json, converted: &Metadata) -> bool {
+    if !stage_steps(json, "pre_tokenizer", "pretokenizers").any(|step| step["type"] == "Metaspace") {
+        return false;
+    }
+    let adds = converted.get(keys::ADD_SPACE_PREFIX).and_then(|flag| flag.as_bool()) == Some(true);
+    let prefix = json!({"type": "Prepend", "prepend": "▁"});
+    let mark = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+    json["normalizer"] = json!({"type": "Sequence", "normalizers": if adds { vec![prefix, mark] } else { vec![mark] }});
+    replace(&mut json["pre_tokenizer"], Json::Null)
+}
+
+fn tell_case_in_ascii(json: &mut Json, _: &Metadata) -> bool {
+    let steps = stage_steps(json, "pre_tokenizer", "pretokenizers");
+    steps.filter_map(|step| step.pointer_mut("/pattern/Regex")).fold(false, |changed, pattern| {
+        let ascii = (pattern.as_str().unwrap_or_default())
+            .replace(r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[^\P{L}a-z]")
+            .replace(r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\P{L}A-Z]");
+        replace(pattern, ascii) | changed
+    })
+}
+
+fn follow_pre_on_merges(json: &mut Json, converted: &Metadata) -> bool {
+    let ignores = converted.text(keys::TOKENIZER_PRE).is_some_and(|pre| ["llama-bpe", "tekken"].contains(&&*pre));
+    let model = json["model"].as_object_mut();
+    model.is_some_and(|model| (model.insert("ignore_merges".into(), ignores.into()) == Some(true.into())) != ignores)
+}

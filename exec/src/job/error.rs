@@ -1,0 +1,116 @@
+//! Why a job did not finish.
+
+use std::fmt;
+use std::path::PathBuf;
+
+/// The result of a job.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a job did not finish. `Display` gives the whole story on one line.
+#[derive(Debug)]
+pub struct Error(pub(super) anyhow::Error);
+
+impl Error {
+    /// Whether the observer asked for it.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self.find(), Some(crate::Error::Cancelled))
+    }
+
+    /// What is wrong with the job as it was set up, if that is the cause.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.find()
+    }
+
+    /// The cause, if it is of this type, such as [`crate::Error`] or [`ggufkit_gguf::Error`].
+    pub fn find<E: std::error::Error + Send + Sync + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut message = self.0.to_string();
+        for cause in self.0.chain().skip(1).map(ToString::to_string) {
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        f.write_str(&message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A job that cannot be done as it is set up. Nothing has been written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages describe the variants")]
+pub enum Refusal {
+    #[error("{} is a folder, and not a GGUF file", .0.display())]
+    NotAFile(PathBuf),
+    #[error("an adapter merges into a checkpoint, and {} is a file; give the checkpoint that it was made from", .0.display())]
+    AdapterNeedsCheckpoint(PathBuf),
+    #[error("at a web address only the headers can be checked")]
+    DataAtWebAddress,
+    #[error("{}: {problem}", path.display())]
+    NotText { path: PathBuf, problem: &'static str, is_scored: bool },
+
+    #[error("a conversion needs an output, and for a target size exactly one")]
+    OutputCount,
+    #[error("only a GGUF file has shards to keep")]
+    CheckpointHasNoShards,
+    #[error("shard {asked} is beyond the plan, which has {count}")]
+    NoSuchShard { asked: usize, count: usize },
+    #[error("a calibration or a target size needs the whole model, so it cannot go shard by shard")]
+    CalibrationByShards,
+    #[error("a single shard cannot be verified")]
+    VerificationOfShard,
+    #[error("it needs {needed} open files, and the process may have {limit}")]
+    TooManyFiles { needed: u64, limit: u64 },
+
+    #[error("there is no model to verify")]
+    NoModel,
+    #[error("the limit on the divergence must be a number, zero or more")]
+    BadDivergenceLimit,
+    #[error("{name} is neither the key of a setting, such as {example}, nor a check: {}", super::checks::NAMES.join(", "))]
+    NothingToAccept { name: String, example: String },
+    #[error("{}: the name of a report must end in .html or .md", .0.display())]
+    ReportName(PathBuf),
+    #[error("the report would replace {}, which is not a report as ggufkit wrote it; choose another name, or delete it", .0.display())]
+    NotAReport(PathBuf),
+
+    #[error("{} exists and is not a logits file; choose another name", .0.display())]
+    NotLogits(PathBuf),
+    #[error("{} exists", .0.display())]
+    LogitsExist(PathBuf),
+    #[error("{} was made from another text, or with another vocabulary", .0.display())]
+    OtherText(PathBuf),
+    #[error("escapes and special tokens can be read only in a text, and none is named")]
+    NoText,
+
+    #[error("{} exists", .0.display())]
+    OutputExists(PathBuf),
+    #[error("{} is a shard of the set, and cannot be the output", .0.display())]
+    OutputIsShard(PathBuf),
+    #[error("{} is a whole model, not a shard, so there is nothing to merge", .0.display())]
+    NotAShard(PathBuf),
+    #[error("{} is not a shard of the same set as {}", shard.display(), first.display())]
+    OtherSet { shard: PathBuf, first: PathBuf },
+    #[error("a remote model cannot change")]
+    RemoteEdit,
+    #[error("nothing to change")]
+    NoChange,
+    #[error("{} has no overall hash, so without the tensors' nothing would be checked", .0.display())]
+    NoOverallHash(PathBuf),
+
+    #[error("{0} is a projector or an adapter; name its model first")]
+    NotAModel(String),
+    #[error("ggufkit runs one file, with tiled attention and an f16 cache")]
+    NotOurSettings,
+    #[error("the temperature must be a number, zero or more")]
+    BadTemperature,
+    #[error("it has no chat template")]
+    NoChatTemplate,
+    #[error("the prompt is empty, and this model has no start token to begin from")]
+    EmptyPrompt,
+}

@@ -1,0 +1,160 @@
+//! Comparing models with a reference.
+
+mod chart;
+mod page;
+pub(super) mod report;
+mod seal;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use ggufkit_gguf::repository::Reach;
+use ggufkit_gguf::{CheckpointOptions, TensorSource};
+use ggufkit_quant::{Precision, Recipe};
+
+use self::page::Destination;
+use self::report::{Reference, Speed, Verification, VerifiedModel};
+use super::checks::Checker;
+use super::corpus::CorpusSummary;
+use super::source::Source;
+use super::watch::Watch;
+use crate::device::Device;
+use crate::eval::{Comparison, Corpus, compare};
+use crate::job::{self, Observer, Refusal, Stage, TextOptions};
+use crate::model::Model;
+
+/// Measures how far models are from their reference, and checks their settings, tokenizers and templates.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Verify {
+    /// The models to judge.
+    pub models: Vec<PathBuf>,
+    /// What they were made from.
+    pub reference: PathBuf,
+    /// How a reference that is a checkpoint was read, such as the adapter that was merged into it.
+    pub checkpoint: CheckpointOptions,
+    /// How they are compared.
+    pub options: VerifyOptions,
+    /// Also runs a short throughput test of each.
+    pub speed: bool,
+}
+
+/// How models are compared with a reference.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct VerifyOptions {
+    /// What they are scored on.
+    pub text: TextOptions,
+    /// A model fails if its mean KL divergence is above this.
+    pub max_kld: Option<f64>,
+    /// Differences that were made on purpose: keys of settings, or names of checks.
+    pub accept: Vec<String>,
+    /// The default is [`Precision::Fine`] if every model is quantized, and otherwise [`Precision::Exact`].
+    pub precision: Option<Precision>,
+    /// Also writes a page: FILE.html, or FILE.md with FILE.svg.
+    pub page: Option<PathBuf>,
+}
+
+impl Verify {
+    /// On the built-in text.
+    pub fn new(models: impl IntoIterator<Item = impl Into<PathBuf>>, reference: impl Into<PathBuf>) -> Self {
+        Self {
+            models: models.into_iter().map(Into::into).collect(),
+            reference: reference.into(),
+            checkpoint: CheckpointOptions::default(),
+            options: VerifyOptions::default(),
+            speed: false,
+        }
+    }
+
+    /// Does the job.
+    pub fn run(&self, device: &Device, observer: &(impl Observer + Clone + 'static)) -> job::Result<Verification> {
+        Watch::run(observer.clone(), |watch| self.execute(&watch.device(device), watch))
+    }
+
+    fn execute(&self, device: &Device, watch: &Watch) -> Result<Verification> {
+        ensure!(!self.models.is_empty(), Refusal::NoModel);
+        let reference =
+            watch.open_in(&self.reference, &watch.locate(&self.reference, Reach::Whole)?, &self.checkpoint)?;
+        let models = self.models.iter().map(|model| watch.open(model)).collect::<Result<Vec<_>>>()?;
+        Verifier::new(&self.options, reference, device, watch)?.run(&models, self.speed, watch)
+    }
+}
+
+/// A reference and a text that are known to work together.
+pub(super) struct Verifier<'o> {
+    options: &'o VerifyOptions,
+    device: Device,
+    reference: Source,
+    checker: Checker,
+    corpus: Corpus,
+    summary: CorpusSummary,
+    page: Option<Destination>,
+}
+
+impl<'o> Verifier<'o> {
+    pub fn new(options: &'o VerifyOptions, reference: Source, device: &Device, watch: &Watch) -> Result<Self> {
+        ensure!(options.max_kld.is_none_or(|max| max >= 0.0), Refusal::BadDivergenceLimit);
+        watch.protect(options.text.file.as_deref());
+        let page = options.page.as_deref().map(Destination::new).transpose()?;
+
+        let model = Model::load(&*reference.tensors, device)?;
+        let (corpus, summary) = options.text.load(&model, 0, watch)?;
+        model.check_context(corpus.context())?;
+
+        let Source { tensors, origin, .. } = reference.clone();
+        let mut checker = watch.abandonable(move |_| Checker::new(tensors, origin))?;
+        options.accept.iter().try_for_each(|name| checker.accept(name))?;
+        Ok(Self { options, device: device.clone(), reference, checker, corpus, summary, page })
+    }
+
+    /// Accepts the differences from the reference that `recipe` asks for, such as overridden keys.
+    pub fn accept_recipe(&mut self, recipe: &Recipe) {
+        self.checker.accept_recipe(recipe);
+    }
+
+    /// Compares `models` with the reference, which runs only once, and perhaps times them.
+    pub fn run(self, models: &[Source], with_speed: bool, watch: &Watch) -> Result<Verification> {
+        let sources: Vec<&dyn TensorSource> = models.iter().map(|model| &*model.tensors).collect();
+        let device = self.device.with_precision(self.options.precision.unwrap_or_else(|| least_precision(&sources)));
+        let reference = Model::load(&*self.reference.tensors, &device)?;
+        let loaded = sources.iter().map(|&source| Model::load(source, &device)).collect::<Result<Vec<_>, _>>()?;
+        let meter = self.summary.meter(Stage::Verifying, watch);
+        let results = compare(&reference, &loaded, &self.corpus, |_| meter.add(self.summary.context as u64))?;
+        drop(meter);
+
+        let checker = self.checker;
+        let named: Vec<_> = models.iter().map(|model| (model.name.clone(), Arc::clone(&model.tensors))).collect();
+        let checks = watch.abandonable(move |_| Ok(checker.run(&named)))?;
+
+        let mut verified = Vec::new();
+        for (model, result) in models.iter().zip(&results) {
+            let is_timed = with_speed || self.page.is_some();
+            let speed = is_timed.then(|| Speed::measure(&*model.tensors, &device)).transpose()?;
+            let mut row = VerifiedModel::new(&model.name, &*model.tensors, result, self.options.max_kld, speed);
+            row.passed &= !checks.iter().any(|check| check.fails(&model.name));
+            verified.push(row);
+        }
+        let perplexity = results.first().map(Comparison::reference_perplexity).unwrap_or_default();
+        let verification = Verification {
+            reference: Reference::new(self.reference.name.clone(), reference.source(), perplexity),
+            corpus: self.summary,
+            backend: reference.backend(),
+            max_kld: self.options.max_kld,
+            passed: verified.iter().all(|row| row.passed),
+            models: verified,
+            checks,
+        };
+        if let Some(page) = &self.page {
+            device.install(|| page.write(&verification, reference.source(), &sources, device.isa()))?;
+        }
+        Ok(verification)
+    }
+}
+
+/// Rounding to 16 bits is lost in the error of any quantized type, and would hide that of a float type.
+fn least_precision(models: &[&dyn TensorSource]) -> Precision {
+    let is_quantized = |model: &&dyn TensorSource| model.tensors().iter().any(|tensor| tensor.ty().is_quantized());
+    if models.iter().all(is_quantized) { Precision::Fine } else { Precision::Exact }
+}

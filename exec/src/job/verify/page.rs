@@ -1,0 +1,236 @@
+//! A verification as a page to publish. It names files, but no folders.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Result, bail};
+use ggufkit_gguf::TensorSource;
+use ggufkit_gguf::internal::StagedFile;
+use ggufkit_quant::{Difference, Isa};
+
+use super::chart::{self, Point};
+use super::report::{Reference, Verification};
+use super::seal::{check_replaceable, sealed};
+use crate::job::corpus::CorpusSummary;
+use crate::job::{Refusal, checks};
+use crate::render::size;
+use crate::render::{Table, escape, escape_html, escape_markdown};
+
+const STYLE: &str = "\
+body{font:15px/1.5 system-ui,sans-serif;color:#282c34;background:#fff;max-width:68rem;margin:2rem auto;padding:0 1rem}
+h1,p{overflow-wrap:anywhere}h1{font-size:1.6rem}h2{font-size:1.15rem;margin-top:2rem}
+svg{max-width:100%;height:auto}.table{overflow-x:auto}
+table{border-collapse:collapse;font-variant-numeric:tabular-nums}
+th,td{padding:.25rem .7rem;text-align:left;border-bottom:1px solid #e2e4e8}td.right,td:first-child{white-space:nowrap}
+th{border-bottom-color:#8a8f98;vertical-align:bottom}.right{text-align:right}tbody tr:hover{background:#f3f6fa}";
+const CHART: &str = "Size against KL divergence";
+const TENSORS: &str = "Each tensor's type, and the root mean square of its error relative to that of the reference's \
+    weights. A calibrated file moves weights on purpose, so it can have larger errors here and a lower divergence.";
+
+/// Where a report goes: a page, and for Markdown a chart beside it.
+pub struct Destination {
+    page: PathBuf,
+    chart: Option<PathBuf>,
+    /// Their files, held from the start until they are written.
+    staged: Mutex<Vec<StagedFile>>,
+}
+
+/// A heading, a paragraph and a table.
+type Section = (&'static str, String, Table);
+
+impl Destination {
+    /// Checks, before any work, that the files can be written and replace neither an input nor the user's text.
+    pub fn new(page: &Path) -> Result<Self> {
+        let chart = match page.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("html" | "htm") => None,
+            Some("md" | "markdown") => Some(page.with_extension("svg")),
+            _ => bail!(Refusal::ReportName(page.into())),
+        };
+        let mut staged = Vec::new();
+        for path in [page].into_iter().chain(chart.as_deref()) {
+            staged.push(StagedFile::create_output(path)?);
+            check_replaceable(path)?;
+        }
+        Ok(Self { page: page.into(), chart, staged: Mutex::new(staged) })
+    }
+
+    /// `models` are those of the verification's rows.
+    pub fn write(
+        &self,
+        verification: &Verification,
+        reference: &dyn TensorSource,
+        models: &[&dyn TensorSource],
+        isa: Isa,
+    ) -> Result<()> {
+        let names: Vec<_> = verification.models.iter().map(|row| file_name(&row.path)).collect();
+        let labels = distinct_parts(&names);
+        let points = verification.models.iter().zip(models).zip(&labels).map(|((row, model), label)| Point {
+            label: label.clone(),
+            series: method(*model),
+            bytes: row.size_bytes,
+            divergence: row.kld_mean,
+            error: row.kld_error,
+        });
+        let (svg, title) = (
+            chart::draw(&points.collect::<Vec<_>>())?,
+            format!("Quants of {}", file_name(&verification.reference.path)),
+        );
+        let mut checks = checks::table(&verification.checks);
+        let paths = verification.models.iter().map(|row| &row.path).chain([&verification.reference.path]);
+        paths.for_each(|path| checks.replace(&escape(path), &escape(file_name(path))));
+        let sections = [
+            ("Quants", speed_note(verification), quants(verification, models)),
+            (
+                "Checks",
+                "What no divergence can show, since all models are scored on the reference's token ids.".into(),
+                checks,
+            ),
+            ("Tensors", TENSORS.into(), tensors(reference, models, &labels, isa)?),
+        ];
+        let intro = introduction(verification);
+        let svg = sealed(&svg);
+        match &self.chart {
+            None => self.publish(&[sealed(&html(&title, &intro, &svg, &sections))]),
+            Some(chart) => self.publish(&[sealed(&markdown(&title, &intro, chart, &sections)), svg]),
+        }
+    }
+
+    /// `texts` are those of the page, and of the chart if it has a file.
+    fn publish(&self, texts: &[String]) -> Result<()> {
+        let staged = std::mem::take(&mut *self.staged.lock().unwrap_or_else(PoisonError::into_inner));
+        for (file, text) in staged.iter().zip(texts) {
+            file.write_at(0, text.as_bytes())?;
+        }
+        // The user may have written there during the verification.
+        [&self.page].into_iter().chain(&self.chart).try_for_each(|path| check_replaceable(path))?;
+        Ok(StagedFile::publish(staged)?)
+    }
+}
+
+/// A hub address is public, and stays whole.
+fn file_name(path: &str) -> &str {
+    if path.starts_with("hf://") {
+        path
+    } else {
+        Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
+    }
+}
+
+/// `names` without their ending, and without the words that all begin with.
+fn distinct_parts(names: &[&str]) -> Vec<String> {
+    let names: Vec<_> = names.iter().map(|name| name.trim_end_matches(".gguf")).collect();
+    let cuts = names[0].match_indices(['-', '.', '/']).map(|(at, _)| at + 1);
+    let is_shared = |&cut: &usize| {
+        names.len() > 1 && names.iter().all(|name| name.len() > cut && name.starts_with(&names[0][..cut]))
+    };
+    let cut = cuts.take_while(is_shared).last().unwrap_or(0);
+    names.iter().map(|name| name[cut..].into()).collect()
+}
+
+/// How a model says that it was rounded.
+fn method(model: &dyn TensorSource) -> &'static str {
+    let has = |prefix| model.metadata().iter().any(|(key, _)| key.starts_with(prefix));
+    match (has("quantize.calibration."), has("quantize.imatrix.")) {
+        (true, _) => "calibrated",
+        (_, true) => "importance matrix",
+        _ => "plain",
+    }
+}
+
+fn introduction(verification: &Verification) -> String {
+    let Reference { size_bytes, bpw, ppl, .. } = verification.reference;
+    let CorpusSummary { text, chunks, context, .. } = &verification.corpus;
+    format!(
+        "KL divergence (KLD) is how far a quant's next-token predictions are from those of the reference ({}, {bpw:.2} \
+         bits per weight, perplexity {ppl:.3}). ggufkit {} measured it on {chunks} chunks of {context} tokens of the \
+         text \"{}\". Error bars and ± are one standard error.",
+        size::human(size_bytes),
+        env!("CARGO_PKG_VERSION"),
+        file_name(text),
+    )
+}
+
+fn speed_note(verification: &Verification) -> String {
+    let Some(speed) = verification.models.iter().find_map(|row| row.speed.as_ref()) else { return String::new() };
+    format!(
+        "Speeds are tokens a second in ggufkit ({}, {} threads), for a prompt of {} tokens and for generating {}.",
+        verification.backend, speed.threads, speed.prompt_tokens, speed.generated_tokens
+    )
+}
+
+fn quants(verification: &Verification, models: &[&dyn TensorSource]) -> Table {
+    let titles =
+        ["File", "Rounding", ">Size", ">BPW", ">Mean KLD", ">99% KLD", ">Same top", ">PPL", ">Prompt", ">Generation"];
+    let (mut table, mut rows) = (Table::new(&titles), Vec::from_iter(verification.models.iter().zip(models)));
+    rows.sort_by_key(|(row, _)| row.size_bytes);
+    for (row, model) in rows {
+        let speed = row.speed.as_ref();
+        table.row([
+            format!("{}{}", file_name(&row.path), if row.passed { "" } else { " (FAILED)" }),
+            method(*model).into(),
+            size::human(row.size_bytes),
+            format!("{:.2}", row.bpw),
+            format!("{:.5} ± {:.5}", row.kld_mean, row.kld_error),
+            format!("{:.4}", row.kld_p99),
+            format!("{:.1}%", 100.0 * row.same_top),
+            format!("{:.3}", row.ppl),
+            speed.map_or(String::new(), |speed| format!("{:.0}", speed.prompt_tokens_per_second)),
+            speed.map_or(String::new(), |speed| format!("{:.1}", speed.generated_tokens_per_second)),
+        ]);
+    }
+    table
+}
+
+fn tensors(reference: &dyn TensorSource, models: &[&dyn TensorSource], labels: &[String], isa: Isa) -> Result<Table> {
+    let titles: Vec<_> = labels.iter().flat_map(|label| [format!(" {label}"), ">Error".into()]).collect();
+    let mut table = Table::new(&["Tensor"].into_iter().chain(titles.iter().map(String::as_str)).collect::<Vec<_>>());
+    let mut all: Vec<_> =
+        models.iter().flat_map(|model| model.tensors()).map(|tensor| (tensor.layer(), tensor.name())).collect();
+    all.sort_unstable();
+    all.dedup();
+    for (_, name) in all {
+        let mut cells = vec![name.to_owned()];
+        for &model in models {
+            let pair = reference.find(name).zip(model.find(name));
+            let error = match pair.map(|(a, b)| Difference::between((reference, a), (model, b), isa)).transpose()? {
+                Some(found) if found.identical => Some(0.0),
+                found => found.and_then(|found| found.error).map(|error| error.relative),
+            };
+            cells.push(model.find(name).map_or("absent".into(), |index| model.tensors()[index].ty().to_string()));
+            cells.push(error.map_or(String::new(), |error| format!("{:.2}%", 100.0 * error)));
+        }
+        table.row(cells);
+    }
+    Ok(table)
+}
+
+fn html(title: &str, intro: &str, svg: &str, sections: &[Section]) -> String {
+    let [title, intro] = [title, intro].map(|text| escape_html(&escape(text)));
+    let section = |(heading, note, table): &Section| {
+        format!("<h2>{heading}</h2>\n<p>{}</p>\n<div class=\"table\">\n{}</div>\n", escape_html(note), table.html())
+    };
+    format!(
+        "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{title}</title>\n<style>\n{STYLE}\n</style>\n</head>\n<body>\n<h1>{title}</h1>\n<p>{intro}</p>\n\
+         <div role=\"img\" aria-label=\"{CHART}\">\n{svg}</div>\n{}</body>\n</html>\n",
+        sections.iter().map(section).collect::<String>()
+    )
+}
+
+fn markdown(title: &str, intro: &str, chart: &Path, [quants, rest @ ..]: &[Section; 3]) -> String {
+    let [title, intro] = [title, intro].map(|text| escape_markdown(&escape(text)));
+    let in_link = |&byte: &u8| match byte {
+        b'-' | b'.' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let link: String = chart.file_name().unwrap_or_default().as_encoded_bytes().iter().map(in_link).collect();
+    let body = |(_, note, table): &Section| format!("{}\n\n{}", escape_markdown(note), table.markdown());
+    let folded =
+        |section: &Section| format!("\n<details>\n<summary>{}</summary>\n\n{}\n</details>\n", section.0, body(section));
+    format!(
+        "## {title}\n\n{intro}\n\n![{CHART}]({link})\n\n{}{}",
+        body(quants),
+        rest.iter().map(folded).collect::<String>()
+    )
+}

@@ -1,0 +1,161 @@
+//! A running job's link to its observer.
+
+use std::path::Path;
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use ggufkit_gguf::internal::Protection;
+use ggufkit_gguf::repository::{Listener, Notice};
+use ggufkit_quant::internal::Cancel;
+
+use super::note::Note;
+use super::observer::{Observer, Progress, Stage};
+use crate::device::Device;
+use crate::error::Error;
+
+/// How often a job that waits for another thread asks whether it is cancelled.
+const POLL: Duration = Duration::from_millis(20);
+/// The total of a stage that counts shares.
+const SHARES: u64 = 10_000;
+
+#[derive(Clone)]
+pub(super) struct Watch {
+    observer: Arc<dyn Observer>,
+    /// The files that the job reads, which no output may replace while it runs.
+    inputs: Arc<Mutex<Protection>>,
+}
+
+impl Watch {
+    pub fn new(observer: impl Observer + 'static) -> Self {
+        Self { observer: Arc::new(observer), inputs: Arc::default() }
+    }
+
+    /// Runs a whole job. If it was cancelled, that is the error, whatever failed because of it.
+    pub fn run<T>(observer: impl Observer + 'static, job: impl FnOnce(&Self) -> Result<T>) -> super::Result<T> {
+        let watch = Self::new(observer);
+        let result = watch.check().and_then(|()| job(&watch));
+        // A thread that was abandoned may still have a clone.
+        drop(std::mem::take(&mut *watch.inputs.lock().unwrap_or_else(PoisonError::into_inner)));
+        result.map_err(|error| super::Error(watch.check().err().unwrap_or(error)))
+    }
+
+    pub fn note(&self, note: Note) {
+        self.observer.note(&note);
+    }
+
+    /// Fails if the job is cancelled.
+    pub fn check(&self) -> Result<()> {
+        if self.observer.is_cancelled() { Err(Error::Cancelled.into()) } else { Ok(()) }
+    }
+
+    pub fn cancel(&self) -> Cancel {
+        let observer = self.observer.clone();
+        Cancel::when(move || observer.is_cancelled())
+    }
+
+    pub fn protect<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) {
+        let mut inputs = self.inputs.lock().unwrap_or_else(PoisonError::into_inner);
+        paths.into_iter().for_each(|path| inputs.add(path));
+    }
+
+    /// `device`, with its notes and its cancelling tied to the observer.
+    pub fn device(&self, device: &Device) -> Device {
+        let observer = self.observer.clone();
+        device.watched(move |sentence| observer.note(&Note::Device(sentence.into())), self.cancel())
+    }
+
+    /// Runs `work`, which cannot be interrupted and writes no output, on a thread that a cancelled job leaves behind.
+    pub fn abandonable<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let watch = self.clone();
+        let thread = std::thread::Builder::new().stack_size(8 << 20).spawn(move || drop(sender.send(work(&watch))))?;
+        loop {
+            self.check()?;
+            match receiver.recv_timeout(POLL) {
+                Ok(result) => return result,
+                // If this is a thread of rayon's, `work` may be waiting for it.
+                Err(RecvTimeoutError::Timeout) => _ = rayon::yield_now(),
+                Err(RecvTimeoutError::Disconnected) => {
+                    std::panic::resume_unwind(thread.join().expect_err("only a panic ends it without a result"))
+                }
+            }
+        }
+    }
+
+    /// Begins a stage, which ends when the meter is dropped.
+    pub fn meter(&self, stage: Stage, total: u64) -> Meter<'_> {
+        self.meter_of(stage, "", total)
+    }
+
+    pub fn meter_of<'w>(&'w self, stage: Stage, subject: &'w str, total: u64) -> Meter<'w> {
+        let progress = Progress { stage, subject, done: 0, total, is_over: false };
+        self.observer.progress(&progress);
+        Meter { observer: &*self.observer, progress: Mutex::new(progress) }
+    }
+
+    /// Begins a stage that tells only the share of its work that is done.
+    pub fn share_meter(&self, stage: Stage) -> Meter<'_> {
+        self.meter(stage, SHARES)
+    }
+}
+
+impl Listener for Watch {
+    fn progress(&self, file: &str, done: u64, total: u64) {
+        let is_over = done >= total;
+        self.observer.progress(&Progress { stage: Stage::Downloading, subject: file, done, total, is_over });
+    }
+
+    fn notice(&self, notice: &Notice) {
+        self.note(Note::Repository(notice.clone()));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.observer.is_cancelled()
+    }
+}
+
+/// One stage in progress.
+pub(super) struct Meter<'w> {
+    observer: &'w dyn Observer,
+    /// Held while the observer is told, so that what it hears never goes back.
+    progress: Mutex<Progress<'w>>,
+}
+
+impl Meter<'_> {
+    pub fn update(&self, change: impl FnOnce(&mut Progress)) {
+        let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut progress);
+        self.observer.progress(&progress);
+    }
+
+    pub fn add(&self, amount: u64) {
+        self.update(|progress| progress.done += amount);
+    }
+
+    /// The same, for work that stops at an error.
+    pub fn try_add(&self, amount: u64) -> ggufkit_gguf::Result<()> {
+        self.add(amount);
+        if self.observer.is_cancelled() { Err(ggufkit_gguf::Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// `share` is from 0 to 1.
+    pub fn set_share(&self, share: f64) {
+        self.update(|progress| progress.done = (share * progress.total as f64) as u64);
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        self.update(|progress| progress.is_over = true);
+    }
+}
+
+impl Device {
+    /// The same device, which tells `observer` its notes, and on which models stop once it cancels. Jobs do this
+    /// themselves; it is for running a [`Model`](crate::Model) directly.
+    pub fn observed_by(&self, observer: &(impl Observer + Clone + 'static)) -> Self {
+        Watch::new(observer.clone()).device(self)
+    }
+}
