@@ -58,8 +58,10 @@ impl ComputeArgs {
         let device = if f32_cache { device.with_f32_cache() } else { device };
         let host = memory.iter().copied().max().filter(|_| device.gpus().is_empty());
         let mut budget = Budget::default();
-        (budget.host, budget.whole_process) = (host, true);
-        (budget.gpus, budget.max_buffer) = (memory, max_buffer);
+        budget.host = host;
+        budget.whole_process = true;
+        budget.gpus = memory;
+        budget.max_buffer = max_buffer;
         Ok(device.with_budget(budget))
     }
 }

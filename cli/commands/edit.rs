@@ -79,7 +79,8 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl Report for Edited {
     fn text(&self) -> String {
-        let (mut changes, mut files) = (Table::default(), Table::default());
+        let mut changes = Table::default();
+        let mut files = Table::default();
         self.changes.iter().for_each(|change| changes.row([change.action, &change.name, &change.detail]));
         for EditedFile { path, action, .. } in &self.files {
             let label = match (action, self.dry_run) {

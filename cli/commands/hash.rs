@@ -58,7 +58,8 @@ impl Report for HashCheck {
             .flat_map(|(names, fate)| names.iter().map(move |name| format!("tensor {} {fate}\n", escape(name))));
         let overall =
             self.overall_matches.map_or("is not listed", |matches| if matches { "matches" } else { "differs" });
-        let (verdict, matched) = (if self.passed { "OK" } else { "FAILED" }, self.matched);
+        let verdict = if self.passed { "OK" } else { "FAILED" };
+        let matched = self.matched;
         lines
             .chain([format!(
                 "{}: {verdict}; {matched} tensors match, and the overall hash {overall}\n",

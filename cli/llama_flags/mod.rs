@@ -61,7 +61,8 @@ const LONG_FORMS: &[(&str, &str)] = &[
 
 /// Rewrites those flags, except where they are a prompt or follow `--`.
 pub fn translate(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let (mut translated, mut flags_ended) = (Vec::<OsString>::new(), false);
+    let mut translated = Vec::<OsString>::new();
+    let mut flags_ended = false;
     for argument in arguments {
         let is_value = flags_ended || translated.last().is_some_and(|flag| flag == "-p" || flag == "--prompt");
         flags_ended |= !is_value && argument == "--";

@@ -46,7 +46,8 @@ impl Share {
         self.bar.set_position((done * Self::STEPS as f64) as u64);
         let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
         if self.bar.is_hidden() && last_line.elapsed() >= Self::BETWEEN_LINES {
-            let (label, left) = (self.bar.prefix(), time_left(self.bar.elapsed(), done));
+            let label = self.bar.prefix();
+            let left = time_left(self.bar.elapsed(), done);
             super::tell("progress", &format!("{label} {:.0}%, {left} left", 100.0 * done));
             *last_line = Instant::now();
         }

@@ -7,7 +7,8 @@ use super::{Report, Table, escape};
 
 /// The lines on a model's speed, and on how it stands to `--max-kld`.
 fn notes(verification: &Verification, row: &VerifiedModel) -> String {
-    let (name, mut notes) = (escape(&row.path), String::new());
+    let name = escape(&row.path);
+    let mut notes = String::new();
     if let Some(speed) = &row.speed {
         notes += &format!(
             "{name}: prompt {:.0} tokens/s, generation {:.1} tokens/s ({}, {} threads)\n",

@@ -37,7 +37,8 @@ pub(crate) fn usage() -> Option<ProcessUsage> {
     return linux::usage(std::path::Path::new("/"));
     #[cfg(not(target_os = "linux"))]
     {
-        let (own, mut system) = (sysinfo::get_current_pid().ok()?, sysinfo::System::new());
+        let own = sysinfo::get_current_pid().ok()?;
+        let mut system = sysinfo::System::new();
         let wanted = sysinfo::ProcessRefreshKind::nothing().with_memory().with_cpu();
         system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, wanted);
         let process = system.process(own)?;
@@ -139,7 +140,8 @@ mod linux {
                 }
                 // A container sees only its own part of the hierarchy, from `top` down.
                 let mut paths = mount.split(' ').skip(3);
-                let (top, point) = (paths.next()?, paths.next()?);
+                let top = paths.next()?;
+                let point = paths.next()?;
                 Some((
                     root.join(point.trim_start_matches('/')),
                     group.strip_prefix(top).unwrap_or(Path::new("")).into(),

@@ -43,7 +43,8 @@ mod tests {
     fn draws_follow_the_softmax_of_the_top_tokens() {
         let logits = [0.0, 2.0 * 3f32.ln(), -0.1];
         assert_eq!(Sampler::new(0.0, 40, 1).sample(&logits), Some(1));
-        let (mut sampler, mut counts) = (Sampler::new(2.0, 2, 1), [0; 3]);
+        let mut sampler = Sampler::new(2.0, 2, 1);
+        let mut counts = [0; 3];
         (0..4000).for_each(|_| counts[sampler.sample(&logits).unwrap() as usize] += 1);
         assert!((900..1100).contains(&counts[0]) && counts[2] == 0, "{counts:?}");
     }

@@ -60,7 +60,8 @@ impl Session<'_, '_> {
 
     /// Appends `tokens`, and returns the logits that follow the last one (none if there is none).
     pub fn feed(&mut self, tokens: &[u32]) -> Result<&[f32]> {
-        let (position, context) = (self.position(), self.runner.schedule().program.extent.context);
+        let position = self.position();
+        let context = self.runner.schedule().program.extent.context;
         self.model.check_fits(position + tokens.len(), context)?;
         self.runner.check_tokens(tokens)?;
         self.tokens.extend(tokens);
@@ -76,7 +77,9 @@ impl Session<'_, '_> {
     /// Runs the tokens that the caches lack, and perhaps the head for the last of them.
     fn catch_up(&mut self, with_logits: bool) -> Result<()> {
         let program = &self.runner.schedule().program;
-        let (head, size, mut last) = (program.head(), program.extent.batch, 0);
+        let head = program.head();
+        let size = program.extent.batch;
+        let mut last = 0;
         let is_single = with_logits && self.cached + 1 == self.tokens.len();
         for tokens in self.tokens[self.cached..].chunks(size) {
             let batch = Batch { tokens: tokens.len(), position: self.cached, ..Batch::default() };

@@ -38,7 +38,8 @@ impl Hashes {
 }
 
 fn digest(source: &dyn TensorSource, tensors: std::ops::Range<usize>, progress: &dyn Fn(u64)) -> Result<String> {
-    let (mut state, mut buffer) = (Sha256::new(), Vec::new());
+    let mut state = Sha256::new();
+    let mut buffer = Vec::new();
     for tensor in tensors {
         let len = source.tensors()[tensor].byte_len();
         for offset in (0..len).step_by(WINDOW as usize) {

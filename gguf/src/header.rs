@@ -47,7 +47,8 @@ impl Header {
     pub fn read(input: impl Read, path: &Path, file_len: u64) -> Result<Self> {
         let mut wire = Wire::new(input, path, file_len);
         let version = read_version(&mut wire)?;
-        let (tensor_count, key_count) = (wire.u64()?, wire.u64()?);
+        let tensor_count = wire.u64()?;
+        let key_count = wire.u64()?;
         wire.subject = "the header".into();
         wire.at_most("the tensor count", tensor_count, limits::TENSORS)?;
         wire.at_most("the key count", key_count, limits::KEYS)?;
@@ -142,7 +143,8 @@ fn read_metadata(wire: &mut Wire<impl Read>, count: u64) -> Result<Metadata> {
 }
 
 fn read_tensors(wire: &mut Wire<impl Read>, count: u64) -> Result<(Vec<TensorInfo>, Vec<u64>)> {
-    let (mut tensors, mut offsets) = (Vec::new(), Vec::new());
+    let mut tensors = Vec::new();
+    let mut offsets = Vec::new();
     for number in 1..=count {
         wire.subject = format!("tensor number {number}");
         let name = wire.name()?;
@@ -182,7 +184,8 @@ pub(crate) fn descriptor_len(tensor: &TensorInfo) -> u64 {
 
 /// The offsets of `tensors` laid end to end, and the length of all of them, padded.
 pub(crate) fn pack(tensors: &[TensorInfo], alignment: u64) -> (Vec<u64>, u64) {
-    let (mut offsets, mut end) = (Vec::new(), 0);
+    let mut offsets = Vec::new();
+    let mut end = 0;
     for tensor in tensors {
         offsets.push(end);
         end += tensor.byte_len().next_multiple_of(alignment);

@@ -52,7 +52,9 @@ impl<'a> Patch<'a> {
         let pairs = source.bytes().iter().zip(header);
         let changed =
             pairs.clone().position(differs).unwrap_or(0)..pairs.clone().rposition(differs).map_or(0, |last| last + 1);
-        let (position, old, new) = (changed.start as u64, source.bytes()[changed.clone()].to_vec(), &header[changed]);
+        let position = changed.start as u64;
+        let old = source.bytes()[changed.clone()].to_vec();
+        let new = &header[changed];
 
         let journal = journal_of(path).ok_or_else(|| Error::output(path, "it has no folder for a journal"))?;
         let staged = StagedFile::create(&journal)?;
@@ -100,7 +102,8 @@ impl Record {
     fn read(path: &Path, bytes: &[u8]) -> Option<Self> {
         let journal = InputFile::open(&journal_of(path)?).ok()?;
         let (position, runs) = journal.bytes().strip_prefix(MAGIC)?.split_first_chunk()?;
-        let (position, (old, new)) = (u64::from_le_bytes(*position), runs.split_at(runs.len() / 2));
+        let position = u64::from_le_bytes(*position);
+        let (old, new) = runs.split_at(runs.len() / 2);
         let current = bytes.get(position.try_into().ok()?..)?.get(..old.len())?;
         // Any byte from neither run means that the file has been replaced since.
         let is_mixture = current.iter().zip(old.iter().zip(new)).all(|(byte, (old, new))| byte == old || byte == new);

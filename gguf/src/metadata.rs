@@ -110,7 +110,8 @@ impl Metadata {
 
     /// Sets `key`. An existing key keeps its place; a new one goes last.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         match self.position(&key) {
             Some(index) => self.entries[index].1 = value,
             None => self.entries.push((key, value)),

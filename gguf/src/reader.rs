@@ -118,7 +118,8 @@ fn read_shard(file: &DataFile) -> Result<Shard> {
 }
 
 fn read_local_shard(file: &InputFile) -> Result<Shard> {
-    let (path, bytes) = (&file.path, file.bytes());
+    let path = &file.path;
+    let bytes = file.bytes();
     if journal::interrupted(path, bytes).is_some() {
         return Err(Error::format(path, Defect::InterruptedEdit));
     }

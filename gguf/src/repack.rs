@@ -93,7 +93,8 @@ impl<'a> Repack<'a> {
             copied.inspect_err(|_| failed.store(true, Ordering::Relaxed))
         };
         let hash = || {
-            let (mut content, mut buffer) = (Xxh3::new(), Vec::new());
+            let mut content = Xxh3::new();
+            let mut buffer = Vec::new();
             self.for_each_window(HASH_WINDOW, &failed, |tensor, offset, len| {
                 buffer.resize(len as usize, 0);
                 self.source.read(tensor, offset, &mut buffer).map(|()| content.update(&buffer))

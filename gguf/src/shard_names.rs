@@ -22,7 +22,8 @@ pub fn parse_shard_path(path: &Path) -> Option<(PathBuf, u64, u64)> {
     let (rest, count) = text.strip_suffix(".gguf")?.rsplit_once("-of-")?;
     let (stem, number) = rest.rsplit_once('-')?;
     let stem = strip_suffix(name, &text[stem.len()..])?;
-    let (index, count) = (number.parse::<u64>().ok()?.checked_sub(1)?, count.parse().ok()?);
+    let index = number.parse::<u64>().ok()?.checked_sub(1)?;
+    let count = count.parse().ok()?;
     let canonical = shard_path(Path::new(stem), index, count) == Path::new(name);
     (canonical && index < count).then(|| (path.with_file_name(stem), index, count))
 }

@@ -96,7 +96,8 @@ impl ShardSet {
     }
 
     fn assemble(shards: Vec<Shard>) -> Result<Self> {
-        let (mut tensors, mut homes) = (Vec::new(), Vec::new());
+        let mut tensors = Vec::new();
+        let mut homes = Vec::new();
         for (number, shard) in shards.iter().enumerate() {
             tensors.extend_from_slice(&shard.header.tensors);
             homes.extend((0..shard.header.tensors.len()).map(|index| (number, index)));

@@ -52,7 +52,9 @@ impl<'a, R: Read> Wire<'a, R> {
 
     #[cold]
     fn beyond_room(&self, needed: u64) -> Error {
-        let (what, offset, left) = (self.subject.clone(), self.offset, self.file_len - self.offset);
+        let what = self.subject.clone();
+        let offset = self.offset;
+        let left = self.file_len - self.offset;
         self.defect(if needed > left {
             Defect::HeaderCut { what, offset, needed, left }
         } else {
@@ -124,7 +126,8 @@ impl<'a, R: Read> Wire<'a, R> {
         let mut stored = Vec::new();
         match ty {
             ValueType::Array => {
-                let (element, len) = (self.value_type()?, self.u64()?);
+                let element = self.value_type()?;
+                let len = self.u64()?;
                 self.values(element, len, 1, &mut stored)?;
                 stored.shrink_to_fit();
                 Ok(Array::from_stored(element, len as usize, stored).into())
@@ -158,7 +161,8 @@ impl<'a, R: Read> Wire<'a, R> {
                     self.append(len, out)?;
                 }
             } else {
-                let (element, len) = (self.value_type()?, self.u64()?);
+                let element = self.value_type()?;
+                let len = self.u64()?;
                 self.make_room(12, out);
                 out.extend((element as u32).to_le_bytes());
                 out.extend(len.to_le_bytes());

@@ -45,7 +45,8 @@ impl Ceilings {
 }
 
 fn least_seconds(work: impl Fn()) -> f64 {
-    let (first, mut least) = (Instant::now(), Duration::MAX);
+    let first = Instant::now();
+    let mut least = Duration::MAX;
     while least == Duration::MAX || first.elapsed() < PATIENCE {
         let start = Instant::now();
         work();
@@ -57,7 +58,8 @@ fn least_seconds(work: impl Fn()) -> f64 {
 /// Four streams are faster than one.
 #[inline(always)]
 fn read<S: Target>(simd: S, lines: &[Line]) {
-    let (len, mut seen) = (lines.len() / 4, i32x16::splat(simd, 0));
+    let len = lines.len() / 4;
+    let mut seen = i32x16::splat(simd, 0);
     for index in 0..len {
         for stream in 0..4 {
             seen ^= lines[stream * len + index].load(simd).bitcast::<i32x16<S>>();

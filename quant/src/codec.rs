@@ -224,7 +224,8 @@ fn encode_batches<F: Format>(isa: Isa, values: &[f32], importance: Option<&[f32]
     // Blocks do not affect one another, so the last few are completed with zeros.
     let pad = |all: &[f32]| std::array::from_fn(|i| all.get(batches.len() * BATCH + i).copied().unwrap_or(0.0));
     let mut padded = vec![0; batch_bytes];
-    let (values, importance) = (pad(values), importance.map(pad));
+    let values = pad(values);
+    let importance = importance.map(pad);
     let stored = F::encode(isa, &Batch { values: &values, importance: importance.as_ref() }, &mut padded).is_ok();
     tail.copy_from_slice(&padded[..tail.len()]);
     stored
@@ -236,7 +237,8 @@ pub fn explain(error: EncodeError, tensor: &TensorInfo, ty: TensorType, start: u
     match error {
         EncodeError::NotFinite(index) => {
             let position = start + index as u64;
-            let (row, column) = (position / tensor.row_len(), position % tensor.row_len());
+            let row = position / tensor.row_len();
+            let column = position % tensor.row_len();
             format!("tensor {name} holds NaN or infinity at row {row}, column {column}; the source model is damaged")
         }
         EncodeError::Unsupported(_) => format!("tensor {name}: {error}"),

@@ -52,7 +52,8 @@ impl Importance {
     /// Fills `out` with the importance of the tensor's weights from `start` on.
     pub fn fill(&self, mut start: u64, mut out: &mut [f32]) {
         while !out.is_empty() {
-            let (set, column) = (start / self.matrix_len, start % self.row_len);
+            let set = start / self.matrix_len;
+            let column = start % self.row_len;
             let (run, rest) = out.split_at_mut(out.len().min((self.row_len - column) as usize));
             self.entry.fill_means((set * self.row_len + column) as usize, run);
             (start, out) = (start + run.len() as u64, rest);
@@ -100,7 +101,8 @@ impl<'a> Evidence<'a> {
     /// What the importance matrix says of `tensor`.
     pub fn measured(&self, tensor: &TensorInfo) -> Result<Option<Importance>> {
         let Some(entry) = self.entry(tensor).filter(|_| tensor.elements() > 0) else { return Ok(None) };
-        let (columns, matrices) = (tensor.row_len() as usize, tensor.shape().iter().skip(2).product::<u64>() as usize);
+        let columns = tensor.row_len() as usize;
+        let matrices = tensor.shape().iter().skip(2).product::<u64>() as usize;
         if entry.sums().len() == columns * matrices && entry.columns().is_multiple_of(columns) {
             let weighting = Weighting::Imatrix { unseen: entry.unseen(matrices) };
             return Ok(Some(Importance::new(entry.clone(), tensor, weighting)));
@@ -109,7 +111,8 @@ impl<'a> Evidence<'a> {
         if Role::of(tensor) == Some(Role::Embedding) {
             return Ok(None);
         }
-        let (name, found) = (tensor.name(), format!("{} × {}", entry.columns(), entry.counts().len()));
+        let name = tensor.name();
+        let found = format!("{} × {}", entry.columns(), entry.counts().len());
         Err(self.mismatch(format!("it has {found} values for tensor {name}, which needs {columns} × {matrices}")))
     }
 

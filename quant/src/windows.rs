@@ -9,7 +9,8 @@ const WINDOW: u64 = 1 << 18;
 pub(crate) fn windows(info: &TensorInfo) -> impl Iterator<Item = (u64, usize)> + Send + use<> {
     // A tensor of unknown type is just its bytes.
     let is_opaque = matches!(info.ty(), TensorType::Unknown(_));
-    let (total, row) = (if is_opaque { info.byte_len() } else { info.elements() }, info.row_len().max(1));
+    let total = if is_opaque { info.byte_len() } else { info.elements() };
+    let row = info.row_len().max(1);
     let step = if row <= WINDOW { WINDOW / row * row } else { WINDOW };
     (0..total).step_by(step as usize).map(move |start| (start, step.min(total - start) as usize))
 }

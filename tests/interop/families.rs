@@ -15,7 +15,10 @@ fn tiny_models_have_the_perplexity_of_transformers() {
     let (model, text) = (folder.path().join("model.gguf"), folder.path().join("text"));
     for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
         let checkpoint = entry.unwrap().path();
-        let Ok(expected) = std::fs::read(checkpoint.join("expected.json")) else { continue };
+        if !checkpoint.is_dir() {
+            continue;
+        }
+        let expected = std::fs::read(checkpoint.join("expected.json")).unwrap();
         let expected: Value = serde_json::from_slice(&expected).unwrap();
         std::fs::write(&text, expected["text"].as_str().unwrap()).unwrap();
         run(ggufkit("convert").arg(&checkpoint).arg("-o").arg(&model));

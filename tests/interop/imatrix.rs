@@ -25,8 +25,9 @@ fn assert_agree(files: &[PathBuf; 2]) {
     let mut worst = (0.0, "");
     for ((name, ours), (stock_name, stock)) in ours.entries().into_iter().zip(stock.entries()) {
         assert_eq!((name, ours.counts(), ours.columns()), (stock_name, stock.counts(), stock.columns()));
-        let differences = ours.sums().iter().zip(stock.sums()).map(|(ours, stock)| (ours / stock - 1.0).abs());
-        let largest = differences.fold(0.0, f32::max);
+        let unequal = ours.sums().iter().zip(stock.sums()).filter(|(ours, stock)| ours != stock);
+        let largest = unequal.map(|(ours, stock)| (ours / stock - 1.0).abs()).max_by(f32::total_cmp).unwrap_or(0.0);
+        assert!(largest.is_finite(), "{name}");
         if largest > worst.0 {
             worst = (largest, name);
         }

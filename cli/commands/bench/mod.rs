@@ -123,7 +123,8 @@ impl Args {
         for n_batch in Sweep::values(&self.batch_size) {
             for n_ubatch in Sweep::values(&self.ubatch_size) {
                 ensure!(n_batch > 0 && n_ubatch > 0, "batch sizes must be above zero");
-                let (batch, warm_up) = (n_ubatch.min(n_batch), !self.no_warmup);
+                let batch = n_ubatch.min(n_batch);
+                let warm_up = !self.no_warmup;
                 for &threads in &threads {
                     for depth in Sweep::values(&self.n_depth) {
                         tests.extend(lengths.iter().map(|&(prompt, generation)| {
@@ -146,14 +147,16 @@ pub fn run(args: Args) -> Result<Outcome> {
         let devices = ListDevices::default().run(&ComputeArgs::default().cpu()?, &Terminal)?;
         return output::print(devices.text()).map(|()| Outcome::Done);
     }
-    let (tests, placements) = (args.tests()?, args.placements.all()?);
+    let tests = args.tests()?;
+    let placements = args.placements.all()?;
     let sources = args.model.iter().map(|model| job::open(model, &Terminal)).collect::<Result<Vec<_>, _>>()?;
     let total = tests.len() * placements.len() * sources.len();
     let bar = progress::count("Testing", total as u64, "tests");
     let mut records = Vec::new();
     for (name, source) in args.model.iter().zip(&sources) {
         for (flags, settings) in placements.iter().flat_map(|flags| tests.iter().map(move |test| (flags, test))) {
-            let (threads, hardware) = (settings.threads.try_into().ok(), args.hardware.clone());
+            let threads = settings.threads.try_into().ok();
+            let hardware = args.hardware.clone();
             let device = ComputeArgs { threads, hardware, offload: flags.clone() }.device()?;
             if let Some(names) = flags.device.as_deref().filter(|names| !["auto", "none"].contains(names)) {
                 ensure!(!device.gpus().is_empty(), "--device {names} (-dev) is not supported: no GPU is in use");

@@ -71,7 +71,8 @@ pub struct Record {
 
 impl Record {
     pub fn new(name: String, model: &Model, device: &Device, settings: &Settings, times: &[Duration]) -> Self {
-        let (source, workload) = (model.source(), &settings.workload);
+        let source = model.source();
+        let workload = &settings.workload;
         let totals = Totals::of(source.tensors());
         let preset = source.metadata().optional(keys::FILE_TYPE).ok().flatten().and_then(FileType::from_id);
         let family = model.hyperparameters().family.name;

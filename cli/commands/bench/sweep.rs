@@ -32,7 +32,8 @@ impl FromStr for Sweep {
         for item in text.split(',') {
             let (range, step) = item.split_at(item.find(['+', '*']).unwrap_or(item.len()));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             let amount = if step.is_empty() { 1 } else { number(&step[1..])? };
             let next = |value: usize| if step.starts_with('*') { value.saturating_mul(amount) } else { value + amount };
             if next(first) <= first || last < first {

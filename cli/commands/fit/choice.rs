@@ -9,7 +9,8 @@ use crate::output::{Report, Table, escape};
 impl Report for Choice {
     fn text(&self) -> String {
         let titles = ["File", ">Weights", ">KV cache", ">Compute", ">Context", "Fits", ">Largest context", "Or with"];
-        let (mut table, mut reasons) = (Table::new(&titles), Vec::new());
+        let mut table = Table::new(&titles);
+        let mut reasons = Vec::new();
         for NamedFit { name, fit, .. } in &self.models {
             let sizes = [fit.weights_bytes, fit.kv_bytes, fit.compute_bytes].map(mib);
             let verdict = [grouped(fit.context), if fit.fits { "yes" } else { "no" }.into(), grouped(fit.max_context)];

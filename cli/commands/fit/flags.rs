@@ -95,7 +95,8 @@ impl RunFlags {
         let mut settings = Settings::new(self.ctx_size.into());
         settings.batch = self.ubatch_size.min(self.batch_size.unwrap_or(u32::MAX)).into();
         settings.flash_attention = !matches!(&*self.flash_attn, "off" | "0" | "false");
-        (settings.key_type, settings.value_type) = (self.cache_type_k, self.cache_type_v);
+        settings.key_type = self.cache_type_k;
+        settings.value_type = self.cache_type_v;
         settings.full_window = self.swa_full;
         settings.offload.gpu_layers = Some(self.n_gpu_layers).filter(|&layers| layers != usize::MAX);
         settings.offload.overrides = self.override_tensor.clone();

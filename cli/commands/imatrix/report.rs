@@ -35,7 +35,8 @@ fn coverage(summary: &ImatrixSummary) -> Option<Table> {
 fn statistics_table(rows: &[ImatrixStatistics]) -> Table {
     let titles = "Tensor >Values >Total >Min >Max >Mean >Deviation >Active >Entropy >Outliers >Similarity";
     let mut table = Table::new(&titles.split(' ').collect::<Vec<_>>());
-    let (decimal, percent) = (|value: f64| format!("{value:.4}"), |share: f64| format!("{:.2}%", 100.0 * share));
+    let decimal = |value: f64| format!("{value:.4}");
+    let percent = |share: f64| format!("{:.2}%", 100.0 * share);
     for row in rows {
         let mut cells = vec![row.tensor.clone(), row.values.to_string()];
         cells.extend([row.total, row.min, row.max, row.mean, row.deviation].map(decimal));

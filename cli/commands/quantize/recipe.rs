@@ -96,7 +96,8 @@ impl RecipeArgs {
     }
 
     fn read_imatrix(&self, path: &Path) -> Result<Imatrix> {
-        let (mut imatrix, shown) = (Imatrix::read(path)?, path.display());
+        let mut imatrix = Imatrix::read(path)?;
+        let shown = path.display();
         let (flag, filters, keep_matches) = match &self.include_weights[..] {
             [] => ("--exclude-weights", &self.exclude_weights, false),
             _ => ("--include-weights", &self.include_weights, true),

@@ -51,7 +51,8 @@ pub(crate) struct Distribution<'a> {
 impl<'a> Distribution<'a> {
     pub fn new(isa: Isa, logits: &'a [f32]) -> Self {
         dispatch!(isa, simd => {
-            let (mut highest, mut run_of_top) = (f32::MIN, 0);
+            let mut highest = f32::MIN;
+            let mut run_of_top = 0;
             for (index, run) in logits.chunks(RUN).enumerate() {
                 let mut lanes = f32x16::splat(simd, f32::MIN);
                 for values in run.chunks(LANES) {
@@ -94,7 +95,8 @@ impl<'a> Distribution<'a> {
         dispatch!(isa, simd => for (ours, theirs) in self.logits.chunks(RUN).zip(other.logits.chunks(RUN)) {
             let mut lanes = f32x16::splat(simd, 0.0);
             for (ours, theirs) in ours.chunks(LANES).zip(theirs.chunks(LANES)) {
-                let (ours, theirs) = (load(simd, ours) - self.highest(), load(simd, theirs) - other.highest());
+                let ours = load(simd, ours) - self.highest();
+                let theirs = load(simd, theirs) - other.highest();
                 lanes = exp(ours).mul_add(ours - theirs, lanes);
             }
             weighted += f64::from(lanes.reduce_sum());
@@ -129,9 +131,11 @@ mod tests {
             // A spread above 16, where llama-perplexity's logits file clips.
             let first: Vec<f32> = (0..len).map(|_| random.f32() * 40.0 - 90.0).collect();
             let second: Vec<f32> = first.iter().map(|logit| logit + random.f32() + 3.0).collect();
-            let (p, q) = (log_softmax(&first), log_softmax(&second));
+            let p = log_softmax(&first);
+            let q = log_softmax(&second);
             let expected: f64 = p.iter().zip(&q).map(|(p, q)| p.exp() * (p - q)).sum();
-            let (ours, other) = (Distribution::new(isa, &first), Distribution::new(isa, &second));
+            let ours = Distribution::new(isa, &first);
+            let other = Distribution::new(isa, &second);
             assert!((ours.divergence(isa, &other) - expected).abs() < 1e-6, "{isa}, {len} tokens");
             assert_eq!(ours.divergence(isa, &ours), 0.0);
             assert!((ours.loss(len as u32 / 2) + p[len / 2]).abs() < 1e-5);

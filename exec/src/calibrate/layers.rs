@@ -163,11 +163,13 @@ impl Pass<'_> {
     fn round_rest(&mut self, taps: &[Vec<Tap>], done: usize, progress: Progress) -> Result<()> {
         let mut left = taps.iter().flatten().skip(done).peekable();
         let Some(next) = left.peek() else { return Ok(()) };
-        let (first, mut next_save) = (self.restore(next.stage)?, Instant::now());
+        let first = self.restore(next.stage)?;
+        let mut next_save = Instant::now();
         let tensors = self.pair.source.tensors();
         let weights = |tap: &Tap| tap.op.tensors.iter().map(|&tensor| tensors[tensor].elements() as f64).sum::<f64>();
         for stage in first..taps.len() {
-            let (all, mut share) = (taps[stage].iter().map(weights).sum::<f64>(), 0.0);
+            let all = taps[stage].iter().map(weights).sum::<f64>();
+            let mut share = 0.0;
             while let Some(tap) = left.next_if(|tap| tap.stage == stage) {
                 self.round(tap)?;
                 share += weights(tap) / all;
@@ -189,7 +191,8 @@ impl Pass<'_> {
 
     /// Rounds the tensors of `tap`, and stores them.
     fn round(&mut self, tap: &Tap) -> Result<()> {
-        let (pair, outputs) = (&mut self.pair, &mut Vec::new());
+        let pair = &mut self.pair;
+        let outputs = &mut Vec::new();
         self.rounded.advance(&mut pair.altered, tap.stage, tap.step)?;
         // A tied head is the embedding too, which must stay what the layers were fitted to.
         let original = if tap.op.tensors == [pair.original.program().embedding.tensor] {
@@ -207,7 +210,8 @@ impl Pass<'_> {
             let rounder = pair.accumulator.rounder(&samples, tap.op.columns, original)?;
             self.scarce += if samples.len() < LEAST_SAMPLES { results.len() } else { 0 };
             for (&tensor, result) in tap.op.tensors.iter().zip(&mut results) {
-                let (rows, ty) = (pair.read(tensor, expert, tap.op.experts)?, self.draft.tensors()[tensor].ty());
+                let rows = pair.read(tensor, expert, tap.op.experts)?;
+                let ty = self.draft.tensors()[tensor].ty();
                 result.push(pair.round(&rounder, tensor, expert, &rows, ty)?.0);
             }
         }
@@ -219,7 +223,8 @@ impl Pass<'_> {
 
     /// Stores the streams, which are about to enter `stage`.
     fn save(&self, stage: usize) -> Result<()> {
-        let (stage, hidden) = ((stage as u64).to_le_bytes(), self.original.residuals().chain(self.rounded.residuals()));
+        let stage = (stage as u64).to_le_bytes();
+        let hidden = self.original.residuals().chain(self.rounded.residuals());
         Ok(self
             .store
             .save(&self.key, STATES, [&stage[..]].into_iter().chain(hidden.map(bytemuck::cast_slice)))
@@ -231,7 +236,8 @@ impl Pass<'_> {
         let Some(piece) = self.store.find(&self.key, STATES) else { return Ok(0) };
         let mut stage = [0; 8];
         piece.read(0, &mut stage)?;
-        let (mut offset, stage) = (stage.len(), u64::from_le_bytes(stage) as usize);
+        let mut offset = stage.len();
+        let stage = u64::from_le_bytes(stage) as usize;
         if stage > latest {
             return Ok(0);
         }

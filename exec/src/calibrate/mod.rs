@@ -78,7 +78,8 @@ impl<'c, 'a> Calibrator<'c, 'a> {
     }
 
     fn open(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path, room: u64) -> Result<Self> {
-        let (store, source) = (Store::open(folder)?, model.source());
+        let store = Store::open(folder)?;
+        let source = model.source();
         let data = Hashes::of(source, false, &|_| ())?.overall;
         let description = model.description();
         let computation =

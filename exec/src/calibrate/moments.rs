@@ -76,7 +76,8 @@ impl Accumulator<'_> {
                 &self.device.cancel,
             ));
         }
-        let (width, mut moments) = (samples[0].original.len(), self.product(columns, columns, true)?);
+        let width = samples[0].original.len();
+        let mut moments = self.product(columns, columns, true)?;
         let mut drift =
             (!matches!(original, Original::Nothing)).then(|| self.product(columns, width, false)).transpose()?;
         let (mut inputs, mut others) = <(Panels, Panels)>::default();

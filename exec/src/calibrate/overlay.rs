@@ -40,9 +40,11 @@ impl<'a> Calibrated<'a> {
 
     /// `offset` and `out` cover whole blocks.
     fn round(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
-        let (from, ty) = (&self.source.tensors()[tensor], self.tensors[tensor].ty());
+        let from = &self.source.tensors()[tensor];
+        let ty = self.tensors[tensor].ty();
         let [first, len] = [offset as usize, out.len()].map(|bytes| bytes / ty.block_bytes() * ty.block_len());
-        let (mut bytes, mut values) = (vec![0; from.ty().bytes_for(len)], vec![0.0; len]);
+        let mut bytes = vec![0; from.ty().bytes_for(len)];
+        let mut values = vec![0.0; len];
         self.source.read(tensor, from.ty().bytes_for(first) as u64, &mut bytes)?;
         codec(from.ty()).decode(self.isa, &bytes, &mut values);
         let encoded = codec(ty).encode(self.isa, &values, None, out);

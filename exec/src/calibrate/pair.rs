@@ -74,9 +74,12 @@ impl<'a> Pair<'a> {
 
     /// The mean KL divergence of each of `streams`, under the altered head, from `reference` under the original's.
     pub fn divergences(&mut self, reference: &Stream, streams: &[&Stream]) -> Result<Vec<f64>> {
-        let (program, rows) = (self.original.program(), self.original.schedule().choices.logit_rows);
-        let (stage, width, mut sums, mut count) =
-            (program.head(), program.embedding.columns, vec![0.0; streams.len()], 0);
+        let program = self.original.program();
+        let rows = self.original.schedule().choices.logit_rows;
+        let stage = program.head();
+        let width = program.embedding.columns;
+        let mut sums = vec![0.0; streams.len()];
+        let mut count = 0;
         for (index, paused) in reference.batches.iter().enumerate() {
             // The first tokens have too little context to be typical.
             let skipped = if paused.batch.position == 0 { paused.batch.tokens / 8 } else { 0 };

@@ -81,7 +81,8 @@ impl Store {
 
     pub fn save<'p>(&self, key: &Key, name: &str, parts: impl IntoIterator<Item = &'p [u8]>) -> Result<Saved> {
         let (path, mut digest) = self.start(key, name);
-        let (file, mut len) = (StagedFile::create(&path)?, 0);
+        let file = StagedFile::create(&path)?;
+        let mut len = 0;
         for part in parts {
             digest.update(part);
             file.write_at(len, part)?;

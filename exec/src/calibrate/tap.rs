@@ -75,9 +75,12 @@ impl Tap {
         original: &mut Stream,
         rounded: &Stream,
     ) -> Result<Vec<Vec<f32>>> {
-        let (step, end) = (&runner.program().stages[self.stage].steps[self.step + 1], self.step + 2);
+        let step = &runner.program().stages[self.stage].steps[self.step + 1];
+        let end = self.step + 2;
         let Op::Project(op) = &step.op else { unreachable!("the tap's matrix adds") };
-        let (constants, matrix, factor) = (step.load_constants(source)?, op.outputs[0].0, op.finish.factor);
+        let constants = step.load_constants(source)?;
+        let matrix = op.outputs[0].0;
+        let factor = op.finish.factor;
         let bias =
             matrix.bias.map_or(vec![0.0; matrix.rows], |bias| bytemuck::cast_slice(&constants[step.span(bias)]).into());
 

@@ -24,7 +24,8 @@ pub(super) struct Evaluator<'c, 'a> {
 
 impl Corpus {
     pub(super) fn request(&self, model: &Model) -> Request {
-        let (context, chunks) = (self.context(), Some(self.chunk_count()));
+        let context = self.context();
+        let chunks = Some(self.chunk_count());
         Request { context, batch: model.device().batch, chunks, taps: Taps::default(), spare_per_logit: 0 }
     }
 }
@@ -60,9 +61,11 @@ impl<'c, 'a> Evaluator<'c, 'a> {
             return Ok(());
         }
         let schedule = self.runner.schedule();
-        let (head, size, lanes) = (schedule.program.head(), schedule.choices.batch, schedule.lanes_per_chunk());
-        let (group, context) =
-            (chunk..self.corpus.chunk_count().min(chunk + schedule.choices.chunks), self.corpus.context());
+        let head = schedule.program.head();
+        let size = schedule.choices.batch;
+        let lanes = schedule.lanes_per_chunk();
+        let group = chunk..self.corpus.chunk_count().min(chunk + schedule.choices.chunks);
+        let context = self.corpus.context();
         let batches = (0..group.len() * lanes).map(|lane| {
             let position = lane % lanes * size;
             Batch { lane, position, tokens: size.min(context - position), ..Batch::default() }
@@ -88,8 +91,11 @@ impl<'c, 'a> Evaluator<'c, 'a> {
 
     /// The scored positions, in slices that lie within a batch and whose logits fit the plan.
     pub fn slices(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (settings, positions) = (&self.runner.schedule().choices, self.corpus.scored());
-        let (rows, batch, mut start) = (settings.logit_rows, settings.batch, positions.start);
+        let settings = &self.runner.schedule().choices;
+        let positions = self.corpus.scored();
+        let rows = settings.logit_rows;
+        let batch = settings.batch;
+        let mut start = positions.start;
         std::iter::from_fn(move || {
             let end = (start + rows).min((start + 1).next_multiple_of(batch)).min(positions.end);
             (start < end).then(|| std::mem::replace(&mut start, end)..end)
@@ -103,7 +109,8 @@ impl<'c, 'a> Evaluator<'c, 'a> {
 
     fn run_head(&mut self, slice: &Range<usize>) -> Result<()> {
         let schedule = self.runner.schedule();
-        let (stage, size) = (schedule.program.head(), schedule.choices.batch);
+        let stage = schedule.program.head();
+        let size = schedule.choices.batch;
         let lane = (self.chunk - self.group.start) * schedule.lanes_per_chunk() + slice.start / size;
         let batch = Batch { stage, lane, first: slice.start % size, tokens: slice.len(), position: slice.start };
         self.runner.run(batch, &mut Vec::new())

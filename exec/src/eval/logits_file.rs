@@ -63,7 +63,8 @@ impl LogitsFile {
     pub fn open(path: &Path) -> Result<Self> {
         let unreadable = |cause| problem(path, format!("cannot read it: {cause}"));
         let mut file = File::open(path).map_err(unreadable)?;
-        let (len, mut header) = (file.metadata().map_err(unreadable)?.len(), Vec::new());
+        let len = file.metadata().map_err(unreadable)?.len();
+        let mut header = Vec::new();
         file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header).map_err(unreadable)?;
         let Some(counts) = header.strip_prefix(MAGIC) else {
             return Err(problem(path, "it is not a logits file; make one with --save-all-logits"));
@@ -110,7 +111,8 @@ impl LogitsFile {
         corpus: &Corpus,
         mut progress: impl FnMut(&Perplexity) + Send,
     ) -> Result<Perplexity> {
-        let (isa, vocabulary) = (model.device().isa, model.description().vocabulary);
+        let isa = model.device().isa;
+        let vocabulary = model.description().vocabulary;
         let mut bytes = MAGIC.to_vec();
         for count in [corpus.context(), vocabulary, corpus.chunk_count()] {
             bytes.extend(i32::try_from(count).map_err(|cause| problem(path, cause))?.to_le_bytes());
@@ -122,12 +124,14 @@ impl LogitsFile {
             .reserve(file_bytes(corpus.context(), vocabulary, corpus.chunk_count()).try_into().unwrap_or(u64::MAX))?;
         staged.write_at(0, &bytes)?;
 
-        let (mut position, mut result) = (bytes.len() as u64, Perplexity::default());
+        let mut position = bytes.len() as u64;
+        let mut result = Perplexity::default();
         model.device().install(|| {
             for chunk in 0..corpus.chunk_count() {
                 evaluator.enter(chunk)?;
                 for slice in evaluator.slices() {
-                    let (next, logits) = (evaluator.next(&slice), evaluator.logits(slice)?);
+                    let next = evaluator.next(&slice);
+                    let logits = evaluator.logits(slice)?;
                     bytes.clear();
                     bytes.resize(next.len() * row_bytes(vocabulary), 0);
                     let rows = bytes.par_chunks_mut(row_bytes(vocabulary)).zip(logits.par_chunks(vocabulary)).zip(next);
@@ -165,7 +169,8 @@ impl LogitsFile {
 
     /// Checks that `model` has as many tokens as the reference. The file does not hold their text.
     pub fn check_vocabulary(&self, model: &Model) -> Result<()> {
-        let (expected, found) = (self.vocabulary, model.description().vocabulary);
+        let expected = self.vocabulary;
+        let found = model.description().vocabulary;
         if expected == found {
             return Ok(());
         }
@@ -183,7 +188,9 @@ impl LogitsFile {
         mut progress: impl FnMut(&Comparison) + Send,
     ) -> Result<Comparison> {
         self.check_vocabulary(model)?;
-        let (isa, vocabulary, path) = (model.device().isa, self.vocabulary, &self.path);
+        let isa = model.device().isa;
+        let vocabulary = self.vocabulary;
+        let path = &self.path;
         let corpus = Corpus::of_chunks(
             self.tokens.iter().copied().take(chunks.saturating_mul(self.context)).collect(),
             bos,
@@ -192,14 +199,16 @@ impl LogitsFile {
         let unreadable = |cause| problem(path, format!("cannot read it: {cause}"));
         self.file.seek(SeekFrom::Start((HEADER_BYTES + 4 * self.tokens.len()) as u64)).map_err(unreadable)?;
         let mut evaluator = evaluator(model, &corpus)?;
-        let (mut result, mut bytes) = (Comparison::default(), Vec::new());
+        let mut result = Comparison::default();
+        let mut bytes = Vec::new();
         model.device().install(|| {
             for number in 1..=corpus.chunk_count() {
                 evaluator.enter(number - 1)?;
                 for slice in evaluator.slices() {
                     bytes.resize(slice.len() * row_bytes(vocabulary), 0);
                     self.file.read_exact(&mut bytes).map_err(unreadable)?;
-                    let (next, rows) = (evaluator.next(&slice), evaluator.logits(slice)?.par_chunks(vocabulary));
+                    let next = evaluator.next(&slice);
+                    let rows = evaluator.logits(slice)?.par_chunks(vocabulary);
                     let rows = rows.zip(bytes.par_chunks(row_bytes(vocabulary))).zip(next);
                     let observed: Option<Vec<_>> = rows
                         .map(|((logits, row), &next)| observe(&Distribution::new(isa, logits), next, row))
@@ -218,7 +227,8 @@ impl LogitsFile {
 /// Fills one position's row. Where llama-perplexity would clip the token that comes `next`, and so
 /// understate the reference's perplexity, the codes reach down to it.
 fn encode(distribution: &Distribution, next: u32, row: &mut [u8]) {
-    let (logits, highest) = (distribution.logits, distribution.highest());
+    let logits = distribution.logits;
+    let highest = distribution.highest();
     let lowest = logits.iter().copied().fold(highest, f32::min);
     let floor = lowest.max(highest - DEPTH).min(logits[next as usize]);
     let scale = (highest - floor) / f32::from(u16::MAX);
@@ -235,7 +245,10 @@ fn observe(found: &Distribution, next: u32, row: &[u8]) -> Option<Observation> {
     let [scale, base] = [0, 1].map(|index| f64::from(f32::from_le_bytes(row.as_chunks().0[index])));
     let codes = &row[8..].as_chunks().0[..found.logits.len()];
     let decode = |code: [u8; 2]| base + scale * f64::from(u16::from_le_bytes(code));
-    let (log_total, mut divergence, mut mass, mut top) = (found.log_total(), 0.0, 0.0, (0, f64::MIN));
+    let log_total = found.log_total();
+    let mut divergence = 0.0;
+    let mut mass = 0.0;
+    let mut top = (0, f64::MIN);
     for (token, (&code, &logit)) in codes.iter().zip(found.logits).enumerate() {
         let expected = decode(code);
         if expected > f64::from(-DEPTH) {

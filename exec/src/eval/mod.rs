@@ -54,7 +54,8 @@ pub fn compare(
     models.iter().try_for_each(|model| check_same_vocabulary(reference, model))?;
     let all: Vec<_> = std::iter::once(reference).chain(models).collect();
     let mut evaluators = Evaluator::open(&all, corpus, &corpus.request(reference))?;
-    let (mut baseline, mut results) = (evaluators.remove(0), vec![Comparison::default(); models.len()]);
+    let mut baseline = evaluators.remove(0);
+    let mut results = vec![Comparison::default(); models.len()];
     reference.device().install(|| {
         for chunk in 0..corpus.chunk_count() {
             baseline.enter(chunk)?;
@@ -77,13 +78,16 @@ fn check_same_vocabulary(reference: &Model, model: &Model) -> Result<()> {
     fn tokens<'a>(model: &Model<'a>) -> Vec<&'a [u8]> {
         model.source().metadata().required(keys::TOKENS).unwrap_or_default()
     }
-    let (expected, found) = (reference.description().vocabulary, model.description().vocabulary);
+    let expected = reference.description().vocabulary;
+    let found = model.description().vocabulary;
     let differs = |(a, b): (&&[u8], &&[u8])| a != b && !a.starts_with(b"[PAD") && !b.starts_with(b"[PAD");
-    let (theirs, ours) = (tokens(reference), tokens(model));
+    let theirs = tokens(reference);
+    let ours = tokens(model);
     let difference = if expected != found {
         format!("its vocabulary has {found} tokens, and the reference's has {expected}")
     } else if let Some(id) = ours.iter().zip(&theirs).position(differs) {
-        let (ours, theirs) = (String::from_utf8_lossy(ours[id]), String::from_utf8_lossy(theirs[id]));
+        let ours = String::from_utf8_lossy(ours[id]);
+        let theirs = String::from_utf8_lossy(theirs[id]);
         format!("token {id} of its vocabulary is {ours:?}, and the reference's is {theirs:?}")
     } else {
         return Ok(());

@@ -107,14 +107,16 @@ impl Comparison {
 
     /// The model's perplexity less the reference's, with the error of paired tokens.
     pub fn perplexity_difference(&self) -> Estimate {
-        let (ours, theirs) = (self.perplexity().value, self.reference_perplexity().value);
+        let ours = self.perplexity().value;
+        let theirs = self.reference_perplexity().value;
         let linearised = self.mean(|observation| ours * observation.loss - theirs * observation.reference_loss);
         Estimate { value: ours - theirs, error: linearised.error }
     }
 
     /// The correlation of the two models' losses over tokens; 0 if either never varies.
     pub fn loss_correlation(&self) -> f64 {
-        let (ours, theirs) = (self.mean(|at| at.loss).error, self.mean(|at| at.reference_loss).error);
+        let ours = self.mean(|at| at.loss).error;
+        let theirs = self.mean(|at| at.reference_loss).error;
         let twice_covariance = ours.powi(2) + theirs.powi(2) - self.log_perplexity_ratio().error.powi(2);
         if ours * theirs > 0.0 { twice_covariance / (2.0 * ours * theirs) } else { 0.0 }
     }

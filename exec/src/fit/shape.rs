@@ -165,7 +165,8 @@ impl Encoder {
         let side = (keys.count_or("vision.image_size", 0)? / keys.count_or("vision.patch_size", 1)?.max(1)) as u64;
         let read = |(kind, positions)| {
             let get = |name| keys.count_or(&format!("{kind}.{name}"), 0).map(|count| count as u64);
-            let (width, feed_forward) = (get("embedding_length")?, get("feed_forward_length")?);
+            let width = get("embedding_length")?;
+            let feed_forward = get("feed_forward_length")?;
             Ok(Self { positions, width, feed_forward, heads: get("attention.head_count")? })
         };
         [("vision", side * side), ("audio", Self::AUDIO_FRAMES)].into_iter().map(read).collect()

@@ -130,8 +130,8 @@ impl KeyChange {
 
 impl TensorChange {
     fn new(name: &str, a: Option<&TensorInfo>, b: Option<&TensorInfo>, difference: Difference) -> Self {
-        let (form, error) =
-            (|tensor: &TensorInfo| Form { r#type: tensor.ty(), shape: tensor.shape().into() }, difference.error);
+        let form = |tensor: &TensorInfo| Form { r#type: tensor.ty(), shape: tensor.shape().into() };
+        let error = difference.error;
         Self {
             name: name.into(),
             a: a.map(form),
@@ -162,7 +162,8 @@ fn compare_tensors(
     data: Option<&dyn Fn(usize, usize) -> Result<Difference>>,
 ) -> Result<(Vec<TensorChange>, usize)> {
     let mut unmatched: HashMap<_, _> = b.iter().map(TensorInfo::name).zip(0..).collect();
-    let (mut changes, mut same) = (Vec::new(), 0);
+    let mut changes = Vec::new();
+    let mut same = 0;
     for (index, tensor) in a.iter().enumerate() {
         let other = unmatched.remove(tensor.name());
         let (identical, difference) = match (other.filter(|&other| tensor.has_shape(b[other].shape())), data) {

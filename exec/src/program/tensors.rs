@@ -105,7 +105,8 @@ pub(crate) fn codec(ty: TensorType) -> &'static Codec {
 
 fn values(source: &dyn TensorSource, tensor: usize) -> Result<Vec<f32>> {
     let info = &source.tensors()[tensor];
-    let (mut bytes, mut values) = (vec![0; info.byte_len() as usize], vec![0.0; info.elements() as usize]);
+    let mut bytes = vec![0; info.byte_len() as usize];
+    let mut values = vec![0.0; info.elements() as usize];
     source.read(tensor, 0, &mut bytes)?;
     codec(info.ty()).decode(Isa::best(), &bytes, &mut values);
     Ok(values)

@@ -11,9 +11,11 @@ pub fn human_count(count: u64) -> String {
 }
 
 fn scaled(number: u64, units: [&str; 5]) -> String {
-    let (mut value, mut unit) = (number as f64, 0);
+    let mut value = number as f64;
+    let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
+        value = value / 1000.0;
+        unit = unit + 1;
     }
     let decimals = if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
     format!("{value:.decimals$}{}", units[unit])

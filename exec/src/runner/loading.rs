@@ -22,7 +22,8 @@ impl<'a> Runner<'a> {
     /// a GPU refuses what it seemed to have, it plans again with less.
     pub fn open(models: &[&Model<'a>], request: &Request) -> Result<Vec<Self>> {
         models.iter().try_for_each(|model| model.check_context(request.context))?;
-        let (device, headers) = (models[0].device(), Vec::from_iter(models.iter().map(|model| model.header())));
+        let device = models[0].device();
+        let headers = Vec::from_iter(models.iter().map(|model| model.header()));
         let mut room = Room::of(device);
         loop {
             let (schedules, note) = search(&headers, request, device, &room)?;
@@ -93,7 +94,8 @@ impl<'a> Runner<'a> {
 
     /// The same for some of its steps. Those that are held already stay.
     pub fn load_steps(&mut self, stage: usize, steps: Range<usize>) -> Result<()> {
-        let (schedule, source) = (self.schedule.clone(), self.source);
+        let schedule = self.schedule.clone();
+        let source = self.source;
         let held =
             self.loaded.take().filter(|(held, all)| *held == stage && all.start <= steps.start && steps.end <= all.end);
         if held.is_none() {

@@ -76,7 +76,8 @@ pub(crate) fn search(
     let found = search.fall_back(&asked)?;
     if !found.fits() {
         let weights = if request.chunks.is_some() { found.host.weights } else { 0 };
-        let (path, needed) = (headers[0].path.into(), Usage { weights, ..found.host });
+        let path = headers[0].path.into();
+        let needed = Usage { weights, ..found.host };
         return Err(Error::Budget { path, needed, available: room.host });
     }
     let note = format!("{}; {}", search.shortfall(&whole), search.departures(&asked, found.choices()));
@@ -90,7 +91,8 @@ impl Search<'_> {
     }
 
     fn choices(&self, offload: Offload, batch: usize) -> Choices {
-        let (vocabulary, scores) = (self.headers[0].model.vocabulary, self.request.chunks.is_some());
+        let vocabulary = self.headers[0].model.vocabulary;
+        let scores = self.request.chunks.is_some();
         let logits = self.room.traits.iter().map(|traits| traits.max_buffer as usize / 4);
         let logits = logits.fold(LOGITS_IN_SLICE / DEFAULT_BATCH * batch.min(DEFAULT_BATCH), usize::min);
         let logit_rows = if scores { (logits / vocabulary).min(self.request.context / 2).clamp(1, batch) } else { 1 };
@@ -111,7 +113,8 @@ impl Search<'_> {
         // A sequence that grows cannot be streamed, so its mapped weights are left to the system's paging.
         let mut on_host =
             if self.request.chunks.is_some() { host.total() } else { Usage { weights: 0, ..host }.total() };
-        let (mut over, mut buffers_fit) = (Vec::new(), true);
+        let mut over = Vec::new();
+        let mut buffers_fit = true;
         for (index, (usage, traits)) in gpus.iter().zip(&self.room.traits).enumerate() {
             on_host = on_host.saturating_add(usage.total().saturating_sub(self.room.own[index]));
             over.extend((usage.total() > self.room.gpus[index]).then_some(Location::Gpu(index)));

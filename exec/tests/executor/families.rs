@@ -46,8 +46,8 @@ fn logits_and_perplexity_match_transformers() {
         }
         let found =
             perplexity(&Model::load(&source, &exact()).unwrap(), &expected.corpus(), |_| ()).unwrap().estimate().value;
-        failures
-            .extend(((found / expected.perplexity - 1.0).abs() > 1e-4).then(|| format!("{name}: perplexity {found}")));
+        let is_near = (found / expected.perplexity - 1.0).abs() <= 1e-4;
+        failures.extend((!is_near).then(|| format!("{name}: perplexity {found}")));
     }
     assert!(failures.is_empty(), "{failures:#?}");
 }

@@ -33,14 +33,15 @@ fn root() -> PathBuf {
 
 /// The name of every checkpoint.
 pub fn all() -> Vec<String> {
-    let folders =
-        root().read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().join("expected.json").exists());
+    let folders = root().read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
     folders.map(|entry| entry.file_name().into_string().unwrap()).collect()
 }
 
 pub fn open(family: &str) -> (Checkpoint, Expected) {
     let folder = root().join(family);
-    let expected = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let json =
+        std::fs::read(folder.join("expected.json")).unwrap_or_else(|error| panic!("{family}: {error}; run make.py"));
+    let expected = serde_json::from_slice(&json).unwrap();
     (Checkpoint::open(&folder, &CheckpointOptions::default()).unwrap(), expected)
 }
 

@@ -55,7 +55,8 @@ fn every_family_gives_the_logits_of_the_cpu_and_the_perplexity_of_transformers()
             perplexity(&Model::load(&source, &on_gpu()).unwrap(), &expected.corpus(), |_| ()).unwrap().estimate().value;
         let ratio = found / expected.perplexity - 1.0;
         println!("{name}: logits {off:.1e}, perplexity {ratio:.1e}");
-        failures.extend((off > TOLERANCE || ratio.abs() > 2e-3).then_some(name));
+        let is_near = off <= TOLERANCE && ratio.abs() <= 2e-3;
+        failures.extend((!is_near).then_some(name));
     }
     assert!(failures.is_empty(), "{failures:?}");
 }

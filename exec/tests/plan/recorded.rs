@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ggufkit_exec::plan::{Allocator, Machine, MemoryPlan, Override, Settings, Shape, Usage, predict};
-use ggufkit_gguf::TensorType;
 use ggufkit_gguf::arch::FAMILIES;
+use ggufkit_gguf::{Metadata, TensorType};
 
 use crate::headers::header;
 
@@ -87,10 +87,12 @@ fn totals_are_within_five_percent() {
         let warns = |words| plan.approximations.iter().any(|reason| reason.contains(words));
         let is_near = |ours: f64, theirs: f64, share: f64| (ours - theirs).abs() <= share * theirs;
         let message = format!("{model} {flags}: {ours:?} against {recorded:?}");
-        let margin = plan.approximations.iter().find_map(|it| it.strip_suffix(" MiB larger.")?.rsplit(' ').next());
-        if let Some(margin) = margin.filter(|_| model == "qwen3.5-2b-like") {
-            // The worst shape known, where the plan says how far off it may be.
-            assert!(is_near(total(&ours) + margin.parse::<f64>().unwrap(), total(&recorded), 0.02), "{message}");
+        if model == "qwen3.5-2b-like" && warns("With recurrent layers") {
+            // The worst shape known. llama.cpp keeps the mask, in f32 and f16, beside all else.
+            let Settings { context, batch, .. } = settings(flags);
+            let masks = (context * batch * (4 + 2) / MIB) as f64;
+            assert!(is_near(total(&ours) + masks, total(&recorded), 0.02), "{message}");
+            assert!(warns(&format!("about {masks} MiB larger")), "{message}");
             continue;
         }
         assert!(is_near(total(&ours), total(&recorded), 0.05), "{message}");
@@ -106,11 +108,21 @@ fn totals_are_within_five_percent() {
 }
 
 #[test]
-fn every_family_is_recorded_at_three_contexts_with_and_without_flash_attention() {
+fn a_prediction_admits_it_unless_its_family_is_recorded_at_three_contexts_with_and_without_flash_attention() {
     let cases = cases();
-    for (family, flash) in FAMILIES.iter().flat_map(|family| [(family.name, "-fa on"), (family.name, "-fa off")]) {
-        let flags =
-            cases.iter().filter(|case| case.architecture == family).filter_map(|case| case.flags.strip_suffix(flash));
-        assert!(flags.collect::<BTreeSet<_>>().len() >= 3, "{family} {flash}");
+    for family in FAMILIES {
+        let contexts = |flash| {
+            let own = cases.iter().filter(|case| case.architecture == family.name);
+            own.filter_map(|case| case.flags.strip_suffix(flash)).collect::<BTreeSet<_>>().len()
+        };
+        let mut metadata = Metadata::default();
+        metadata.set("general.architecture", family.name);
+        for key in ["block_count", "embedding_length", "context_length", "attention.head_count"] {
+            metadata.set(family.key(key), 8u32);
+        }
+        let shape = Shape::read(&metadata, &[]).unwrap();
+        let plan = predict(&shape, &Settings::new(8), &Machine::default(), Allocator::Blocks).unwrap();
+        let admits = plan.approximations.iter().any(|reason| reason.contains("a usual transformer"));
+        assert_eq!(admits, contexts("-fa on") < 3 || contexts("-fa off") < 3, "{}", family.name);
     }
 }

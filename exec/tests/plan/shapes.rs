@@ -57,7 +57,7 @@ fn recurrent_models_and_encoders_have_no_growing_cache() {
 #[test]
 fn a_bad_setting_is_named() {
     for (key, value, problem) in [
-        ("block_count", Value::from(0u32), "must be at least 1"),
+        ("block_count", Value::from(0u32), "must be above zero"),
         ("block_count", 5000u32.into(), "is above the limit"),
         ("embedding_length", "wide".into(), "must be an integer"),
         ("attention.head_count", 0u32.into(), "is missing or zero"),

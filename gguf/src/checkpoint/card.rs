@@ -78,7 +78,8 @@ fn front_matter(readme: &str) -> Result<Yaml, String> {
 
 /// The loader recurses, and copies what an alias names, so a few lines could exhaust stack or memory.
 fn check_bounded(yaml: &str) -> Result<(), String> {
-    let (mut parser, mut depth) = (Parser::new_from_str(yaml), 0);
+    let mut parser = Parser::new_from_str(yaml);
+    let mut depth = 0;
     loop {
         match parser.next_token().map_err(|error| error.to_string())?.0 {
             Event::StreamEnd => return Ok(()),

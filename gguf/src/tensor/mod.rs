@@ -28,7 +28,8 @@ impl TensorInfo {
     /// Describes a tensor. `shape` lists the row length first.
     pub fn new(name: impl Into<String>, shape: &[u64], ty: TensorType) -> Result<Self, ShapeError> {
         let mut info = Self { name: name.into(), shape: shape.to_vec(), ty, byte_len: 0 };
-        let (block_len, block_bytes) = (ty.block_len() as u64, ty.block_bytes() as u64);
+        let block_len = ty.block_len() as u64;
+        let block_bytes = ty.block_bytes() as u64;
         // Zero dimensions are left out so that no product of a subset can overflow either.
         let bound = shape.iter().try_fold(1, |product: u64, &dim| product.checked_mul(dim.max(1)));
         let fits = |values: u64| values.max((values / block_len).saturating_mul(block_bytes)) <= i64::MAX as u64;

@@ -76,7 +76,8 @@ fn check_entry(key: &str, value: &Value) -> Option<Finding> {
 }
 
 fn check_tensor(tensor: &TensorInfo) -> Option<Finding> {
-    let (name, shape) = (tensor.name(), tensor.shape());
+    let name = tensor.name();
+    let shape = tensor.shape();
     Some(if name.len() > MAX_NAME_BYTES {
         let message =
             format!("the name of tensor {name} takes {} bytes, above llama.cpp's {MAX_NAME_BYTES}", name.len());

@@ -66,7 +66,8 @@ pub(super) fn check(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding>
 }
 
 fn check_pre_tokenizer(metadata: &Metadata) -> Option<Finding> {
-    let (key, remedy) = (keys::TOKENIZER_PRE, "set the name that fits the model's tokenizer with `ggufkit edit`");
+    let key = keys::TOKENIZER_PRE;
+    let remedy = "set the name that fits the model's tokenizer with `ggufkit edit`";
     match metadata.text(key).filter(|name| !name.is_empty()) {
         None => Some(Finding::warning(
             "missing-pre-tokenizer",

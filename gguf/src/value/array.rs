@@ -32,7 +32,8 @@ impl Array {
 
     /// An array of strings.
     pub fn of_strings<T: AsRef<[u8]>>(strings: impl IntoIterator<Item = T>) -> Self {
-        let (mut bytes, mut len) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut len = 0;
         for string in strings {
             encode_string(string.as_ref(), &mut bytes);
             len += 1;

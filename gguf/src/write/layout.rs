@@ -139,7 +139,8 @@ impl Layout {
             planner.shards(path, ranges, &set_id(&whole.header, source)?)
         };
         if let Some(file) = files.iter().find(|file| file.header.len() as u64 > limits::HEADER_BYTES) {
-            let (len, limit) = (file.header.len(), limits::HEADER_BYTES);
+            let len = file.header.len();
+            let limit = limits::HEADER_BYTES;
             return Err(refuse(format!("its header takes {len} bytes, above the limit of {limit}")));
         }
         files.iter().try_for_each(check_readable)?;
@@ -173,7 +174,8 @@ impl Layout {
     /// The layout of file `index` alone, in which tensors count from that file's first.
     pub fn shard(&self, index: usize) -> Option<Self> {
         let file = self.files.get(index)?;
-        let (tensors, inputs) = (self.tensors[file.tensors.clone()].to_vec(), self.inputs.clone());
+        let tensors = self.tensors[file.tensors.clone()].to_vec();
+        let inputs = self.inputs.clone();
         let files = vec![PlannedFile { tensors: 0..tensors.len(), ..file.clone() }];
         Some(Self { files, tensors, is_part: true, inputs, warnings: Vec::new() })
     }
@@ -286,10 +288,13 @@ impl Planner<'_> {
             header::encode(self.version, &metadata, &[], &[]).len() as u64
         };
         let later_header = bare_header(1);
-        let (mut ranges, mut start) = (Vec::new(), 0);
-        let (mut header_len, mut data_len) = (bare_header(0), 0);
+        let mut ranges = Vec::new();
+        let mut start = 0;
+        let mut header_len = bare_header(0);
+        let mut data_len = 0;
         for (index, tensor) in self.tensors.iter().enumerate() {
-            let (descriptor, data) = (descriptor_len(tensor), self.padded(tensor.byte_len()));
+            let descriptor = descriptor_len(tensor);
+            let data = self.padded(tensor.byte_len());
             let grown = self.padded(header_len + descriptor) + data_len + data;
             let full = sharding.max_bytes.is_some_and(|max| grown > max)
                 || sharding.max_tensors.is_some_and(|max| index - start >= max);
@@ -306,7 +311,8 @@ impl Planner<'_> {
     }
 
     fn shards(&self, path: &Path, ranges: Vec<Range<usize>>, set_id: &str) -> Vec<PlannedFile> {
-        let (prefix, count) = (prefix_of(path), ranges.len());
+        let prefix = prefix_of(path);
+        let count = ranges.len();
         let plan = |(index, range)| {
             let path = shard_path(&prefix, index as u64, count as u64);
             self.file(path, &self.shard_metadata(index, count, set_id), range)

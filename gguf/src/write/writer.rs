@@ -63,7 +63,8 @@ impl<'a> Writer<'a> {
     /// Counts a range of a tensor as written, and returns where it lies.
     fn claim(&self, tensor: usize, offset: u64, len: u64) -> Result<(&StagedFile, u64)> {
         let number = self.layout.files.partition_point(|file| file.tensors.end <= tensor);
-        let (planned, info) = (&self.layout.files[number], &self.layout.tensors[tensor]);
+        let planned = &self.layout.files[number];
+        let info = &self.layout.tensors[tensor];
         if offset.saturating_add(len) > info.byte_len() {
             return Err(Error::output(&planned.path, format!("data runs past the end of tensor {}", info.name())));
         }
@@ -84,7 +85,8 @@ impl<'a> Writer<'a> {
 
     fn into_whole_files(self) -> Result<Vec<StagedFile>> {
         for (tensor, written) in self.layout.tensors.iter().zip(self.written) {
-            let (written, expected) = (written.into_inner(), tensor.byte_len());
+            let written = written.into_inner();
+            let expected = tensor.byte_len();
             if written != expected {
                 let problem = format!("tensor {} got {written} of its {expected} bytes", tensor.name());
                 return Err(Error::output(&self.layout.files[0].path, problem));

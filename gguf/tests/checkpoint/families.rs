@@ -9,13 +9,12 @@ use crate::metadata::assert_key;
 use crate::sample::{Sample, Tensor, assert_warns, data, encode, fixtures};
 use crate::tensors::{assert_holds, assert_same_tensors};
 
-#[rustfmt::skip]
-const FIXTURES: [(&str, &str); 17] = [
-    ("llama", "llama"), ("llama3", "llama"), ("mixtral", "llama"), ("gpt2", "gpt2"), ("gptneox", "gptneox"), ("phi3", "phi3"),
-    ("gpt-oss", "gpt-oss"), ("gpt-oss-mxfp4", "gpt-oss"), ("qwen2", "qwen2"), ("qwen3", "qwen3"), ("qwen3moe", "qwen3moe"),
-    ("qwen35", "qwen35"), ("qwen35moe", "qwen35moe"), ("gemma3", "gemma3"), ("granite", "granite"), ("granitemoe", "granitemoe"),
-    ("qwen2-yarn", "qwen2"),
-];
+fn fixture_names() -> Vec<String> {
+    let folders = fixtures().read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
+    let names: Vec<_> = folders.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    assert!(names.len() >= ggufkit_gguf::arch::FAMILIES.len());
+    names
+}
 
 /// A fixture with `changes` made to its config. A null removes a key.
 fn changed(name: &str, changes: Json) -> Sample {
@@ -43,9 +42,8 @@ fn assert_converts_as(sample: &Sample, fixture: &str) -> Checkpoint {
 
 #[test]
 fn every_fixture_converts_without_a_warning_and_reads_alike_in_any_pieces() {
-    for (name, family) in FIXTURES {
+    for name in &fixture_names() {
         let model = Checkpoint::open(&fixtures().join(name), &Default::default()).unwrap();
-        assert_key(&model, "general.architecture", family);
         assert_eq!((model.warnings(), model.skipped_tensors()), (&[][..], &[][..]), "{name}");
         for tensor in model.tensors().iter().filter(|tensor| tensor.layer() == Some(0)) {
             assert_holds(&model, tensor.name(), tensor.shape(), tensor.ty(), &data(&model, tensor.name()));

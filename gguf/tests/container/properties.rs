@@ -129,7 +129,9 @@ fn every_changed_byte_gives_an_error_or_a_readable_model() {
     };
     with_each_damage(change, |opened| match opened {
         Ok(model) => {
-            assert_eq!(*model.metadata(), model.metadata().clone());
+            for array in model.metadata().iter().filter_map(|(_, value)| value.as_array()) {
+                assert_eq!(array.iter().count(), array.len());
+            }
             for (index, tensor) in model.tensors().iter().enumerate() {
                 assert_eq!(model.load(index).unwrap().len() as u64, tensor.byte_len());
             }

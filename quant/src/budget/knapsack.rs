@@ -11,9 +11,11 @@ pub(super) fn choose(lists: &[Vec<(u64, f64)>], mut room: u64) -> Vec<usize> {
     let units = |list: &[(u64, f64)], option: usize| (list[option].0 - list[0].0).div_ceil(unit) as usize;
     let mut left = (room / unit) as usize;
     // For each number of units, the least cost of the lists so far, and what each list gave to it.
-    let (mut least, mut picks) = (vec![0.0; left + 1], Vec::new());
+    let mut least = vec![0.0; left + 1];
+    let mut picks = Vec::new();
     for list in lists {
-        let (mut next, mut picked) = (vec![f64::INFINITY; least.len()], vec![0u8; least.len()]);
+        let mut next = vec![f64::INFINITY; least.len()];
+        let mut picked = vec![0u8; least.len()];
         for (option, (_, cost)) in list.iter().enumerate() {
             for ((next, picked), before) in next.iter_mut().zip(&mut picked).skip(units(list, option)).zip(&least) {
                 if before + cost < *next {

@@ -107,7 +107,8 @@ impl Target {
 
 /// Each type that `tensor` may get, with its size and cost.
 fn options(tensor: &TensorInfo, costs: &Costs) -> Vec<(TensorType, (u64, f64))> {
-    let (measured, candidates) = (costs.get(tensor.name()), candidate_types(tensor));
+    let measured = costs.get(tensor.name());
+    let candidates = candidate_types(tensor);
     let option = |&ty: &TensorType| {
         let cost = measured.map(|all| all.iter().find(|(known, _)| *known == ty).map_or(0.0, |(_, cost)| *cost));
         (ty, (tensor.rows() * ty.bytes_for(tensor.row_len() as usize) as u64, cost.unwrap_or(0.0)))

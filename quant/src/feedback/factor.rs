@@ -87,7 +87,8 @@ fn reordered(moments: &Panels, order: &[usize], damping: &[f32]) -> Panels {
 
 /// Cholesky's method, in place. Tells whether every pivot was positive.
 fn factor(isa: Isa, matrix: &mut Panels, cancel: &Cancel) -> bool {
-    let (depth, count) = (matrix.depth, matrix.count());
+    let depth = matrix.depth;
+    let count = matrix.count();
     for first in (0..count).step_by(BAND) {
         let (band, later) = matrix.lines[first * depth..].split_at_mut(BAND.min(count - first) * depth);
         let finish = |panel: &mut [Line], done: &[Line]| {
@@ -134,7 +135,8 @@ fn factor_diagonal(isa: Isa, panel: &mut [Line], block: usize) -> bool {
 /// One block of forward substitution in 16 vectors. `pivots` is the factor's panel of that number.
 fn substitute(isa: Isa, strip: &mut [Line], block: usize, pivots: &[Line]) {
     let (earlier, tile) = strip.split_at_mut(block * LANES);
-    let (mut known, pivots_within) = (Tile::default(), &pivots[block * LANES..]);
+    let mut known = Tile::default();
+    let pivots_within = &pivots[block * LANES..];
     add_tile(isa, &mut known, earlier, pivots);
     dispatch!(isa, simd => for row in 0..LANES {
         let mut sum = known[row].load(simd);

@@ -76,14 +76,16 @@ impl Rounder {
 
     /// Encodes `matrix` into `out`, and gives the cost of the errors.
     pub fn round(&self, isa: Isa, matrix: Matrix, codec: &Codec, out: &mut [u8]) -> Result<f64, EncodeError> {
-        let (columns, row_bytes) = (matrix.columns(), codec.ty().bytes_for(matrix.columns()));
+        let columns = matrix.columns();
+        let row_bytes = codec.ty().bytes_for(matrix.columns());
         // Each band reads the whole factor, so it is as tall as it can be with every thread busy.
         let strips = (matrix.rows().div_ceil(LANES) / (2 * rayon::current_num_threads())).clamp(1, BAND);
         let band = |(index, out): (usize, &mut [u8])| {
             if self.cancel.is_set() {
                 return Ok(Vec::new());
             }
-            let (first, mut rows) = (index * strips * LANES, vec![0.0; out.len() / row_bytes * columns]);
+            let first = index * strips * LANES;
+            let mut rows = vec![0.0; out.len() / row_bytes * columns];
             rows.chunks_exact_mut(columns).zip(first..).for_each(|(out, row)| matrix.decode_row(isa, row, out));
             let largest = largest_magnitude(isa, &rows).map_err(|error| match error {
                 EncodeError::NotFinite(index) => EncodeError::NotFinite(first * columns + index),

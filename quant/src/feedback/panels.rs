@@ -64,7 +64,8 @@ impl Panels {
             for index in 0..depth {
                 let (factor, values, less) = row(index);
                 for (panel, first) in panels.chunks_exact_mut(depth).zip((band * BAND * LANES..).step_by(LANES)) {
-                    let (values, less) = (padded(&values[first..]), less.map(|less| padded(&less[first..])));
+                    let values = padded(&values[first..]);
+                    let less = less.map(|less| padded(&less[first..]));
                     let less = less.unwrap_or_default();
                     panel[index] = Line(std::array::from_fn(|lane| factor * (values[lane] - less[lane])));
                 }

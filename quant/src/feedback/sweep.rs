@@ -47,13 +47,17 @@ impl Band<'_> {
         out: &mut [u8],
         start: impl Fn(&[f32]) -> Result<C, ScaleOverflow>,
     ) -> Result<Vec<f32>, ScaleOverflow> {
-        let (isa, columns, factor) = (self.isa, self.importance.len(), &feedback.factor);
+        let isa = self.isa;
+        let columns = self.importance.len();
+        let factor = &feedback.factor;
         let mut coders = self.rows.chunks(LANES * columns).map(start).collect::<Result<Vec<_>, _>>()?;
         // Each column's weight gives way to its error once it is rounded.
         let (mut errors, mut pulls) = self.targets(feedback);
-        let (len, mut costs) = (coders[0].group_len(), vec![Line::default(); coders.len()]);
+        let len = coders[0].group_len();
+        let mut costs = vec![Line::default(); coders.len()];
         for start in (0..columns).step_by(len).rev().take_while(|_| !self.cancel.is_set()) {
-            let (group, end) = (Group::new(factor, start, len), start + len);
+            let group = Group::new(factor, start, len);
+            let end = start + len;
             let strips = errors.lines.chunks_exact_mut(columns).zip(pulls.lines.chunks_exact_mut(columns));
             for (((errors, pulls), coder), cost) in strips.zip(&mut coders).zip(&mut costs) {
                 let pulls = &mut pulls[start..end];
@@ -76,8 +80,10 @@ impl Band<'_> {
 
     /// Weights w and pulls p, by position, such that the row q to seek has the least |(w − q) L + p|².
     fn targets(&self, Feedback { factor, drift, trust }: &Feedback) -> (Panels, Panels) {
-        let (columns, count) = (self.importance.len(), self.rows.len() / self.importance.len());
-        let (mut weights, mut pulls) = (Panels::zeros(count, columns), Panels::zeros(count, columns));
+        let columns = self.importance.len();
+        let count = self.rows.len() / self.importance.len();
+        let mut weights = Panels::zeros(count, columns);
+        let mut pulls = Panels::zeros(count, columns);
         for (rows, strip) in self.rows.chunks(LANES * columns).zip(weights.lines.chunks_exact_mut(columns)) {
             for (column, line) in strip.iter_mut().enumerate() {
                 line.0.iter_mut().zip(rows[column..].iter().step_by(columns)).for_each(|(out, value)| *out = *value);
@@ -111,7 +117,8 @@ impl Band<'_> {
                 strips.flat_map(|strip| factor.order.iter().map(|&column| Line(strip[column].0.map(|x| x * scale))));
             Panels { depth: columns, lines: lines.collect() }
         };
-        let (weights, mut pulls) = (by_position(weights, kept), by_position(pulls, *trust));
+        let weights = by_position(weights, kept);
+        let mut pulls = by_position(pulls, *trust);
         if !matches!(drift, Drift::None) {
             factor.solve(self.isa, &mut pulls, self.cancel);
         }
@@ -129,7 +136,8 @@ fn round_group(
     pulls: &[Line],
     cost: &mut Line,
 ) -> Result<(), ScaleOverflow> {
-    let (len, mut wanted) = (weights.len(), [Line::default(); GROUP]);
+    let len = weights.len();
+    let mut wanted = [Line::default(); GROUP];
     dispatch!(isa, simd => {
         let mut moves = [f32x16::splat(simd, 0.0); GROUP];
         for index in 0..len {
@@ -141,9 +149,11 @@ fn round_group(
     let mut rounded = wanted;
     coder.round(isa, group, &mut rounded[..len])?;
     dispatch!(isa, simd => {
-        let (mut passed, mut total) = ([f32x16::splat(simd, 0.0); GROUP], cost.load(simd));
+        let mut passed = [f32x16::splat(simd, 0.0); GROUP];
+        let mut total = cost.load(simd);
         for index in 0..len {
-            let (value, weight) = (rounded[index].load(simd), &mut weights[len - 1 - index]);
+            let value = rounded[index].load(simd);
+            let weight = &mut weights[len - 1 - index];
             let error = wanted[index].load(simd) - value;
             let miss = (error + passed[index]) * group.pivots[index];
             total = miss.fused(miss, total);

@@ -12,8 +12,11 @@ use crate::simd::Target;
 /// Packs the `bits` bits from `shift` up of each code into planes `width` bytes wide.
 #[inline(always)]
 pub fn pack_planes(codes: &[u8], shift: usize, bits: usize, width: usize, out: &mut [u8]) {
-    let (mask, fields) = (u64::from_ne_bytes([(1 << bits) - 1; 8]), 8 / bits);
-    let (codes, out, width) = (codes.as_chunks::<8>().0, out.as_chunks_mut::<8>().0, width / 8);
+    let mask = u64::from_ne_bytes([(1 << bits) - 1; 8]);
+    let fields = 8 / bits;
+    let codes = codes.as_chunks::<8>().0;
+    let out = out.as_chunks_mut::<8>().0;
+    let width = width / 8;
     for (codes, out) in codes.chunks_exact(width * fields).zip(out.chunks_exact_mut(width)) {
         for (column, word) in out.iter_mut().enumerate() {
             let field = |field| (u64::from_le_bytes(codes[field * width + column]) >> shift & mask) << (field * bits);
@@ -36,14 +39,16 @@ pub fn fields<S: Target>(bytes: u8x64<S>, shifts: [usize; 4], bits: usize, to: u
 pub fn plane_codes<S: Target>(simd: S, planes: &[u8], bits: usize, quarter: usize, to: u32) -> u8x64<S> {
     let first_bit = 2 * quarter * bits;
     let bytes = u8x32::from_slice(simd, &planes[first_bit / 8 * 32..][..32]);
-    let (low, high) = (first_bit % 8, first_bit % 8 + bits);
+    let low = first_bit % 8;
+    let high = first_bit % 8 + bits;
     fields(bytes.combine(bytes), [low, low, high, high], bits, to)
 }
 
 /// The 64 codes of two planes of nibbles, each 16 bytes wide.
 #[inline(always)]
 pub fn nibble_codes<S: Target>(simd: S, first: &[u8], second: &[u8]) -> u8x64<S> {
-    let (first, second) = (u8x16::from_slice(simd, &first[..16]), u8x16::from_slice(simd, &second[..16]));
+    let first = u8x16::from_slice(simd, &first[..16]);
+    let second = u8x16::from_slice(simd, &second[..16]);
     fields(first.combine(first).combine(second.combine(second)), [0, 4, 0, 4], 4, 0)
 }
 

@@ -25,7 +25,8 @@ fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit:
 
 /// A word for each point. Of 512 points, whose coordinates are below 16, the later half go in the high nibbles.
 const fn stacked<const N: usize>(points: [u64; N]) -> [u32; 256] {
-    let (mut words, mut index) = ([0; 256], 0);
+    let mut words = [0; 256];
+    let mut index = 0;
     while index < N {
         words[index % 256] |= (points[index] as u32) << (index / 256 * 4);
         index += 1;

@@ -16,7 +16,8 @@ pub fn gather<S: Target>(simd: S, run: impl Fn(usize) -> u64) -> u8x64<S> {
 /// The codes of `magnitudes`, with a minus for each set bit of `signs`.
 #[inline(always)]
 pub fn signed<S: Target>(magnitudes: u8x64<S>, signs: u64, zero: u8) -> u8x64<S> {
-    let (simd, minus) = (magnitudes.simd, mask8x64::from_bitmask(magnitudes.simd, signs));
+    let simd = magnitudes.simd;
+    let minus = mask8x64::from_bitmask(magnitudes.simd, signs);
     let flips = minus.select(u8x64::splat(simd, 255), u8x64::splat(simd, 0));
     (magnitudes ^ flips) - flips + zero
 }

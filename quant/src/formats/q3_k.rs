@@ -30,7 +30,9 @@ impl Format for Q3K {
 
     #[inline(always)]
     fn scales<S: Target>(simd: S, unit: &[u8]) -> Scales<S> {
-        let (first, second, high) = (read_u32(unit, 96), read_u32(unit, 100), read_u32(unit, 104));
+        let first = read_u32(unit, 96);
+        let second = read_u32(unit, 100);
+        let high = read_u32(unit, 104);
         let low = u32x4::load_array(simd, [first, second, first >> 4, second >> 4]) & 0x0f0f_0f0f;
         let high = (u32x4::splat(simd, high) >> u32x4::load_array(simd, [0, 2, 4, 6])) & 0x0303_0303;
         let stored: u8x16<S> = (low | (high << 4)).bitcast();

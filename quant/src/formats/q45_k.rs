@@ -58,7 +58,8 @@ impl<const FIFTH_BIT: bool> Format for SixBitScales<FIFTH_BIT> {
             write_f16(block.scale, out, 0);
             write_f16(block.min, out, 2);
             for group in 0..4 {
-                let (late_scale, late_min) = (block.sub_scales[group + 4] as u8, block.sub_mins[group + 4]);
+                let late_scale = block.sub_scales[group + 4] as u8;
+                let late_min = block.sub_mins[group + 4];
                 out[4 + group] = block.sub_scales[group] as u8 | (late_scale >> 4) << 6;
                 out[8 + group] = block.sub_mins[group] | (late_min >> 4) << 6;
                 out[12 + group] = (late_scale & 15) | late_min << 4;

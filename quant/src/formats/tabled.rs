@@ -27,7 +27,8 @@ const FP4_RISING: [i8; 16] = [-12, -8, -6, -4, -3, -2, -1, 0, 0, 1, 2, 3, 4, 6, 
 
 impl Table {
     const fn new(levels: [i8; 16], zero: u8) -> Self {
-        let (mut table, mut nibble) = (Self { codes: [0; 16], nibbles: [0; 256] }, 16);
+        let mut table = Self { codes: [0; 16], nibbles: [0; 256] };
+        let mut nibble = 16;
         while nibble > 0 {
             nibble -= 1;
             table.codes[nibble] = zero.wrapping_add_signed(levels[nibble]);
@@ -186,9 +187,11 @@ pub struct Nvfp4;
 
 /// Half of each E4M3 value, since the levels are doubled. The code for NaN counts as zero.
 static E4M3_HALVES: [f32; 256] = {
-    let (mut halves, mut code) = ([0.0; 256], 0);
+    let mut halves = [0.0; 256];
+    let mut code = 0;
     while code < 256 {
-        let (exponent, fraction) = (code >> 3 & 15, code & 7);
+        let exponent = code >> 3 & 15;
+        let fraction = code & 7;
         let in_smallest_steps = if exponent == 0 { fraction } else { (8 + fraction) << (exponent - 1) };
         halves[code] = if code == 0x7f { 0.0 } else { in_smallest_steps as f32 / 1024.0 };
         code += 1;

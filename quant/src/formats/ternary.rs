@@ -51,7 +51,8 @@ impl Format for Tq1 {
     fn encode(isa: Isa, batch: &Batch, out: &mut [u8]) -> Result<(), ScaleOverflow> {
         signs::encode(isa, Self::TYPE, batch, out, |scale, codes, out| {
             for (plane, bytes) in [(0..160, 0..32), (160..240, 32..48), (240..256, 48..52)] {
-                let (codes, width) = (&codes[plane], bytes.len());
+                let codes = &codes[plane];
+                let width = bytes.len();
                 for (column, byte) in out[bytes].iter_mut().enumerate() {
                     let digit = |place: usize| codes.get(place * width + column).map_or(0, |&code| u16::from(code));
                     *byte = ((0..5).fold(0, |number, place| 3 * number + digit(place)) * 256).div_ceil(243) as u8;

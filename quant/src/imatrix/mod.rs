@@ -62,7 +62,8 @@ impl Imatrix {
         if !about.is_file() {
             return Err(Error::model(path, "this is a folder, pipe or device, not an importance matrix"));
         }
-        let (file, mut magic) = (File::open(path).map_err(Error::io("open", path))?, Vec::new());
+        let file = File::open(path).map_err(Error::io("open", path))?;
+        let mut magic = Vec::new();
         (&file).take(4).read_to_end(&mut magic).map_err(Error::io("read", path))?;
         let imatrix = match &magic[..] {
             b"GGUF" => gguf::read(path)?,

@@ -53,7 +53,8 @@ fn describe(name: &str, entry: &Entry, earlier: Option<&Entry>) -> EntryStatisti
     let means: Vec<f64> =
         seen.flat_map(|(sums, &count)| sums.iter().map(move |&sum| f64::from(sum) / count as f64)).collect();
     let average = |of: &dyn Fn(f64) -> f64| means.iter().map(|&x| of(x)).sum::<f64>() / means.len().max(1) as f64;
-    let (total, mean) = (means.iter().sum::<f64>(), average(&|x| x));
+    let total = means.iter().sum::<f64>();
+    let mean = average(&|x| x);
     let deviation = average(&|x| (x - mean).powi(2)).sqrt();
     EntryStatistics {
         name: name.into(),

@@ -45,7 +45,9 @@ impl Codebook {
 
     /// The `N` points, one signed byte for each coordinate.
     pub const fn points<const N: usize>(&self) -> [u64; N] {
-        let (mut points, mut at, mut digits) = ([0; N], 0, 0);
+        let mut points = [0; N];
+        let mut at = 0;
+        let mut digits = 0;
         while at < self.text.len() {
             if self.text[at].is_ascii_digit() {
                 let level = self.levels[(self.text[at] - b'0') as usize] as u8 as u64;
@@ -68,7 +70,8 @@ impl Codebook {
             let digits: Vec<u8> =
                 self.text.iter().filter(|byte| byte.is_ascii_digit()).map(|byte| byte - b'0').collect();
             let half = |digits: &[u8]| digits.iter().fold(0, |number, digit| number * self.levels.len() as u8 + digit);
-            let (mut seconds, mut numbers) = (vec![Vec::new(); HALVES], vec![[0; HALVES]; HALVES]);
+            let mut seconds = vec![Vec::new(); HALVES];
+            let mut numbers = vec![[0; HALVES]; HALVES];
             for (number, point) in (0..).zip(digits.chunks(self.dimensions)) {
                 let (first, second) = point.split_at(self.dimensions / 2);
                 seconds[usize::from(half(first))].push(half(second));

@@ -42,12 +42,14 @@ impl PointCoder {
         rows: &[f32],
         importance: &[f32],
     ) -> Result<Self, ScaleOverflow> {
-        let (count, mut seen) = (importance.len() / lattice.group, 0);
+        let count = importance.len() / lattice.group;
+        let mut seen = 0;
         let mut groups = vec![[Line::default(); 2]; count];
         for_batches(rows, importance, |batch, bytes| {
             lattice.encode(isa, batch, &mut bytes[..lattice.ty.bytes_for(BATCH)], |block, _| {
                 for &sub_scale in block.sub_scales {
-                    let ([scales, sub_scales], lane) = (&mut groups[seen % count], seen / count);
+                    let [scales, sub_scales] = &mut groups[seen % count];
+                    let lane = seen / count;
                     if lane < LANES {
                         (scales.0[lane], sub_scales.0[lane]) = (block.scale.to_f32(), sub_scale.into());
                     }
@@ -60,14 +62,21 @@ impl PointCoder {
 
     #[inline(always)]
     fn search<S: Target>(&mut self, simd: S, group: &Group, values: &mut [Line]) {
-        let (lattice, [scale, sub_scale], len) = (&self.lattice, &mut self.groups[group.number()], values.len());
-        let ((x, emphasis), plain, mut tables) = (group.load(simd, values), sub_scale.load(simd), Tables::new(simd));
+        let lattice = &self.lattice;
+        let [scale, sub_scale] = &mut self.groups[group.number()];
+        let len = values.len();
+        let (x, emphasis) = group.load(simd, values);
+        let plain = sub_scale.load(simd);
+        let mut tables = Tables::new(simd);
         let shifts: &[f32] = if lattice.signs == Signs::GroupShift { &[1.0, -1.0] } else { &[0.0] };
         let mut least = f32x16::splat(simd, f32::INFINITY);
         for (offset, shift) in TRIALS.iter().flat_map(|offset| shifts.iter().map(move |shift| (*offset, *shift))) {
             let sub = (plain + offset).max(0.0).min(f32::from(lattice.highest_sub_scale));
             let step = scale.load(simd) * lattice.unit * sub.fused(2.0, 1.0);
-            let (mut targets, mut rounded, mut runs, mut error) = (x, x, [Run::default(); 4], f32x16::splat(simd, 0.0));
+            let mut targets = x;
+            let mut rounded = x;
+            let mut runs = [Run::default(); 4];
+            let mut error = f32x16::splat(simd, 0.0);
             for (first, run) in (0..len).step_by(RUN).zip(&mut runs) {
                 let (wanted, costs) = aim(group, first, [&x, &targets, &emphasis], reciprocal(step));
                 let coordinates = nearest(lattice, &mut tables, wanted, &costs, shift, run);
@@ -102,9 +111,13 @@ fn aim<S: Target>(
     [x, targets, emphasis]: [&Vectors<S>; 3],
     shrink: f32x16<S>,
 ) -> ([f32x16<S>; RUN], [f32x16<S>; RUN]) {
-    let (mut targets, mut wanted, mut costs, end) = (*targets, [shrink; RUN], [shrink; RUN], first + RUN);
+    let mut targets = *targets;
+    let mut wanted = [shrink; RUN];
+    let mut costs = [shrink; RUN];
+    let end = first + RUN;
     for index in first..end {
-        let (place, passes) = (group.columns[index] % RUN, &group.passes[index]);
+        let place = group.columns[index] % RUN;
+        let passes = &group.passes[index];
         let passed: f32 = (index + 1..end).map(|later| group.costs[later] * passes[later] * passes[later]).sum();
         costs[place] = emphasis[index] * (group.costs[index] + passed);
         // The bounds keep distances finite in a group far larger than its block's scale allows.
@@ -124,7 +137,9 @@ fn nearest<S: Target>(
     shift: f32,
     run: &mut Run,
 ) -> [Line; RUN] {
-    let (simd, codebook, dimensions) = (x[0].simd, lattice.codebook, lattice.codebook.dimensions);
+    let simd = x[0].simd;
+    let codebook = lattice.codebook;
+    let dimensions = lattice.codebook.dimensions;
     let mut signs = u32x16::splat(simd, u32::from(shift < 0.0));
     if !lattice.is_shifted() {
         signs = strip_signs(&mut x, w, lattice.signs == Signs::Even);
@@ -143,7 +158,9 @@ fn nearest<S: Target>(
 
 #[inline(never)]
 fn look_up(lattice: &Lattice, halves: [[u32; LANES]; 2], run: &mut Run) -> [Line; RUN] {
-    let (index, dimensions, mut out) = (lattice.codebook.index(), lattice.codebook.dimensions, [Line::default(); RUN]);
+    let index = lattice.codebook.index();
+    let dimensions = lattice.codebook.dimensions;
+    let mut out = [Line::default(); RUN];
     for (lane, (points, &signs)) in run.points.iter_mut().zip(&run.signs).enumerate() {
         for (part, point) in points[..RUN / dimensions].iter_mut().enumerate() {
             let [second, first, ..] = halves[part][lane].to_le_bytes();

@@ -79,7 +79,9 @@ impl Lattice {
         out: &mut [u8],
         mut pack: impl FnMut(Block, &mut [u8]),
     ) -> Result<(), ScaleOverflow> {
-        let (span, groups, points) = (LANES * self.group, UNIT / self.group, UNIT / self.codebook.dimensions);
+        let span = LANES * self.group;
+        let groups = UNIT / self.group;
+        let points = UNIT / self.codebook.dimensions;
         for (part, out) in out.chunks_exact_mut(self.ty.bytes_for(span)).enumerate() {
             let choice = match self.group {
                 16 => dispatch!(isa, simd => Groups::<_, 16>::load(simd, self, batch, part * span).choose()),
@@ -163,8 +165,10 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
         scale.simd.vectorize(
             #[inline(always)]
             || {
-                let (simd, lattice) = (scale.simd, self.lattice);
-                let (codebook, dimensions) = (lattice.codebook, lattice.codebook.dimensions);
+                let simd = scale.simd;
+                let lattice = self.lattice;
+                let codebook = lattice.codebook;
+                let dimensions = lattice.codebook.dimensions;
                 let blank = Rounding { scale, error: f32x16::splat(simd, 0.0), halves: [u32x16::splat(simd, 0); 8] };
                 let target = |point: usize, shift| Vector {
                     x: &self.x[point * dimensions..],
@@ -172,7 +176,8 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
                     shift,
                 };
                 // A shifted point is sought both ways; otherwise two points are sought together.
-                let (is_shifted, mut roundings) = (lattice.is_shifted(), [blank; 2]);
+                let is_shifted = lattice.is_shifted();
+                let mut roundings = [blank; 2];
                 for point in (0..N / dimensions).step_by(if is_shifted { 1 } else { 2 }) {
                     let pair = if is_shifted {
                         [target(point, 1.0), target(point, -1.0)]
@@ -201,7 +206,8 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
     /// The best real-valued scale of each group.
     #[inline(always)]
     fn fit(&self, tables: &mut Tables<S>) -> f32x16<S> {
-        let (simd, codebook) = (self.span.simd, self.lattice.codebook);
+        let simd = self.span.simd;
+        let codebook = self.lattice.codebook;
         let mut squares = f32x16::splat(simd, 0.0);
         for x in &self.x {
             squares = x.fused(*x, squares);
@@ -255,7 +261,8 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
 
     #[inline(always)]
     fn choose(&self) -> Result<Choice, ScaleOverflow> {
-        let (lattice, mut tables) = (self.lattice, Tables::new(self.span.simd));
+        let lattice = self.lattice;
+        let mut tables = Tables::new(self.span.simd);
         let ideal = self.fit(&mut tables);
         let highest = f32::from(lattice.highest_sub_scale);
         let step = block_extremes(ideal, UNIT / N) / (2.0 * highest + 1.0);
@@ -272,7 +279,8 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
 
         let sub_scales = sub_scales.to_array().map(|sub| sub as u8);
         let mut choice = Choice { scales: scales.to_array(), sub_scales, points: [0; _], signs: [0; _] };
-        let (numbers, per_group) = (&lattice.codebook.index().numbers, N / lattice.codebook.dimensions);
+        let numbers = &lattice.codebook.index().numbers;
+        let per_group = N / lattice.codebook.dimensions;
         for lane in 0..LANES {
             for point in 0..per_group {
                 let [second, first, ..] = best.halves[point][lane].to_le_bytes();
@@ -292,9 +300,12 @@ impl<'a, S: Target, const N: usize> Groups<'a, S, N> {
 #[inline(always)]
 fn strip_signs<S: Target>(x: &mut [f32x16<S>; RUN], w: &[f32x16<S>; RUN], even: bool) -> u32x16<S> {
     let none = u32x16::splat(x[0].simd, 0);
-    let (mut signs, mut cheapest, mut lowest) = (none, none, f32x16::splat(none.simd, f32::MAX));
+    let mut signs = none;
+    let mut cheapest = none;
+    let mut lowest = f32x16::splat(none.simd, f32::MAX);
     for (position, (x, w)) in x.iter().zip(w).enumerate() {
-        let (bit, cost) = (u32x16::splat(none.simd, 1 << position), x.abs() * *w);
+        let bit = u32x16::splat(none.simd, 1 << position);
+        let cost = x.abs() * *w;
         signs |= x.simd_lt(0.0).select(bit, none);
         cheapest = cost.simd_lt(lowest).select(bit, cheapest);
         lowest = lowest.min(cost);

@@ -98,7 +98,8 @@ fn tabulate<S: Target, const LEVELS: usize, const Q: usize>(
     side: usize,
 ) {
     let per_quarter = if Q == LEVELS { 1 } else { 2 };
-    let (x, w) = (&vector.x[half * 2 * per_quarter..], &vector.w[half * 2 * per_quarter..]);
+    let x = &vector.x[half * 2 * per_quarter..];
+    let w = &vector.w[half * 2 * per_quarter..];
     let mut quarters = [[scale; Q]; 2];
     for (quarter, sums) in quarters.iter_mut().enumerate() {
         let mut costs = [[scale; LEVELS]; 2];

@@ -75,7 +75,8 @@ impl Kernel for Codes {
 
 #[inline(always)]
 fn arrange<'a, S: ByteDot>(simd: S, shape: &Shape, input: &[f32], steps: impl Iterator<Item = &'a mut Step>) {
-    let (centre, is_short) = (i32::from(shape.centre::<S>()), shape.sums_in_16_bits::<S>());
+    let centre = i32::from(shape.centre::<S>());
+    let is_short = shape.sums_in_16_bits::<S>();
     for (values, step) in input.as_chunks().0.iter().zip(steps) {
         let rounded = round(simd, values);
         let [low, high] = rounded.sums;
@@ -128,7 +129,8 @@ fn unpack<S: ByteDot, F: Format>(simd: S, matrix: &Matrix, columns: Range<usize>
 
 #[inline(always)]
 fn select<S: ByteDot>(simd: S, shape: &Shape, job: Job) {
-    let (is_centred, is_short) = (shape.centre::<S>() != 0, S::DOT_IS_NARROW && shape.sums_in_16_bits::<S>());
+    let is_centred = shape.centre::<S>() != 0;
+    let is_short = S::DOT_IS_NARROW && shape.sums_in_16_bits::<S>();
     match (shape.group, shape.has_mins) {
         (32, true) if S::DOT_IS_NARROW && is_centred => Variant::<32, true, true, true>::run(simd, job),
         (32, true) => Variant::<32, true, false, true>::run(simd, job),

@@ -33,7 +33,8 @@ pub(super) fn round<S: Simd>(simd: S, values: &[f32; GROUP]) -> Rounded {
         let four: i32x4<S> = low + high;
         [four[0] + four[1], four[2] + four[3]]
     }
-    let (low, high) = (f32x16::from_slice(simd, &values[..LANES]), f32x16::from_slice(simd, &values[LANES..]));
+    let low = f32x16::from_slice(simd, &values[..LANES]);
+    let high = f32x16::from_slice(simd, &values[LANES..]);
     let largest = largest_magnitude(&[low, high]);
     let inverse = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
     let low: i32x16<S> = (low * inverse).round_ties_even().to_int();

@@ -119,7 +119,8 @@ impl<'a> Matrix<'a> {
     /// Decodes the 256 weights of `row` from column `start` on, with zeros after the row's end.
     #[inline(always)]
     fn decode_unit(&self, isa: Isa, row: usize, start: usize, out: &mut [Line; UNIT / LANES]) {
-        let (ty, len) = (self.codec.ty(), UNIT.min(self.columns() - start));
+        let ty = self.codec.ty();
+        let len = UNIT.min(self.columns() - start);
         let (values, rest) = bytemuck::cast_slice_mut(out).split_at_mut(len);
         let bytes = ty.bytes_for(len);
         self.codec.decode(isa, &self.rows.unit(row, ty.bytes_for(start), bytes)[..bytes], values);

@@ -52,7 +52,8 @@ impl Shape {
     /// The lanes may wrap on the way: only the sum that counts from the centre has to fit.
     #[inline(always)]
     pub const fn sums_in_16_bits<S: ByteDot>(&self) -> bool {
-        let (below, above) = (self.centre::<S>(), self.max_code - self.centre::<S>());
+        let below = self.centre::<S>();
+        let above = self.max_code - self.centre::<S>();
         S::DOT_IS_NARROW && fits_16_bits(self.group / 2, below) && fits_16_bits(self.group / 2, above)
     }
 }

@@ -93,7 +93,8 @@ pub(super) fn multiply(
     mut output: ArrayViewMut2<f32>,
     panels: &mut Vec<Line>,
 ) {
-    let (layout, columns) = (kernel.layout(), matrix.columns());
+    let layout = kernel.layout();
+    let columns = matrix.columns();
     for start in (0..columns).step_by(layout.span) {
         let end = columns.min(start + layout.span);
         let panels = sized(panels, layout.strip_lines(end - start));
@@ -101,7 +102,8 @@ pub(super) fn multiply(
         for (first, panel) in (0..matrix.rows()).step_by(LANES).zip(panels.chunks_exact_mut(panel_lines)) {
             kernel.unpack(isa, &matrix.slice(first, LANES.min(matrix.rows() - first)), start..end, panel);
         }
-        let (inputs, steps) = (bytemuck::cast_slice(inputs), start / layout.step..end.div_ceil(layout.step));
+        let inputs = bytemuck::cast_slice(inputs);
+        let steps = start / layout.step..end.div_ceil(layout.step);
         let tile_bytes = layout.tile_bytes(columns);
         kernel.multiply(isa, Job { panels, inputs, tile_bytes, steps, output: output.view_mut() });
     }
@@ -124,7 +126,8 @@ impl Job<'_> {
         simd: S,
         product: impl Fn([&[Line]; V], &[[Step; T]]) -> [[f32x16<S>; V]; T],
     ) {
-        let ((count, rows), panel_lines) = (self.output.dim(), self.panels.len() / (HEIGHT / LANES));
+        let (count, rows) = self.output.dim();
+        let panel_lines = self.panels.len() / (HEIGHT / LANES);
         for (first, tile) in (0..count).step_by(T).zip(self.inputs.chunks_exact(self.tile_bytes)) {
             let steps = &bytemuck::cast_slice(tile)[self.steps.clone()];
             let inputs = first..count.min(first + T);

@@ -105,9 +105,10 @@ fn group_products<S: ByteDot, F: Format>(simd: S, unit: &[u8], input: &InputUnit
 
 #[inline(always)]
 fn add_unit<S: ByteDot, F: Format>(simd: S, unit: &[u8], input: &InputUnit, sum: f32x16<S>) -> f32x16<S> {
-    let (weights, kind) = (F::scales(simd, unit), F::GROUP / GROUP);
-    let (scales, sums) =
-        (f32x16::load_array_ref(simd, &input.scales[kind]), f32x16::load_array_ref(simd, &input.sums[kind]));
+    let weights = F::scales(simd, unit);
+    let kind = F::GROUP / GROUP;
+    let scales = f32x16::load_array_ref(simd, &input.scales[kind]);
+    let sums = f32x16::load_array_ref(simd, &input.sums[kind]);
     let sum = group_products::<S, F>(simd, unit, input).to_float::<f32x16<S>>().mul_add(weights.scales * scales, sum);
     // The mins and the zero code both lower every weight of a group by the same amount.
     let sum = match (weights.mins, const { Shape::of::<F>().dot_zero::<S>() }) {
@@ -123,7 +124,8 @@ fn add_unit<S: ByteDot, F: Format>(simd: S, unit: &[u8], input: &InputUnit, sum:
 fn quarter<S: ByteDot, F: Format, const QUARTER: usize>(simd: S, unit: &[u8], input: &InputUnit) -> i32x16<S> {
     let shape = const { Shape::of::<F>() };
     let codes = shape.dot_codes(F::codes(simd, unit, QUARTER));
-    let (zero, inputs) = (i32x16::splat(simd, 0), i8x64::load_array_ref(simd, &input.codes[QUARTER]));
+    let zero = i32x16::splat(simd, 0);
+    let inputs = i8x64::load_array_ref(simd, &input.codes[QUARTER]);
     match (shape.is_signed::<S>(), F::MIN_CODE) {
         (false, _) => simd.dot(zero, codes, inputs),
         (true, 0) => simd.dot_signed(codes.bitcast(), inputs),

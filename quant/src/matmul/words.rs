@@ -169,8 +169,8 @@ fn round<const BLOCK: usize>(simd: Avx2, values: &[f32], limits: Limits) -> ([i1
         *vector = load_padded(simd, values);
     }
     let largest = largest_magnitude(vectors.as_flattened());
-    let (mut scale, mut inverse) =
-        (largest / limits.largest, if largest > 1e-30 { limits.largest / largest } else { 0.0 });
+    let mut scale = largest / limits.largest;
+    let mut inverse = if largest > 1e-30 { limits.largest / largest } else { 0.0 };
     if limits.length.is_finite() {
         let mut squares = [f32x16::splat(simd, 0.0); 2];
         for pair in &vectors {
@@ -179,7 +179,8 @@ fn round<const BLOCK: usize>(simd: Avx2, values: &[f32], limits: Limits) -> ([i1
             }
         }
         let excess = ((squares[0] + squares[1]).reduce_sum().sqrt() / limits.length).max(1.0);
-        (scale, inverse) = (scale * excess, inverse / excess);
+        scale = scale * excess;
+        inverse = inverse / excess;
     }
     let mut words = [i16x32::splat(simd, 0); BLOCK];
     for (words, [low, high]) in words.iter_mut().zip(vectors) {

@@ -53,7 +53,8 @@ fn unit_lines(columns: usize, inputs: usize) -> usize {
 impl<'a> Product<'a> {
     /// Cuts the product into parts of `height` rows.
     fn parts(self, count: usize, height: usize) -> impl Iterator<Item = (Matrix<'a>, ArrayViewMut2<'a, f32>)> {
-        let (matrix, rows) = (self.matrix, self.matrix.rows());
+        let matrix = self.matrix;
+        let rows = self.matrix.rows();
         let mut rest = ArrayViewMut2::from_shape((count, rows), self.output).ok();
         (0..rows).step_by(height).map_while(move |first| {
             let (part, left) = rest.take()?.split_at(Axis(1), height.min(rows - first));
@@ -126,14 +127,16 @@ impl Workspace {
         count: usize,
         products: impl Iterator<Item = Product<'a>> + Send,
     ) {
-        let (policy @ Policy { isa, precision, .. }, per_input) = (self.policy, columns.div_ceil(UNIT));
+        let policy @ Policy { isa, precision, .. } = self.policy;
+        let per_input = columns.div_ceil(UNIT);
         let rounded = if precision == Precision::Fast { inputs.len() / columns } else { 0 };
         let units: &mut [InputUnit] = bytemuck::cast_slice_mut(sized(&mut self.inputs, unit_lines(columns, rounded)));
         for (input, units) in inputs.chunks_exact(columns).zip(units.chunks_exact_mut(per_input)) {
             vector::round_to_units(isa, input, units);
         }
         let runs = products.flat_map(|product| {
-            let (first, height) = (product.first_input, RUN_BYTES.div_ceil(product.matrix.rows.row_bytes));
+            let first = product.first_input;
+            let height = RUN_BYTES.div_ceil(product.matrix.rows.row_bytes);
             product.parts(count, height.next_multiple_of(STREAMS)).map(move |run| (first, run))
         });
         share(&mut self.strips, runs, |_, (first, (run, mut output))| {

@@ -10,7 +10,8 @@ use crate::simd::Isa;
 /// Checks the data of `tensor` for NaN, infinity, bad scales and emptiness.
 pub fn check_data(source: &dyn TensorSource, tensor: usize, isa: Isa) -> Result<Option<Finding>> {
     let info = &source.tensors()[tensor];
-    let (name, ty) = (info.name(), info.ty());
+    let name = info.name();
+    let ty = info.ty();
     let Some(statistics) = Statistics::of(source, tensor, isa)? else {
         let has_floats = ty.is_quantized() || ty == TensorType::F64;
         let message = format!("the values of tensor {name} are not checked, since {ty} cannot be decoded");

@@ -31,7 +31,8 @@ pub struct Distance {
 impl Difference {
     /// Compares two tensors, each given as a source and an index, on the current rayon pool.
     pub fn between(first: (&dyn TensorSource, usize), second: (&dyn TensorSource, usize), isa: Isa) -> Result<Self> {
-        let (a, b) = (&first.0.tensors()[first.1], &second.0.tensors()[second.1]);
+        let a = &first.0.tensors()[first.1];
+        let b = &second.0.tensors()[second.1];
         let codecs = Codec::of(a.ty()).zip(Codec::of(b.ty()));
         let same_layout = a.ty() == b.ty() && a.byte_len() == b.byte_len();
         if a.elements() != b.elements() || !(same_layout || codecs.is_some()) {

@@ -51,8 +51,12 @@ impl Statistics {
     #[inline(always)]
     fn of_values(values: &[f32], start: u64) -> Self {
         const LANES: usize = 16;
-        let (mut min, mut max) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
-        let (mut sum, mut squares, mut zeros, mut finite) = ([0.0; LANES], [0.0; LANES], [0u32; LANES], [0u32; LANES]);
+        let mut min = [f32::INFINITY; LANES];
+        let mut max = [f32::NEG_INFINITY; LANES];
+        let mut sum = [0.0; LANES];
+        let mut squares = [0.0; LANES];
+        let mut zeros = [0u32; LANES];
+        let mut finite = [0u32; LANES];
         let (whole, rest) = values.as_chunks::<LANES>();
         let last = std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(f32::NAN));
         for values in whole.iter().chain([&last]) {

@@ -109,7 +109,8 @@ impl<'a> Plan<'a> {
 
     /// The plan of file `index` alone. It writes the same bytes, and reads only that file's tensors.
     pub fn shard(&self, index: usize) -> Option<Self> {
-        let (layout, wants_imatrix) = (self.layout.shard(index)?, self.wants_imatrix.clone());
+        let layout = self.layout.shard(index)?;
+        let wants_imatrix = self.wants_imatrix.clone();
         let tensors = self.tensors[self.layout.files()[index].tensors.clone()].to_vec();
         Some(Self {
             source: self.source,
@@ -168,7 +169,8 @@ impl<'a> Plan<'a> {
     /// types and sizes, but cannot be written.
     pub fn check_imatrix(&self) -> Result<()> {
         let Some(tensor) = &self.wants_imatrix else { return Ok(()) };
-        let (name, ty) = (tensor.name(), tensor.ty());
+        let name = tensor.name();
+        let ty = tensor.ty();
         let problem = format!(
             "tensor {name} gets {ty}, which needs an importance matrix; \
              make one with `ggufkit imatrix` and pass it with --imatrix"
@@ -273,7 +275,8 @@ fn plan_tensor(
 }
 
 fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> Result<(), String> {
-    let (name, source) = (from.name(), from.ty());
+    let name = from.name();
+    let source = from.ty();
     if matches!(source, TensorType::Unknown(_)) {
         return Err(format!("tensor {name} has the type {source}, which stock llama.cpp does not define"));
     }
@@ -311,7 +314,8 @@ fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor
         warnings.push("--calibrate has no effect: no matrix is rounded to blocks".into());
     }
     if recipe.leave_output && !any(Reason::LeftOutput) {
-        let (flag, other) = (Reason::LeftOutput, Reason::OutputType);
+        let flag = Reason::LeftOutput;
+        let other = Reason::OutputType;
         warnings.push(format!("{flag} has no effect: there is no output.weight; {other} also sets a tied embedding"));
     }
     let named = [(recipe.output_type, Reason::OutputType), (recipe.embedding_type, Reason::EmbeddingType)];
@@ -325,7 +329,9 @@ fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor
     let is_unlisted = |info: &&TensorInfo| Role::of(info).is_some() && !recipe.types.contains_key(info.name());
     let unlisted: Vec<_> = tensors.iter().map(|tensor| &tensor.info).filter(is_unlisted).collect();
     if let Some(first) = unlisted.first().filter(|_| !recipe.types.is_empty()) {
-        let (flag, count, name) = (Reason::Listed, unlisted.len(), first.name());
+        let flag = Reason::Listed;
+        let count = unlisted.len();
+        let name = first.name();
         let rest = recipe.preset.map_or("are copied".into(), |preset| format!("follow {preset}"));
         warnings.push(format!("the model given to {flag} lacks {count} matrices, such as {name}; they {rest}"));
     }

@@ -82,10 +82,13 @@ fn distinct_encodings<'a>(
     count: usize,
     outputs: impl Iterator<Item = (&'a [PlannedTensor], &'a Writer<'a>)>,
 ) -> (Vec<usize>, Vec<Vec<Encoding<'a>>>) {
-    let (mut order, mut all) = (Vec::new(), (0..count).map(|_| Vec::new()).collect::<Vec<Vec<Encoding>>>());
+    let mut order = Vec::new();
+    let mut all = (0..count).map(|_| Vec::new()).collect::<Vec<Vec<Encoding>>>();
     for (tensors, writer) in outputs {
         for (index, tensor) in tensors.iter().enumerate() {
-            let (encodings, ty, importance) = (&mut all[tensor.source], tensor.info.ty(), tensor.importance.as_ref());
+            let encodings = &mut all[tensor.source];
+            let ty = tensor.info.ty();
+            let importance = tensor.importance.as_ref();
             order.extend(encodings.is_empty().then_some(tensor.source));
             match encodings.iter_mut().find(|known| known.ty == ty && known.importance == importance) {
                 Some(known) => known.destinations.push((writer, index)),

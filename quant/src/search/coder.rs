@@ -54,7 +54,8 @@ impl Group {
     /// their squares say, as the plain encoders do.
     #[inline(always)]
     pub fn load<S: Target>(&self, simd: S, values: &[Line]) -> (Vectors<S>, Vectors<S>) {
-        let (mut x, mut squares) = ([f32x16::splat(simd, 0.0); GROUP], f32x16::splat(simd, 0.0));
+        let mut x = [f32x16::splat(simd, 0.0); GROUP];
+        let mut squares = f32x16::splat(simd, 0.0);
         for (x, value) in x.iter_mut().zip(values) {
             *x = value.load(simd);
             squares = x.fused(*x, squares);
@@ -75,7 +76,8 @@ pub(crate) fn for_batches(
     importance: &[f32],
     mut encode: impl FnMut(&Batch, &mut [u8]) -> Result<(), ScaleOverflow>,
 ) -> Result<(), ScaleOverflow> {
-    let (mut costs, mut batch) = (importance.iter().cycle(), [[0.0; BATCH]; 2]);
+    let mut costs = importance.iter().cycle();
+    let mut batch = [[0.0; BATCH]; 2];
     rows.chunks(BATCH).try_for_each(|values| {
         let [padded, importance] = &mut batch;
         padded[values.len()..].fill(0.0);

@@ -44,13 +44,16 @@ impl<S: Target> Exact<S> {
 
 #[inline(always)]
 pub(super) fn find<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid: &Grid) -> Option<Exact<S>> {
-    let (simd, most) = (groups.simd, grid.highest.max(-grid.lowest) as f32);
-    let (zero, one) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 1.0));
+    let simd = groups.simd;
+    let most = grid.highest.max(-grid.lowest) as f32;
+    let zero = f32x16::splat(simd, 0.0);
+    let one = f32x16::splat(simd, 1.0);
     // The number of steps between x = 0 and x = 1: a common denominator of all x.
     let mut steps = one;
     for x in &groups.x {
         // Euclid's algorithm on the step so far and this weight, in units of that step.
-        let (mut divisor, mut rest) = (one, *x * steps);
+        let mut divisor = one;
+        let mut rest = *x * steps;
         loop {
             rest = (rest - divisor * (rest / divisor).round_ties_even()).abs();
             let unfinished = rest.simd_gt(steps * (0.3 / most)) & (divisor * (most + 0.5)).simd_gt(steps);
@@ -68,7 +71,8 @@ pub(super) fn find<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid
     // The step found may be a multiple of the true one, and have no exact f16.
     let mut refined = steps;
     for multiple in (1..=if grid.sub_scales.is_none() { most as u32 } else { 0 }).rev() {
-        let (finer, scale) = (steps * multiple as f32, groups.span / (steps * multiple as f32));
+        let finer = steps * multiple as f32;
+        let scale = groups.span / (steps * multiple as f32);
         let is_storable = simd.widen_f16(simd.narrow_f16(scale)).simd_eq(scale) & finer.simd_le(most);
         refined = is_storable.select(finer, refined);
     }

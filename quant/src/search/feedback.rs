@@ -42,13 +42,14 @@ impl LevelCoder {
         rows: &[f32],
         importance: &[f32],
     ) -> Result<Self, ScaleOverflow> {
-        let (count, mut seen) = (importance.len() / grid.group, 0);
+        let count = importance.len() / grid.group;
+        let mut seen = 0;
         let mut groups = vec![Fields::default(); count];
         for_batches(rows, importance, |batch, bytes| {
             grid.encode(isa, batch, &mut bytes[..grid.ty.bytes_for(BATCH)], |block, _| {
                 for (&sub_scale, &sub_min) in block.sub_scales.iter().zip(block.sub_mins) {
-                    let (Fields { scale, min, sub_scale: scales, sub_min: mins }, lane) =
-                        (&mut groups[seen % count], seen / count);
+                    let Fields { scale, min, sub_scale: scales, sub_min: mins } = &mut groups[seen % count];
+                    let lane = seen / count;
                     if lane < LANES {
                         (scale.0[lane], min.0[lane]) = (block.scale.to_f32(), block.min.to_f32());
                         (scales.0[lane], mins.0[lane]) = (sub_scale.into(), sub_min.into());
@@ -62,18 +63,21 @@ impl LevelCoder {
 
     #[inline(always)]
     fn search<S: Target>(&mut self, simd: S, group: &Group, values: &mut [Line]) -> Result<(), ScaleOverflow> {
-        let (grid, fields) = (&self.grid, &mut self.groups[group.number()]);
-        let (trial, zero) = (Trial::new(simd, grid, group, values), f32x16::splat(simd, 0.0));
+        let grid = &self.grid;
+        let fields = &mut self.groups[group.number()];
+        let trial = Trial::new(simd, grid, group, values);
+        let zero = f32x16::splat(simd, 0.0);
         let (low, high) = range(&trial.x[..values.len()]);
         let shared = Levels { scale: fields.scale.load(simd), min: fields.min.load(simd) };
         let plain =
             Levels { scale: shared.scale * fields.sub_scale.load(simd), min: shared.min * fields.sub_min.load(simd) };
 
-        let (mut levels, mut chosen) = (plain, [zero; _]);
+        let mut levels = plain;
+        let mut chosen = [zero; _];
         let (mut least, mut stretch) = trial.round(plain, &mut chosen);
         // Mins that share one multiplier cannot differ in sign.
-        let (floor, mut positions) =
-            (if grid.sub_scales.is_some() { low.min(0.0) + 0.0 } else { low }, finer_positions(grid));
+        let floor = if grid.sub_scales.is_some() { low.min(0.0) + 0.0 } else { low };
+        let mut positions = finer_positions(grid);
         for number in 0.. {
             let ideal = match (grid.has_mins, OVERHANGS.get(number / OVERHANGS.len()), positions.next()) {
                 (true, Some(&below), _) => {
@@ -159,10 +163,13 @@ impl<'t, S: Target> Trial<'t, S> {
         simd.vectorize(
             #[inline(always)]
             || {
-                let (grid, len, inverse) = (self.grid, self.group.columns.len(), reciprocal(levels.scale));
+                let grid = self.grid;
+                let len = self.group.columns.len();
+                let inverse = reciprocal(levels.scale);
                 let [lowest, highest] =
                     [f32x16::splat(simd, grid.lowest as f32), f32x16::splat(simd, grid.highest as f32)];
-                let (mut targets, [mut error, mut slope, mut size]) = (self.x, [f32x16::splat(simd, 0.0); 3]);
+                let mut targets = self.x;
+                let [mut error, mut slope, mut size] = [f32x16::splat(simd, 0.0); 3];
                 for index in 0..len {
                     let position = (targets[index] + levels.min) * inverse;
                     chosen[index] = match grid.table {
@@ -171,7 +178,8 @@ impl<'t, S: Target> Trial<'t, S> {
                     };
                     let value = chosen[index].fused(levels.scale, -levels.min);
                     self.group.pass_on(index, self.x[index] - value, &mut targets[..len]);
-                    let (miss, cost) = (targets[index] - value, self.costs[index]);
+                    let miss = targets[index] - value;
+                    let cost = self.costs[index];
                     let reached = self.whole[index] - miss;
                     error = (cost * miss).fused(miss, error);
                     slope = (cost * reached).fused(miss, slope);
@@ -194,8 +202,11 @@ impl Coder for LevelCoder {
     }
 
     fn pack(&self, lane: usize, out: &mut [u8]) {
-        let (len, per_block) = (self.grid.ty.block_len(), self.grid.groups_per_block());
-        let (mut codes, mut sub_scales, mut sub_mins) = ([0; UNIT], [0; LANES], [0; LANES]);
+        let len = self.grid.ty.block_len();
+        let per_block = self.grid.groups_per_block();
+        let mut codes = [0; UNIT];
+        let mut sub_scales = [0; LANES];
+        let mut sub_mins = [0; LANES];
         let blocks = self.groups.chunks_exact(per_block).zip(self.codes.chunks_exact(len));
         for ((groups, columns), out) in blocks.zip(out.chunks_exact_mut(self.grid.ty.block_bytes())) {
             codes.iter_mut().zip(columns).for_each(|(code, column)| *code = column[lane]);
@@ -203,7 +214,8 @@ impl Coder for LevelCoder {
                 (sub_scales[index], sub_mins[index]) = (fields.sub_scale.0[lane] as i8, fields.sub_min.0[lane] as u8);
             }
             let [scale, min] = [groups[0].scale, groups[0].min].map(|line| f16::from_f32(line.0[lane]));
-            let (sub_scales, sub_mins) = (&sub_scales[..per_block], &sub_mins[..per_block]);
+            let sub_scales = &sub_scales[..per_block];
+            let sub_mins = &sub_mins[..per_block];
             (self.pack)(Block { scale, min, sub_scales, sub_mins, codes: &codes[..len] }, out);
         }
     }

@@ -36,7 +36,8 @@ pub(super) fn symmetric<S: Target, const N: usize, const TABLE: bool>(
     grid: &Grid,
 ) -> Levels<S> {
     let zero = f32x16::splat(groups.simd, 0.0);
-    let (mut best_step, mut best_gain) = (zero, zero);
+    let mut best_step = zero;
+    let mut best_gain = zero;
     for position in extreme_positions(grid) {
         let sums = Sums::of::<N, TABLE, false>(groups, f32x16::splat(groups.simd, position), zero);
         let step = sums.wxl / sums.wll.max(1e-20);
@@ -93,7 +94,9 @@ pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, 
         None => f32x16::splat(simd, 1.0),
     };
 
-    let (mut best_step, mut best_base, mut best_error) = (zero, zero, f32x16::splat(simd, f32::MAX));
+    let mut best_step = zero;
+    let mut best_base = zero;
+    let mut best_error = f32x16::splat(simd, f32::MAX);
     for trial in 0..OVERHANGS.len() + REFINEMENTS {
         let (slope, intercept) = match OVERHANGS.get(trial) {
             Some(&(below, above)) => (f32x16::splat(simd, grid.highest as f32 + below + above), zero - below),

@@ -81,7 +81,8 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
         for value in &mut x {
             *value = (*value - origin) * shrink;
         }
-        let (lowest, highest) = (f32x16::splat(simd, grid.lowest as f32), f32x16::splat(simd, grid.highest as f32));
+        let lowest = f32x16::splat(simd, grid.lowest as f32);
+        let highest = f32x16::splat(simd, grid.highest as f32);
         Self { simd, x, w, origin, span, top: high, energy, importance, lowest, highest, steps: grid.steps() }
     }
 
@@ -146,11 +147,13 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     pub fn error(&self, levels: Levels<S>) -> f32x16<S> {
         let (slope, intercept) = self.positions(levels);
         let shrink = reciprocal(self.span);
-        let (step, base) = (levels.scale * shrink, (self.origin + levels.min) * shrink);
+        let step = levels.scale * shrink;
+        let base = (self.origin + levels.min) * shrink;
         let mut sums = [f32x16::splat(self.simd, 0.0); 2];
         for pair in 0..N / 2 {
             for (half, sum) in sums.iter_mut().enumerate() {
-                let (x, w) = (self.x[2 * pair + half], self.w[2 * pair + half]);
+                let x = self.x[2 * pair + half];
+                let w = self.w[2 * pair + half];
                 let miss = self.nearest(x.fused(slope, intercept)).fused(step, -(x + base));
                 *sum = (w * miss).fused(miss, *sum);
             }
@@ -210,7 +213,8 @@ impl<S: Target, const N: usize> Lanes<S, N> {
 
 #[inline(always)]
 pub(super) fn range<S: Target>(x: &[f32x16<S>]) -> (f32x16<S>, f32x16<S>) {
-    let (mut low, mut high) = (x[0], x[0]);
+    let mut low = x[0];
+    let mut high = x[0];
     for value in &x[1..] {
         (low, high) = (low.min(*value), high.max(*value));
     }

@@ -105,7 +105,8 @@ impl Grid {
         out: &mut [u8],
         mut pack: impl FnMut(Block, &mut [u8]),
     ) -> Result<(), ScaleOverflow> {
-        let (span, groups) = (LANES * self.group, self.groups_per_block());
+        let span = LANES * self.group;
+        let groups = self.groups_per_block();
         for (part, out) in out.chunks_exact_mut(self.ty.bytes_for(span)).enumerate() {
             let choice = self.choose(isa, batch, part * span)?;
             for (block, out) in out.chunks_exact_mut(self.ty.block_bytes()).enumerate() {

@@ -134,8 +134,10 @@ fn choose_subs<S: Target, const N: usize, const TABLE: bool>(
 ) -> (Levels<S>, f32x16<S>) {
     let (lowest, highest) = grid.sub_scale_range();
     let zero = f32x16::splat(groups.simd, 0.0);
-    let (per_scale, per_min) = (reciprocal(multipliers.scale), reciprocal(multipliers.min));
-    let (mut best, mut best_error) = (Levels { scale: zero, min: zero }, f32x16::splat(groups.simd, f32::MAX));
+    let per_scale = reciprocal(multipliers.scale);
+    let per_min = reciprocal(multipliers.min);
+    let mut best = Levels { scale: zero, min: zero };
+    let mut best_error = f32x16::splat(groups.simd, f32::MAX);
     let min_steps: &[f32] = if grid.has_mins { &[0.0, 1.0] } else { &[0.0] };
     for scale_step in [0.0, 1.0] {
         let sub_scale = ((ideal.scale * per_scale).floor() + scale_step).max(lowest as f32).min(highest as f32);

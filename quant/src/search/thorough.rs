@@ -84,7 +84,8 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
     /// For blocks with one scale: the exact step, and each trial of the fit by itself.
     #[inline(always)]
     fn try_levels(&mut self, exact: Option<Exact<S>>) {
-        let (groups, grid) = (self.groups, self.grid);
+        let groups = self.groups;
+        let grid = self.grid;
         let zero = f32x16::splat(groups.simd, 0.0);
         if let Some(exact) = exact {
             self.offer(Stored::alone(exact.levels.or(exact.lanes, self.stored.levels())));
@@ -137,7 +138,8 @@ impl<S: Target, const N: usize, const TABLE: bool> Best<'_, S, N, TABLE> {
     /// Under the best multipliers, lets each group spread over fewer levels, which may suit its integers better.
     #[inline(never)]
     fn offer_other_ranges(&mut self) {
-        let (groups, grid) = (self.groups, self.grid);
+        let groups = self.groups;
+        let grid = self.grid;
         groups.simd.vectorize(
             #[inline(always)]
             || {

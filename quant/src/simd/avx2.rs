@@ -67,10 +67,14 @@ impl Target for Avx2 {
                 let four = |index: usize| cast::<_, __m128>(row(8 * half + index).as_chunks::<4>().0[quad]);
                 // SAFETY: the token proves AVX.
                 let lanes = unsafe {
-                    let (a, b) = (_mm256_set_m128(four(4), four(0)), _mm256_set_m128(four(5), four(1)));
-                    let (c, d) = (_mm256_set_m128(four(6), four(2)), _mm256_set_m128(four(7), four(3)));
-                    let (early, late) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                    let (next_early, next_late) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                    let a = _mm256_set_m128(four(4), four(0));
+                    let b = _mm256_set_m128(four(5), four(1));
+                    let c = _mm256_set_m128(four(6), four(2));
+                    let d = _mm256_set_m128(four(7), four(3));
+                    let early = _mm256_unpacklo_ps(a, b);
+                    let late = _mm256_unpackhi_ps(a, b);
+                    let next_early = _mm256_unpacklo_ps(c, d);
+                    let next_late = _mm256_unpackhi_ps(c, d);
                     [
                         _mm256_shuffle_ps::<0x44>(early, next_early),
                         _mm256_shuffle_ps::<0xee>(early, next_early),
@@ -103,8 +107,8 @@ impl ByteDot for Avx2 {
                     let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
                     [_mm256_permutevar8x32_epi32(low, order), _mm256_permutevar8x32_epi32(high, order)]
                 } else {
-                    let (kept, crossed) =
-                        (_mm256_blend_epi32::<0xf0>(low, high), _mm256_permute2x128_si256::<0x21>(low, high));
+                    let kept = _mm256_blend_epi32::<0xf0>(low, high);
+                    let crossed = _mm256_permute2x128_si256::<0x21>(low, high);
                     [fold(self, kept, crossed, 3, short_folds); 2]
                 }
             }),
@@ -121,7 +125,8 @@ impl ByteDot for Avx2 {
 
     #[inline(always)]
     fn dot(self, partial: i32x16<Self>, codes: u8x64<Self>, inputs: i8x64<Self>) -> i32x16<Self> {
-        let (codes, inputs) = (codes.split(), inputs.split());
+        let codes = codes.split();
+        let inputs = inputs.split();
         // SAFETY: the token proves AVX2.
         let pairs = unsafe {
             [
@@ -195,7 +200,9 @@ fn fold_four(simd: Avx2, mut registers: [__m256i; 4], short_folds: usize) -> __m
 /// The dot product of each lane's two words in `a` and in `b`.
 #[inline(always)]
 pub(crate) fn multiply_words(a: i16x32<Avx2>, b: i16x32<Avx2>) -> i32x16<Avx2> {
-    let (simd, a, b) = (a.simd, a.split(), b.split());
+    let simd = a.simd;
+    let a = a.split();
+    let b = b.split();
     // SAFETY: the vectors' token proves AVX2.
     let (low, high) = unsafe { (_mm256_madd_epi16(a.0.into(), b.0.into()), _mm256_madd_epi16(a.1.into(), b.1.into())) };
     simd.combine_i32x8(low.simd_into(simd), high.simd_into(simd))

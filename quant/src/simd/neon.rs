@@ -29,7 +29,8 @@ impl Target for Neon {
     #[inline(always)]
     fn widen_bytes(self, bytes: i8x16<Self>) -> i32x16<Self> {
         let (low, high) = bytes.widen();
-        let (low, high) = (low.widen(), high.widen());
+        let low = low.widen();
+        let high = high.widen();
         low.0.combine(low.1).combine(high.0.combine(high.1))
     }
 }

@@ -84,7 +84,8 @@ pub(super) fn attend(
     let task_tokens = TASK_ROWS.div_ceil(geometry.group);
     let mut out = ArrayViewMut2::from_shape((queries.len() / width, width), out).expect("one output for each query");
     let tasks = out.axis_chunks_iter_mut(Axis(1), group_width).enumerate().flat_map(|(head, columns)| {
-        let (mut rest, starts) = (Some(columns), (0..queries.len() / width).step_by(task_tokens));
+        let mut rest = Some(columns);
+        let starts = (0..queries.len() / width).step_by(task_tokens);
         starts.filter_map(move |first| {
             let all = rest.take()?;
             let count = task_tokens.min(all.nrows());
@@ -151,7 +152,8 @@ impl Scratch {
 
     #[inline(always)]
     fn run<S: Target, F: Float>(&mut self, simd: S, geometry: &Geometry, blocks: &[u8]) {
-        let (count, tiled) = (self.rows.len(), self.rows.len() / TILE * TILE);
+        let count = self.rows.len();
+        let tiled = self.rows.len() / TILE * TILE;
         for start in (self.rows[0].hidden / BLOCK * BLOCK..self.rows[count - 1].visible).step_by(BLOCK) {
             let block = &blocks[geometry.block_of(start)];
             for first in (0..tiled).step_by(TILE) {
@@ -177,7 +179,8 @@ impl Scratch {
         start: usize,
         first: usize,
     ) {
-        let (head_size, vectors) = (geometry.head_size, geometry.value_vectors());
+        let head_size = geometry.head_size;
+        let vectors = geometry.value_vectors();
         let rows = &mut self.rows[first..][..T];
         let depth = rows[T - 1].visible.saturating_sub(start).min(BLOCK);
         if depth == 0 {
@@ -200,7 +203,8 @@ impl Scratch {
             *decay = row.weigh(simd, start, weights);
         }
 
-        let (sums, weights) = (&mut self.sums[first * vectors..][..T * vectors], weights.as_flattened());
+        let sums = &mut self.sums[first * vectors..][..T * vectors];
+        let weights = weights.as_flattened();
         let whole = vectors / V * V;
         for vector in (0..whole).step_by(V) {
             accumulate(product::<S, F, T, V>(simd, weights, depth, values, vectors, vector), &decays, sums, vector);
@@ -217,14 +221,16 @@ impl Row {
     fn weigh<S: Target>(&mut self, simd: S, start: usize, scores: &mut [f32; BLOCK]) -> f32 {
         let [first, end] = [self.hidden, self.visible].map(|position| position.saturating_sub(start).min(BLOCK) as f32);
         let hidden = f32x16::splat(simd, f32::NEG_INFINITY);
-        let (mut masked, mut highest) = ([hidden; BLOCK_VECTORS], f32x16::splat(simd, self.highest));
+        let mut masked = [hidden; BLOCK_VECTORS];
+        let mut highest = f32x16::splat(simd, self.highest);
         for (vector, (masked, scores)) in masked.iter_mut().zip(scores.as_chunks().0).enumerate() {
             let slots = f32x16::load_array(simd, LANE_NUMBERS) + (vector * LANES) as f32;
             let seen = slots.simd_ge(first) & slots.simd_lt(end);
             *masked = seen.select(f32x16::load_array_ref(simd, scores), hidden);
             highest = highest.max(*masked);
         }
-        let (highest, mut total) = (highest.reduce_max(), f32x16::splat(simd, 0.0));
+        let highest = highest.reduce_max();
+        let mut total = f32x16::splat(simd, 0.0);
         for (masked, out) in masked.into_iter().zip(scores.as_chunks_mut().0) {
             let weights = exp(masked - highest);
             weights.store_array(out);

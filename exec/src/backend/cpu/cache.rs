@@ -100,7 +100,8 @@ impl Cache {
     /// Stores the keys and values of tokens from `position` on.
     pub fn store(&mut self, isa: Isa, position: usize, keys: &[f32], values: &[f32]) {
         let geometry = self.geometry;
-        let (width, lines) = (geometry.kv_heads * geometry.head_size, self.lines.len() / geometry.kv_heads);
+        let width = geometry.kv_heads * geometry.head_size;
+        let lines = self.lines.len() / geometry.kv_heads;
         self.lines.par_chunks_mut(lines).enumerate().with_min_len(geometry.kv_heads.div_ceil(8)).for_each(
             |(head, lines)| {
                 let blocks: &mut [u8] = bytemuck::cast_slice_mut(lines);
@@ -109,7 +110,9 @@ impl Cache {
                     (position..).zip(keys.chunks_exact(width).zip(values.chunks_exact(width)))
                 {
                     let block = &mut blocks[geometry.block_of(position)];
-                    let (key, value, cell) = (&keys[own.clone()], &values[own.clone()], position % BLOCK);
+                    let key = &keys[own.clone()];
+                    let value = &values[own.clone()];
+                    let cell = position % BLOCK;
                     if geometry.exact {
                         dispatch!(isa, simd => store_one::<_, F32>(simd, &geometry, key, value, cell, block));
                     } else {

@@ -29,7 +29,8 @@ impl Work {
             state.history.fill(0.0);
             state.heads.fill(Line::default());
         }
-        let (new, kept) = (call.input(&self.buffers, op.input), state.history.len());
+        let new = call.input(&self.buffers, op.input);
+        let kept = state.history.len();
         let [inputs, convolved] = &mut self.scratch;
         inputs[..kept].copy_from_slice(&state.history);
         inputs[kept..][..new.len()].copy_from_slice(new);
@@ -55,7 +56,8 @@ impl State {
     }
 
     pub fn new(shape: Delta) -> Result<Self> {
-        let ((history, lines), purpose) = (Self::lens(shape), "the recurrent state");
+        let (history, lines) = Self::lens(shape);
+        let purpose = "the recurrent state";
         Ok(Self { history: zeroed(history, purpose)?, heads: zeroed(lines, purpose)? })
     }
 
@@ -65,8 +67,9 @@ impl State {
 
     /// Sets `convolved` to the activated convolution of `inputs`, with each query and key of unit length.
     fn convolve(isa: Isa, call: Call, op: &DeltaRule, inputs: &[f32], convolved: &mut [f32]) {
-        let (channels, weights, Delta { key_heads, head_size, .. }) =
-            (op.shape.channels(), call.constant(op.convolution), op.shape);
+        let channels = op.shape.channels();
+        let weights = call.constant(op.convolution);
+        let Delta { key_heads, head_size, .. } = op.shape;
         for_pieces(convolved, channels, |offset, out| {
             dispatch!(isa, simd => {
                 out.fill(0.0);
@@ -91,8 +94,11 @@ impl State {
         [convolved, alpha, beta]: [&[f32]; 3],
         out: &mut [f32],
     ) {
-        let (channels, Delta { key_heads, value_heads, head_size, .. }) = (op.shape.channels(), op.shape);
-        let (tokens, rates, biases) = (call.batch.tokens, call.constant(op.decay_rates), call.constant(op.time_bias));
+        let channels = op.shape.channels();
+        let Delta { key_heads, value_heads, head_size, .. } = op.shape;
+        let tokens = call.batch.tokens;
+        let rates = call.constant(op.decay_rates);
+        let biases = call.constant(op.time_bias);
         let mut out =
             ArrayViewMut2::from_shape((tokens, value_heads * head_size), out).expect("one output for each head");
         let outputs: Vec<_> = out.axis_chunks_iter_mut(Axis(1), head_size).collect();
@@ -100,7 +106,8 @@ impl State {
         states.zip(outputs).enumerate().for_each(|(head, (state, mut out))| {
             for (token, (convolved, out)) in convolved.chunks_exact(channels).zip(out.rows_mut()).enumerate() {
                 let part = |index: usize| &convolved[index * head_size..][..head_size];
-                let (alpha, beta) = (alpha[token * value_heads + head], beta[token * value_heads + head]);
+                let alpha = alpha[token * value_heads + head];
+                let beta = beta[token * value_heads + head];
                 let update = Update {
                     query: part(head % key_heads),
                     key: part(key_heads + head % key_heads),
@@ -133,7 +140,8 @@ impl Update<'_> {
     #[inline(always)]
     fn apply<S: Simd>(&self, simd: S, state: &mut [Line], out: &mut [f32]) {
         const CHAINS: usize = 4;
-        let (size, zero) = (self.key.len(), f32x16::splat(simd, 0.0));
+        let size = self.key.len();
+        let zero = f32x16::splat(simd, 0.0);
         for ((columns, value), out) in
             state.chunks_exact_mut(size).zip(self.value.chunks(LANES)).zip(out.chunks_mut(LANES))
         {

@@ -27,7 +27,8 @@ impl RopeTable {
     }
 
     fn update(&mut self, call: Call, Rotation { rates, magnitude, .. }: Rotation) {
-        let (position, tokens) = (call.batch.position, call.batch.tokens);
+        let position = call.batch.position;
+        let tokens = call.batch.tokens;
         if self.made_for.replace((rates, position, tokens)) == Some((rates, position, tokens)) {
             return;
         }

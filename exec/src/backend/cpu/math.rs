@@ -45,7 +45,8 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32], li
         Activation::Silu | Activation::Sigmoid => (1.0, 0.0),
         Activation::ClampedSwiglu => (1.702, 0.0),
     };
-    let (one, limit) = (f32x16::splat(simd, 1.0), f32x16::splat(simd, LIMIT));
+    let one = f32x16::splat(simd, 1.0);
+    let limit = f32x16::splat(simd, LIMIT);
     for (index, values) in values.chunks_mut(LANES).enumerate() {
         let mut x = load_padded(simd, values);
         let mut factor = match linear {

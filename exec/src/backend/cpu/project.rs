@@ -32,7 +32,10 @@ impl Work {
 
     /// Dense matrices, or the experts of a single token, as one job.
     fn together(&mut self, call: Call, op: &Project, weights: &Weights, outputs: &mut Outputs) {
-        let (isa, tokens, columns, [normed, added]) = (self.isa, call.batch.tokens, op.columns(), &mut self.scratch);
+        let isa = self.isa;
+        let tokens = call.batch.tokens;
+        let columns = op.columns();
+        let [normed, added] = &mut self.scratch;
         let routes = Routing::results(op.routing);
         let vectors = Routing::inputs(op.routing);
         let mut inputs = call.input(&self.buffers, op.input);
@@ -65,8 +68,12 @@ impl Work {
 
     /// Tokens are grouped by expert, so that each expert's weights are read once for the batch.
     fn by_expert(&mut self, call: Call, op: &Project, routing: Routing, weights: &Weights, outputs: &mut Outputs) {
-        let (isa, columns, [gathered, results]) = (self.isa, op.columns(), &mut self.scratch);
-        let (norm, tokens, routes) = (op.norm.map(|norm| call.norm(norm)), call.batch.tokens, &mut self.numbers);
+        let isa = self.isa;
+        let columns = op.columns();
+        let [gathered, results] = &mut self.scratch;
+        let norm = op.norm.map(|norm| call.norm(norm));
+        let tokens = call.batch.tokens;
+        let routes = &mut self.numbers;
         for expert in 0..op.experts() {
             routes.clear();
             routes.extend(routes_to(call.input(&self.buffers, routing.routes), expert).take(tokens));

@@ -32,8 +32,8 @@ impl Sizes {
                     let inputs = tokens.max(Routing::inputs(op.routing));
                     step.op.matrices().for_each(|matrix| sizes.workspace.add(matrix.ty, matrix.columns, inputs));
                     let rows: usize = step.op.matrices().map(|matrix| matrix.rows).sum();
-                    let (gathers, scatters) =
-                        (op.norm.is_some() || op.routing.is_some(), op.finish.adds || op.routing.is_some());
+                    let gathers = op.norm.is_some() || op.routing.is_some();
+                    let scatters = op.finish.adds || op.routing.is_some();
                     [usize::from(gathers) * tokens * op.columns(), usize::from(scatters) * tokens * rows]
                 }
                 Op::Normalise(op) => [op.input.len(tokens), 0],

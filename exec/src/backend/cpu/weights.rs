@@ -49,8 +49,8 @@ impl<'a> Weights<'a> {
     pub fn new(share: &Share, source: &dyn TensorSource) -> Result<Self> {
         let is_read = |matrix: &&Matrix| share.streamed || source.mapped(matrix.tensor).is_none();
         let len = share.loaded(|step| step.op.matrices().filter(is_read).map(|matrix| matrix.bytes() as u64).sum());
-        let (buffer, reserved) =
-            (zeroed(len as usize, "weights")?, u64::from(share.streamed) * share.loaded(constant_bytes));
+        let buffer = zeroed(len as usize, "weights")?;
+        let reserved = u64::from(share.streamed) * share.loaded(constant_bytes);
         Ok(Self { maps: !share.streamed, buffer, filled: 0, reserved, steps: HashMap::new() })
     }
 
@@ -65,7 +65,8 @@ impl<'a> Weights<'a> {
             return Ok(Place::Mapped(tensor, matrix.bytes()));
         }
         let range = self.filled..self.filled + matrix.bytes();
-        let (row_bytes, rows) = (matrix.row_bytes(), READ.div_ceil(matrix.row_bytes()));
+        let row_bytes = matrix.row_bytes();
+        let rows = READ.div_ceil(matrix.row_bytes());
         self.buffer[range.clone()].par_chunks_mut(matrix.rows * row_bytes).enumerate().try_for_each(
             |(expert, out)| {
                 let runs = out.par_chunks_mut(rows * row_bytes).enumerate();

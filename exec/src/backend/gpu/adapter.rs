@@ -95,7 +95,9 @@ fn memory(raw: &wgpu::Adapter, kind: GpuKind) -> Option<Memory> {
 }
 
 fn describe(raw: &wgpu::Adapter, api: Api) -> GpuInfo {
-    let (info, limits, features) = (raw.get_info(), raw.limits(), raw.features());
+    let info = raw.get_info();
+    let limits = raw.limits();
+    let features = raw.features();
     let shapes = if features.contains(COOPERATIVE) { raw.cooperative_matrix_properties() } else { Vec::new() };
     let is_offered = |side: &usize| {
         shapes.iter().any(|shape| {

@@ -34,7 +34,8 @@ pub(crate) struct GpuBackend {
 
 impl GpuBackend {
     pub fn new(share: &Share, gpu: &Gpu, traits: Traits, isa: Isa) -> Result<Self> {
-        let (sizes, mut fixed) = (Sizes::of(share, &traits), Buffers::new(gpu));
+        let sizes = Sizes::of(share, &traits);
+        let mut fixed = Buffers::new(gpu);
         let values = share.lens.iter().map(|(buffer, &len)| (Resource::Buffer(buffer), buffer_bytes(len)));
         let scratch = Scratch::ALL.map(|kind| Resource::Scratch(kind, 0)).into_iter().zip(sizes.scratch);
         let memories = share.memories().into_iter().flat_map(|(number, memory)| {

@@ -55,7 +55,8 @@ impl Gpu {
         let opened = pollster::block_on(adapter.raw.request_device(&descriptor));
         let (device, queue) = opened.map_err(|cause| Error::NoGpu(format!("{}: {cause}", adapter.info.name)))?;
         let failure = Arc::<OnceLock<String>>::default();
-        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        let on_error = failure.clone();
+        let on_loss = failure.clone();
         device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
         device.set_device_lost_callback(move |_, message| {
             drop(on_loss.set(format!("the device was lost {message}").trim().into()))
@@ -150,7 +151,8 @@ impl Gpu {
 
     #[allow(unsafe_code, reason = "kernels run without wgpu's added checks")]
     pub(super) fn compile(&self, kernel: &Kernel) -> Pipeline {
-        let (device, label) = (&self.0.device, Some(kernel.name));
+        let device = &self.0.device;
+        let label = Some(kernel.name);
         let descriptor =
             wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(kernel.source().into()) };
         // SAFETY: every loop has a bound, and every index follows from sizes that the plan allocated.

@@ -41,7 +41,8 @@ impl GpuProduct {
         [height, width, depth]: [usize; 3],
         upper: bool,
     ) -> Result<Option<Self>> {
-        let (height, panels) = (height.next_multiple_of(LANES), width.div_ceil(LANES));
+        let height = height.next_multiple_of(LANES);
+        let panels = width.div_ceil(LANES);
         let bytes = |lines: usize| (lines * size_of::<Line>()) as u64;
         let band = (traits.max_buffer / bytes(height)).max(1) as usize;
         let bands =

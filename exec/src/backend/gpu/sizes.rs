@@ -80,7 +80,8 @@ pub(super) struct Sizes {
 
 impl Sizes {
     pub fn of(share: &Share, traits: &Traits) -> Self {
-        let (mut scratch, extent) = ([0; Scratch::COUNT], share.program.extent);
+        let mut scratch = [0; Scratch::COUNT];
+        let extent = share.program.extent;
         let launches = share.steps().flat_map(|(step, most)| {
             // A single token and a full batch take different kernels.
             let batches = [1, most].map(|tokens| Batch {

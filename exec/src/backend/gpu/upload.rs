@@ -28,8 +28,9 @@ pub(super) fn upload(
     rows: Range<usize>,
     buffer: &Buffer,
 ) -> Result<WeightRange> {
-    let (layout, is_mapped, mut offset) =
-        (RowLayout { ty: matrix.ty, columns: matrix.columns }, queue.gpu.maps_weights(), 0);
+    let layout = RowLayout { ty: matrix.ty, columns: matrix.columns };
+    let is_mapped = queue.gpu.maps_weights();
+    let mut offset = 0;
     let mut append = |bytes: &[u8]| {
         let range = offset as u64..(offset + bytes.len()) as u64;
         offset += bytes.len();

@@ -42,8 +42,10 @@ impl Finding {
         probe: Option<&mut Vec<u8>>,
     ) -> Result<()> {
         let tensor = self.tensor;
-        let (info, mut rows) = (&pair.source.tensors()[tensor], pair.read(tensor, expert, experts)?);
-        let (columns, row_bytes) = (info.row_len() as usize, info.ty().bytes_for(info.row_len() as usize));
+        let info = &pair.source.tensors()[tensor];
+        let mut rows = pair.read(tensor, expert, experts)?;
+        let columns = info.row_len() as usize;
+        let row_bytes = info.ty().bytes_for(info.row_len() as usize);
         let sampled = spread((SAMPLED_ROWS.0 / experts).max(SAMPLED_ROWS.1), rows.len() / row_bytes);
         let sample: Vec<_> = sampled.flat_map(|row| &rows[row * row_bytes..][..row_bytes]).copied().collect();
         let (rounded, whole) = pair.round(rounder, tensor, expert, &rows, PROBE_TYPE)?;
@@ -89,8 +91,10 @@ pub(super) fn costs(tensors: &[TensorInfo], findings: &[Finding], divergences: &
                 .filter(|(place, _)| is_like(place.1))
                 .filter_map(|(place, gain)| Some((place.0?, *gain)))
                 .collect();
-            let (before, after) = (gains.range(..layer?).next_back(), gains.range(layer?..).next());
-            let ((&low, &first), (&high, &second)) = (before.or(after)?, after.or(before)?);
+            let before = gains.range(..layer?).next_back();
+            let after = gains.range(layer?..).next();
+            let (&low, &first) = before.or(after)?;
+            let (&high, &second) = after.or(before)?;
             Some(first + (second - first) * layer?.saturating_sub(low) as f64 / (high - low).max(1) as f64)
         };
         let own = divergence.map(|divergence| gain(finding, divergence));

@@ -86,9 +86,11 @@ struct Survey<'s> {
 impl Survey<'_> {
     /// Gives the divergence of each finding that has a probe.
     fn probe(&mut self, sampling: &Sampling, progress: Progress) -> Result<Vec<Option<f64>>> {
-        let (program, tensors) = (self.pair.original.program(), self.pair.source.tensors());
+        let program = self.pair.original.program();
+        let tensors = self.pair.source.tensors();
         let taps = Tap::by_stage(program, |tensor| has_choice(&tensors[tensor]));
-        let (embedding, depth) = (program.embedding, taps.len() - 1);
+        let embedding = program.embedding;
+        let depth = taps.len() - 1;
         let per_layer = probes_per_layer(&taps);
         self.imatrix.chunk_count = sampling.guiding.len() as u32;
 
@@ -106,7 +108,8 @@ impl Survey<'_> {
     }
 
     fn probe_embedding(&mut self, embedding: &Matrix, texts: &[Vec<u32>]) -> Result<()> {
-        let (mut finding, mut bytes) = (Finding::new(embedding.tensor, self.pair.source.tensors()), Vec::new());
+        let mut finding = Finding::new(embedding.tensor, self.pair.source.tensors());
+        let mut bytes = Vec::new();
         let rounder = Rounder::weighted(vec![1.0; embedding.columns], &self.pair.accumulator.device.cancel);
         finding.add(&self.pair, &rounder, (0, 1), Some(&mut bytes))?;
         finding.stream = Some(self.with(finding.tensor, bytes, |pair| Stream::embed(&mut pair.altered, texts))?);
@@ -123,7 +126,8 @@ impl Survey<'_> {
         guide: &mut Stream,
         reference: &mut Stream,
     ) -> Result<()> {
-        let (earlier, steps) = (self.findings.len(), 0..self.pair.original.program().stages[stage].steps.len());
+        let earlier = self.findings.len();
+        let steps = 0..self.pair.original.program().stages[stage].steps.len();
         self.pair.original.load_steps(stage, steps)?;
         for tap in taps {
             for (mut finding, bytes) in self.examine(tap, guide, probed)? {
@@ -167,8 +171,10 @@ impl Survey<'_> {
     /// Rounds the tensors of `tap`. If they are `probed`, each comes with its probe's bytes.
     fn examine(&mut self, tap: &Tap, guide: &mut Stream, probed: bool) -> Result<Vec<(Finding, Vec<u8>)>> {
         guide.advance(&mut self.pair.original, tap.stage, tap.step)?;
-        let (tensors, columns, mut sums, mut counts) =
-            (self.pair.source.tensors(), tap.op.columns, Vec::new(), Vec::new());
+        let tensors = self.pair.source.tensors();
+        let columns = tap.op.columns;
+        let mut sums = Vec::new();
+        let mut counts = Vec::new();
         let mut found: Vec<_> =
             tap.op.tensors.iter().map(|&tensor| (Finding::new(tensor, tensors), Vec::new())).collect();
         for expert in 0..tap.op.experts {

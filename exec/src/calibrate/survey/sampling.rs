@@ -41,7 +41,8 @@ pub(super) struct Sampling {
 
 impl Sampling {
     pub fn new(model: &Model, corpus: &Corpus) -> Self {
-        let ((most_layers, count), depth) = (effort(model), model.description().layers.len());
+        let (most_layers, count) = effort(model);
+        let depth = model.description().layers.len();
         // The outer layers differ most from their neighbours.
         let outer = [0, 1, depth.saturating_sub(2), depth.saturating_sub(1)];
         let inner = spread(most_layers.saturating_sub(outer.len()), depth.saturating_sub(outer.len()));

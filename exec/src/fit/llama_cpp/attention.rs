@@ -30,7 +30,8 @@ struct Projections {
 impl Pass<'_> {
     /// The heads' outputs, side by side. If there is a `residual`, its wanted rows are gathered on the way.
     pub fn attend(&mut self, number: usize, attention: &Attention, input: Id, mut residual: Option<&mut Id>) -> Id {
-        let (layer, home) = (&self.shape.layers[number], self.placement.of_layer(number));
+        let layer = &self.shape.layers[number];
+        let home = self.placement.of_layer(number);
         let is_flash = self.settings.flash_attention;
         let (Projections { queries, keys, values, gates }, inputs) = self.projections(layer, attention, input);
 
@@ -117,13 +118,15 @@ impl Pass<'_> {
         self.graph.read(&[positions]);
         let early = (!self.has(layer, "attn_q_norm")).then(|| self.inputs(attention));
         // Split into heads, these are views, and a view is never overwritten.
-        let (queries, keys) = (self.graph.step(query_bytes, &[queries]), self.graph.step(key_bytes, &[keys]));
+        let queries = self.graph.step(query_bytes, &[queries]);
+        let keys = self.graph.step(key_bytes, &[keys]);
         let inputs = early.unwrap_or_else(|| self.inputs(attention));
         (Projections { queries, keys, values, gates }, inputs)
     }
 
     fn inputs(&mut self, attention: &Attention) -> Inputs {
-        let (slides, is_flash) = (attention.window.is_some(), self.settings.flash_attention);
+        let slides = attention.window.is_some();
+        let is_flash = self.settings.flash_attention;
         if let Some(inputs) = self.attention_inputs[usize::from(slides)] {
             return inputs;
         }

@@ -146,7 +146,8 @@ impl Graph {
 
     /// Gives each tensor a place from its step until its last reader. GPUs allocate in blocks of `block_size`.
     pub fn allocate(&self, block_size: Option<u64>) -> BTreeMap<Location, Arena> {
-        let (mut arenas, mut readers) = (BTreeMap::new(), vec![0usize; self.nodes.len()]);
+        let mut arenas = BTreeMap::new();
+        let mut readers = vec![0usize; self.nodes.len()];
         let mut slots = vec![None; self.nodes.len()];
         for (node, slot) in self.nodes.iter().zip(&mut slots) {
             let arena =

@@ -108,7 +108,8 @@ fn add_weights(plan: &mut MemoryPlan, shape: &Shape, placement: &Placement) {
 
 fn add_caches(plan: &mut MemoryPlan, shape: &Shape, placement: &Placement, cache: &Cache) {
     for (number, layer) in shape.layers.iter().enumerate() {
-        let (location, state) = (placement.of_layer(number), product([layer.state, F32]));
+        let location = placement.of_layer(number);
+        let state = product([layer.state, F32]);
         let cached = layer.attention.filter(|attention| attention.has_cache).map_or([0; 2], |it| cache.bytes(&it));
         cached.into_iter().for_each(|bytes| add(plan, location, bytes, |usage| &mut usage.cache));
         add(plan, location, state, |usage| &mut usage.state);

@@ -31,7 +31,8 @@ pub(super) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(shape: &'a Shape, placement: &'a Placement, cache: &'a Cache<'a>, gpus: usize) -> Self {
-        let (settings, offload) = (cache.settings, &cache.settings.offload);
+        let settings = cache.settings;
+        let offload = &cache.settings.offload;
         let has_rules = !offload.overrides.is_empty() || offload.cpu_experts > 0 || offload.cpu_feed_forward > 0;
         let is_all_offloaded = placement.of_layer(0) != Location::Host && !has_rules;
         let mut graph = Graph::new(if gpus > 1 && is_all_offloaded { PIPELINE } else { 1 });
@@ -156,14 +157,16 @@ impl<'a> Pass<'a> {
         let entry = named(&["attn_qkv", "ssm_in", "shortconv.in_proj"]).unwrap_or_default();
         let exit = named(&["ssm_out", "shortconv.out_proj", "time_mix_output"]).unwrap_or_default();
         let inner = self.matrix(layer, exit).map_or(self.shape.width, |index| self.shape.tensors[index].row_len());
-        let (inner, state) = (self.activations(inner), product([layer.state, F32]));
+        let inner = self.activations(inner);
+        let state = product([layer.state, F32]);
 
         // The convolution also reads the last three tokens of the batch before.
         let recent = product([self.rows(layer, entry).unwrap_or(0), 3, F32]);
         let state = state.saturating_sub(recent);
         let earlier = self.graph.step(recent, &[]);
         let wide = self.project(layer, entry, product([3, self.shape.width]), &[input]);
-        let (channels, before) = (self.graph.bytes(wide), self.graph.step(state, &[]));
+        let channels = self.graph.bytes(wide);
+        let before = self.graph.step(state, &[]);
         let extended = self.graph.step(channels.saturating_add(recent), &[earlier, wide]);
         let convolved = self.graph.step(channels, &[extended]);
         let [queries, keys] = [(); 2].map(|()| self.graph.step(channels.saturating_sub(inner) / 2, &[convolved]));

@@ -103,7 +103,8 @@ impl Trial<'_> {
     fn fewer_experts(&self, model: &Shape, base: &Settings) -> Option<Settings> {
         let layers = if model.has_experts() { model.blocks as u64 } else { 0 };
         let keeping = |kept: u64| {
-            let (moved, mut settings) = (layers - kept, base.clone());
+            let moved = layers - kept;
+            let mut settings = base.clone();
             if self.machine.gpus.len() == 1 {
                 settings.offload.cpu_experts = moved as usize;
             } else {

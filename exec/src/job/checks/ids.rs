@@ -84,9 +84,11 @@ fn unchecked() -> Verdict {
 
 pub fn against_source(model: &Tokenizer, source: &Source) -> Result<Verdict> {
     let Some(source) = &source.tokenizer else { return Ok(unchecked()) };
-    let (probes, mut excused) = (probes(model), Vec::new());
+    let probes = probes(model);
+    let mut excused = Vec::new();
     for text in &probes {
-        let (found, expected) = (model.encode(text.as_bytes(), MARKERS)?, encode(source.published()?, text, false)?);
+        let found = model.encode(text.as_bytes(), MARKERS)?;
+        let expected = encode(source.published()?, text, false)?;
         if found != expected {
             let difference = difference(text, &found, &expected, "tokenizer.json");
             ensure!(!source.limits.is_empty() && found == encode(source.limited()?, text, false)?, difference);
@@ -96,7 +98,9 @@ pub fn against_source(model: &Tokenizer, source: &Source) -> Result<Verdict> {
     let Some(example) = excused.first() else {
         return Ok(Status::Passed.since(format!("tokenizer.json's ids on {} texts", probes.len())));
     };
-    let (count, total, limits) = (excused.len(), probes.len(), source.limits.join(", "));
+    let count = excused.len();
+    let total = probes.len();
+    let limits = source.limits.join(", ");
     Ok(Status::Warning.since(format!("{count} of {total} texts differ by what GGUF lacks ({limits}): {example}")))
 }
 
@@ -114,16 +118,19 @@ pub fn special_tokens(model: &Tokenizer, source: &Source) -> Result<Verdict> {
             bail!("the added token {:?} is not read as {id}", token.content);
         }
     }
-    let (found, expected) = (model.encode(b"", FRAMED)?, frame(tokenizer, source)?);
+    let found = model.encode(b"", FRAMED)?;
+    let expected = frame(tokenizer, source)?;
     ensure!(found == expected, "it adds {found:?} to every text, and the checkpoint adds {expected:?}");
     Ok(Status::Passed.since(format!("{} added tokens keep their ids; {found:?} is added to a text", added.len())))
 }
 
 /// The ids that the checkpoint adds to a text. As in transformers, its config outranks tokenizer.json.
 fn frame(tokenizer: &tokenizers::Tokenizer, source: &Source) -> Result<Vec<u32>> {
-    let (bare, framed) = (encode(tokenizer, "a", false)?, encode(tokenizer, "a", true)?);
+    let bare = encode(tokenizer, "a", false)?;
+    let framed = encode(tokenizer, "a", true)?;
     let start = (0..framed.len()).find(|&start| framed[start..].starts_with(&bare)).unwrap_or(0);
-    let (before, after) = (&framed[..start], framed.get(start + bare.len()..).unwrap_or_default());
+    let before = &framed[..start];
+    let after = framed.get(start + bare.len()..).unwrap_or_default();
     let side = |role: &str, stated: &[u32]| match source.config[format!("add_{role}_token")].as_bool() {
         Some(false) => Vec::new(),
         Some(true) if stated.is_empty() => {

@@ -92,7 +92,8 @@ fn promote_markers(json: &mut Json, converted: &Metadata) -> bool {
 
 fn match_added_tokens_plainly(json: &mut Json, converted: &Metadata) -> bool {
     let name = converted.text(keys::NAME).unwrap_or_default().to_ascii_lowercase();
-    let (is_phi3, normalizes) = (name.contains("phi-3") || name.contains("phi3"), !json["normalizer"].is_null());
+    let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+    let normalizes = !json["normalizer"].is_null();
     let mut changed = false;
     for token in json["added_tokens"].as_array_mut().into_iter().flatten().filter(|token| token.is_object()) {
         let strips = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].iter().any(|text| token["content"] == *text);

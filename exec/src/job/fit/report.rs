@@ -145,7 +145,8 @@ impl ModelFit {
             let arguments = arguments::arguments(settings, !machine.gpus.is_empty());
             Flags { flags: arguments::quoted(&arguments), arguments }
         };
-        let (sum, weights) = (plan.sum(), further.iter().map(|part| part.shape.weight_bytes()));
+        let sum = plan.sum();
+        let weights = further.iter().map(|part| part.shape.weight_bytes());
         let remedies =
             remedies.iter().map(|it| FitRemedy { flags: flags_for(&it.settings), effect: wording::effect(it) });
         Self {

@@ -38,9 +38,11 @@ pub(super) fn cause_name(cause: Cause) -> &'static str {
 /// One sentence on why `usage` runs into `shortfall`.
 pub(super) fn cause(cause: Cause, shortfall: Shortfall, usage: Usage, settings: &Settings) -> String {
     let Shortfall { location, limit, needed, available, .. } = shortfall;
-    let (context, batch) = (grouped(settings.context), grouped(settings.batch.min(settings.context)));
+    let context = grouped(settings.context);
+    let batch = grouped(settings.batch.min(settings.context));
     let place = if location == Location::Host { "the host".into() } else { device(location) };
-    let (cache, compute) = (mib(usage.cache.saturating_add(usage.state)), mib(usage.compute));
+    let cache = mib(usage.cache.saturating_add(usage.state));
+    let compute = mib(usage.compute);
     let excess = match limit {
         Limit::Memory => format!("{place} needs {} and has {}", mib(needed), mib(available)),
         Limit::Buffer => format!("one buffer on {place} is {}, above the cap of {}", mib(needed), mib(available)),

@@ -42,7 +42,9 @@ impl Manifest {
     }
 
     pub fn check(mut self, found: Digests) -> HashCheck {
-        let (mut changed, mut unlisted, mut matched) = (Vec::new(), Vec::new(), 0);
+        let mut changed = Vec::new();
+        let mut unlisted = Vec::new();
+        let mut matched = 0;
         let lists_tensors = !self.tensors.is_empty();
         for tensor in found.tensors.into_iter().filter(|_| lists_tensors) {
             match self.tensors.remove(&escape(&tensor.name)) {
@@ -81,7 +83,8 @@ fn parse(text: &str) -> Result<BTreeMap<String, Manifest>> {
         let is_digest = |digest: &str| digest.len() == 64 && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
         let entry = rest.trim_start().split_once(char::is_whitespace).filter(|(digest, _)| is_digest(digest));
         let (digest, label) = entry.with_context(|| format!("line {number} is not `sha256 DIGEST NAME`"))?;
-        let (digest, (file, tensor)) = (digest.to_ascii_lowercase(), split_label(label.trim_start()));
+        let digest = digest.to_ascii_lowercase();
+        let (file, tensor) = split_label(label.trim_start());
         let manifest = files.entry(file.into()).or_default();
         let earlier = match tensor {
             Some(tensor) => manifest.tensors.insert(tensor.into(), digest.clone()),

@@ -86,7 +86,8 @@ impl Summary {
         let Headers { metadata, tensors, files, set } = headers;
         let architecture = metadata.text(keys::ARCHITECTURE).map(String::from);
         let setting = |name: &str| metadata.get(&format!("{}.{name}", architecture.as_ref()?))?.as_u64();
-        let (totals, types) = (Totals::of(tensors), type_shares(tensors));
+        let totals = Totals::of(tensors);
+        let types = type_shares(tensors);
         let (file_type, file_type_guessed) = file_type(metadata, &types);
         let measurable = totals.parameters > 0 && types.iter().all(|share| is_known(share.r#type));
         Self {
@@ -143,7 +144,9 @@ fn type_shares(tensors: &[TensorInfo]) -> Vec<TypeShare> {
     tensors.iter().for_each(|tensor| groups.entry(tensor.ty().id()).or_default().push(tensor));
     let all = Totals::of(tensors).parameters.max(1) as f64;
     let share = |group: Vec<&TensorInfo>| {
-        let (ty, tensors, Totals { parameters, bytes }) = (group[0].ty(), group.len(), Totals::of(group));
+        let ty = group[0].ty();
+        let tensors = group.len();
+        let Totals { parameters, bytes } = Totals::of(group);
         let size_bytes = is_known(ty).then_some(bytes);
         TypeShare { r#type: ty, tensors, parameters, share: parameters as f64 / all, size_bytes }
     };

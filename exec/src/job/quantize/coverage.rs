@@ -68,7 +68,8 @@ impl Coverage {
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if !self.missing.is_empty() {
-            let (count, names) = (self.missing.len(), some_of(self.missing.clone()));
+            let count = self.missing.len();
+            let names = some_of(self.missing.clone());
             let raised = if self.raised > 0 { format!(", and {} get a larger type", self.raised) } else { "".into() };
             warnings.push(format!(
                 "the importance matrix lacks {count} tensors ({names}); they get estimated or neutral weights{raised}"

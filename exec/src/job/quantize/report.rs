@@ -118,7 +118,8 @@ impl Conversion {
 
 impl ConvertedOutput {
     pub(super) fn new(source: &dyn TensorSource, recipe: &Recipe, plan: &Plan, dry_run: bool) -> Self {
-        let (layout, totals) = (plan.layout(), Totals::of(plan.layout().tensors()));
+        let layout = plan.layout();
+        let totals = Totals::of(plan.layout().tensors());
         let tensors = plan.tensors().iter().map(|tensor| ConvertedTensor {
             name: tensor.info.name().into(),
             shape: tensor.info.shape().into(),
@@ -177,7 +178,8 @@ impl ConvertedOutput {
             }
         }
         let describe = |((row, wanted, ty), count): ((u64, TensorType, TensorType), usize)| {
-            let (block, bpw) = (wanted.block_len(), self.bpw);
+            let block = wanted.block_len();
+            let bpw = self.bpw;
             format!(
                 "{count} tensors get {ty} instead of {wanted}, because their rows of {row} are not a multiple of \
                  {block}; the file has {bpw:.2} bits per weight"

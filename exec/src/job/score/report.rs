@@ -110,8 +110,10 @@ impl Divergence {
         corpus: CorpusSummary,
         backend: &'static str,
     ) -> Self {
-        let (base, ratio) = (result.reference_perplexity(), result.perplexity_ratio());
-        let (difference, change) = (result.perplexity_difference(), result.probability_change());
+        let base = result.reference_perplexity();
+        let ratio = result.perplexity_ratio();
+        let difference = result.perplexity_difference();
+        let change = result.probability_change();
         Self {
             model,
             means: Means::of(result),

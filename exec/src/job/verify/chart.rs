@@ -126,7 +126,8 @@ fn draw_point(
 
 /// The top left corner of a label of `len` characters near a marker, in the first place that is not `taken`.
 fn free_corner((x, y): (i32, i32), len: usize, taken: &mut Vec<[i32; 4]>) -> (i32, i32) {
-    let (width, height) = (7 * len as i32, 13);
+    let width = 7 * len as i32;
+    let height = 13;
     let rows = (0..4).flat_map(|step| [y - (step + 1) * height - 2, y + 4 + step * height]);
     let places = rows.flat_map(|top| [x + 8, x - 8 - width].map(|left| [left, top, left + width, top + height]));
     let overlaps = |a: &[i32; 4], b: &[i32; 4]| a[0] < b[2] && b[0] < a[2] && a[1] < b[3] && b[1] < a[3];

@@ -71,10 +71,8 @@ impl Destination {
             divergence: row.kld_mean,
             error: row.kld_error,
         });
-        let (svg, title) = (
-            chart::draw(&points.collect::<Vec<_>>())?,
-            format!("Quants of {}", file_name(&verification.reference.path)),
-        );
+        let svg = chart::draw(&points.collect::<Vec<_>>())?;
+        let title = format!("Quants of {}", file_name(&verification.reference.path));
         let mut checks = checks::table(&verification.checks);
         let paths = verification.models.iter().map(|row| &row.path).chain([&verification.reference.path]);
         paths.for_each(|path| checks.replace(&escape(path), &escape(file_name(path))));
@@ -161,7 +159,8 @@ fn speed_note(verification: &Verification) -> String {
 fn quants(verification: &Verification, models: &[&dyn TensorSource]) -> Table {
     let titles =
         ["File", "Rounding", ">Size", ">BPW", ">Mean KLD", ">99% KLD", ">Same top", ">PPL", ">Prompt", ">Generation"];
-    let (mut table, mut rows) = (Table::new(&titles), Vec::from_iter(verification.models.iter().zip(models)));
+    let mut table = Table::new(&titles);
+    let mut rows = Vec::from_iter(verification.models.iter().zip(models));
     rows.sort_by_key(|(row, _)| row.size_bytes);
     for (row, model) in rows {
         let speed = row.speed.as_ref();

@@ -96,7 +96,8 @@ impl Speed {
     pub(super) fn measure(source: &dyn TensorSource, device: &Device) -> Result<Self> {
         let model = Model::load(source, &device.with_precision(Precision::Fast))?;
         let limit = model.max_context().unwrap_or(usize::MAX);
-        let (prompt_tokens, generated_tokens) = (SPEED_TEST.0.min(limit), SPEED_TEST.1.min(limit));
+        let prompt_tokens = SPEED_TEST.0.min(limit);
+        let generated_tokens = SPEED_TEST.1.min(limit);
         let rate = |workload: Workload| anyhow::Ok(workload.rate(workload.time(&model, 1)?[0]));
         Ok(Self {
             threads: device.threads(),
@@ -117,8 +118,10 @@ impl VerifiedModel {
         speed: Option<Speed>,
     ) -> Self {
         let (size_bytes, bpw) = size_of_model(source);
-        let (kld, top, ppl, ratio) =
-            (result.divergence(), result.same_top(), result.perplexity(), result.perplexity_ratio());
+        let kld = result.divergence();
+        let top = result.same_top();
+        let ppl = result.perplexity();
+        let ratio = result.perplexity_ratio();
         let [kld_median, kld_p90, kld_p99, kld_p999, kld_max] =
             result.divergence_percentiles([0.5, 0.9, 0.99, 0.999, 1.0]);
         Self {

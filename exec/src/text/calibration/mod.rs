@@ -75,7 +75,8 @@ mod tests {
     #[test]
     fn conversations_pass_through_a_template_that_works() {
         let template = |source: &str| Some(ChatTemplate::new(source));
-        let (passage, plain) = ("@user\nHi\n@there\n@assistant\nHello\n", "user: Hi\n@there\n\nassistant: Hello\n\n");
+        let passage = "@user\nHi\n@there\n@assistant\nHello\n";
+        let plain = "user: Hi\n@there\n\nassistant: Hello\n\n";
         let mut tags = template("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}");
         assert_eq!(render(passage, &mut tags), "<user>Hi\n@there<assistant>Hello");
         assert_eq!(render(passage, &mut template("{{ raise_exception('no') }}")), plain);

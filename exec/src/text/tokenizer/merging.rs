@@ -13,7 +13,9 @@ pub fn merge(
     lengths: impl Iterator<Item = usize>,
     rank: impl FnMut(&[u8], usize) -> Option<usize>,
 ) -> impl Iterator<Item = &[u8]> {
-    let (mut end, mut previous, mut start) = (vec![0; word.len() + 1], vec![0; word.len() + 1], 0);
+    let mut end = vec![0; word.len() + 1];
+    let mut previous = vec![0; word.len() + 1];
+    let mut start = 0;
     for length in lengths {
         (end[start], previous[start + length]) = (start + length, start);
         start += length;

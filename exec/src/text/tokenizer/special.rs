@@ -48,7 +48,8 @@ impl SpecialTokens {
 
     /// Cuts `text` at its special tokens.
     pub fn partition<'a>(&self, text: &'a [u8], with_control: bool) -> Vec<Fragment<'a>> {
-        let (mut fragments, mut done) = (Vec::new(), 0);
+        let mut fragments = Vec::new();
+        let mut done = 0;
         for (start, end, id) in self.claims(text, with_control) {
             fragments.extend((done < start).then(|| Fragment::Text(&text[done..start])));
             fragments.push(Fragment::Token(id));
@@ -65,9 +66,11 @@ impl SpecialTokens {
             Some((self.sorted[index].text.len(), Reverse(index), Reverse(start)))
         };
         let mut queue: BinaryHeap<_> = (0..text.len()).filter_map(|start| candidate(start, text.len())).collect();
-        let (mut taken, mut claims) = (vec![false; text.len()], Vec::new());
+        let mut taken = vec![false; text.len()];
+        let mut claims = Vec::new();
         while let Some((len, Reverse(index), Reverse(start))) = queue.pop() {
-            let (special, mut end) = (&self.sorted[index], start + len);
+            let special = &self.sorted[index];
+            let mut end = start + len;
             if let Some(blocked) = (start..end).find(|&at| taken[at]) {
                 queue.extend(candidate(start, blocked));
                 continue;
@@ -84,7 +87,9 @@ impl SpecialTokens {
 
     /// The index of the longest token that `text` starts with.
     fn longest_prefix(&self, text: &[u8], with_control: bool) -> Option<usize> {
-        let (mut low, mut high, mut longest) = (0, self.sorted.len(), None);
+        let mut low = 0;
+        let mut high = self.sorted.len();
+        let mut longest = None;
         for (depth, byte) in text.iter().enumerate() {
             let sharing = &self.sorted[low..high];
             high = low + sharing.partition_point(|special| special.text.get(depth) <= Some(byte));

@@ -76,7 +76,8 @@ fn splitting_equals_the_published_patterns_with_lookahead() {
     let letters: Vec<char> = "   \t\n\r\u{a0}\u{3000}'sSl1²!é日".chars().collect();
     let mut random = fastrand::Rng::with_seed(1);
     for (name, pattern) in [("gpt-2", gpt2), ("llama-bpe", llama3)] {
-        let (ours, published) = (Pretokenizer::named(name).unwrap(), fancy_regex::Regex::new(pattern).unwrap());
+        let ours = Pretokenizer::named(name).unwrap();
+        let published = fancy_regex::Regex::new(pattern).unwrap();
         for _ in 0..500 {
             let text: String = (0..20).map(|_| letters[random.usize(..letters.len())]).collect();
             let expected: Vec<_> = published.find_iter(text.as_str()).map(|found| found.unwrap().as_str()).collect();

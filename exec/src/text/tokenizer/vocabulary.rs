@@ -120,7 +120,8 @@ impl Vocabulary {
     fn mark(&mut self, text: &str, kind: Kind, stops: bool) {
         if let Some(id) = self.id(text.as_bytes()) {
             let token = &mut self.tokens[id as usize];
-            (token.kind, token.stops) = (kind, stops);
+            token.kind = kind;
+            token.stops = stops;
         }
     }
 }

@@ -30,7 +30,6 @@ pub(super) const PATTERNS: &[(&str, Pattern)] = &[
     ("mellum", sliding(4)),
     ("modern-bert", Pattern::sliding(full_first(3))),
     ("muse-glimmer", sliding(4)),
-    ("olmo2", sliding(4)),
     ("plamo3", sliding(8)),
     ("qwen3next", Pattern::recurrent(4)),
     ("smallthinker", Pattern { without_rope: Some(Place::First), ..SMALLTHINKER }),

@@ -5,6 +5,7 @@ mod gemma;
 mod gpt;
 mod granite;
 mod llama;
+mod olmo;
 mod phi;
 mod qwen;
 
@@ -29,8 +30,15 @@ mod terms {
     pub(super) use crate::metadata::KeyError;
 }
 
-const LINEAGES: &[&[Family]] =
-    &[llama::FAMILIES, gpt::FAMILIES, phi::FAMILIES, qwen::FAMILIES, gemma::FAMILIES, granite::FAMILIES];
+const LINEAGES: &[&[Family]] = &[
+    llama::FAMILIES,
+    gpt::FAMILIES,
+    phi::FAMILIES,
+    qwen::FAMILIES,
+    gemma::FAMILIES,
+    granite::FAMILIES,
+    olmo::FAMILIES,
+];
 
 /// Every supported family.
 pub static FAMILIES: &[Family] = &joined::<{ count() }>();

@@ -51,7 +51,8 @@ pub(super) fn apply(
             (parts, columns_first(parts / 3, 3).collect())
         }
         Rearrangement::TileValueRows | Rearrangement::TileValueColumns | Rearrangement::TileChannels => {
-            let (keys, values) = (translation.count(KEY_HEADS), translation.count(VALUE_HEADS));
+            let keys = translation.count(KEY_HEADS);
+            let values = translation.count(VALUE_HEADS);
             if !values.is_multiple_of(keys) {
                 return Err(format!("cannot share {values} value heads between {keys} key heads"));
             }

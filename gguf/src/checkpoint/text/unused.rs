@@ -57,7 +57,8 @@ fn unused_keys(config: &Document, family: &Family) -> Vec<String> {
     let entries = |prefix: &str, value: &'_ Json| -> Vec<(String, Json)> {
         value.as_object().into_iter().flatten().map(|(key, value)| (format!("{prefix}{key}"), value.clone())).collect()
     };
-    let (mut pending, mut unused) = (entries("", &config.root), Vec::new());
+    let mut pending = entries("", &config.root);
+    let mut unused = Vec::new();
     while let Some((key, value)) = pending.pop() {
         // A feature that is switched off changes nothing, and no layer of a uniform family slides.
         let is_off = value.is_null() || (value == false && key.starts_with("use_"));

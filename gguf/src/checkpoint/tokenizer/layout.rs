@@ -11,7 +11,8 @@ pub fn to_first_tokenizer_layout(tokenizer: &mut Json) {
     if tokenizer["version"] != "2.0" {
         return;
     }
-    let (pre_tokenizer, post_processor) = (pre_tokenizer(tokenizer), post_processor(tokenizer));
+    let pre_tokenizer = pre_tokenizer(tokenizer);
+    let post_processor = post_processor(tokenizer);
     let Some(root) = tokenizer.as_object_mut() else { return };
     root.retain(|key, _| ["added_tokens", "normalizer", "model"].contains(&key.as_str()));
     root.insert("version".into(), "1.0".into());
@@ -51,7 +52,8 @@ fn splitting_step(step: &Json) -> Json {
 fn post_processor(tokenizer: &Json) -> Json {
     let processors = steps(tokenizer.get("post_processor"), "processors");
     let Some(pieces) = processors.iter().find_map(|step| step["single"].as_array()) else { return Json::Null };
-    let (mut single, mut special) = (Vec::new(), Map::new());
+    let mut single = Vec::new();
+    let mut special = Map::new();
     for piece in pieces {
         if piece["seq"].is_string() {
             single.push(json!({"Sequence": {"id": "A", "type_id": 0}}));

@@ -131,7 +131,8 @@ fn parse_piece(message: &[u8]) -> Option<Token> {
 fn scored_by_merges(tokenizer: &Document) -> Result<TokensById> {
     let merges = merges(tokenizer)?.into_iter().enumerate().rev();
     let ranks: HashMap<_, _> = merges.map(|(rank, halves)| (halves.concat(), rank)).collect();
-    let (mut tokens, unknown) = (ordinary_tokens(tokenizer)?, tokenizer.text("model.unk_token")?);
+    let mut tokens = ordinary_tokens(tokenizer)?;
+    let unknown = tokenizer.text("model.unk_token")?;
     for token in tokens.values_mut() {
         token.score = ranks.get(&token.text).map_or(NEVER_MERGED, |&rank| -(rank as f32));
         if Some(token.text.as_str()) == unknown {
@@ -143,7 +144,8 @@ fn scored_by_merges(tokenizer: &Document) -> Result<TokensById> {
 
 /// Whether `tokenizer` puts a space before a text. Steps that do more than mark spaces are an error.
 fn adds_space(tokenizer: &Document) -> Result<bool> {
-    let (mut adds, mut marks) = (false, false);
+    let mut adds = false;
+    let mut marks = false;
     let normalizers = steps(tokenizer.get("normalizer"), "normalizers");
     for step in normalizers.into_iter().chain(steps(tokenizer.get("pre_tokenizer"), "pretokenizers")) {
         let on_spaces = step["pattern"]["String"] == " ";

@@ -50,14 +50,16 @@ fn candidates(
     numbered: [&Document; 2],
     folder: &mut Folder,
 ) -> Vec<u32> {
-    let (text_key, id_key) = (format!("{role}_token"), format!("{role}_token_id"));
+    let text_key = format!("{role}_token");
+    let id_key = format!("{role}_token_id");
     let named = named.into_iter().filter_map(|document| document.get(&text_key)).map(|token| {
         let text = token.get("content").unwrap_or(token);
         (text, text.as_str().and_then(|text| vocabulary.id(text)))
     });
     let numbered = numbered.into_iter().flat_map(|document| document.list(&id_key));
     let numbered = numbered.map(|id| (id, as_u32(id).filter(|&id| vocabulary.text(id).is_some())));
-    let (mut ids, mut stray) = (Vec::new(), None);
+    let mut ids = Vec::new();
+    let mut stray = None;
     for (stated, id) in named.chain(numbered) {
         ids.extend(id);
         stray = stray.or(id.is_none().then_some(stated));

@@ -31,7 +31,8 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document) -> Res
         found = embedded(&folder.json("chat_template.json")?)?;
     }
     if found.len() as u64 > limits::CHAT_TEMPLATES {
-        let (count, limit) = (found.len(), limits::CHAT_TEMPLATES);
+        let count = found.len();
+        let limit = limits::CHAT_TEMPLATES;
         return Err(folder.error(format!("it has {count} chat templates, above the limit of {limit}")));
     }
     let key_part = |name: String| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");

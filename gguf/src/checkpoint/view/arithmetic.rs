@@ -102,9 +102,11 @@ impl BlockScales {
     }
 
     pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {
-        let ((rows, columns), (height, width)) = (self.values.matrix_shape(), self.block);
+        let (rows, columns) = self.values.matrix_shape();
+        let (height, width) = self.block;
         self.values.read_floats(files, first, values)?;
-        let (mut scales, mut held) = (vec![0.0; columns.div_ceil(width) as usize], None);
+        let mut scales = vec![0.0; columns.div_ceil(width) as usize];
+        let mut held = None;
         for_each_group(first, columns, values, 1, |row, column, values| {
             let band = row / rows * rows.div_ceil(height) + row % rows / height;
             if held.replace(band) != Some(band) {
@@ -151,7 +153,8 @@ impl LowRank {
     fn add_update(&self, files: &[Arc<DataFile>], row: u64, column: u64, piece: &mut [f32]) -> Result<()> {
         let (rank, columns) = self.right.matrix_shape();
         let width = piece.len().min(columns as usize);
-        let (mut left, mut right) = (vec![0.0; piece.len() / width * rank as usize], vec![0.0; rank as usize * width]);
+        let mut left = vec![0.0; piece.len() / width * rank as usize];
+        let mut right = vec![0.0; rank as usize * width];
         self.left.read_floats(files, row * rank, &mut left)?;
         let run = if width as u64 == columns { right.len() } else { width };
         for (line, k) in right.chunks_mut(run).zip(0..) {

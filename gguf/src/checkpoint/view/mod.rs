@@ -133,7 +133,8 @@ impl View {
             return Ok(true);
         }
         let total = self.items() * self.ty.block_bytes() as u64;
-        let (mut left, mut right) = (vec![0; SCRATCH_BYTES], vec![0; SCRATCH_BYTES]);
+        let mut left = vec![0; SCRATCH_BYTES];
+        let mut right = vec![0; SCRATCH_BYTES];
         for offset in (0..total).step_by(SCRATCH_BYTES) {
             let len = (total - offset).min(SCRATCH_BYTES as u64) as usize;
             self.read(files, offset, &mut left[..len])?;

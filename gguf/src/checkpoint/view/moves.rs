@@ -31,9 +31,12 @@ impl Gather {
     }
 
     fn read_window(&self, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
-        let (size, kept) = (self.inner.ty.block_bytes(), self.order.len() as u64);
+        let size = self.inner.ty.block_bytes();
+        let kept = self.order.len() as u64;
         let source = |run: u64| (run / kept * self.parts + self.order[(run % kept) as usize]) * self.run;
-        let (mut start, mut end, mut runs) = (u64::MAX, 0, 0);
+        let mut start = u64::MAX;
+        let mut end = 0;
+        let mut runs = 0;
         for_each_group(first, self.run, out, size, |run, skip, piece| {
             let at = source(run) + skip;
             (start, end, runs) = (start.min(at), end.max(at + (piece.len() / size) as u64), runs + 1);
@@ -80,7 +83,8 @@ fn transpose_tile<const SIZE: usize>(
     height: usize,
     out: &mut [[u8; SIZE]],
 ) -> Result<()> {
-    let (width, (_, columns)) = (out.len() / height, inner.matrix_shape());
+    let width = out.len() / height;
+    let (_, columns) = inner.matrix_shape();
     let mut band = vec![[0; SIZE]; BAND_ROWS.min(height) * width];
     for top in (0..height).step_by(BAND_ROWS) {
         let rows = BAND_ROWS.min(height - top);
@@ -109,13 +113,15 @@ pub(super) fn repack_mxfp4(
 ) -> Result<()> {
     const STEP: usize = SCRATCH_BYTES / 17;
     for (blocks, first) in out.as_chunks_mut::<17>().0.chunks_mut(STEP).zip((first..).step_by(STEP)) {
-        let (mut stored, mut exponents) = (vec![[0; 16]; blocks.len()], vec![0; blocks.len()]);
+        let mut stored = vec![[0; 16]; blocks.len()];
+        let mut exponents = vec![0; blocks.len()];
         codes.read_items(files, first * 16, stored.as_flattened_mut())?;
         scales.read_items(files, first, &mut exponents)?;
         for ((block, stored), exponent) in blocks.iter_mut().zip(stored).zip(exponents) {
             block[0] = exponent;
             for j in 0..8 {
-                let (low, high) = (stored[j], stored[j + 8]);
+                let low = stored[j];
+                let high = stored[j + 8];
                 block[1 + 2 * j] = (low & 0x0f) | (high << 4);
                 block[2 + 2 * j] = (low >> 4) | (high & 0xf0);
             }

@@ -68,7 +68,8 @@ mod tests {
 
     #[test]
     fn reads_cross_panels_and_a_stream_makes_each_once() {
-        let (panels, made) = (Panels::default(), Cell::new(0));
+        let panels = Panels::default();
+        let made = Cell::new(0);
         for tensor in 0..2 {
             let data: Vec<u8> = (0..105).map(|byte| byte + 100 * tensor).collect();
             let make = |start: u64, out: &mut [u8]| {

@@ -91,12 +91,14 @@ impl Cases {
     }
 
     fn tensor(&mut self, ty: TensorType, shape: &[usize], centre: f32, spread: f32) -> usize {
-        let (index, shape) = (self.source.tensors().len(), Vec::from_iter(shape.iter().map(|&len| len as u64)));
+        let index = self.source.tensors().len();
+        let shape = Vec::from_iter(shape.iter().map(|&len| len as u64));
         let info = TensorInfo::new(index.to_string(), &shape, ty).expect("shapes are whole blocks");
         // Sizes vary within a block, so that its scales differ.
         let value =
             |index: u64| centre + spread * (self.random.f32() - self.random.f32()) / (1 + index / 16 % 7) as f32;
-        let (values, mut bytes) = (Vec::from_iter((0..info.elements()).map(value)), vec![0; info.byte_len() as usize]);
+        let values = Vec::from_iter((0..info.elements()).map(value));
+        let mut bytes = vec![0; info.byte_len() as usize];
         let codec = Codec::of(ty).expect("the type has a codec");
         if codec.encode(Isa::best(), &values, None, &mut bytes).is_err() {
             // Any bytes are valid in the one type that cannot be written.
@@ -125,7 +127,8 @@ impl Cases {
 
     /// The later rows of a fused matrix that has a scale and a bias.
     fn adjusted(&mut self, ty: TensorType, columns: usize, rows: usize, experts: usize) -> Matrix {
-        let (scale, bias) = (Some(self.constant(experts, 1.0)), Some(self.constant((rows + 3) * experts, 0.0)));
+        let scale = Some(self.constant(experts, 1.0));
+        let bias = Some(self.constant((rows + 3) * experts, 0.0));
         Matrix { first: 3, rows, scale, bias, ..self.matrix(ty, columns, rows + 3, experts) }
     }
 
@@ -153,7 +156,8 @@ impl Cases {
         let plain = self.adjusted(F16, 172, 70, 1);
         self.product("activated", Project { activation: Some(Activation::Gelu), ..project([plain]) });
         for (ty, columns) in [(Q8_0, 16384 + 96), (F16, 4096 + 72)] {
-            let (long, norm) = (self.matrix(ty, columns, 9, 1), Some(self.norm(columns)));
+            let long = self.matrix(ty, columns, 9, 1);
+            let norm = Some(self.norm(columns));
             self.add(
                 format!("vector {ty}, long rows"),
                 Op::Project(Project { norm, ..project([long]) }),
@@ -189,7 +193,8 @@ impl Cases {
             ("odd heads, split cache", 20, 10, None, false),
         ];
         for (name, size, rotated, window, gated) in shapes {
-            let (tokens, heads) = (if size == 20 { 270usize } else { 70 }, 4);
+            let tokens = if size == 20 { 270usize } else { 70 };
+            let heads = 4;
             let cells = window.map_or(2 * tokens, |window| window + tokens).next_multiple_of(Heads::BLOCK);
             let adjacent = size == 128;
             let scaling = RopeScaling::Linear(1.0);

@@ -66,7 +66,9 @@ impl Gpu {
         let mut gpu = GpuBackend::new(&share, self, traits, options.isa)?;
         host.load(source, step)?;
         gpu.load(source, step)?;
-        let (mut random, mut position, mut error) = (fastrand::Rng::with_seed(1), 0, 0f64);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut position = 0;
+        let mut error = 0f64;
         for &tokens in &case.batches {
             for used in step.uses.iter().filter(|used| used.reads) {
                 let buffer = step.buffer(used.value, 0);
@@ -94,7 +96,8 @@ impl Gpu {
 
     fn check_scores(&self) -> Result<KernelCheck> {
         const VOCABULARY: usize = 5003;
-        let (next, mut random) = ([0, 17, VOCABULARY as u32 - 1], fastrand::Rng::with_seed(1));
+        let next = [0, 17, VOCABULARY as u32 - 1];
+        let mut random = fastrand::Rng::with_seed(1);
         let reference: Vec<_> = (0..next.len() * VOCABULARY).map(|_| random.f32() * 30.0).collect();
         let logits: Vec<_> = reference.iter().map(|logit| logit + random.f32() - 40.0).collect();
         let value = Values::default().of_kind(ValueKind::Logits, "logits", VOCABULARY);
@@ -121,12 +124,13 @@ impl Gpu {
     /// A full product and an upper one, each in two parts, in slices, and with sums in several buffers.
     fn check_moments(&self) -> Result<KernelCheck> {
         const DEPTHS: [usize; 2] = [37, 5];
-        let (mut random, mut pairs) = (fastrand::Rng::with_seed(1), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut pairs = Vec::new();
         for (height, width, upper) in [(160, 203, false), (288, 288, true)] {
             let traits = Traits { work: LEAST_WORK, ..self.traits().limited_to(Some(100_000)) };
             let product = GpuProduct::new(self, traits, u64::MAX, [height, width, DEPTHS[0]], upper)?;
-            let (mut product, mut expected) =
-                (product.ok_or_else(|| self.lost("it has no memory"))?, vec![0.0; height * width]);
+            let mut product = product.ok_or_else(|| self.lost("it has no memory"))?;
+            let mut expected = vec![0.0; height * width];
             for depth in DEPTHS {
                 let [a, b] = [height, width].map(|len| Vec::from_iter((0..depth * len).map(|_| random.f32() - 0.5)));
                 let (mut rows, mut columns) = <(Panels, Panels)>::default();
@@ -138,7 +142,8 @@ impl Gpu {
                     *sum += (0..depth).map(term).sum::<f64>();
                 }
             }
-            let (found, places) = (product.finish()?, (0..expected.len()).map(|index| (index / width, index % width)));
+            let found = product.finish()?;
+            let places = (0..expected.len()).map(|index| (index / width, index % width));
             let wanted = places.zip(expected).filter(|((row, column), _)| !upper || row <= column);
             pairs.extend(wanted.map(|((row, column), sum)| (f64::from(found.get(row, column)), sum)));
         }

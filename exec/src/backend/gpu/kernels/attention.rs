@@ -12,8 +12,9 @@ const MOST_RUNS: usize = 32;
 
 impl Context<'_> {
     pub(super) fn attend(&self, op: &Attend) -> Vec<Launch> {
-        let (Heads { heads, kv_heads, size, .. }, tokens, padded) =
-            (op.shape, self.batch.tokens, padded_head(op.shape));
+        let Heads { heads, kv_heads, size, .. } = op.shape;
+        let tokens = self.batch.tokens;
+        let padded = padded_head(op.shape);
         let seen = (self.batch.position + 1).min(op.window.unwrap_or(usize::MAX));
         let runs = seen.div_ceil(RUN).min(MOST_RUNS);
         let partials = (runs > 1).then_some(Resource::Scratch(Scratch::Bulk, heads * runs * (size + 2)));
@@ -21,7 +22,8 @@ impl Context<'_> {
         let most_seen = (self.batch.position + tokens).min(op.window.unwrap_or(usize::MAX));
         let mut launches = Vec::new();
         for (piece, (own, _)) in memory_pieces(Memory::Cache(op.shape), self.traits).into_iter().enumerate() {
-            let (cache, own_heads) = (Resource::Memory { number: op.memory, piece }, own.len() * heads / kv_heads);
+            let cache = Resource::Memory { number: op.memory, piece };
+            let own_heads = own.len() * heads / kv_heads;
             let launch = |name| self.attending(name, op, runs).with([("FIRST_KV", own.start), ("KV_COUNT", own.len())]);
             let storing = |name| {
                 let launch = launch(name).reads("keys", self.buffer(op.keys)).reads("values", self.buffer(op.values));
@@ -84,7 +86,8 @@ impl Context<'_> {
                 .optional("TURNS_AT", self.at(rotation.rates))
                 .real("MAGNITUDE", rotation.magnitude);
         }
-        (launch.args.cells, launch.args.splits) = (op.shape.cells as u32, runs as u32);
+        launch.args.cells = op.shape.cells as u32;
+        launch.args.splits = runs as u32;
         launch
     }
 }

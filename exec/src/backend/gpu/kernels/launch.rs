@@ -147,7 +147,9 @@ impl Context<'_> {
 impl Launch {
     /// A launch with eight teams to a workgroup.
     pub fn new(name: &'static str, traits: &Traits, batch: &Batch) -> Self {
-        let (constants, reals, bindings) = (Vec::with_capacity(24), Vec::new(), Vec::with_capacity(12));
+        let constants = Vec::with_capacity(24);
+        let reals = Vec::new();
+        let bindings = Vec::with_capacity(12);
         let kernel =
             Kernel { name, threads: 8 * traits.team, team: traits.team, constants, reals, bindings, parts: Vec::new() };
         let [tokens, position, stage] = [batch.tokens, batch.position, batch.stage].map(|value| value as u32);

@@ -137,9 +137,11 @@ impl Context<'_> {
     }
 
     fn delta_rule(&self, op: &DeltaRule) -> Vec<Launch> {
-        let (shape, channels, tokens) = (op.shape, op.shape.channels(), self.batch.tokens);
-        let (state, convolved) =
-            (Resource::Memory { number: op.memory, piece: 0 }, Resource::Scratch(Scratch::Bulk, tokens * channels));
+        let shape = op.shape;
+        let channels = op.shape.channels();
+        let tokens = self.batch.tokens;
+        let state = Resource::Memory { number: op.memory, piece: 0 };
+        let convolved = Resource::Scratch(Scratch::Bulk, tokens * channels);
         let launch = |name| {
             self.launch(name)
                 .with([("KERNEL", shape.kernel), ("CHANNELS", channels), ("SIZE", shape.head_size)])

@@ -94,7 +94,8 @@ impl Context<'_> {
     fn multiplying(&self, mut launch: Launch, op: &Project, pieces: &[Piece], rows: usize) -> (Launch, usize) {
         let mut workgroups = 0;
         for (piece, (weights, out)) in pieces.iter().zip(WEIGHTS.into_iter().zip(OUTPUTS)) {
-            let (matrix, layout) = (piece.matrix, RowLayout { ty: piece.matrix.ty, columns: op.columns() });
+            let matrix = piece.matrix;
+            let layout = RowLayout { ty: piece.matrix.ty, columns: op.columns() };
             launch.kernel.parts.push(Part {
                 format: matrix.ty,
                 table_words: table_of(matrix.ty).len() / 4,
@@ -137,15 +138,17 @@ impl Context<'_> {
 
     /// The f16 inputs of tiles, their scales, and the routes of each expert.
     fn prepared(&self, op: &Project) -> (Resource, Resource, Option<Resource>) {
-        let (vectors, experts) = (self.batch.tokens * Routing::inputs(op.routing), op.experts());
+        let vectors = self.batch.tokens * Routing::inputs(op.routing);
+        let experts = op.experts();
         let halves = Resource::Scratch(Scratch::Bulk, vectors * op.columns().next_multiple_of(DEPTH) / 2);
         let lists = op.routing.map(|_| Resource::Scratch(Scratch::Lists, experts * (1 + self.batch.tokens)));
         (halves, Resource::Scratch(Scratch::Scales, vectors), lists)
     }
 
     fn prepare(&self, op: &Project) -> Vec<Launch> {
-        let ((halves, scales, lists), vectors, experts) =
-            (self.prepared(op), Routing::inputs(op.routing), op.experts());
+        let (halves, scales, lists) = self.prepared(op);
+        let vectors = Routing::inputs(op.routing);
+        let experts = op.experts();
         let prepare = self
             .reading("prepare", op)
             .with([("QUADS", op.columns().next_multiple_of(DEPTH) / 8), ("VECTORS", vectors)])
@@ -159,7 +162,8 @@ impl Context<'_> {
     }
 
     fn tiles(&self, op: &Project, pieces: &[Piece]) -> Launch {
-        let ((halves, scales, lists), experts) = (self.prepared(op), op.experts());
+        let (halves, scales, lists) = self.prepared(op);
+        let experts = op.experts();
         let expected = self.batch.tokens * Routing::results(op.routing) / experts;
         // Rows and tokens of a tile, its threads, and how many subgroups lie along its rows.
         let (rows, tokens, threads, row_warps) = match self.traits.cooperative {
