@@ -24,7 +24,7 @@ pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
 fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
     Some(match refusal {
         Refusal::NotAFile(_) => "make one with `ggufkit convert`",
-        Refusal::AdapterNeedsCheckpoint(_) => "or leave out --lora",
+        Refusal::AdapterNeedsCheckpoint(_) => "--lora names the adapter",
         Refusal::DataAtWebAddress => "pass --no-data, or download the file",
         Refusal::NotText { is_scored: true, .. } => "-bf takes the bytes as they are",
         Refusal::CheckpointHasNoShards => "in place of --keep-split, use --split-max-size",

@@ -22,7 +22,7 @@ pub struct Model<'a> {
 /// A model that owns its source, and so can be stored or sent to another thread. Clones share it.
 #[derive(Clone)]
 pub struct OwnedModel {
-    source: Arc<dyn TensorSource + Send>,
+    source: Arc<dyn TensorSource>,
     checked: Arc<Checked>,
 }
 
@@ -36,7 +36,7 @@ struct Checked {
 
 impl OwnedModel {
     /// As [`Model::load`].
-    pub fn load(source: Arc<dyn TensorSource + Send>, device: &Device) -> Result<Self> {
+    pub fn load(source: Arc<dyn TensorSource>, device: &Device) -> Result<Self> {
         let checked = Model::load(&*source, device)?.checked;
         Ok(Self { source, checked })
     }

@@ -15,5 +15,5 @@ pub use crate::parallel::share;
 
 /// Vectors of 16 lanes on every instruction set.
 pub mod simd {
-    pub use crate::simd::{LANES, Line, Simd, Target, Token, load_padded, prefetch, store_clipped, token};
+    pub use crate::simd::{LANES, Line, Target, load_padded, prefetch, store_clipped};
 }

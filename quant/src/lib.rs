@@ -51,3 +51,6 @@ pub use measure::{Difference, Distance, Statistics, check_data};
 pub use plan::{Plan, PlannedTensor};
 pub use recipe::{Calibration, PatternError, Reason, Recipe, Rule, Target};
 pub use simd::Isa;
+// What `internal::dispatch!` expands to.
+#[doc(hidden)]
+pub use simd::{Simd as __Simd, Token as __Token, token as __token};

@@ -38,6 +38,7 @@ mod process;
 mod published;
 mod quantize;
 mod recipes;
+mod released;
 mod report;
 mod run;
 mod settings;

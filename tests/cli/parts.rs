@@ -91,7 +91,7 @@ fn a_whole_file_is_written_again_since_it_has_no_id() {
 fn work_on_the_whole_model_is_refused() {
     let sandbox = Sandbox::with(&Llama::default().build());
     let job = format!("quantize m.gguf out.gguf Q8_0 {SHARDED} --only-shard 1");
-    sandbox.run(&format!("{job} --calibrate")).fails_with("need the whole model");
+    sandbox.run(&format!("{job} --calibrate")).fails_with("needs the whole model");
     sandbox.run(&format!("{job} --verify")).fails_with("--verify");
 }
 

@@ -60,7 +60,7 @@ fn other_encodings_and_escapes_give_the_clean_result() {
     sandbox.write("escaped", text.replace('\n', "\\n"));
     let run = |text: &str| sandbox.run(&format!("perplexity -m checkpoint -c 32 --chunks 2 --json -f {text}"));
     let clean = run("clean").json()["ppl"].clone();
-    for (text, note) in [("utf16", "UTF-16"), ("latin", "Windows-1252"), ("escaped -e", "")] {
+    for (text, note) in [("utf16", "UTF-16"), ("latin", "windows-1252"), ("escaped -e", "")] {
         let run = run(text);
         assert_eq!(run.json()["ppl"], clean, "{text}");
         assert_contains(&run.stderr(), note);

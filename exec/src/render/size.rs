@@ -14,8 +14,8 @@ fn scaled(number: u64, units: [&str; 5]) -> String {
     let mut value = number as f64;
     let mut unit = 0;
     while value >= 999.5 && unit + 1 < units.len() {
-        value = value / 1000.0;
-        unit = unit + 1;
+        value /= 1000.0;
+        unit += 1;
     }
     let decimals = if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
     format!("{value:.decimals$}{}", units[unit])

@@ -179,8 +179,8 @@ fn round<const BLOCK: usize>(simd: Avx2, values: &[f32], limits: Limits) -> ([i1
             }
         }
         let excess = ((squares[0] + squares[1]).reduce_sum().sqrt() / limits.length).max(1.0);
-        scale = scale * excess;
-        inverse = inverse / excess;
+        scale *= excess;
+        inverse /= excess;
     }
     let mut words = [i16x32::splat(simd, 0); BLOCK];
     for (words, [low, high]) in words.iter_mut().zip(vectors) {

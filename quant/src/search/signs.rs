@@ -65,8 +65,8 @@ fn fit<S: Target>(simd: S, values: &[f32], importance: Option<&[f32]>, has_zero:
                     None => zero + 1.0,
                 };
                 let w = x.simd_ge(threshold).select(w, zero);
-                w_sum = w_sum + w;
-                wx_sum = wx_sum + w * x;
+                w_sum += w;
+                wx_sum += w * x;
             }
             // Summed in lane order, which no instruction set's own reduction promises.
             let (w, wx): (f32, f32) = (w_sum.as_slice().iter().sum(), wx_sum.as_slice().iter().sum());

@@ -115,23 +115,23 @@ macro_rules! dispatch {
     };
     // For kernels that scalar code does not run.
     ($isa:expr, $simd:ident => $body:expr, else $scalar:expr) => {
-        match $crate::internal::simd::token($isa) {
+        match $crate::__token($isa) {
             #[allow(unused_variables)]
-            $crate::internal::simd::Token::Scalar($simd) => $scalar,
+            $crate::__Token::Scalar($simd) => $scalar,
             #[cfg(target_arch = "x86_64")]
-            $crate::internal::simd::Token::Avx2($simd) => $crate::internal::simd::Simd::vectorize(
+            $crate::__Token::Avx2($simd) => $crate::__Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            $crate::internal::simd::Token::Avx512($simd) => $crate::internal::simd::Simd::vectorize(
+            $crate::__Token::Avx512($simd) => $crate::__Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "aarch64")]
-            $crate::internal::simd::Token::Neon($simd) => $crate::internal::simd::Simd::vectorize(
+            $crate::__Token::Neon($simd) => $crate::__Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
