@@ -69,6 +69,15 @@ fn configs_of_transformers_4() {
         ("gptneox", json!({"rotary_emb_base": 500, "rotary_pct": 0.5})),
         ("qwen2", json!({"rope_theta": 500, "sliding_window": 8, "layer_types": null})),
         ("gemma3", gemma),
+        ("smollm3", json!({"rope_theta": 500, "max_window_layers": 28, "pretraining_tp": 2})),
+        (
+            "smollm3",
+            json!({"rope_theta": 500, "no_rope_layers": null, "layer_types": null, "tie_word_embeddings": null}),
+        ),
+        (
+            "smollm3",
+            json!({"rope_theta": 500, "no_rope_layer_interval": 2, "use_sliding_window": true, "sliding_window": 8}),
+        ),
     ] {
         changes["rope_parameters"] = Json::Null;
         let model = assert_converts_as(&changed(name, changes), name);
@@ -197,6 +206,13 @@ fn what_gguf_cannot_express_is_refused() {
         ("gpt-oss", json!({"swiglu_limit": 5}), "swiglu_limit is 5"),
         ("qwen2", json!({"rope_scaling": {"rope_type": "llama3"}}), "only with linear or yarn"),
         ("phi3", json!({"rope_scaling": {"type": "longrope", "long_factor": [1]}}), "long_factor must be 6 numbers"),
+        ("smollm3", json!({"no_rope_layers": [1, 1, 1, 1, 1]}), "otherwise for layer 3"),
+        ("smollm3", json!({"no_rope_layers": null, "no_rope_layer_interval": 2}), "otherwise for layer 1"),
+        ("smollm3", json!({"layer_types": null, "use_sliding_window": true, "sliding_window": 8}), "has no window"),
+        ("smollm3", json!({"layer_types": vec!["sliding_attention"; 5], "sliding_window": 8}), "has no window"),
+        ("smollm3", json!({"attention_bias": true}), "attention_bias is true"),
+        ("smollm3", json!({"mlp_bias": true}), "mlp_bias is true"),
+        ("smollm3", json!({"rope_scaling": {"rope_type": "llama3"}}), "only with linear or yarn"),
     ] {
         changed(name, changes).save().assert_refused(expected);
     }

@@ -33,5 +33,4 @@ pub(super) const PATTERNS: &[(&str, Pattern)] = &[
     ("plamo3", sliding(8)),
     ("qwen3next", Pattern::recurrent(4)),
     ("smallthinker", Pattern { without_rope: Some(Place::First), ..SMALLTHINKER }),
-    ("smollm3", Pattern { without_rope: Some(Place::Last), ..Pattern::UNIFORM }),
 ];

@@ -1,8 +1,8 @@
-//! Llama, and the models that keep its layers: Mistral and Mixtral. Other lineages start from these rows.
+//! Llama, and the models that keep its layers: Mistral, Mixtral and SmolLM3. Other lineages start from these rows.
 
 use super::terms::*;
 
-pub(super) const FAMILIES: &[Family] = &[LLAMA];
+pub(super) const FAMILIES: &[Family] = &[LLAMA, SMOLLM3];
 
 pub(super) const LLAMA: Family = Family {
     name: "llama",
@@ -51,6 +51,41 @@ const MIXTRAL_DIALECT: Dialect = Dialect {
     settings: &[settings::SIZES, settings::DENSE, settings::RMS_NORM, settings::ROUTING],
     ..LLAMA_DIALECT
 };
+
+const SMOLLM3: Family = Family {
+    name: "smollm3",
+    dialects: &[SMOLLM3_DIALECT],
+    pattern: Pattern { without_rope: Some(Place::Last), ..Pattern::UNIFORM },
+    parts: &[&parts::embedding_and_head(Optional), &parts::attention(Optional), &parts::gated_feed_forward(Absent)],
+    demands: Demands::DENSE,
+    ..LLAMA
+};
+
+const SMOLLM3_DIALECT: Dialect = Dialect {
+    classes: &["SmolLM3ForCausalLM"],
+    model_types: &["smollm3"],
+    defaults: r#"{"rope_theta": 2e6, "num_key_value_heads": 4, "tie_word_embeddings": true, "use_sliding_window": false}"#,
+    // llama.cpp loads no bias for attention's output or for the feed-forward block.
+    fixed: &[settings::SILU, ("attention_bias", &["false"]), ("mlp_bias", &["false"])],
+    ropes: &["linear", "yarn"],
+    finish: refuse_window,
+    ..LLAMA_DIALECT
+};
+
+/// transformers masks by `layer_types`, and asks `use_sliding_window` only to fill in a missing list.
+fn refuse_window(translation: &mut Translation) -> crate::error::Result<()> {
+    let config = translation.config;
+    let slides = match config.list("layer_types") {
+        [] => config.flag("use_sliding_window")? == Some(true),
+        kinds => kinds.iter().any(|kind| kind == "sliding_attention"),
+    };
+    if slides && let Some(window) = config.count("sliding_window")? {
+        return Err(
+            config.error(format!("sliding_window is {window} in some layers, but GGUF's smollm3 has no window"))
+        );
+    }
+    Ok(())
+}
 
 /// Llama's layers as transformers holds them: rope pairs the two halves of a head, so no rows move.
 pub(super) const UNPAIRED: Family = Family { position: Position::RopeHalves, demands: Demands::DENSE, ..LLAMA };
