@@ -62,6 +62,7 @@ pub(crate) type OwningBackend = Box<dyn for<'a> Backend<'a>>;
 #[derive(Clone, Copy)]
 pub(crate) enum Logits<'l> {
     Host(&'l [f32]),
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "no GPU can be opened"))]
     Gpu(&'l GpuBackend),
 }
 
