@@ -11,7 +11,6 @@ use super::pattern::Pattern;
 use crate::metadata::KeyError;
 
 /// One model family: an architecture of llama.cpp that can be converted and run.
-#[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Family {
     /// The value of `general.architecture`, and the prefix of the family's keys.

@@ -53,14 +53,18 @@ const fn count() -> usize {
     count
 }
 
+/// `Family` is not `Copy`, since the released one was not, so rows are copied field by field.
 const fn joined<const N: usize>() -> [Family; N] {
-    let mut all = [LINEAGES[0][0]; N];
-    let mut free = all.as_mut_slice();
+    let mut all = [llama::LLAMA; N];
+    let mut filled = 0;
     let mut rest = LINEAGES;
     while let [lineage, later @ ..] = rest {
-        let (own, remaining) = free.split_at_mut(lineage.len());
-        own.copy_from_slice(lineage);
-        free = remaining;
+        let mut index = 0;
+        while index < lineage.len() {
+            all[filled + index] = Family { ..lineage[index] };
+            index += 1;
+        }
+        filled += index;
         rest = later;
     }
     all
