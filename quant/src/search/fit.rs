@@ -98,6 +98,7 @@ pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, 
     let mut best_base = zero;
     let mut best_error = f32x16::splat(simd, f32::MAX);
     for trial in 0..OVERHANGS.len() + REFINEMENTS {
+        let stays_within = OVERHANGS.get(trial).is_some_and(|&(below, above)| below.max(above) < 0.4);
         let (slope, intercept) = match OVERHANGS.get(trial) {
             Some(&(below, above)) => (f32x16::splat(simd, grid.highest as f32 + below + above), zero - below),
             None => {
@@ -105,7 +106,12 @@ pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, 
                 (slope, -best_base * slope)
             }
         };
-        let Sums { wl, wll, wxl } = Sums::of::<N, false, true>(groups, slope, intercept);
+        // Less than half a step past an end rounds to that end, so most trials need no clamping.
+        let Sums { wl, wll, wxl } = if stays_within {
+            Sums::with::<N, false, true, false>(groups, slope, intercept)
+        } else {
+            Sums::of::<N, false, true>(groups, slope, intercept)
+        };
         // Fit x = step * level + base. If all levels are equal, any base does, so take zero.
         let determinant = w * wll - wl * wl;
         let base = determinant.simd_gt(w * wll * 1e-5).select((wll * wx - wl * wxl) / determinant, zero);
@@ -136,10 +142,21 @@ impl<S: Target> Sums<S> {
         slope: f32x16<S>,
         intercept: f32x16<S>,
     ) -> Self {
+        Self::with::<N, TABLE, MINS, true>(groups, slope, intercept)
+    }
+
+    /// The same. Without `CLAMPS`, the levels must be even and every position must round to one of them.
+    #[inline(always)]
+    fn with<const N: usize, const TABLE: bool, const MINS: bool, const CLAMPS: bool>(
+        groups: &Groups<S, N, TABLE>,
+        slope: f32x16<S>,
+        intercept: f32x16<S>,
+    ) -> Self {
         let zero = f32x16::splat(groups.simd, 0.0);
         let mut sums = Self { wl: zero, wll: zero, wxl: zero };
         for i in 0..N {
-            let level = groups.nearest(groups.x[i].fused(slope, intercept));
+            let position = groups.x[i].fused(slope, intercept);
+            let level = if CLAMPS { groups.nearest(position) } else { position.round_ties_even() };
             let weighted = groups.w[i] * level;
             if MINS {
                 sums.wl += weighted;
