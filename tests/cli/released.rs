@@ -1,6 +1,6 @@
 //! What version 0.1.0 promised: its flags, exit codes and JSON fields, and the files that it stored.
 //!
-//! `tests/released/make.py` recorded them from that version's program.
+//! `tests/released/capture.py` recorded them from that version's program.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 """Record what a released ggufkit promises, for tests/cli/released.rs.
 
-Run `python tests/released/make.py BINARY` with the program of the released commit. It needs strace.
+Run `python tests/released/capture.py BINARY` with the program of the released commit. It needs strace.
 This writes interface.json, with each command's flags and the exit status and JSON fields of some runs,
 and in files/ what that program stores.
 """
