@@ -30,6 +30,11 @@ impl Document {
         key.split('.').try_fold(&self.root, |value, part| value.get(part)).filter(|value| !value.is_null())
     }
 
+    /// Counts `keys` as read, since they change nothing in this model.
+    pub fn ignore(&self, keys: &[&str]) {
+        self.read.borrow_mut().extend(keys.iter().map(|&key| key.into()));
+    }
+
     pub fn was_read(&self, key: &str) -> bool {
         self.read.borrow().contains(key)
     }

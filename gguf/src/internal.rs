@@ -3,12 +3,12 @@
 //! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
 
 pub use crate::arch::description::{
-    Attention, Delta, Description, FeedForward, Layer, Mixer, NormKind, Norms, QkNorm, Scales,
+    Attention, Compression, Delta, Description, FeedForward, Gating, HyperConnections, Indexer, Latent, Layer, Mixer, NormKind, Norms, QkNorm, Router, Scales, StateSpace, Temperature,
 };
 pub use crate::arch::family::Activation;
 pub use crate::arch::keys::Keys;
 pub use crate::arch::pruning::prune_layers;
-pub use crate::arch::role::{EMBEDDING, FeedForwardPart, OUTPUT, Role};
+pub use crate::arch::role::{EMBEDDING, EXPERT_TABLE, FeedForwardPart, OUTPUT, Role};
 pub use crate::arch::rope::{Rope, RopeScaling};
 pub use crate::arch::tensors::TensorMismatch;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;

@@ -1,10 +1,9 @@
 //! What llama.cpp asks of a family's settings, beyond what makes a model that our executor can run.
 
 use super::description::Description;
+use super::keys::SECTIONS;
 use super::parts::Need;
 use crate::metadata::{KeyError, Metadata};
-
-const SECTIONS: &str = "rope.dimension_sections";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demands {
@@ -15,11 +14,17 @@ pub(crate) struct Demands {
     /// Whether all heads together must be as wide as the hidden state.
     pub square_attention: bool,
     pub experts: Need,
+    /// Whether its headers usually give sizes layer by layer, or keys and values of two lengths.
+    pub uneven: bool,
+    /// Whether only builds after 9222 know the family.
+    pub is_newer: bool,
 }
 
 impl Demands {
     /// Those of a plain dense family.
-    pub(super) const DENSE: Self = Self { keys: &[], whole_rope: true, square_attention: false, experts: Need::Absent };
+    pub(super) const DENSE: Self = Self { keys: &[], whole_rope: true, square_attention: false, experts: Need::Absent, uneven: false, is_newer: false };
+    /// Those of a plain family with experts.
+    pub(super) const EXPERTS: Self = Self { experts: Need::Required, ..Self::DENSE };
 }
 
 impl Description {

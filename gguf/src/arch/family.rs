@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::demands::Demands;
-use super::description::{Description, NormKind, Norms, QkNorm};
+use super::description::{Description, NormKind, Norms, QkNorm, Router};
 use super::dialect::Dialect;
 use super::keys::Keys;
-use super::parts::{Need, Part};
+use super::parts::{Need, Part, When};
 use super::pattern::Pattern;
 use crate::metadata::KeyError;
 
@@ -18,13 +18,20 @@ pub struct Family {
     /// How transformers spells it.
     pub(crate) dialects: &'static [Dialect],
     pub(crate) norm: NormKind,
+    /// Whether norms have a bias.
+    pub(crate) norm_bias: Need,
     pub(crate) norms: Norms,
     pub(crate) position: Position,
     pub(crate) activation: Activation,
     /// Whether each query head is followed by a gate for that head's output.
     pub(crate) gated_queries: bool,
     pub(crate) qk_norm: Option<QkNorm>,
+    /// The router of a header that states nothing about it.
+    pub(crate) router: Router,
+    /// Which of `expert_gating_func` and `expert_weights_norm` llama.cpp obeys.
+    pub(crate) router_keys: &'static [&'static str],
     pub(crate) pattern: Pattern,
+    pub(crate) drafts: Drafts,
     /// Its tensors beside the norms, in groups that families share.
     pub(crate) parts: &'static [&'static [Part]],
     /// What else llama.cpp asks of its settings.
@@ -33,9 +40,24 @@ pub struct Family {
     pub(crate) adjust: fn(&mut Description, &Keys) -> Result<(), KeyError>,
 }
 
+/// What llama.cpp does with a family's draft blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Drafts {
+    /// It takes none.
+    Refused,
+    /// Build 9222 refuses them, and later builds take them. They are written only as a file of their own.
+    Later,
+    /// They follow the layers in the model's file, and must be whole.
+    Taken,
+    /// The same, but any of their tensors may be missing.
+    Tolerated,
+}
+
 /// A position encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Position {
+    /// The order of tokens is left to the recurrent layers.
+    Unencoded,
     /// A row of `position_embd` is added to each token's embedding.
     Learned,
     /// Rotary encoding of the pairs (2j, 2j + 1) of each head.
@@ -45,7 +67,7 @@ pub(crate) enum Position {
 }
 
 /// An activation. Where a block has a gate, the activated gate multiplies the linear part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     /// x · sigmoid(x).
     Silu,
@@ -55,6 +77,14 @@ pub enum Activation {
     Sigmoid,
     /// g · sigmoid(1.702 g) · (u + 1), with the gate g at most 7 and the linear part u within ±7.
     ClampedSwiglu,
+    /// silu(g) · u, with the gate g at most this limit and the linear part u within ± the limit.
+    LimitedSilu(f32),
+    /// max(x, 0)².
+    ReluSquared,
+    /// ln(1 + eˣ).
+    Softplus,
+    /// x.
+    Identity,
 }
 
 impl Family {
@@ -63,9 +93,13 @@ impl Family {
         format!("{}.{name}", self.name)
     }
 
+    pub(crate) fn has_parts(&self, when: When) -> bool {
+        self.parts.iter().copied().flatten().any(|part| part.when == when)
+    }
+
     /// Whether a file may leave out the output head, for the embedding to serve as that too.
     pub(crate) fn can_tie_head(&self) -> bool {
-        self.parts.iter().copied().flatten().any(|part| part.name == "output" && part.weight == Need::Optional)
+        self.parts.iter().copied().flatten().any(|part| part.name == "output" && part.weight != Need::Required)
     }
 }
 

@@ -45,7 +45,7 @@ impl Hyperparameters {
         Ok(Self {
             family,
             layers: model.layers.len(),
-            draft_layers: model.draft_layers,
+            draft_layers: model.drafts.len(),
             width: model.width,
             feed_forward: model.layers.iter().find_map(Layer::dense_width).map_or_else(stated_width, Ok)?,
             heads: attention.map_or(0, |attention| attention.heads),

@@ -16,6 +16,18 @@ pub(crate) const VALUE_SIZE: &str = "attention.value_length";
 pub(crate) const WINDOW: &str = "attention.sliding_window";
 pub(crate) const WINDOW_PERIOD: &str = "attention.sliding_window_pattern";
 pub(crate) const ATTENTION_PERIOD: &str = "full_attention_interval";
+pub(crate) const ROPE_DIMS: &str = "rope.dimension_count";
+pub(crate) const SECTIONS: &str = "rope.dimension_sections";
+pub(crate) const SLIDING_HEAD_SIZE: &str = "attention.key_length_swa";
+pub(crate) const QUERY_RANK: &str = "attention.q_lora_rank";
+pub(crate) const LATENT_KEY_SIZE: &str = "attention.key_length_mla";
+pub(crate) const LATENT_VALUE_SIZE: &str = "attention.value_length_mla";
+pub(crate) const SHARING_LAYERS: &str = "attention.shared_kv_layers";
+pub(crate) const EXPERTS: &str = "expert_count";
+pub(crate) const EXPERT_WIDTH: &str = "expert_feed_forward_length";
+pub(crate) const DENSE_LAYERS: &str = "leading_dense_block_count";
+pub(crate) const GATING: &str = "expert_gating_func";
+pub(crate) const RENORMALISES: &str = "expert_weights_norm";
 pub(crate) const KEY_HEADS: &str = "ssm.group_count";
 pub(crate) const VALUE_HEADS: &str = "ssm.time_step_rank";
 
@@ -73,6 +85,12 @@ impl<'a> Keys<'a> {
     /// Checks a count that was read from the key `name`, with zero for an absent one.
     pub fn check_positive(&self, name: &str, count: usize) -> Result<(), KeyError> {
         self.check(name, count > 0, if self.value(name).is_some() { "must be above zero" } else { "is missing" })
+    }
+
+    /// A count that must be stated, and above zero.
+    pub(super) fn positive(&self, name: &str) -> Result<usize, KeyError> {
+        let count = self.count_or(name, 0)?;
+        self.check_positive(name, count).map(|()| count)
     }
 
     /// A count for each of `layers` layers, from one number or from a list.

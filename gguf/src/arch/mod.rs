@@ -6,7 +6,7 @@
 pub(crate) mod demands;
 pub(crate) mod description;
 pub(crate) mod dialect;
-mod families;
+pub(crate) mod families;
 pub(crate) mod family;
 mod hyperparameters;
 pub(crate) mod keys;

@@ -7,16 +7,41 @@ pub(crate) struct Pattern {
     pub sliding: Option<Sliding>,
     /// Of every so many layers, all but the last are recurrent, unless the header states another period.
     pub recurrent_period: Option<usize>,
+    /// What a layer without key/value heads is.
+    pub headless: Option<Headless>,
+    /// Which layers of a model with experts have a dense block.
+    pub dense: DenseLayers,
     /// Of every [`Pattern::ROPE_PERIOD`] layers, the one at this place has no rope. No key can change that.
     pub without_rope: Option<Place>,
     /// llama.cpp knows the models of these depths, and gives them attention of their own.
     pub special_depths: &'static [usize],
 }
 
+/// The mixer of a layer for which the header states no key/value heads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Headless {
+    Convolution,
+    StateSpace,
+    /// Every layer is one block: a feed-forward block if the header gives it a width, and otherwise a mixer.
+    StateSpaceOrNothing,
+}
+
+/// The layers that have a dense feed-forward block, in a model with experts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DenseLayers {
+    None,
+    /// The first `leading_dense_block_count`.
+    Leading,
+    /// All but the last of every `interleave_moe_layer_step`.
+    Interleaved,
+    /// All, beside their experts.
+    All,
+}
+
 /// Of every `period` layers, one sees the whole context and the others a window.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sliding {
-    /// Unless the header states another.
+    /// Unless the header states another. With zero, every layer slides.
     pub period: usize,
     /// The place of the layer that sees everything.
     pub full: Place,
@@ -24,6 +49,10 @@ pub(crate) struct Sliding {
     pub default_window: usize,
     /// The window that is used in place of any that the header states.
     pub fixed_window: Option<usize>,
+    /// Whether the header may list the layers that slide. If not, llama.cpp passes over a list.
+    pub takes_list: bool,
+    /// Only a model of this depth has a window.
+    pub only_at_depth: Option<usize>,
     pub rope: SlidingRope,
 }
 
@@ -32,10 +61,14 @@ pub(crate) struct Sliding {
 pub(crate) enum SlidingRope {
     /// As the other layers do.
     Same,
+    /// They alone rotate.
+    Alone,
     /// At the same base, without any scaling for a longer context.
     Unscaled,
     /// Unscaled, at the base that the header states for them or else at this one.
     OwnBase(f32),
+    /// Unscaled, with a base and a number of dimensions that the header states for them.
+    Own,
 }
 
 /// One layer of each period.
@@ -48,7 +81,8 @@ pub(crate) enum Place {
 
 impl Pattern {
     pub const ROPE_PERIOD: usize = 4;
-    pub const UNIFORM: Self = Self { sliding: None, recurrent_period: None, without_rope: None, special_depths: &[] };
+    pub const UNIFORM: Self = Self { sliding: None, recurrent_period: None, headless: None, dense: DenseLayers::None, without_rope: None, special_depths: &[] };
+    pub const LEADING_DENSE: Self = Self { dense: DenseLayers::Leading, ..Self::UNIFORM };
 
     pub const fn sliding(sliding: Sliding) -> Self {
         Self { sliding: Some(sliding), ..Self::UNIFORM }
@@ -56,6 +90,10 @@ impl Pattern {
 
     pub const fn recurrent(period: usize) -> Self {
         Self { recurrent_period: Some(period), ..Self::UNIFORM }
+    }
+
+    pub const fn headless(mixer: Headless) -> Self {
+        Self { headless: Some(mixer), ..Self::UNIFORM }
     }
 
     pub fn has_rope(&self, layer: usize) -> bool {
@@ -66,7 +104,7 @@ impl Pattern {
 impl Sliding {
     /// The last of every `period` layers sees the whole context.
     pub const fn every(period: usize) -> Self {
-        Self { period, full: Place::Last, default_window: 0, fixed_window: None, rope: SlidingRope::Same }
+        Self { period, full: Place::Last, default_window: 0, fixed_window: None, takes_list: false, only_at_depth: None, rope: SlidingRope::Same }
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::family::Family;
 use super::keys::{ATTENTION_PERIOD, WINDOW, WINDOW_PERIOD};
 use super::pattern::{Pattern, Place};
 use crate::keys;
@@ -22,6 +23,9 @@ const PERIOD_KEYS: &[(&str, Place)] = &[
 
 /// Keys that tie layers to one another, or to a tensor outside them.
 const LINKS: &[&str] = &["attention.shared_kv_layers", "embedding_length_per_layer_input"];
+
+/// Keys that count the first layers, which differ from the rest.
+const LEADING: &[&str] = &["leading_dense_block_count", "hash_layer_count"];
 
 struct Pruning<'a> {
     metadata: &'a mut Metadata,
@@ -91,12 +95,17 @@ impl Pruning<'_> {
     }
 
     fn period(&self, name: &str) -> Option<usize> {
-        if self.metadata.get(&self.key(name)).is_some() {
+        let sliding = self.pattern.sliding.filter(|it| it.only_at_depth.is_none_or(|depth| depth == self.layers));
+        let is_passed_over = |value: &Value| {
+            let ignores_list = Family::named(&self.architecture).is_some() && !sliding.is_some_and(|it| it.takes_list);
+            value.as_array().is_some() && ignores_list
+        };
+        if self.metadata.get(&self.key(name)).is_some_and(|value| !is_passed_over(value)) {
             return self.count(name);
         }
         let slides = |default_window| self.count(WINDOW).is_some() || default_window > 0;
         match name {
-            WINDOW_PERIOD => self.pattern.sliding.filter(|it| slides(it.default_window)).map(|it| it.period),
+            WINDOW_PERIOD => sliding.filter(|it| slides(it.default_window)).map(|it| it.period),
             ATTENTION_PERIOD => self.pattern.recurrent_period,
             _ => None,
         }
@@ -122,8 +131,10 @@ impl Pruning<'_> {
     }
 
     fn follow_counts(&mut self) {
-        if let Some(dense) = self.count("leading_dense_block_count") {
-            self.set("leading_dense_block_count", self.kept.partition_point(|&layer| layer < dense));
+        for name in LEADING {
+            if let Some(count) = self.count(name) {
+                self.set(name, self.kept.partition_point(|&layer| layer < count));
+            }
         }
         if self.count("nextn_predict_layers").is_some() {
             let drafts = self.kept.iter().filter(|&&layer| layer >= self.first_draft()).count();
@@ -138,7 +149,9 @@ impl Pruning<'_> {
         let mut shortened = Vec::new();
         for (key, value) in self.metadata.iter().filter(|(key, _)| key.starts_with(&prefix) && !key.contains(".rope."))
         {
-            let Some(list) = value.as_array().filter(|list| list.len() == self.layers) else { continue };
+            // DeepSeek V4 lists the ratio of its draft block, whether or not the file has that.
+            let fits = |len| len == self.layers || (len > self.layers && key.ends_with(".compress_ratios"));
+            let Some(list) = value.as_array().filter(|list| fits(list.len())) else { continue };
             let elements: Vec<_> = list.iter().collect();
             let kept: Vec<_> = self.kept.iter().map(|&layer| elements[layer].clone()).collect();
             shortened.extend(Array::new(list.element_type(), &kept).map(|kept| (key.to_owned(), kept)));

@@ -27,12 +27,15 @@ pub const EMBEDDING: &str = "token_embd.weight";
 /// The name of the output head, which a model with a tied embedding lacks.
 pub const OUTPUT: &str = "output.weight";
 
+/// How the name of a layer's table of experts ends. It holds integers.
+pub const EXPERT_TABLE: &str = "ffn_gate_tid2eid.weight";
+
 /// Parts of the names of matrices that llama.cpp reads as floats, or that are too small or too
 /// sensitive to round.
 const KEPT: &[&str] = &[
     "_norm.weight",
     "ffn_gate_inp.weight",
-    "ffn_gate_tid2eid.weight",
+    EXPERT_TABLE,
     "indexer.k_proj.weight",
     "indexer.q_proj.weight",
     "position_embd",
@@ -86,6 +89,7 @@ const MIXER_INPUTS: &[&str] = &[
     "ssm_beta.weight",
     "ssm_ba.weight",
     "ssm_in.weight",
+    "shortconv.in_proj.weight",
     "attn_q_a.weight",
     "attn_kv_a_mqa.weight",
 ];
@@ -115,7 +119,8 @@ impl FeedForwardPart {
 pub(crate) fn is_elementwise(name: &str, dimensions: usize) -> bool {
     // The shared expert's gate is a matrix of one row.
     let is_vector = dimensions <= 1 && !name.contains("ffn_gate_inp");
-    is_vector || name.ends_with(".bias") || name.ends_with("ssm_conv1d.weight")
+    let ends = [".bias", "_norm.weight", ".ssm_a", ".ssm_d", "ssm_conv1d.weight", "shortconv.conv.weight"];
+    is_vector || ends.iter().any(|end| name.ends_with(end))
 }
 
 impl Role {

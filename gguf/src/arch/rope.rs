@@ -5,18 +5,30 @@ use std::f64::consts::TAU;
 
 use super::description::Attention;
 use super::family::{Family, Position};
-use super::keys::Keys;
+use super::keys::{Keys, ROPE_DIMS};
 use super::pattern::SlidingRope;
 use crate::metadata::KeyError;
 
 /// YaRN leaves alone the pairs that turn this often within the original context, and scales in
-/// full those that turn at most once. llama.cpp takes neither figure from the file.
+/// full those that turn at most once. llama.cpp takes the two figures from the file only for mistral3.
 pub(crate) const YARN_FAST_TURNS: f64 = 32.0;
 pub(crate) const YARN_SLOW_TURNS: f64 = 1.0;
+
+pub(crate) const SLIDING_DIMS: &str = "rope.dimension_count_swa";
 
 /// What YaRN multiplies rotated values by, unless a model says otherwise.
 pub(crate) fn yarn_magnitude(factor: f32) -> f32 {
     1.0 + 0.1 * factor.max(1.0).ln()
+}
+
+/// The same, where the logarithm has a multiplier.
+pub(crate) fn yarn_magnitude_with(factor: f32, multiplier: f32) -> f32 {
+    1.0 + multiplier * (yarn_magnitude(factor) - 1.0)
+}
+
+/// The base under which the slowest of `dims / 2` pairs is `alpha` times as slow, and the fastest is unchanged.
+pub(crate) fn stretched_base(base: f32, alpha: f32, dims: usize) -> f32 {
+    (f64::from(base) * f64::from(alpha).powf(dims as f64 / (dims.max(3) - 2) as f64)) as f32
 }
 
 /// How queries and keys are rotated.
@@ -34,6 +46,10 @@ pub struct Rope {
     pub original_context: usize,
     /// Rotated values are multiplied by this.
     pub magnitude: f32,
+    /// Within the original context, YaRN's ramp runs from the pair with the first number of turns to that with the second.
+    pub ramp_turns: [f64; 2],
+    /// Whether the model's tensor of divisors, if it has one, applies.
+    pub takes_divisors: bool,
 }
 
 /// A way to stretch rotary positions, with its factor.
@@ -46,6 +62,20 @@ pub enum RopeScaling {
 }
 
 impl Rope {
+    /// Rope on `dims` values, in halves and without any scaling.
+    pub fn plain(dims: usize, base: f32, context: usize) -> Self {
+        Self {
+            dims,
+            adjacent: false,
+            base,
+            scaling: RopeScaling::Linear(1.0),
+            original_context: context,
+            magnitude: 1.0,
+            ramp_turns: [YARN_FAST_TURNS, YARN_SLOW_TURNS],
+            takes_divisors: true,
+        }
+    }
+
     /// The rope of one layer's `attention`.
     pub(super) fn read(keys: &Keys, family: &Family, attention: &Attention, context: usize) -> Result<Self, KeyError> {
         let factor = keys.factor("rope.scaling.factor", keys.factor("rope.scale_linear", 1.0)?)?;
@@ -59,27 +89,30 @@ impl Rope {
                 return Err(keys.error("rope.scaling.type", problem));
             }
         };
-        let dims = keys.count_or("rope.dimension_count", attention.key_size)?;
-        keys.check_positive("rope.dimension_count", dims)?;
-        keys.check("rope.dimension_count", dims <= attention.key_size, "is larger than a head")?;
+        let sliding = family.pattern.sliding.filter(|_| attention.window.is_some());
+        let has_own_dims = sliding.is_some_and(|it| it.rope == SlidingRope::Own) && keys.value(SLIDING_DIMS).is_some();
+        let dims_key = if has_own_dims { SLIDING_DIMS } else { ROPE_DIMS };
+        let dims = keys.count_or(dims_key, attention.key_size)?;
+        keys.check_positive(dims_key, dims)?;
+        keys.check(dims_key, dims <= attention.key_size, "is larger than a head")?;
         let original_context = keys.count_or("rope.scaling.original_context_length", context)?;
         keys.check_positive("rope.scaling.original_context_length", original_context)?;
         let stated_magnitude = keys.factor("rope.scaling.attn_factor", 1.0)?;
         let rope = Self {
-            dims,
             adjacent: family.position == Position::RopeAdjacent,
-            base: keys.factor("rope.freq_base", 10_000.0)?,
             scaling,
-            original_context,
             magnitude: own_magnitude * stated_magnitude,
+            ..Self::plain(dims, keys.factor("rope.freq_base", 10_000.0)?, original_context)
         };
 
-        let Some(sliding) = family.pattern.sliding.filter(|_| attention.window.is_some()) else { return Ok(rope) };
+        let Some(sliding) = sliding else { return Ok(rope) };
         let sliding_base = |default| keys.factor("rope.freq_base_swa", default);
         let unscaled = Self { scaling: RopeScaling::Linear(1.0), magnitude: 1.0, ..rope };
         Ok(match sliding.rope {
             SlidingRope::Same => Self { base: sliding_base(rope.base)?, ..rope },
+            SlidingRope::Alone => rope,
             SlidingRope::Unscaled => unscaled,
+            SlidingRope::Own => Self { base: sliding_base(rope.base)?, takes_divisors: false, ..unscaled },
             // YaRN's own magnitude goes with its scaling, but llama.cpp applies the stated factor to these layers too.
             SlidingRope::OwnBase(base) => Self { base: sliding_base(base)?, magnitude: stated_magnitude, ..unscaled },
         })
@@ -91,8 +124,8 @@ impl Rope {
         let dims = self.dims as f64;
         // The pair that turns so often in the original context. ggml rounds the ramp's ends outward.
         let pair_turning = |turns: f64| dims * (self.original_context as f64 / (turns * TAU)).ln() / (2.0 * base.ln());
-        let first = pair_turning(YARN_FAST_TURNS).floor().max(0.0);
-        let last = pair_turning(YARN_SLOW_TURNS).ceil().min(dims - 1.0);
+        let first = pair_turning(self.ramp_turns[0]).floor().max(0.0);
+        let last = pair_turning(self.ramp_turns[1]).ceil().min(dims - 1.0);
         let frequency = |pair: f64| {
             let (factor, share) = match self.scaling {
                 RopeScaling::Linear(factor) => (factor, 1.0),

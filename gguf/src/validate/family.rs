@@ -1,10 +1,11 @@
 //! A model of a known family: its settings and tensors against the architecture table.
 
 use super::model::{bad_key, missing_key};
-use super::{Finding, RECONVERT};
+use super::{Finding, NEEDS_NEWER, RECONVERT};
 use crate::arch::description::Description;
+use crate::arch::family::Drafts;
 use crate::arch::keys::WINDOW;
-use crate::arch::role::is_elementwise;
+use crate::arch::role::{EXPERT_TABLE, is_elementwise};
 use crate::arch::tensors::TensorMismatch;
 use crate::keys;
 use crate::metadata::{KeyError, Metadata};
@@ -23,6 +24,7 @@ pub(super) fn check(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding>
     let mut findings: Vec<_> = model.mismatches(tensors).into_iter().map(mismatch_finding).collect();
     findings.extend(model.unmet_demands(metadata).into_iter().map(key_finding));
     findings.extend(check_layer_pattern(metadata, &model));
+    findings.extend(check_build(&model));
     findings.extend(tensors.iter().filter_map(check_tensor_type));
     findings.extend(check_added_eos(metadata, &model));
     findings
@@ -45,10 +47,13 @@ fn mismatch_finding(mismatch: TensorMismatch) -> Finding {
 /// llama.cpp 9222 sets up a cache for each of the two kinds of layer, and aborts if no layer uses one of them.
 fn check_layer_pattern(metadata: &Metadata, model: &Description) -> Option<Finding> {
     let family = model.family?;
-    let has_window = metadata.get(&family.key(WINDOW)).and_then(Value::as_u64).is_some_and(|window| window > 0);
-    let other = match (family.pattern.recurrent_period, family.pattern.sliding) {
-        (Some(_), _) => "recurrent",
-        (_, Some(_)) if has_window => "sliding-window",
+    let pattern = family.pattern;
+    let sliding = pattern.sliding.filter(|it| it.period > 0 && it.only_at_depth.is_none_or(|it| it == model.blocks()));
+    let window = metadata.get(&family.key(WINDOW)).and_then(Value::as_u64);
+    let other = match sliding {
+        _ if family.demands.is_newer => return None,
+        _ if pattern.recurrent_period.is_some() => "recurrent",
+        Some(sliding) if window.unwrap_or(sliding.default_window as u64) > 0 => "sliding-window",
         _ => return None,
     };
     let lacking = match model.attentions().filter(|attention| attention.window.is_none()).count() {
@@ -60,6 +65,20 @@ fn check_layer_pattern(metadata: &Metadata, model: &Description) -> Option<Findi
     Some(Finding::error("layer-pattern", message, "keep at least one layer of each kind"))
 }
 
+/// What only a later llama.cpp loads. The file is right, so this is no error.
+fn check_build(model: &Description) -> Option<Finding> {
+    let family = model.family?;
+    let unknown = if family.demands.is_newer {
+        format!("the architecture {}", family.name)
+    } else if family.drafts == Drafts::Later && !model.drafts.is_empty() {
+        format!("draft blocks in a {} model", family.name)
+    } else {
+        return None;
+    };
+    let message = format!("llama.cpp 9222 does not know {unknown}");
+    Some(Finding::note(NEEDS_NEWER, message, "use a build of August 2026 or later"))
+}
+
 fn check_tensor_type(tensor: &TensorInfo) -> Option<Finding> {
     let name = tensor.name();
     let ty = tensor.ty();
@@ -68,6 +87,8 @@ fn check_tensor_type(tensor: &TensorInfo) -> Option<Finding> {
     let problem = match ty {
         // Reported with the container.
         TensorType::Unknown(_) => return None,
+        TensorType::I32 if name.ends_with(EXPERT_TABLE) => return None,
+        _ if name.ends_with(EXPERT_TABLE) => "and llama.cpp aborts unless it is I32",
         _ if is_elementwise && ty != TensorType::F32 => "and llama.cpp aborts unless it is F32",
         _ if is_for_activations || !(ty.is_float() || ty.is_quantized()) => "which llama.cpp cannot multiply by",
         _ => return None,

@@ -52,6 +52,8 @@ fn why_unchecked(metadata: &Metadata, tensors: &[TensorInfo], architecture: &str
         return Some(Finding::warning("no-tensors", message, format!("if it should be a model, {RECONVERT}")));
     } else if Family::named(architecture).is_none() {
         format!("the architecture {architecture} is not in ggufkit's table, so its keys and tensors are not checked")
+    } else if has_unsplit_latent_attention(tensors) {
+        "the model has the latent attention of before April 2025, so its tensors are not checked".into()
     } else if has_uneven_layers(metadata, architecture) {
         "the model's layers or heads differ in size, so its tensors are not checked".into()
     } else {
@@ -83,8 +85,15 @@ pub(super) fn check_type(key: &str, value: &Value, architecture: &str) -> Option
     })
 }
 
-/// llama.cpp allows sizes that change from layer to layer, which the table cannot express.
+fn has_unsplit_latent_attention(tensors: &[TensorInfo]) -> bool {
+    tensors.iter().any(|tensor| tensor.name().ends_with(".attn_kv_b.weight"))
+}
+
+/// In any family llama.cpp allows sizes that change from layer to layer, and then asks less than the table does.
 fn has_uneven_layers(metadata: &Metadata, architecture: &str) -> bool {
+    if Family::named(architecture).is_some_and(|family| family.demands.uneven) {
+        return false;
+    }
     let get = |name: &str| metadata.get(&format!("{architecture}.{name}"));
     PER_LAYER_KEYS.iter().copied().filter_map(get).any(|value| value.as_array().is_some())
         || get("attention.key_length").zip(get("attention.value_length")).is_some_and(|(keys, values)| keys != values)

@@ -1,5 +1,6 @@
 //! How transformers spells each family: its classes, tensor names and config keys.
 
+pub(crate) mod experts;
 pub(crate) mod names;
 pub(crate) mod settings;
 pub(crate) mod translation;
@@ -7,6 +8,7 @@ pub(crate) mod translation;
 pub(crate) use self::names::{Name, Rearrangement};
 use self::settings::{Fixed, Setting};
 use self::translation::Translation;
+use crate::document::Document;
 use crate::error::Result;
 
 /// The checkpoints of one family that share their names.
@@ -16,6 +18,8 @@ pub(crate) struct Dialect {
     pub classes: &'static [&'static str],
     /// Values of `model_type`, for a config that names no class.
     pub model_types: &'static [&'static str],
+    /// Whether it is for this text config. Of the dialects that share a class, exactly one is.
+    pub applies: fn(&Document) -> bool,
     /// What precedes a layer's number.
     pub layers: &'static str,
     /// The modules outside the layers.
@@ -35,10 +39,14 @@ pub(crate) struct Dialect {
     pub partial_rope: bool,
     /// Whether its layers slide where the family's pattern says. If not, the header gets no window.
     pub slides: bool,
+    /// Whether `prepare` or `finish` reads the kinds of the layers, since they follow no period.
+    pub lists_layers: bool,
     /// Whether the header must state a window, with zero for none, although llama.cpp applies none.
     pub states_window: bool,
     /// The class of a tokenizer that comes as vocab.json and merges.txt.
     pub tokenizer_class: TokenizerClass,
+    /// Sets what follows from the table of settings, before rope and the layers' kinds are translated.
+    pub prepare: fn(&mut Translation) -> Result<()>,
     /// Checks or sets what is the family's own, when all else has been translated.
     pub finish: fn(&mut Translation) -> Result<()>,
 }
@@ -56,7 +64,7 @@ pub(crate) enum TokenizerClass {
 
 /// The wrappers that may precede the decoder's tensors, in any number: each round of loading and saving with some
 /// versions of transformers adds one. `_orig_mod` is from `torch.compile`.
-const ROOTS: &[&str] = &["model.", "language_model.", "transformer.", "gpt_neox.", "_orig_mod."];
+const ROOTS: &[&str] = &["model.", "language_model.", "transformer.", "gpt_neox.", "backbone.", "_orig_mod."];
 
 /// A tensor's name within the decoder.
 pub(crate) fn without_root(mut name: &str) -> &str {
@@ -93,7 +101,7 @@ impl Dialect {
         let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
         let destination = |&(module, name, rearrangements): &Name| {
             let suffix = match path.strip_prefix(module)? {
-                "" if name == names::DECAY => "",
+                "" if names::is_whole(name) => "",
                 "" | ".weight" => ".weight",
                 ".bias" | "_bias" => ".bias",
                 _ => return None,

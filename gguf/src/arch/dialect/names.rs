@@ -13,10 +13,24 @@ pub(crate) type Name = (&'static str, &'static str, &'static [Rearrangement]);
 pub(crate) enum Rearrangement {
     /// A float weight is stored as `[in, out]`.
     Transpose,
+    /// The same, unless its rows have the length under this key already.
+    TransposeTo(&'static str),
     /// This axis, which must have length one, goes.
     Squeeze(usize),
     /// x becomes −exp(x).
     NegatedExp,
+    /// x becomes x + 1.
+    PlusOne,
+    /// A vector is cut into as many rows as this key says.
+    IntoRows(&'static str),
+    /// Each head has rows for its unrotated key, then for its value. These become the keys' stack, transposed.
+    LatentKeys,
+    /// The same, for the values' stack.
+    LatentValues,
+    /// Each key head has rows for its query, key, values and gates. These become all queries, all keys, all values.
+    UngroupChannels,
+    /// The same, for all gates.
+    UngroupGates,
     /// In each head, row j becomes row 2j, and row j + size / 2 becomes row 2j + 1. Holds the head count's key.
     RopePairs(&'static str),
     /// The first (0) or second (1) half of the rows.
@@ -33,8 +47,10 @@ pub(crate) enum Rearrangement {
     TileValueColumns,
 }
 
-/// The one tensor whose name has no suffix.
-pub(crate) const DECAY: &str = "ssm_a";
+/// Whether a name in GGUF is a tensor's whole name, and takes no `.weight`.
+pub(crate) fn is_whole(name: &str) -> bool {
+    ["ssm_a", "ssm_d"].contains(&name) || name.ends_with(".bias") || name.ends_with(".scale")
+}
 
 pub(crate) const ENDS: &[Name] =
     &[("embed_tokens", "token_embd", &[]), ("norm", "output_norm", &[]), ("lm_head", "output", &[])];
@@ -74,7 +90,7 @@ pub(crate) const GATED_DELTA: &[Name] = &[
     ("linear_attn.in_proj_b", "ssm_beta", &[TileValueRows]),
     ("linear_attn.conv1d", "ssm_conv1d", &[Squeeze(1), TileChannels]),
     ("linear_attn.dt", "ssm_dt", &[TileValueRows]),
-    ("linear_attn.A_log", DECAY, &[TileValueRows, NegatedExp]),
+    ("linear_attn.A_log", "ssm_a", &[TileValueRows, NegatedExp]),
     ("linear_attn.norm", "ssm_norm", &[]),
     ("linear_attn.out_proj", "ssm_out", &[TileValueColumns]),
 ];
@@ -82,7 +98,10 @@ pub(crate) const GATED_DELTA: &[Name] = &[
 pub(crate) const FEED_FORWARD: &[Name] =
     &[("mlp.gate_proj", "ffn_gate", &[]), ("mlp.up_proj", "ffn_up", &[]), ("mlp.down_proj", "ffn_down", &[])];
 
-/// Experts one by one, or stacked as transformers 5 or MLX holds them.
+/// The router, and experts one by one.
+pub(crate) const SINGLE_EXPERTS: &[Name] = EXPERTS.split_at(4).0;
+
+/// The same, then experts stacked as transformers 5 or MLX holds them.
 pub(crate) const EXPERTS: &[Name] = &[
     ("mlp.gate", "ffn_gate_inp", &[]),
     ("mlp.experts.*.gate_proj", "ffn_gate_exps", &[]),
@@ -102,6 +121,28 @@ pub(crate) const SHARED_EXPERT: &[Name] = &[
     ("mlp.shared_expert.down_proj", "ffn_down_shexp", &[]),
     ("mlp.shared_expert_gate", "ffn_gate_inp_shexp", &[Squeeze(0)]),
 ];
+
+/// DeepSeek's additions to experts, which others adopted.
+pub(crate) const DEEPSEEK_EXTRAS: &[Name] = &[
+    ("mlp.gate.e_score_correction_bias", "exp_probs_b.bias", &[]),
+    ("mlp.shared_experts.gate_proj", "ffn_gate_shexp", &[]),
+    ("mlp.shared_experts.up_proj", "ffn_up_shexp", &[]),
+    ("mlp.shared_experts.down_proj", "ffn_down_shexp", &[]),
+];
+
+/// What a draft block has beside a layer's modules.
+pub(crate) const DRAFT: &[Name] = &[
+    ("eh_proj", "nextn.eh_proj", &[]),
+    ("enorm", "nextn.enorm", &[]),
+    ("hnorm", "nextn.hnorm", &[]),
+    ("embed_tokens", "nextn.embed_tokens", &[]),
+    ("shared_head.head", "nextn.shared_head_head", &[]),
+    ("shared_head.norm", "nextn.shared_head_norm", &[]),
+];
+
+/// The norms of the two blocks' results, in families that have none before them.
+pub(crate) const NORMS_AFTER: &[Name] =
+    &[("post_attention_layernorm", "post_attention_norm", &[]), ("post_feedforward_layernorm", "post_ffw_norm", &[])];
 
 /// Mixtral's and Granite's experts, in their original layouts and as transformers 5 or MLX holds them.
 pub(crate) const SPARSE_BLOCK: &[Name] = &[

@@ -3,6 +3,7 @@
 use Fallback::*;
 use Source::*;
 
+use crate::arch::description::Gating;
 use crate::arch::keys::*;
 
 /// A GGUF key without the family's prefix, and where its value comes from.
@@ -14,6 +15,10 @@ pub(crate) type Fixed = (&'static str, &'static [&'static str]);
 pub(crate) enum Source {
     /// The first of these config keys that is present, else the fallback.
     Count(&'static [&'static str], Fallback),
+    /// A count that may be zero, and is zero if the key is absent.
+    Natural(&'static str),
+    /// What the class settles.
+    Number(u32),
     /// A config key's count times an earlier setting.
     Product(&'static str, &'static str),
     /// A config key, with transformers' default. Without either, the setting is left out.
@@ -46,17 +51,29 @@ pub(crate) const DENSE: &[Setting] = &[(FEED_FORWARD, Count(&["intermediate_size
 pub(crate) const RMS_NORM: &[Setting] = &[("attention.layer_norm_rms_epsilon", Float("rms_norm_eps", Some(1e-6)))];
 
 pub(crate) const ROUTING: &[Setting] = &[
-    ("expert_count", Count(&["num_local_experts", "num_experts"], Required)),
-    ("expert_used_count", Count(&["num_experts_per_tok", "experts_per_token"], Required)),
+    (EXPERTS, Count(&["num_local_experts", "num_experts", "n_routed_experts"], Required)),
+    ("expert_used_count", Count(&["num_experts_per_tok", "experts_per_token", "top_k_experts"], Required)),
 ];
 
-pub(crate) const GPT_OSS_EXPERTS: &[Setting] =
+pub(crate) const EXPERT_WIDTH_AS_DENSE: &[Setting] =
     &[("expert_feed_forward_length", Count(&["intermediate_size"], Required))];
 
 pub(crate) const QWEN_EXPERTS: &[Setting] = &[
     (FEED_FORWARD, Count(&["intermediate_size"], Omitted)),
     ("expert_feed_forward_length", Count(&["moe_intermediate_size"], Required)),
 ];
+
+/// What DeepSeek's experts have beside `ROUTING`.
+pub(crate) const DEEPSEEK_EXPERTS: &[Setting] = &[
+    (EXPERT_WIDTH, Count(&["moe_intermediate_size"], Required)),
+    ("expert_shared_count", Count(&["n_shared_experts"], Required)),
+    ("expert_weights_scale", Float("routed_scaling_factor", Some(1.0))),
+    (RENORMALISES, Flag("norm_topk_prob", true)),
+];
+
+pub(crate) const SIGMOID_GATING: &[Setting] = &[(GATING, Number(Gating::Sigmoid.number()))];
+
+pub(crate) const LAYER_NORM: &[Setting] = &[("attention.layer_norm_epsilon", Float("layer_norm_eps", Some(1e-5)))];
 
 pub(crate) const SHARED_WIDTH: &[Setting] = &[(
     "expert_shared_feed_forward_length",
@@ -90,11 +107,12 @@ pub(crate) const GPT2_SETTINGS: &[Setting] = &[
     ("attention.layer_norm_epsilon", Float("layer_norm_epsilon", Some(1e-5))),
 ];
 
-pub(crate) const GPT_NEOX_SETTINGS: &[Setting] = &[
-    ("attention.layer_norm_epsilon", Float("layer_norm_eps", Some(1e-5))),
-    ("use_parallel_residual", Flag("use_parallel_residual", true)),
-];
+pub(crate) const PARALLEL_RESIDUAL: &[Setting] = &[("use_parallel_residual", Flag("use_parallel_residual", true))];
 
 pub(crate) const SILU: Fixed = ("hidden_act", &[r#""silu""#, r#""swish""#]);
 pub(crate) const TANH_GELU: &[&str] = &[r#""gelu_new""#, r#""gelu_pytorch_tanh""#, r#""gelu_fast""#];
+pub(crate) const ANY_GELU: Fixed = ("hidden_act", &[r#""gelu""#, TANH_GELU[0], TANH_GELU[1], TANH_GELU[2]]);
+pub(crate) const NO_ATTENTION_BIAS: Fixed = ("attention_bias", &["false"]);
+pub(crate) const NO_FEED_FORWARD_BIAS: Fixed = ("mlp_bias", &["false"]);
+pub(crate) const SIGMOID_SCORES: Fixed = ("scoring_func", &[r#""sigmoid""#]);
 pub(crate) const NO_DENSE_LAYERS: Fixed = ("mlp_only_layers", &["[]"]);

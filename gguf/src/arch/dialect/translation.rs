@@ -1,12 +1,14 @@
 //! A checkpoint's config on its way to GGUF's keys.
 
 use super::Dialect;
-use super::settings::{Fallback, Source};
+use super::settings::{Fallback, Setting, Source};
 use crate::arch::family::Family;
-use crate::document::Document;
-use crate::error::Result;
+use crate::arch::keys::LAYERS;
+use crate::document::{Document, as_u32};
+use crate::limits;
+use crate::error::{Error, Result};
 use crate::metadata::Metadata;
-use crate::value::Value;
+use crate::value::{Array, Value};
 
 pub(crate) struct Translation<'a> {
     /// The text model's config, with transformers' defaults filled in.
@@ -16,7 +18,7 @@ pub(crate) struct Translation<'a> {
     /// The keys under the family's prefix.
     pub metadata: Metadata,
     /// Settings that GGUF holds as tensors.
-    pub tensors: Vec<(&'static str, Vec<f32>)>,
+    pub tensors: Vec<(String, Vec<f32>)>,
     pub warnings: Vec<String>,
 }
 
@@ -32,12 +34,18 @@ impl<'a> Translation<'a> {
         }
         let mut translation =
             Self { config, family, dialect, metadata: Metadata::default(), tensors: Vec::new(), warnings: Vec::new() };
-        for (name, source) in dialect.settings.iter().copied().flatten() {
-            if let Some(value) = translation.evaluate(source)? {
-                translation.set(name, value);
+        dialect.settings.iter().try_for_each(|settings| translation.apply(settings))?;
+        (dialect.prepare)(&mut translation)?;
+        Ok(translation)
+    }
+
+    pub fn apply(&mut self, settings: &[Setting]) -> Result<()> {
+        for (name, source) in settings {
+            if let Some(value) = self.evaluate(source)? {
+                self.set(name, value);
             }
         }
-        Ok(translation)
+        Ok(())
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
@@ -49,6 +57,71 @@ impl<'a> Translation<'a> {
         self.metadata.get(&self.family.key(name)).and_then(Value::as_u64).unwrap_or(0)
     }
 
+    /// The number of layers, without any drafts.
+    pub fn layers(&self) -> Result<usize> {
+        match self.count(LAYERS) {
+            layers @ ..=limits::LAYERS => Ok(layers as usize),
+            layers => Err(self.config.error(format!("it has {layers} layers, above the limit of {}", limits::LAYERS))),
+        }
+    }
+
+    pub fn float(&self, name: &str) -> Option<f32> {
+        self.metadata.get(&self.family.key(name)).and_then(Value::as_f64).map(|float| float as f32)
+    }
+
+    /// Sets a count for each layer.
+    pub fn set_each(&mut self, name: &str, counts: impl IntoIterator<Item = u64>) -> Result<()> {
+        let counts: Result<Vec<i32>, _> = counts.into_iter().map(i32::try_from).collect();
+        let counts = counts.map_err(|_| self.config.error(format!("a layer's {name} is too large")))?;
+        self.set(name, Array::from(counts.as_slice()));
+        Ok(())
+    }
+
+    /// What `kinds` says of each word in the list under `key`, which has one for each layer.
+    pub fn kinds<T: Copy>(&self, key: &str, kinds: &[(&str, T)]) -> Result<Vec<T>> {
+        let words = self.config.list(key);
+        let layers = self.layers()?;
+        if words.len() != layers {
+            return Err(self.config.error(format!("{key} has {} entries for {layers} layers", words.len())));
+        }
+        let kind = |word: &serde_json::Value| {
+            let found = kinds.iter().find(|(known, _)| word == known).map(|&(_, kind)| kind);
+            found.ok_or_else(|| self.refuse(format!("{key} holds {word}")))
+        };
+        words.iter().map(kind).collect()
+    }
+
+    /// The error for a `setting` that the family's GGUF form lacks.
+    pub fn refuse(&self, setting: impl std::fmt::Display) -> Error {
+        self.config.error(format!("{setting}, which GGUF's {} cannot express", self.family.name))
+    }
+
+    /// The key of one of rope's settings, wherever it stands.
+    pub fn rope_key(&self, name: &str) -> String {
+        self.config.first_of(&[&format!("rope_scaling.{name}"), &format!("rope_parameters.{name}")]).into()
+    }
+
+    /// A number that may be zero, which it is if the key is absent.
+    pub fn number(&self, key: &str) -> Result<f32> {
+        if self.config.get(key).is_some_and(|value| value.as_f64() == Some(0.0)) {
+            return Ok(0.0);
+        }
+        Ok(self.config.float(key)?.unwrap_or(0.0))
+    }
+
+    /// The same for a count.
+    pub fn natural(&self, key: &str) -> Result<u32> {
+        let Some(value) = self.config.get(key) else { return Ok(0) };
+        as_u32(value).ok_or_else(|| self.config.error(format!("{key} must be an integer from 0 up, not {value}")))
+    }
+
+    pub fn warn_of_exact_gelu(&mut self) -> Result<()> {
+        if self.config.text("hidden_act")? == Some("gelu") {
+            self.warn("config.json asks for the exact GELU, and GGUF runtimes use its tanh form: results differ slightly");
+        }
+        Ok(())
+    }
+
     pub fn warn(&mut self, warning: impl Into<String>) {
         self.warnings.push(warning.into());
     }
@@ -58,6 +131,8 @@ impl<'a> Translation<'a> {
         let (key, count) = match *source {
             Source::Float(key, default) => return Ok(config.float(key)?.or(default).map(Value::from)),
             Source::Flag(key, default) => return Ok(Some(config.flag(key)?.unwrap_or(default).into())),
+            Source::Natural(key) => return Ok(Some(self.natural(key)?.into())),
+            Source::Number(number) => return Ok(Some(number.into())),
             Source::Product(key, name) => (key, config.count(key)?.map(|count| u64::from(count) * self.count(name))),
             Source::Count(keys, ref fallback) => {
                 let key = config.first_of(keys);

@@ -1,16 +1,29 @@
 //! The table of families, with a file for each lineage.
 
+mod cohere;
+mod deepseek;
+mod deepseek4;
 mod foreign;
 mod gemma;
+mod gemma4;
+mod glm;
 mod gpt;
 mod granite;
+mod laguna;
+mod liquid;
 mod llama;
+mod llama4;
+mod mistral;
+mod muse;
+mod nemotron;
 mod olmo;
 mod phi;
 mod qwen;
+mod singles;
 
 use std::borrow::Cow;
 
+pub(crate) use self::mistral::NATIVE_CLASS;
 use super::family::Family;
 use super::pattern::Pattern;
 use crate::keys;
@@ -19,14 +32,17 @@ use crate::metadata::{KeyError, Metadata};
 /// What the file of a lineage builds its rows from.
 mod terms {
     pub(super) use crate::arch::demands::Demands;
-    pub(super) use crate::arch::description::{Description, NormKind, Norms, QkNorm};
+    pub(super) use crate::arch::description::{Description, Gating, Mixer, NormKind, Norms, QkNorm, Router, Temperature};
     pub(super) use crate::arch::dialect::translation::Translation;
     pub(super) use crate::arch::dialect::{Dialect, TokenizerClass, names, settings};
-    pub(super) use crate::arch::family::{Activation, Family, Position};
+    pub(super) use crate::arch::family::{Activation, Drafts, Family, Position};
     pub(super) use crate::arch::keys::{self, Keys};
     pub(super) use crate::arch::parts;
     pub(super) use crate::arch::parts::Need::{Absent, Optional, Required};
-    pub(super) use crate::arch::pattern::{Pattern, Place, Sliding, SlidingRope};
+    pub(super) use crate::arch::pattern::{DenseLayers, Headless, Pattern, Place, Sliding, SlidingRope};
+    pub(super) use crate::arch::dialect::names::{Name, Rearrangement};
+    pub(super) use crate::arch::dialect::settings::{Fallback, Setting, Source};
+    pub(super) use crate::error::Result;
     pub(super) use crate::metadata::KeyError;
 }
 
@@ -38,6 +54,18 @@ const LINEAGES: &[&[Family]] = &[
     gemma::FAMILIES,
     granite::FAMILIES,
     olmo::FAMILIES,
+    gemma4::FAMILIES,
+    mistral::FAMILIES,
+    llama4::FAMILIES,
+    glm::FAMILIES,
+    deepseek::FAMILIES,
+    deepseek4::FAMILIES,
+    cohere::FAMILIES,
+    liquid::FAMILIES,
+    nemotron::FAMILIES,
+    laguna::FAMILIES,
+    muse::FAMILIES,
+    singles::FAMILIES,
 ];
 
 /// Every supported family.
@@ -99,10 +127,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_architecture_and_class_has_one_row() {
+    fn every_architecture_has_one_row() {
         let mut names: Vec<_> = FAMILIES.iter().map(|family| family.name).collect();
         names.extend(foreign::PATTERNS.iter().map(|(name, _)| *name));
-        names.extend(FAMILIES.iter().flat_map(|family| family.dialects).flat_map(|dialect| dialect.classes));
         names.sort_unstable();
         let repeated = names.windows(2).find(|pair| pair[0] == pair[1]);
         assert_eq!(repeated, None, "a family that becomes supported leaves foreign.rs");

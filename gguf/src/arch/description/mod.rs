@@ -1,5 +1,10 @@
 //! One model, layer by layer.
 
+mod feed_forward;
+mod mixer;
+
+pub use self::feed_forward::{Experts, FeedForward, Gating, Router};
+pub use self::mixer::{Attention, Compression, Delta, Indexer, Latent, Mixer, QkNorm, StateSpace, Temperature};
 use super::family::{Activation, Family};
 use super::rope::Rope;
 
@@ -22,7 +27,7 @@ pub struct Description {
     /// The layers that a token passes through.
     pub layers: Vec<Layer>,
     /// Further layers, for drafting later tokens, which ordinary inference skips.
-    pub draft_layers: usize,
+    pub drafts: Vec<Layer>,
     /// False in an encoder.
     pub is_causal: bool,
     /// Whether the header states a sliding window, and nothing says which layers use it.
@@ -31,8 +36,22 @@ pub struct Description {
     pub norm: NormKind,
     /// Added to the variance in a norm.
     pub norm_epsilon: f32,
+    /// The same, in the norm of a block's result.
+    pub after_norm_epsilon: f32,
+    /// The name of the norm before the output head.
+    pub final_norm: &'static str,
+    /// Whether an embedding is divided by its root mean square.
+    pub normalises_embedding: bool,
     /// The activation of every feed-forward block.
     pub activation: Activation,
+    /// How every mixture of experts chooses.
+    pub router: Router,
+    /// The length of what routed experts read and write, if it is not the hidden state's.
+    pub expert_input_width: Option<usize>,
+    /// The length of the further embedding that each layer has of a token, or zero.
+    pub layer_input_width: usize,
+    /// The streams that take the place of one hidden state.
+    pub hyper_connections: Option<HyperConnections>,
     /// Constant factors.
     pub scales: Scales,
 }
@@ -48,94 +67,19 @@ pub struct Layer {
     pub norms: Norms,
     /// Whether the feed-forward block reads the layer's input, beside the mixer and not after it.
     pub is_parallel: bool,
+    /// Whether a table gives each token's experts, so that the router only weighs them.
+    pub has_expert_table: bool,
 }
 
-/// How a layer mixes tokens.
-#[derive(Clone, Copy, Debug)]
-pub enum Mixer {
-    /// Softmax attention.
-    Attention(Attention),
-    /// A gated delta rule.
-    Delta(Delta),
-    /// A mixer of an architecture that is not supported, of which only the memory is known.
-    Foreign {
-        /// Its attention, if it has any.
-        attention: Option<Attention>,
-        /// The values of its recurrent state.
-        state: u64,
-    },
-}
-
-/// Grouped-query attention.
-#[derive(Clone, Copy, Debug)]
-pub struct Attention {
-    /// Query heads.
-    pub heads: usize,
-    /// Key/value heads.
-    pub kv_heads: usize,
-    /// The length of a query head and of a key head.
-    pub key_size: usize,
-    /// The length of a value head.
-    pub value_size: usize,
-    /// How many tokens one can see, itself included. `None` is all earlier ones.
-    pub window: Option<usize>,
-    /// Whether the values are a part of the cached keys.
-    pub is_latent: bool,
-    /// False in an encoder, and in a layer that reads an earlier layer's cache.
-    pub has_cache: bool,
-    /// Whether each query head is followed by a gate for that head's output.
-    pub is_gated: bool,
-    /// The norm of queries and keys, before they are rotated.
-    pub qk_norm: Option<QkNorm>,
-    /// `None` where positions are learned, or not encoded at all.
-    pub rope: Option<Rope>,
-    /// Multiplies the scores.
-    pub scale: f32,
-}
-
-/// What one norm of queries or keys covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QkNorm {
-    /// Each head by itself, with weights that the heads share.
-    EachHead,
-    /// All heads as one vector.
-    AllHeads,
-}
-
-/// The dimensions of a gated delta rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Delta {
-    /// The length of the causal convolution.
-    pub kernel: usize,
-    /// Query and key heads. Value head h uses key head h modulo this.
-    pub key_heads: usize,
-    /// Value heads, each with a square state.
-    pub value_heads: usize,
-    /// The length of any head.
-    pub head_size: usize,
-}
-
-/// What a layer does to each token by itself.
-#[derive(Clone, Copy, Debug)]
-pub enum FeedForward {
-    /// One block, of this inner width.
-    Dense(usize),
-    /// A mixture of experts.
-    Experts(Experts),
-}
-
-/// A mixture of experts. The router's top logits choose them, and the softmax of those weighs them.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Experts {
-    /// Experts in a layer.
-    pub count: usize,
-    /// How many of them a token uses.
-    pub used: usize,
-    /// The inner width of one.
-    pub width: usize,
-    /// The inner width of the expert that every token uses, or zero.
-    pub shared_width: usize,
+/// Several hidden states. Each block reads a weighted sum of them, mixes them anew, and adds its result to each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HyperConnections {
+    /// How many there are.
+    pub streams: usize,
+    /// Sinkhorn's iterations, which bring the sums of the mixing matrix's rows and columns towards one.
+    pub iterations: usize,
+    /// Keeps weights and divisors above zero.
+    pub epsilon: f32,
 }
 
 /// The names of a layer's norms, without `blk.N.` and `.weight`.
@@ -182,7 +126,19 @@ impl Description {
     pub(super) fn attentions_mut(&mut self) -> impl Iterator<Item = &mut Attention> {
         self.layers.iter_mut().filter_map(|layer| match &mut layer.mixer {
             Mixer::Attention(attention) => Some(attention),
-            Mixer::Delta(_) | Mixer::Foreign { .. } => None,
+            _ => None,
+        })
+    }
+
+    pub(super) fn ropes_mut(&mut self) -> impl Iterator<Item = &mut Rope> {
+        self.attentions_mut().filter_map(|attention| attention.rope.as_mut())
+    }
+
+    /// The experts of the layers and of the drafts.
+    pub(super) fn experts_mut(&mut self) -> impl Iterator<Item = &mut Experts> {
+        self.layers.iter_mut().chain(&mut self.drafts).filter_map(|layer| match &mut layer.feed_forward {
+            FeedForward::Experts(experts) | FeedForward::Both(_, experts) => Some(experts),
+            FeedForward::Dense(_) | FeedForward::Absent => None,
         })
     }
 
@@ -198,7 +154,7 @@ impl Description {
 
     /// The layers in the file, draft layers included.
     pub fn blocks(&self) -> usize {
-        self.layers.len() + self.draft_layers
+        self.layers.len() + self.drafts.len()
     }
 }
 
@@ -207,7 +163,7 @@ impl Layer {
     pub fn attention(&self) -> Option<Attention> {
         match self.mixer {
             Mixer::Attention(attention) => Some(attention),
-            Mixer::Delta(_) => None,
+            Mixer::Delta(_) | Mixer::StateSpace(_) | Mixer::Convolution { .. } | Mixer::Absent => None,
             Mixer::Foreign { attention, .. } => attention,
         }
     }
@@ -217,54 +173,47 @@ impl Layer {
         if let Mixer::Delta(delta) = self.mixer { Some(delta) } else { None }
     }
 
-    /// Its experts, if it has any.
-    pub fn experts(&self) -> Option<Experts> {
-        if let FeedForward::Experts(experts) = self.feed_forward { Some(experts) } else { None }
+    /// Its state space, if it has one.
+    pub fn state_space(&self) -> Option<StateSpace> {
+        if let Mixer::StateSpace(space) = self.mixer { Some(space) } else { None }
     }
 
-    /// The inner width of its feed-forward block, if that is dense.
+    /// The length of its causal convolution, if it has one.
+    pub fn kernel(&self) -> Option<usize> {
+        match self.mixer {
+            Mixer::Delta(Delta { kernel, .. })
+            | Mixer::StateSpace(StateSpace { kernel, .. })
+            | Mixer::Convolution { kernel, .. } => Some(kernel),
+            Mixer::Attention(_) | Mixer::Absent | Mixer::Foreign { .. } => None,
+        }
+    }
+
+    /// Its experts, if it has any.
+    pub fn experts(&self) -> Option<Experts> {
+        match self.feed_forward {
+            FeedForward::Experts(experts) | FeedForward::Both(_, experts) => Some(experts),
+            FeedForward::Dense(_) | FeedForward::Absent => None,
+        }
+    }
+
+    /// The inner width of its dense feed-forward block, if it has one.
     pub fn dense_width(&self) -> Option<usize> {
-        if let FeedForward::Dense(width) = self.feed_forward { Some(width) } else { None }
+        match self.feed_forward {
+            FeedForward::Dense(width) | FeedForward::Both(width, _) => Some(width),
+            FeedForward::Experts(_) | FeedForward::Absent => None,
+        }
     }
 
     /// The values that it keeps of earlier tokens, however many those are.
     pub fn state_values(&self) -> u64 {
         match self.mixer {
-            Mixer::Attention(_) => 0,
+            Mixer::Attention(attention) => attention.pending_values(),
             Mixer::Delta(delta) => delta.state_values(),
+            Mixer::StateSpace(space) => space.state_values(),
+            Mixer::Convolution { kernel, channels } => kernel.saturating_sub(1) as u64 * channels as u64,
+            Mixer::Absent => 0,
             Mixer::Foreign { state, .. } => state,
         }
-    }
-}
-
-impl Attention {
-    /// Heads in the query matrix, counting gates as heads.
-    pub fn query_heads_with_gates(&self) -> usize {
-        self.heads * (1 + usize::from(self.is_gated))
-    }
-
-    /// The values of one token's keys.
-    pub fn key_width(&self) -> u64 {
-        self.kv_heads as u64 * self.key_size as u64
-    }
-
-    /// The values of one token's values.
-    pub fn value_width(&self) -> u64 {
-        self.kv_heads as u64 * self.value_size as u64
-    }
-}
-
-impl Delta {
-    /// The channels of the convolution: queries, keys and values.
-    pub fn channels(&self) -> usize {
-        (2 * self.key_heads + self.value_heads).saturating_mul(self.head_size)
-    }
-
-    /// The inputs that the convolution still needs, and each head's square state.
-    pub fn state_values(&self) -> u64 {
-        let history = self.kernel.saturating_sub(1).saturating_mul(self.channels());
-        let squares = (self.value_heads * self.head_size).saturating_mul(self.head_size);
-        history.saturating_add(squares) as u64
     }
 }
 
@@ -284,6 +233,8 @@ impl Norms {
         Self { after_mixer: Some("post_attention_norm"), after_feed_forward: Some("post_ffw_norm"), ..Self::BEFORE };
     /// A norm after each block only.
     pub const AFTER: Self = Self { before_mixer: None, before_feed_forward: None, ..Self::AROUND };
+    /// One norm, whose result both blocks of a parallel layer read.
+    pub const SHARED: Self = Self { before_feed_forward: Some("attn_norm"), ..Self::BEFORE };
 
     /// The norms of a layer of an unknown architecture. `has` tells whether it has a norm of some name.
     pub fn inferred(has: impl Fn(&str) -> bool) -> Self {
@@ -295,8 +246,9 @@ impl Norms {
         }
     }
 
-    /// The names, in the order of use.
+    /// Each name once, in the order of use.
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        [self.before_mixer, self.after_mixer, self.before_feed_forward, self.after_feed_forward].into_iter().flatten()
+        let own = self.before_feed_forward.filter(|&name| Some(name) != self.before_mixer);
+        [self.before_mixer, self.after_mixer, own, self.after_feed_forward].into_iter().flatten()
     }
 }
