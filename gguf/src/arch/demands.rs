@@ -16,13 +16,15 @@ pub(crate) struct Demands {
     pub experts: Need,
     /// Whether its headers usually give sizes layer by layer, or keys and values of two lengths.
     pub uneven: bool,
+    /// Whether it takes the ends of YaRN's ramp from the header.
+    pub ramp_keys: bool,
     /// Whether only builds after 9222 know the family.
     pub is_newer: bool,
 }
 
 impl Demands {
     /// Those of a plain dense family.
-    pub(super) const DENSE: Self = Self { keys: &[], whole_rope: true, square_attention: false, experts: Need::Absent, uneven: false, is_newer: false };
+    pub(super) const DENSE: Self = Self { keys: &[], whole_rope: true, square_attention: false, experts: Need::Absent, uneven: false, ramp_keys: false, is_newer: false };
     /// Those of a plain family with experts.
     pub(super) const EXPERTS: Self = Self { experts: Need::Required, ..Self::DENSE };
 }

@@ -21,5 +21,6 @@ pub(crate) mod tensors;
 
 pub use self::description::Experts;
 pub use self::families::FAMILIES;
+pub(crate) use self::families::NATIVE_CLASS;
 pub use self::family::Family;
 pub use self::hyperparameters::Hyperparameters;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use regex_lite::{Captures, Regex};
 use serde_json::Value as Json;
 
 use crate::document::Document;
@@ -132,20 +133,45 @@ impl Folder {
     pub fn json(&mut self, name: &str) -> Result<Document> {
         let path = self.locate(name);
         let Some(text) = self.text(name)? else { return Ok(Document::new(path, Json::Null)) };
-        match serde_json::from_str(&text) {
-            Ok(root @ Json::Object(_)) => Ok(Document::new(path, root)),
-            Ok(_) => Err(Error::model(&path, "this is not a JSON object")),
-            Err(error) => Err(Error::model(&path, format!("this is not valid JSON: {error}"))),
-        }
+        parse_object(path, &text)
     }
 
     pub fn required_json(&mut self, name: &str) -> Result<Document> {
+        self.require(name)?;
+        self.json(name)
+    }
+
+    /// config.json. Python writes `Infinity` and `NaN` into it, which are no JSON, and which read as null here.
+    pub fn config(&mut self) -> Result<Document> {
+        const NAME: &str = "config.json";
+        self.require(NAME)?;
+        let text = self.text(NAME)?.unwrap_or_default();
+        let pieces = Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid");
+        let text = pieces.replace_all(&text, |found: &Captures| found.get(1).map_or("null", |it| it.as_str()).to_owned());
+        parse_object(self.locate(NAME), &text)
+    }
+
+    /// Whether its settings and weights are in Mistral's own format, and not also in transformers'.
+    pub fn has_mistral_format(&self) -> bool {
+        let has_weights = self.has("model.safetensors") || self.has("model.safetensors.index.json");
+        self.has("params.json") && !(self.has("config.json") && has_weights)
+    }
+
+    fn require(&self, name: &str) -> Result<()> {
         if !self.has(name) {
             return Err(self.error(format!(
                 "{name} is missing; a checkpoint folder holds config.json, tokenizer.json and safetensors weights"
             )));
         }
-        self.json(name)
+        Ok(())
+    }
+}
+
+fn parse_object(path: PathBuf, text: &str) -> Result<Document> {
+    match serde_json::from_str(text) {
+        Ok(root @ Json::Object(_)) => Ok(Document::new(path, root)),
+        Ok(_) => Err(Error::model(&path, "this is not a JSON object")),
+        Err(error) => Err(Error::model(&path, format!("this is not valid JSON: {error}"))),
     }
 }
 

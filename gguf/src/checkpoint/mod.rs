@@ -14,7 +14,7 @@ mod view;
 use std::path::Path;
 
 pub use self::storage::Storage;
-pub use self::text::{Checkpoint, CheckpointOptions};
+pub use self::text::{Checkpoint, CheckpointOptions, DraftBlocks};
 use crate::error::Result;
 use crate::reader::Gguf;
 use crate::repository::{Access, Repository};

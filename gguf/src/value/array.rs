@@ -84,3 +84,9 @@ impl Array {
         Self::from_stored(element, len, start[..start.len() - bytes.len()].to_vec())
     }
 }
+
+impl From<&[bool]> for Array {
+    fn from(values: &[bool]) -> Self {
+        Self::from_stored(ValueType::Bool, values.len(), values.iter().map(|&value| value.into()).collect())
+    }
+}

@@ -12,7 +12,7 @@ pub(super) const LOG_MULTIPLIER: &str = "rope.scaling.yarn_log_multiplier";
 pub(super) const TEMPERATURE: &str = "attention.temperature_scale";
 const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
 
-const MISTRAL3: Family = Family { name: "mistral3", dialects: &[MISTRAL3_DIALECT, NATIVE_MISTRAL3], adjust, ..LLAMA };
+const MISTRAL3: Family = Family { name: "mistral3", dialects: &[MISTRAL3_DIALECT, NATIVE_MISTRAL3], demands: Demands { ramp_keys: true, ..LLAMA.demands }, adjust, ..LLAMA };
 
 fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
     let multiplier = keys.factor(LOG_MULTIPLIER, 0.0)?;

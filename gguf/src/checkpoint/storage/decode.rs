@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::floats::floats;
 use super::quantization::{Quantization, already_quantized};
 use super::safetensors::{Stored, Weights};
-use super::{Part, fp8, mxfp4};
+use super::integers::integers;
+use super::{fp8, mxfp4};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;
 use crate::error::{Error, Result};
@@ -15,6 +16,7 @@ use crate::error::{Error, Result};
 const NOT_WEIGHTS: &[&str] = &[
     "rotary_emb.inv_freq", ".attn.bias", ".attention.bias", ".masked_bias",
     ".input_scale", ".input_scale_ub", "activation_scale", ".k_scale", ".v_scale", ".kv_scale",
+    ".qscale_act",
 ];
 /// Tensors that give away a quantization which config.json does not declare.
 const PACKED: &[(&str, &str)] = &[
@@ -36,11 +38,11 @@ pub(in crate::checkpoint) struct Weight {
 /// Weights by their names within the decoder.
 pub(in crate::checkpoint) type Model = BTreeMap<String, Weight>;
 
-/// The weights of `part`, and the names of the tensors that it leaves out on purpose.
+/// The weights that are `wanted`, by their names within the decoder; and the names of the other tensors.
 pub(in crate::checkpoint) fn decode(
     weights: &Weights,
     quantization: &Quantization,
-    part: Part,
+    wanted: impl Fn(&str) -> bool,
 ) -> Result<(Model, Vec<String>)> {
     for (name, stored) in &weights.tensors {
         if let Some((_, method)) = PACKED.iter().find(|(end, _)| name.ends_with(end)) {
@@ -51,7 +53,7 @@ pub(in crate::checkpoint) fn decode(
     let mut skipped = Vec::new();
     for (name, stored) in &weights.tensors {
         let path = without_root(name);
-        if Part::of(path) != part || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
+        if !wanted(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
             skipped.push(name.clone());
         } else if !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
             let fault = |problem| weights.fault(name, stored.file, problem);
@@ -75,6 +77,9 @@ impl Weights {
 fn view(weights: &Weights, name: &str, stored: &Stored, quantization: &Quantization) -> Result<View, String> {
     if let Some(view) = mxfp4::decode(weights, name, stored)? {
         return Ok(view);
+    }
+    if name.ends_with("tid2eid") {
+        return integers(stored);
     }
     fp8::decode(weights, name, stored, quantization)?.map_or_else(|| floats(stored), Ok)
 }

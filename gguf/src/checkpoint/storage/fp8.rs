@@ -8,15 +8,22 @@ use crate::checkpoint::view::{BlockScales, View};
 /// The block of DeepSeek's FP8 format, which others adopted.
 const USUAL_BLOCK: (u64, u64) = (128, 128);
 
-/// The name of an FP8 weight's scales. Both kinds multiply.
+/// What follows the name of a weight's module in the name of its scales. This is how DeepSeek V4 and Mistral name them.
+const SCALES: [&str; 2] = [".scale", ".qscale_weight"];
+
+/// The name of an FP8 weight's scales. All kinds multiply.
 fn scales_of(weights: &Weights, name: &str) -> Option<String> {
     byte_format(weights.tensors.get(name)?.dtype)?;
-    ["_scale_inv", "_scale"].iter().map(|end| format!("{name}{end}")).find(|name| weights.tensors.contains_key(name))
+    let beside = name.strip_suffix(".weight").into_iter().flat_map(|module| SCALES.map(|end| format!("{module}{end}")));
+    let mut names = [format!("{name}_scale_inv"), format!("{name}_scale")].into_iter().chain(beside);
+    names.find(|name| weights.tensors.contains_key(name))
 }
 
 /// Whether the tensor called `name` holds the scales of another.
 pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
-    name.rsplit_once("_scale").and_then(|(stem, _)| scales_of(weights, stem)).is_some_and(|scales| scales == name)
+    let stem = name.rsplit_once("_scale").map(|(stem, _)| stem.to_owned());
+    let beside = name.rsplit_once('.').map(|(module, _)| format!("{module}.weight"));
+    stem.into_iter().chain(beside).any(|weight| scales_of(weights, &weight).is_some_and(|scales| scales == name))
 }
 
 /// The values of the tensor called `name`, if it has scales.

@@ -3,6 +3,7 @@
 mod decode;
 mod floats;
 mod fp8;
+mod integers;
 pub(super) mod mlx;
 mod mxfp4;
 mod quantization;
@@ -37,7 +38,7 @@ struct Opened {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Part {
     Text,
-    /// A vision tower and its projector.
+    /// Towers for images and sound, and their projectors.
     Vision,
     /// Layers for speculative decoding.
     Draft,
@@ -46,7 +47,11 @@ pub(super) enum Part {
 impl Part {
     /// The part that the tensor called `path` within the decoder belongs to.
     pub fn of(path: &str) -> Self {
-        const VISION: [&str; 3] = ["visual.", "vision_tower.", "multi_modal_projector."];
+        #[rustfmt::skip]
+        const VISION: &[&str] = &[
+            "visual.", "vision", "multi_modal_projector.", "mm_projector.", "patch_merger.", "pre_mm_projector_norm.",
+            "embed_vision.", "audio_tower.", "embed_audio.",
+        ];
         if path.starts_with("mtp.") {
             Self::Draft
         } else if VISION.iter().any(|start| path.starts_with(start)) {

@@ -20,7 +20,7 @@ use crate::sniff::PROBE_BYTES;
 use crate::tensor::TensorType;
 
 const SINGLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+const MISTRAL_SINGLE: &str = "consolidated.safetensors";
 
 /// A tensor as the checkpoint stores it. Its data is known to lie inside its file.
 #[derive(Clone, Debug)]
@@ -52,25 +52,42 @@ pub(in crate::checkpoint) struct Weights {
 impl Weights {
     /// Like transformers, prefers the single file to an index, and ignores any other weights.
     pub fn open(folder: &mut Folder) -> Result<Self> {
-        let index = match (folder.has(SINGLE), folder.has(INDEX)) {
+        Self::default().with_files(folder, |_| true)
+    }
+
+    /// The `wanted` tensors of another checkpoint. Their files join these, so that views of either can be read.
+    pub fn borrow(&mut self, lender: &mut Folder, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        let mut lent = Self { files: self.files.clone(), ..Self::default() }.with_files(lender, &wanted)?;
+        lent.tensors.retain(|name, _| wanted(name));
+        self.files.clone_from(&lent.files);
+        let both = self.published_hashes.take().zip(lent.published_hashes.as_ref());
+        self.published_hashes = both.map(|(own, theirs)| own + theirs);
+        Ok(lent)
+    }
+
+    /// Adds the files in `folder` that hold `wanted` tensors.
+    fn with_files(mut self, folder: &mut Folder, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+        let single = if folder.has_mistral_format() { MISTRAL_SINGLE } else { SINGLE };
+        let index = format!("{single}.index.json");
+        let index = match (folder.has(single), folder.has(&index)) {
             (true, _) => None,
-            (false, true) => Some(folder.json(INDEX)?),
-            (false, false) => return Err(folder.error(explain_absence(&folder.list(".")))),
+            (false, true) => Some(folder.json(&index)?),
+            (false, false) => return Err(folder.error(explain_absence(&folder.list("."), single))),
         };
-        let homes = index.as_ref().map(homes_of_tensors).transpose()?;
-        let names = homes.as_ref().map_or([SINGLE].into(), |homes| homes.values().copied().collect::<BTreeSet<_>>());
+        let mut homes = index.as_ref().map(homes_of_tensors).transpose()?;
+        homes.iter_mut().for_each(|homes| homes.retain(|tensor, _| wanted(tensor)));
+        let names = homes.as_ref().map_or([single].into(), |homes| homes.values().copied().collect::<BTreeSet<_>>());
         let paths: Vec<_> = names.into_iter().map(|name| folder.path.join(name)).collect();
 
         let repository = &folder.repository;
         repository.fetch_data(&paths)?;
-        let mut weights = Self::default();
-        paths.iter().try_for_each(|path| weights.add(repository.open_data(path)?))?;
-        weights.published_hashes = repository.published_hashes(&paths);
-        let misplaced = homes.iter().flatten().find(|(tensor, _)| !weights.tensors.contains_key(**tensor));
+        paths.iter().try_for_each(|path| self.add(repository.open_data(path)?))?;
+        self.published_hashes = repository.published_hashes(&paths);
+        let misplaced = homes.iter().flatten().find(|(tensor, _)| !self.tensors.contains_key(**tensor));
         if let Some((index, (tensor, file))) = index.as_ref().zip(misplaced) {
             return Err(index.error(format!("it puts {tensor} in {file:?}, which does not hold it")));
         }
-        Ok(weights)
+        Ok(self)
     }
 
     fn add(&mut self, file: DataFile) -> Result<()> {
@@ -170,16 +187,16 @@ fn read_header(file: &DataFile) -> Result<(Header, u64)> {
     Ok((header, data_start))
 }
 
-fn explain_absence(names: &[String]) -> String {
+fn explain_absence(names: &[String], single: &str) -> String {
     let ending = |suffixes: &[&str]| names.iter().find(|name| suffixes.iter().any(|suffix| name.ends_with(suffix)));
     if let Some(name) = ending(&[".safetensors"]) {
-        format!("it holds {name}, but neither {SINGLE} nor {INDEX}; get the missing file, or rename a whole model")
+        format!("it holds {name}, but neither {single} nor {single}.index.json; get the missing file, or rename a whole model")
     } else if let Some(name) = ending(&[".bin", ".pt", ".pth"]) {
         format!(
             "it has no safetensors weights, and PyTorch pickles such as {name} are never loaded because they can run \
              code; load the model in transformers and call save_pretrained to get {SINGLE}"
         )
     } else {
-        format!("it has no weights: neither {SINGLE} nor {INDEX}")
+        format!("it has no weights: neither {single} nor {single}.index.json")
     }
 }

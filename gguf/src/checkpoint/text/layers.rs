@@ -2,6 +2,7 @@
 
 use crate::arch::dialect::translation::Translation;
 use crate::arch::keys::{ATTENTION_PERIOD, CONTEXT, LAYERS, WINDOW, WINDOW_PERIOD};
+use crate::arch::pattern::Place;
 use crate::document::as_u32;
 use crate::error::Result;
 
@@ -14,18 +15,28 @@ pub(super) fn translate(translation: &mut Translation) -> Result<()> {
     if pattern.without_rope.is_some() {
         check_layers_without_rope(translation)?;
     }
+    if translation.dialect.lists_layers {
+        return Ok(());
+    }
     if let Some(usual) = pattern.recurrent_period {
         let stated = config.count("full_attention_interval")?.unwrap_or(usual as u32);
-        translation.set(ATTENTION_PERIOD, period(translation, stated, "linear_attention")?);
+        translation.set(ATTENTION_PERIOD, period(translation, stated, Place::Last, "linear_attention")?);
         return Ok(());
     }
     let Some(sliding) = pattern.sliding.filter(|_| translation.dialect.slides) else {
         return translate_uniform(translation);
     };
-    let usual = sliding.period as u32;
-    let period = period(translation, config.count("sliding_window_pattern")?.unwrap_or(usual), SLIDING)?;
     let window = config.count("sliding_window")?.ok_or_else(|| config.error("sliding_window is missing"))?;
     translation.set(WINDOW, window);
+    if sliding.takes_list {
+        return Ok(());
+    }
+    // Beside a list, some configs spell the pattern in letters.
+    let key = "sliding_window_pattern";
+    let is_spelled = config.get(key).is_some_and(|it| it.is_string()) && config.get("layer_types").is_some();
+    let stated = if is_spelled { None } else { config.count(key)? };
+    let usual = sliding.period as u32;
+    let period = period(translation, stated.unwrap_or(usual), sliding.full, SLIDING)?;
     if period != usual {
         translation.set(WINDOW_PERIOD, period);
     }
@@ -59,15 +70,16 @@ fn translate_uniform(translation: &mut Translation) -> Result<()> {
 }
 
 /// The distance between full attention layers. A list of the layers' kinds overrules the stated one.
-fn period(translation: &Translation, stated: u32, other: &str) -> Result<u32> {
+fn period(translation: &Translation, stated: u32, place: Place, other: &str) -> Result<u32> {
     let kinds = translation.config.list("layer_types");
     if kinds.is_empty() {
         return Ok(stated);
     }
-    let first_full = kinds.iter().position(|kind| kind == FULL);
+    // Where the first layer is a full one, the period is counted from the second.
+    let first_full = kinds.iter().skip(usize::from(place == Place::First)).position(|kind| kind == FULL);
     let period = first_full.map_or((stated as usize).max(kinds.len() + 1), |layer| layer + 1);
-    let expected = |number: usize| if number.is_multiple_of(period) { FULL } else { other };
-    let fits = kinds.iter().zip(1..).all(|(kind, number)| kind == expected(number));
+    let expected = |layer: usize| if place.holds(layer, period) { FULL } else { other };
+    let fits = kinds.iter().enumerate().all(|(layer, kind)| kind == expected(layer));
     if !fits || kinds.len() as u64 != translation.count(LAYERS) {
         return Err(translation.config.error(format!(
             "layer_types must list every layer, with {FULL} at a regular interval and {other} between; \

@@ -4,7 +4,9 @@
 //! checked without the weights. Tensor data is rearranged as it is read.
 
 mod config;
+mod draft;
 mod layers;
+mod mistral;
 mod naming;
 mod rearrange;
 mod rope;
@@ -13,6 +15,8 @@ mod unused;
 
 use std::path::{Path, PathBuf};
 
+pub use self::draft::DraftBlocks;
+use self::draft::Drafting;
 use super::adapter::Adapter;
 use super::card;
 use super::folder::Folder;
@@ -22,7 +26,6 @@ use super::tokenizer::{special, templates};
 use super::view::View;
 use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
 use crate::arch::description::Description;
-use crate::arch::dialect::without_root;
 use crate::arch::keys::VOCABULARY;
 use crate::arch::role::EMBEDDING;
 use crate::document::Document;
@@ -44,6 +47,10 @@ pub struct CheckpointOptions {
     pub tokenizer_pre: Option<String>,
     /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights.
     pub lora: Option<PathBuf>,
+    /// What becomes of draft blocks.
+    pub drafts: DraftBlocks,
+    /// The folder or `hf://` address of the model to take them from, for a fine-tune that has lost its own.
+    pub drafts_from: Option<PathBuf>,
     /// Files of weights whose data is elsewhere.
     pub stand_ins: StandIns,
 }
@@ -90,20 +97,27 @@ impl Checkpoint {
         let (config, family, dialect) = config::read(&mut folder)?;
         let quantization = Quantization::read(&config, &mut folder)?;
         let mut translation = config::translate(&config, family, dialect)?;
-        folder.warnings.append(&mut translation.warnings);
+        let drafting = Drafting::new(&translation, options.drafts, options.drafts_from.is_some())?;
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         folder.fetch_documents()?;
         let mut weights = storage.weights(&mut folder)?;
-        let (mut model, mut skipped_tensors) = storage::decode(&weights, &quantization, Part::Text)?;
+        let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path);
+        let (mut model, mut skipped_tensors) = storage::decode(&weights, &quantization, is_text)?;
+        if options.drafts_from.is_none() {
+            model.extend(drafting.decode(&weights, &quantization)?);
+        }
         mlx::undo(&mut model, &mut folder)?;
-        let has_draft = skipped_tensors.iter().any(|name| Part::of(without_root(name)) == Part::Draft);
-        folder.warnings.extend(config::draft_warning(&translation, has_draft));
+        if let Some(base) = &options.drafts_from {
+            model.extend(drafting.borrow(base, &translation, &mut weights, &mut folder)?);
+        }
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
         naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
         if let Some(adapter) = &adapter {
             skipped_tensors.extend(adapter.merge(&mut model, dialect, &mut weights, &mut folder)?);
         }
+        drafting.finish(&mut model, &mut skipped_tensors, &mut translation)?;
+        folder.warnings.append(&mut translation.warnings);
         if tied && family.can_tie_head() {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
         }
@@ -141,7 +155,7 @@ impl Checkpoint {
             tokenizer_home: tokenizer_home.path().into(),
             documents,
             weights,
-            config: config.root.to_string(),
+            config: format!("{}{:?}", config.root, options.drafts),
             metadata,
             tensors,
             views,

@@ -10,10 +10,10 @@ use crate::checkpoint::folder::Folder;
 use crate::checkpoint::storage::{Model, Weight, Weights};
 use crate::checkpoint::view::View;
 use crate::error::Result;
-use crate::tensor::TensorInfo;
+use crate::tensor::{TensorInfo, TensorType, split_layer};
 
 /// The ends of the names of matrices that llama.cpp's converter keeps in F32.
-const ALWAYS_F32: &[&str] = &["position_embd.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight"];
+const ALWAYS_F32: &[&str] = &["position_embd.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "indexer.proj.weight"];
 
 /// A layer and a GGUF name. Sorts as llama-quantize does: tensors outside the layers come first.
 type Place = (Option<u32>, String);
@@ -84,8 +84,9 @@ pub(super) fn present(
             }
         }
     }
+    let layer_of = |name: &str| split_layer(name).map(|(layer, _)| layer as u32);
     let mut views: BTreeMap<Place, View> =
-        translation.tensors.iter().map(|(name, values)| ((None, (*name).into()), View::vector(values))).collect();
+        translation.tensors.iter().map(|(name, values)| ((layer_of(name), name.clone()), View::vector(values))).collect();
     for (place, parts) in places {
         views.insert(place, join(parts).map_err(|(weight, problem)| fault(weight, problem))?);
     }
@@ -100,6 +101,9 @@ fn rearranged(mut view: View, destination: &Destination, translation: &Translati
     let name = &destination.name;
     if !(1..=3).contains(&view.shape.len()) {
         return Err(format!("has shape {:?}, where a vector or a matrix is expected", view.shape));
+    }
+    if view.ty == TensorType::I32 {
+        return Ok(view);
     }
     if !view.ty.is_float() && !name.ends_with("_exps.weight") {
         return Err(format!("is {}, which only experts may be", view.ty));

@@ -1,8 +1,10 @@
 //! What each rearrangement of a dialect does to a view.
 
+use std::ops::Range;
+
 use crate::arch::dialect::Rearrangement;
 use crate::arch::dialect::translation::Translation;
-use crate::arch::keys::{HEADS, KEY_HEADS, VALUE_HEADS};
+use crate::arch::keys::{HEADS, KEY_HEADS, LATENT_KEY_SIZE, LATENT_VALUE_SIZE, ROPE_DIMS, VALUE_HEADS};
 use crate::checkpoint::view::View;
 
 /// An error completes a sentence about the tensor.
@@ -27,6 +29,26 @@ pub(super) fn apply(
         // MXFP4 experts are stored as GGUF wants them.
         Rearrangement::Transpose if rows == last || !view.ty.is_float() => return Ok(view),
         Rearrangement::Transpose => return Ok(view.transposed()),
+        Rearrangement::TransposeTo(key) => return transposed_to(view, translation.count(key)),
+        Rearrangement::PlusOne => return Ok(view.map(|value| value + 1.0)),
+        Rearrangement::IntoRows(key) if last == 0 => {
+            let rows = divide(translation.count(key), 1, "equal parts")?;
+            return Ok(view.reshaped(vec![rows, len / rows]));
+        }
+        Rearrangement::IntoRows(_) => return Err(format!("has shape {:?}, where a vector is expected", view.shape)),
+        Rearrangement::LatentKeys | Rearrangement::LatentValues => return latent_stack(change, view, translation),
+        Rearrangement::UngroupChannels | Rearrangement::UngroupGates => {
+            let keys = translation.count(KEY_HEADS);
+            let each = values_of_key(translation)?;
+            let group = 2 + 2 * each;
+            let kinds = match change {
+                Rearrangement::UngroupChannels => vec![0..1, 1..2, 2..2 + each],
+                _ => Vec::from_iter(Some(2 + each..group)),
+            };
+            let parts = divide(keys, group, "groups of heads")?;
+            let of_kind = |kind: Range<u64>| (0..parts).filter(move |part| kind.contains(&(part % group)));
+            (parts, kinds.into_iter().flat_map(of_kind).collect())
+        }
         Rearrangement::Squeeze(axis) if last == axis + 1 && view.shape[axis] == 1 => return Ok(view.without_axis(axis)),
         Rearrangement::Squeeze(axis) => {
             return Err(format!(
@@ -53,15 +75,48 @@ pub(super) fn apply(
         Rearrangement::TileValueRows | Rearrangement::TileValueColumns | Rearrangement::TileChannels => {
             let keys = translation.count(KEY_HEADS);
             let values = translation.count(VALUE_HEADS);
-            if !values.is_multiple_of(keys) {
-                return Err(format!("cannot share {values} value heads between {keys} key heads"));
-            }
+            let each = values_of_key(translation)?;
             let before = if change == Rearrangement::TileChannels { 2 * keys } else { 0 };
             let parts = divide(before + values, 1, "heads")?;
-            (parts, (0..before).chain(columns_first(keys, values / keys).map(|head| before + head)).collect())
+            (parts, (0..before).chain(columns_first(keys, each).map(|head| before + head)).collect())
         }
     };
     Ok(view.gathered(axis, 1, parts, order))
+}
+
+/// The value heads that share one key head.
+fn values_of_key(translation: &Translation) -> Result<u64, String> {
+    let keys = translation.count(KEY_HEADS);
+    let values = translation.count(VALUE_HEADS);
+    if !values.is_multiple_of(keys) {
+        return Err(format!("cannot share {values} value heads between {keys} key heads"));
+    }
+    Ok(values / keys)
+}
+
+/// A stack of matrices with rows of `columns` values, however it is stored.
+fn transposed_to(view: View, columns: u64) -> Result<View, String> {
+    match view.shape[..] {
+        [_, rows, stored] if rows == stored => Err("is square, so it is unknown whether it is stored transposed".into()),
+        [_, _, stored] if stored != columns => Ok(view.transposed()),
+        _ => Ok(view),
+    }
+}
+
+/// A matrix for each head, from the rows that expand the latent vector to that head's key or value.
+fn latent_stack(change: Rearrangement, view: View, translation: &Translation) -> Result<View, String> {
+    let heads = translation.count(HEADS);
+    let key_rows = translation.count(LATENT_KEY_SIZE).saturating_sub(translation.count(ROPE_DIMS));
+    let each = key_rows + translation.count(LATENT_VALUE_SIZE);
+    let &[rows, rank] = &view.shape[..] else { return Err(format!("has shape {:?}, where a matrix is expected", view.shape)) };
+    if heads.checked_mul(each) != Some(rows) {
+        return Err(format!("has {rows} rows, where {each} for each of {heads} heads are expected"));
+    }
+    let stack = view.reshaped(vec![heads, each, rank]);
+    Ok(match change {
+        Rearrangement::LatentKeys => stack.gathered(1, 1, each, (0..key_rows).collect()).transposed(),
+        _ => stack.gathered(1, 1, each, (key_rows..each).collect()),
+    })
 }
 
 /// The indices of a row-major grid, column by column.

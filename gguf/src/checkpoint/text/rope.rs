@@ -3,9 +3,9 @@
 use std::f64::consts::TAU;
 
 use crate::arch::dialect::translation::Translation;
-use crate::arch::keys::{CONTEXT, HEAD_SIZE};
+use crate::arch::keys::{self, CONTEXT, HEAD_SIZE, ROPE_DIMS, SLIDING_HEAD_SIZE};
 use crate::arch::pattern::SlidingRope;
-use crate::arch::rope::{YARN_FAST_TURNS, YARN_SLOW_TURNS, yarn_magnitude};
+use crate::arch::rope::{SLIDING_DIMS, stretched_base, YARN_FAST_TURNS, YARN_SLOW_TURNS, yarn_magnitude};
 use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::value::Array;
@@ -14,6 +14,7 @@ use crate::value::Array;
 const SECTIONS: [&str; 4] =
     ["rope_scaling.full_attention", "rope_scaling", "rope_parameters.full_attention", "rope_parameters"];
 const SLIDING: &str = "rope_parameters.sliding_attention";
+const DIVISORS: &str = "rope_freqs.weight";
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 /// Far above any real head. It bounds the table of factors, which is made before any weight is seen.
 const MAX_DIMS: u32 = 1 << 16;
@@ -35,12 +36,12 @@ pub(super) fn translate(translation: &mut Translation) -> Result<()> {
     let base = config.float(&locate(config, &["rope_theta"], &["rope_theta", "rotary_emb_base"]))?.unwrap_or(10_000.0);
     let rope = Rope { config, base, dims: dims(config, translation)?, context: translation.count(CONTEXT) as u32 };
     translation.set("rope.freq_base", base);
-    translation.set("rope.dimension_count", rope.dims);
+    translation.set(ROPE_DIMS, rope.dims);
     rope.describe_scaling(translation)?;
     if let Some(sliding) = translation.family.pattern.sliding.filter(|_| translation.dialect.slides) {
         rope.describe_sliding(sliding.rope, translation)?;
     }
-    if translation.family.demands.keys.contains(&"rope.dimension_sections") {
+    if translation.family.demands.keys.contains(&keys::SECTIONS) {
         rope.describe_sections(translation)?;
     }
     Ok(())
@@ -60,14 +61,22 @@ fn locate(config: &Document, names: &[&str], top_level: &[&str]) -> String {
 fn dims(config: &Document, translation: &Translation) -> Result<u32> {
     let key = locate(config, &["partial_rotary_factor"], &["partial_rotary_factor", "rotary_pct"]);
     let share = config.float(&key)?.unwrap_or(1.0);
-    if share != 1.0 && !translation.dialect.partial_rope {
+    let stated = translation.count(ROPE_DIMS);
+    if share != 1.0 && !translation.dialect.partial_rope && stated == 0 {
         return Err(
             config.error(format!("{key} is {share}, but a {} model converts only with 1", translation.family.name))
         );
     }
-    // In f64 and rounded down, as in Python.
-    let dims =
-        (translation.count(HEAD_SIZE) as f64 * config.get(&key).and_then(|share| share.as_f64()).unwrap_or(1.0)) as u32;
+    let dims = if stated > 0 { stated as u32 } else { share_of(translation.count(HEAD_SIZE), config, &key) };
+    checked_dims(config, dims)
+}
+
+/// The part of `size` that `key` states, or all of it. In f64 and rounded down, as in Python.
+fn share_of(size: u64, config: &Document, key: &str) -> u32 {
+    (size as f64 * config.get(key).and_then(|share| share.as_f64()).unwrap_or(1.0)) as u32
+}
+
+fn checked_dims(config: &Document, dims: u32) -> Result<u32> {
     if !(2..=MAX_DIMS).contains(&dims) {
         return Err(
             config.error(format!("rope would cover {dims} values of a head, where 2 to {MAX_DIMS} are possible"))
@@ -107,11 +116,13 @@ impl Rope<'_> {
             translation.set("rope.scaling.original_context_length", self.original_context()?);
         }
         match self.config.text(&locate(self.config, &["rope_type", "type"], &[]))? {
-            Some("default" | "mrope") => Ok(()),
+            Some("proportional") if known.contains(&"proportional") => self.describe_proportional(translation),
+            Some("dynamic") if known.contains(&"dynamic") => self.describe_dynamic(translation),
+            Some("default" | "mrope") if !known.contains(&"proportional") => Ok(()),
             None if self.float("factor")?.is_none() => Ok(()),
             // The first Phi-3 releases had two other names for it.
             Some("longrope" | "su" | "yarn") if is_long => self.describe_long(translation),
-            Some("yarn") => self.describe_yarn(translation),
+            Some("yarn") if known.contains(&"yarn") => self.describe_yarn(translation),
             Some("llama3") if known.contains(&"llama3") => self.describe_llama3(translation),
             Some("linear") if known.contains(&"linear") => {
                 translation.set("rope.scaling.type", "linear");
@@ -127,6 +138,27 @@ impl Rope<'_> {
         }
     }
 
+    /// Pairs span the whole head, and all but the first stand still.
+    fn describe_proportional(&self, translation: &mut Translation) -> Result<()> {
+        const STILL: f32 = 1e30;
+        let size = checked_dims(self.config, translation.count(HEAD_SIZE) as u32)?;
+        let factor = self.float("factor")?.unwrap_or(1.0);
+        translation.set(ROPE_DIMS, size);
+        let divisors = (0..size / 2).map(|pair| if pair < self.dims / 2 { factor } else { STILL });
+        translation.tensors.push((DIVISORS.into(), divisors.collect()));
+        Ok(())
+    }
+
+    /// Hunyuan's kind, which despite its name is only a larger base.
+    fn describe_dynamic(&self, translation: &mut Translation) -> Result<()> {
+        translation.set("rope.freq_base", stretched_base(self.base, self.required("alpha")?, self.dims as usize));
+        translation.set("rope.scaling.type", "none");
+        for name in ["factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim"] {
+            self.key(name);
+        }
+        Ok(())
+    }
+
     /// Slow pairs are slowed by the factor, fast ones are left alone, and those between are blended.
     fn describe_llama3(&self, translation: &mut Translation) -> Result<()> {
         let factor = f64::from(self.required("factor")?);
@@ -138,7 +170,7 @@ impl Rope<'_> {
             let kept = if turns <= low { 0.0 } else { ((turns - low) / (high - low).max(0.0)).min(1.0) };
             ((1.0 - kept) / factor + kept).recip() as f32
         };
-        translation.tensors.push(("rope_freqs.weight", (0..self.dims / 2).map(divisor).collect()));
+        translation.tensors.push((DIVISORS.into(), (0..self.dims / 2).map(divisor).collect()));
         Ok(())
     }
 
@@ -156,7 +188,10 @@ impl Rope<'_> {
             }
         }
         for (name, assumed) in [("beta_fast", YARN_FAST_TURNS as f32), ("beta_slow", YARN_SLOW_TURNS as f32)] {
-            if let Some(stated) = self.float(name)?.filter(|&stated| stated != assumed) {
+            let Some(stated) = self.float(name)?.filter(|&stated| stated != assumed) else { continue };
+            if translation.family.demands.ramp_keys {
+                translation.set(&format!("rope.scaling.yarn_{name}"), stated);
+            } else {
                 translation.warn(format!(
                     "config.json sets YaRN's {name} to {stated}, and GGUF runtimes use {assumed}: results differ"
                 ));
@@ -200,14 +235,14 @@ impl Rope<'_> {
             let factors = factors.collect::<Option<Vec<_>>>().filter(|factors| factors.len() == pairs);
             let factors =
                 factors.ok_or_else(|| self.config.error(format!("{name} must be {pairs} numbers above zero")))?;
-            translation.tensors.push((tensor, factors));
+            translation.tensors.push((tensor.into(), factors));
         }
         Ok(())
     }
 
     fn describe_sliding(&self, kind: SlidingRope, translation: &mut Translation) -> Result<()> {
         let config = self.config;
-        if kind == SlidingRope::Same {
+        if matches!(kind, SlidingRope::Same | SlidingRope::Alone) {
             let Some(sliding) = config.get(SLIDING) else { return Ok(()) };
             if Some(sliding) != config.get(SECTIONS[2]) {
                 return Err(config.error("rope_parameters must be the same for all layers in this family"));
@@ -226,6 +261,11 @@ impl Rope<'_> {
         let stated = config.float(config.first_of(&[&format!("{SLIDING}.rope_theta"), "rope_local_base_freq"]))?;
         if let SlidingRope::OwnBase(usual) = kind {
             translation.set("rope.freq_base_swa", stated.unwrap_or(usual));
+        } else if kind == SlidingRope::Own {
+            let size = [SLIDING_HEAD_SIZE, HEAD_SIZE].map(|key| translation.count(key)).into_iter().find(|&size| size > 0);
+            let dims = share_of(size.unwrap_or(0), config, &format!("{SLIDING}.partial_rotary_factor"));
+            translation.set("rope.freq_base_swa", stated.unwrap_or(self.base));
+            translation.set(SLIDING_DIMS, checked_dims(config, dims)?);
         } else if stated.is_some_and(|base| base != self.base) {
             return Err(config.error("rope_theta must be the same for all layers in this family"));
         }
@@ -235,15 +275,12 @@ impl Rope<'_> {
     /// How pairs are shared between time, height and width. Text has the same position in all three.
     fn describe_sections(&self, translation: &mut Translation) -> Result<()> {
         self.config.flag(&self.key("mrope_interleaved"))?;
-        let stated = self.config.list(&self.key("mrope_section"));
+        let stated = self.config.list(&locate(self.config, &["mrope_section"], &["mrope_section"]));
         let sections: Option<Vec<i32>> = stated.iter().map(|pairs| as_u32(pairs)?.try_into().ok()).collect();
         let sections = sections.filter(|sections| sections.len() <= 4);
         let mut sections = sections.ok_or_else(|| self.config.error("mrope_section must be at most four counts"))?;
-        if sections.is_empty() {
-            sections = vec![11, 11, 10];
-        }
         sections.resize(4, 0);
-        translation.set("rope.dimension_sections", Array::from(sections.as_slice()));
+        translation.set(keys::SECTIONS, Array::from(sections.as_slice()));
         Ok(())
     }
 }

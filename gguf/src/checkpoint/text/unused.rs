@@ -14,18 +14,23 @@ const HARMLESS: &[&str] = &[
     "_*", "architectures", "model_type", "auto_map", "transformers*", "*dtype", "*_version", "unsloth_*", "is_llama_config",
     "name_or_path", "id2label", "label2id", "problem_type", "finetuning_task", "task_specific_params", "tokenizer_class",
     "*_token_id", "*_token_index", "mtp_*", "initial_context_length",
+    // The parts for images and sound
+    "vision_config", "audio_config", "*_token_ids",
     // Training
     "*dropout", "*dropout_prob", "*pdrop", "initializer_range", "init_method", "router_aux_loss_coef", "router_jitter_noise",
-    "gradient_checkpointing", "pretraining_tp", "summary_*",
+    "gradient_checkpointing", "pretraining_tp", "summary_*", "aux_loss_alpha", "seq_aux", "rescale_prenorm_residual",
+    "time_step_min", "time_step_max", "time_step_floor", "mamba_dt_min", "mamba_dt_max", "mamba_dt_init_floor",
     // How results are computed and returned
     "use_cache", "cache_implementation", "attn_implementation", "reorder_and_upcast_attn", "chunk_size_feed_forward",
     "output_attentions", "output_hidden_states", "output_router_logits", "output_scores", "output_logits", "output_past",
-    "return_dict*", "torchscript", "use_bfloat16", "tf_legacy_loss", "is_decoder",
+    "return_dict*", "torchscript", "use_bfloat16", "tf_legacy_loss", "is_decoder", "ep_size", "chunk_size", "mamba_chunk_size",
+    "use_mamba_kernels", "num_logits_to_keep", "residual_in_fp32", "moe_shared_expert_overlap",
     // Sampling
     "do_sample", "temperature", "top_k", "top_p", "typical_p", "max_length", "min_length", "*_penalty", "num_beam*",
     "num_return_sequences", "early_stopping", "*ngram_size", "remove_invalid_values", "*suppress_tokens",
     // Settled by the tensors
-    "attention_bias", "mlp_bias", "qkv_bias", "lm_head_bias",
+    "attention_bias", "mlp_bias", "qkv_bias", "lm_head_bias", "use_conv_bias", "mamba_conv_bias",
+    "vocab_size_per_layer_input",
 ];
 
 /// Keys that change the maths of every class in transformers 5.27, and that GGUF cannot follow. The keys that

@@ -84,6 +84,11 @@ impl View {
         Self::new(shape, self.ty, Node::Transposed(self))
     }
 
+    /// The same values in the same order, with other dimensions.
+    pub fn reshaped(self, shape: Vec<u64>) -> Self {
+        Self { shape, ..self }
+    }
+
     /// Drops an axis of length one.
     pub fn without_axis(mut self, axis: usize) -> Self {
         self.shape.remove(axis);
