@@ -3,7 +3,8 @@
 //! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
 
 pub use crate::arch::description::{
-    Attention, Compression, Delta, Description, FeedForward, Gating, HyperConnections, Indexer, Latent, Layer, Mixer, NormKind, Norms, QkNorm, Router, Scales, StateSpace, Temperature,
+    Attention, Compression, Delta, Description, FeedForward, Gating, HyperConnections, Indexer, Latent, Layer, Mixer,
+    NormKind, Norms, QkNorm, Router, Scales, StateSpace, Temperature,
 };
 pub use crate::arch::family::Activation;
 pub use crate::arch::keys::Keys;

@@ -102,7 +102,7 @@ impl Share<'_> {
     }
 
     pub fn memories(&self) -> BTreeMap<usize, Memory> {
-        self.steps().filter_map(|(step, _)| step.op.memory()).collect()
+        self.steps().flat_map(|(step, _)| step.op.memories()).collect()
     }
 
     /// The `bytes` of the device's steps in each stage.
@@ -132,8 +132,8 @@ impl Memory {
     pub fn usage(&self, bytes: u64) -> Usage {
         let usage = Usage { largest_buffer: bytes, ..Usage::default() };
         match self {
-            Self::Cache(_) => Usage { cache: bytes, ..usage },
-            Self::State(_) => Usage { state: bytes, ..usage },
+            Self::Cache(_) | Self::Entries(_) => Usage { cache: bytes, ..usage },
+            Self::State(_) | Self::Floats(_) => Usage { state: bytes, ..usage },
         }
     }
 }

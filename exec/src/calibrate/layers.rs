@@ -195,7 +195,7 @@ impl Pass<'_> {
         let outputs = &mut Vec::new();
         self.rounded.advance(&mut pair.altered, tap.stage, tap.step)?;
         // A tied head is the embedding too, which must stay what the layers were fitted to.
-        let original = if tap.op.tensors == [pair.original.program().embedding.tensor] {
+        let original = if tap.op.tensors == [pair.original.program().start.embedding.tensor] {
             Original::Nothing
         } else if tap.adds.is_some() {
             *outputs = tap.wanted_outputs(pair.source, &mut pair.original, &mut self.original, &self.rounded)?;

@@ -61,7 +61,7 @@ impl Demand<'_> {
         let tensors = model.source().tensors();
         let at_tap = |tap: &Tap| {
             let columns = tap.op.columns;
-            let in_original = tap.adds.map_or(tap.held, |rows| program.embedding.columns + rows);
+            let in_original = tap.adds.map_or(tap.held, |rows| program.residual.width + rows);
             let activations = self.sequences * self.context * (tap.held + in_original);
             let statistics = (2 * columns + tap.adds.unwrap_or(columns) + 2 * DEPTH) * columns;
             let in_hand = model.device().threads() * ROWS_IN_HAND * columns;

@@ -77,7 +77,7 @@ impl<'a> Pair<'a> {
         let program = self.original.program();
         let rows = self.original.schedule().choices.logit_rows;
         let stage = program.head();
-        let width = program.embedding.columns;
+        let width = program.residual.width;
         let mut sums = vec![0.0; streams.len()];
         let mut count = 0;
         for (index, paused) in reference.batches.iter().enumerate() {

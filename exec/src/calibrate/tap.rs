@@ -54,7 +54,9 @@ impl Tap {
             let Op::Squares(op) = &own.op else { return None };
             let op = Squares { tensors: op.tensors.iter().copied().filter(|&tensor| wanted(tensor)).collect(), ..*op };
             let adds = match steps.get(step + 1).map(|next| &next.op) {
-                Some(Op::Project(next)) if next.finish.adds && next.finish.factor != 0.0 => Some(next.outputs[0].0),
+                Some(Op::Project(next)) if next.finish.adds && next.finish.factor != 0.0 => {
+                    Some(next.outputs[0]).filter(|(_, sum)| *sum == program.residual).map(|(matrix, _)| matrix)
+                }
                 _ => None,
             };
             let mut held = needed(&steps[step..]);

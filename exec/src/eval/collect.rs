@@ -59,8 +59,16 @@ pub(crate) fn add_sums(
     sums: &[f32],
     counts: &[u64],
 ) -> Result<()> {
-    for name in tensors.iter().map(|&tensor| source.tensors()[tensor].name()) {
-        let added = Entry::new(name, sums.to_vec(), counts.to_vec()).and_then(|entry| imatrix.add(name, entry));
+    for info in tensors.iter().map(|&tensor| &source.tensors()[tensor]) {
+        let name = info.name();
+        let (mut sums, mut counts) = (sums.to_vec(), counts.to_vec());
+        // A plain matrix whose rows come in groups, each with its own input, has one set of sums.
+        if info.shape().len() < 3 && counts.len() > 1 {
+            let columns = info.row_len() as usize;
+            sums = (0..columns).map(|column| sums[column..].iter().step_by(columns).sum()).collect();
+            counts = vec![counts.iter().sum()];
+        }
+        let added = Entry::new(name, sums, counts).and_then(|entry| imatrix.add(name, entry));
         added.map_err(|error| SourceError::model(source.path(), error))?;
     }
     Ok(())

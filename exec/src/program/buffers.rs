@@ -67,17 +67,15 @@ impl Assigner {
     }
 }
 
-/// Lets layers take turns with one cache, or one state, of each shape. `shapes` are those that earlier layers have.
+/// Lets layers take turns with their memories. `shapes` are those that earlier layers have.
 pub(super) fn share_memories(ops: &mut [Op], shapes: &mut Vec<Memory>) {
-    for op in ops {
-        let (number, shape) = match op {
-            Op::Attend(op) => (&mut op.memory, Memory::Cache(op.shape)),
-            Op::DeltaRule(op) => (&mut op.memory, Memory::State(op.shape)),
-            _ => continue,
-        };
-        *number = shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
+    let mut taken = Vec::new();
+    for (number, shape) in ops.iter_mut().flat_map(Op::memories_mut) {
+        let free = (0..shapes.len()).find(|known| shapes[*known] == shape && !taken.contains(known));
+        *number = free.unwrap_or_else(|| {
             shapes.push(shape);
             shapes.len() - 1
         });
+        taken.push(*number);
     }
 }

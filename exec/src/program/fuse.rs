@@ -15,6 +15,7 @@ pub(super) fn group_products(ops: Vec<Op>) -> Vec<Op> {
         if let (Some(Op::Project(group)), Op::Project(next)) = (grouped.last_mut(), &op)
             && group.input == next.input
             && group.routing == next.routing
+            && group.finish == next.finish
             && group.outputs.len() < Project::MOST_OUTPUTS
         {
             group.outputs.extend(&next.outputs);
@@ -83,11 +84,14 @@ fn absorb_addition(previous: &mut Op, add: &Add, later: &[Placed]) -> bool {
 
 /// Lets the products that read a norm's result apply the norm themselves.
 fn absorb_norm(normalise: &Normalise, later: &mut [Placed]) -> bool {
-    let Normalise { norm, input, output, .. } = *normalise;
+    let Normalise { norm, input, output, finish, .. } = *normalise;
     let readers: Vec<_> = (0..later.len()).filter(|&index| later[index].op.reads(output)).collect();
     let Some(&last) = readers.last() else { return false };
-    let is_plain_rms = norm.kind == NormKind::Rms && norm.bias.is_none() && normalise.vectors() == 1;
-    let are_products = readers.iter().all(|&index| matches!(&later[index].op, Op::Project(op) if op.input == output));
+    let is_plain_rms =
+        norm.kind == NormKind::Rms && norm.bias.is_none() && normalise.vectors() == 1 && finish == Finish::STORE;
+    let are_products = readers.iter().all(
+        |&index| matches!(&later[index].op, Op::Project(op) if op.input == output && op.columns() == output.width),
+    );
     let is_input_changed = later[..=last].iter().any(|placed| placed.op.writes(input));
     if !is_plain_rms || !are_products || is_input_changed || readers.len() > MOST_NORM_READERS {
         return false;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ggufkit_gguf::internal::Description;
-use ggufkit_gguf::{Error as SourceError, Metadata, TensorInfo};
+use ggufkit_gguf::internal::{Description, EXPERT_TABLE};
+use ggufkit_gguf::{Error as SourceError, Metadata, TensorInfo, TensorType};
 use ggufkit_quant::Codec;
 
 use crate::error::{Error, Result};
@@ -23,7 +23,14 @@ pub(crate) fn runnable(path: &Path, metadata: &Metadata, tensors: &[TensorInfo])
     if let Some(mismatch) = model.mismatches(tensors).first() {
         return Err(refuse(mismatch.to_string()));
     }
-    if let Some(tensor) = tensors.iter().find(|tensor| Codec::of(tensor.ty()).is_none()) {
+    if model.has_only_drafts(tensors) {
+        return Err(refuse("it holds only draft blocks, which a runtime loads beside their model".into()));
+    }
+    let can_run = |tensor: &TensorInfo| match tensor.name().ends_with(EXPERT_TABLE) {
+        true => tensor.ty() == TensorType::I32,
+        false => Codec::of(tensor.ty()).is_some(),
+    };
+    if let Some(tensor) = tensors.iter().find(|tensor| !can_run(tensor)) {
         return Err(refuse(format!("tensor {} has the type {}, which cannot be run", tensor.name(), tensor.ty())));
     }
     Ok(model)

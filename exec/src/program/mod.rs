@@ -10,6 +10,7 @@ mod fuse;
 mod header;
 pub(crate) mod op;
 mod place;
+pub(crate) mod start;
 mod taps;
 pub(crate) mod tensors;
 #[cfg(test)]
@@ -23,11 +24,13 @@ use ggufkit_gguf::TensorSource;
 
 use self::buffers::Assigner;
 use self::build::Builder;
+pub(crate) use self::build::residual_width;
 pub(crate) use self::header::{Header, runnable};
 use self::op::Op;
 use self::place::Placed;
+use self::start::Start;
 pub(crate) use self::taps::Taps;
-use self::tensors::{Constant, Matrix};
+use self::tensors::Constant;
 use self::uses::Use;
 #[cfg(any(test, feature = "gpu"))]
 pub(crate) use self::value::Values;
@@ -57,9 +60,7 @@ pub(crate) struct Extent {
 
 pub(crate) struct Program {
     pub extent: Extent,
-    pub embedding: Matrix,
-    pub embedding_scale: f32,
-    pub positions: Option<Matrix>,
+    pub start: Start,
     pub residual: Value,
     /// The layers; then what the head's tap needs, which may be nothing; then the head.
     pub stages: Vec<Stage>,
@@ -104,15 +105,8 @@ pub(crate) struct Batch {
 impl Program {
     pub fn new(header: Header, placement: &Placement, extent: Extent) -> Self {
         let mut builder = Builder::new(header, extent);
-        let mut program = Self {
-            extent,
-            embedding: builder.matrix("token_embd"),
-            embedding_scale: header.model.scales.embedding,
-            positions: builder.optional_matrix("position_embd"),
-            residual: builder.residual,
-            stages: Vec::new(),
-            working_buffers: 0,
-        };
+        let mut program =
+            Self { extent, start: builder.start(), residual: builder.residual, stages: Vec::new(), working_buffers: 0 };
         let mut assigner = Assigner::default();
         let mut memories = Vec::new();
         for layer in 0..header.model.layers.len() {
@@ -140,9 +134,7 @@ impl Program {
         let taps = Taps::default();
         let mut program = Self {
             extent: Extent { context, batch, logit_rows: batch, by_layer: true, attends_on_host: false, taps },
-            embedding: Matrix::whole(0, ggufkit_gguf::TensorType::F32, [0; 3]),
-            embedding_scale: 1.0,
-            positions: None,
+            start: Start::plain(tensors::Matrix::whole(0, ggufkit_gguf::TensorType::F32, [0; 3])),
             residual: op.uses()[0].value,
             stages: Vec::new(),
             working_buffers: 0,
@@ -178,7 +170,7 @@ impl Program {
     }
 
     pub fn vocabulary(&self) -> usize {
-        self.embedding.rows
+        self.start.embedding.rows
     }
 
     /// Where `value` is in the first lane, during `stage`.

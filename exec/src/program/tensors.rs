@@ -66,6 +66,8 @@ pub(crate) enum Origin {
     Tensor(usize),
     /// The same, column by column.
     Transposed(usize),
+    /// Ones, for a norm without weights.
+    Ones,
     /// The share of a full turn that each pair makes from one position to the next, in units of
     /// 2⁻⁶⁴, low word first. An f32 would lose the phase of the fast pairs within a long context.
     RopeRates { rope: Rope, divisors: Option<usize> },
@@ -75,6 +77,7 @@ impl Constant {
     pub fn load(&self, source: &dyn TensorSource, out: &mut Vec<u32>) -> Result<()> {
         match self.origin {
             Origin::Tensor(tensor) => out.extend(values(source, tensor)?.into_iter().map(f32::to_bits)),
+            Origin::Ones => out.resize(out.len() + self.len, 1f32.to_bits()),
             Origin::Transposed(tensor) => {
                 let values = values(source, tensor)?;
                 let columns = source.tensors()[tensor].row_len() as usize;

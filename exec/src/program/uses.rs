@@ -1,6 +1,6 @@
 //! The values, constants, matrices and memory that each operation touches.
 
-use super::op::{Finish, Memory, Normalisation, Op, Routing};
+use super::op::{Factor, Finish, Memory, Normalisation, Op, Pool, Ring, Routing};
 use super::tensors::{Constant, Matrix};
 use super::value::Value;
 
@@ -44,7 +44,28 @@ impl Op {
             Self::Add(op) => vec![read(op.term), update(op.sum)],
             Self::Attend(op) => vec![read(op.queries), read(op.keys), read(op.values), write(op.output)],
             Self::DeltaRule(op) => vec![read(op.input), read(op.alpha), read(op.beta), write(op.output)],
-            Self::Route(op) => vec![read(op.scores), write(op.routes)],
+            Self::Scale(op) => match op.factor {
+                Factor::Routes(routes) => vec![read(routes), update(op.values)],
+                Factor::Constant(_) | Factor::Position(_) => vec![update(op.values)],
+            },
+            Self::Transfer(op) if op.keeps_rest => vec![read(op.from.value), update(op.to.value)],
+            Self::Transfer(op) => vec![read(op.from.value), result(op.to.value, op.finish)],
+            Self::Rotate(op) => vec![update(op.values)],
+            Self::Select(op) => {
+                let inputs = [op.queries, op.weights, op.pool.values, op.pool.scores];
+                inputs.into_iter().map(read).chain([write(op.chosen)]).collect()
+            }
+            Self::AttendPooled(op) => {
+                let pooled = op.pool.into_iter().flat_map(|pool| [pool.values, pool.scores]);
+                let inputs = [op.queries, op.keys].into_iter().chain(pooled).chain(op.chosen);
+                inputs.map(read).chain([write(op.output)]).collect()
+            }
+            Self::Convolve(op) => vec![read(op.input), write(op.output)],
+            Self::Scan(op) => vec![read(op.input), read(op.steps), write(op.output)],
+            Self::Connect(op) => vec![update(op.values)],
+            Self::Mix(op) => vec![read(op.input), read(op.weights), result(op.output, op.finish)],
+            Self::Route(op) => [op.scores].into_iter().chain(op.given).map(read).chain([write(op.routes)]).collect(),
+            Self::RouteToAll(op) => vec![write(op.routes)],
             Self::Combine(op) => {
                 let inputs = [Some(op.routes), Some(op.expert_outputs), op.shared_output, op.shared_gate];
                 inputs.into_iter().flatten().map(read).chain([result(op.output, op.finish)]).collect()
@@ -65,6 +86,7 @@ impl Op {
     /// The small tensors that it reads, perhaps with repeats.
     pub fn constants(&self) -> Vec<Constant> {
         let of = |norm: Option<Normalisation>| [norm.map(|norm| norm.weight), norm.and_then(|norm| norm.bias)];
+        let of_pool = |pool: Pool| [pool.place_scores, pool.norm.weight, pool.rotation.rates].map(Some);
         let all: Vec<_> = match self {
             Self::Project(op) => {
                 self.matrices().flat_map(|matrix| [matrix.bias, matrix.scale]).chain(of(op.norm)).collect()
@@ -77,9 +99,19 @@ impl Op {
                 .chain([op.rotation.map(|rotation| rotation.rates), op.sinks])
                 .collect(),
             Self::DeltaRule(op) => [op.convolution, op.decay_rates, op.time_bias].map(Some).into(),
+            Self::Scale(op) => vec![if let Factor::Constant(factor) = op.factor { Some(factor) } else { None }],
+            Self::Rotate(op) => vec![Some(op.rotation.rates)],
+            Self::Select(op) => of_pool(op.pool).into(),
+            Self::AttendPooled(op) => op.pool.into_iter().flat_map(of_pool).chain([Some(op.sinks)]).collect(),
+            Self::Convolve(op) => vec![Some(op.weights), op.bias],
+            Self::Scan(op) => [op.decay_rates, op.time_bias, op.skips].map(Some).into(),
+            Self::Connect(op) => vec![Some(op.scales), Some(op.biases)],
+            Self::Route(op) => vec![op.bias],
             Self::Activate(_)
             | Self::Add(_)
-            | Self::Route(_)
+            | Self::Transfer(_)
+            | Self::Mix(_)
+            | Self::RouteToAll(_)
             | Self::Combine(_)
             | Self::SoftCap(_)
             | Self::Squares(_) => Vec::new(),
@@ -92,12 +124,35 @@ impl Op {
         outputs.iter().map(|(matrix, _)| matrix)
     }
 
-    /// The number and shape of the memory that it keeps. Operations with one number take turns with it.
-    pub fn memory(&self) -> Option<(usize, Memory)> {
+    /// The number and shape of each memory that it keeps. Operations with one number take turns with it.
+    pub fn memories(&self) -> Vec<(usize, Memory)> {
+        self.clone().memories_mut().into_iter().map(|(number, shape)| (*number, shape)).collect()
+    }
+
+    /// The same, for giving them other numbers.
+    pub(super) fn memories_mut(&mut self) -> Vec<(&mut usize, Memory)> {
         match self {
-            Self::Attend(op) => Some((op.memory, Memory::Cache(op.shape))),
-            Self::DeltaRule(op) => Some((op.memory, Memory::State(op.shape))),
-            _ => None,
+            Self::Attend(op) => vec![(&mut op.memory, Memory::Cache(op.shape))],
+            Self::DeltaRule(op) => vec![(&mut op.memory, Memory::State(op.shape))],
+            Self::Convolve(op) => {
+                let history = op.history();
+                vec![(&mut op.memory, Memory::Floats(history))]
+            }
+            Self::Scan(op) => vec![(&mut op.memory, Memory::Floats(op.shape.inner() * op.shape.state_size))],
+            Self::Select(op) => pool_memories(&mut op.pool).into(),
+            Self::AttendPooled(op) => {
+                op.pool.iter_mut().flat_map(pool_memories).chain([ring_memory(&mut op.recent)]).collect()
+            }
+            _ => Vec::new(),
         }
     }
+}
+
+fn ring_memory(ring: &mut Ring) -> (&mut usize, Memory) {
+    (&mut ring.memory, Memory::Floats(ring.rows * ring.width))
+}
+
+fn pool_memories(pool: &mut Pool) -> [(&mut usize, Memory); 3] {
+    let [values, scores] = pool.pending.each_mut().map(ring_memory);
+    [values, scores, (&mut pool.memory, Memory::Entries(pool.most_entries.saturating_mul(pool.size)))]
 }

@@ -16,7 +16,7 @@ pub(crate) struct Value {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ValueKind {
-    /// The residual stream. It alone lasts from one stage to the next.
+    /// The residual stream, and whatever else of a token later layers need. It alone lasts from stage to stage.
     Residual,
     /// The result of the output head.
     Logits,

@@ -23,7 +23,7 @@ fn tensors_of(stage: &Stage) -> impl Iterator<Item = usize> {
     stage.steps.iter().flat_map(|step| {
         let constants = step.op.constants().into_iter().filter_map(|constant| match constant.origin {
             Origin::Tensor(tensor) | Origin::Transposed(tensor) => Some(tensor),
-            Origin::RopeRates { .. } => None,
+            Origin::Ones | Origin::RopeRates { .. } => None,
         });
         step.op.matrices().map(|matrix| matrix.tensor).chain(constants)
     })
@@ -33,7 +33,7 @@ impl Runner<'_> {
     /// The error for an embedding that is not finite.
     pub(super) fn explain_embedding(&self) -> Error {
         let place = "the embedding".to_string();
-        match self.scan(self.embeddings()) {
+        match self.scan(self.program().start.tensors()) {
             Ok(scans) => self.damage(&place, &scans).unwrap_or_else(|| self.overflow(place, &scans)),
             Err(error) => error,
         }
@@ -47,7 +47,7 @@ impl Runner<'_> {
         // Hidden states that are finite but huge overflow only in the next norm.
         let earlier: Vec<_> = match stage.min(layers).checked_sub(1) {
             Some(layer) => tensors_of(&program.stages[layer]).collect(),
-            None => self.embeddings().collect(),
+            None => program.start.tensors().collect(),
         };
         let scans = match self.scan(tensors_of(&program.stages[stage]).chain(earlier)) {
             Ok(scans) => scans,
@@ -57,11 +57,6 @@ impl Runner<'_> {
             FaultKind::BeyondHalf => Error::CacheRange { path: self.source.path().into(), place },
             FaultKind::NotFinite => self.wide_weight(stage, &scans).unwrap_or_else(|| self.overflow(place, &scans)),
         })
-    }
-
-    fn embeddings(&self) -> impl Iterator<Item = usize> {
-        let program = self.program();
-        std::iter::once(&program.embedding).chain(&program.positions).map(|table| table.tensor)
     }
 
     fn scan(&self, tensors: impl Iterator<Item = usize>) -> Result<Vec<Scan>> {

@@ -17,7 +17,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::fit::{Location, Machine, MemoryPlan, Offload, Placement, Settings};
 use crate::program::op::Op;
-use crate::program::{Buffer, Extent, Header, PerBuffer, Program, Taps, Value, ValueKind, runnable};
+use crate::program::{Buffer, Extent, Header, PerBuffer, Program, Step, Taps, Value, ValueKind, runnable};
 
 /// What is to be run.
 #[derive(Clone, Copy, Debug)]
@@ -120,12 +120,25 @@ impl Schedule {
                 // Each chunk's sums wait for the chunks before it, then join those of each tensor.
                 plan.host.state += (4 * op.sums.width * (self.choices.chunks + op.tensors.len())) as u64;
             }
-            plan.layer_caches.extend(step.op.memory().map(|(_, memory)| match step.location {
+        }
+        plan.layer_caches = self.layer_caches(options);
+        plan
+    }
+
+    /// The bytes that each layer keeps. A cache that several read counts for the first.
+    fn layer_caches(&self, options: &cpu::Options) -> Vec<u64> {
+        let mut counted = HashSet::new();
+        let mut own_bytes = |step: &Step| -> u64 {
+            let memories = step.op.memories().into_iter();
+            let own = memories.filter(|(number, _)| counted.insert(*number) || self.program.extent.by_layer);
+            own.map(|(_, memory)| match step.location {
                 Location::Host => cpu::memory_bytes(memory, options),
                 Location::Gpu(_) => gpu::memory_bytes(memory),
-            }));
-        }
-        plan
+            })
+            .fold(0, u64::saturating_add)
+        };
+        let layers = &self.program.stages[..self.program.head() - 1];
+        layers.iter().map(|layer| layer.steps.iter().map(&mut own_bytes).fold(0, u64::saturating_add)).collect()
     }
 
     /// The batches of one sequence that are held at once.

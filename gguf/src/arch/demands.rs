@@ -24,7 +24,15 @@ pub(crate) struct Demands {
 
 impl Demands {
     /// Those of a plain dense family.
-    pub(super) const DENSE: Self = Self { keys: &[], whole_rope: true, square_attention: false, experts: Need::Absent, uneven: false, ramp_keys: false, is_newer: false };
+    pub(super) const DENSE: Self = Self {
+        keys: &[],
+        whole_rope: true,
+        square_attention: false,
+        experts: Need::Absent,
+        uneven: false,
+        ramp_keys: false,
+        is_newer: false,
+    };
     /// Those of a plain family with experts.
     pub(super) const EXPERTS: Self = Self { experts: Need::Required, ..Self::DENSE };
 }

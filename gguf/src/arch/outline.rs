@@ -159,7 +159,8 @@ impl Outliner<'_> {
         let value_size = keys.count_or(VALUE_SIZE, if self.family.is_some() { key_size } else { usual_size })?;
         let sliding_key_size = keys.count_or(SLIDING_HEAD_SIZE, key_size)?;
         let sliding_value_size = keys.count_or("attention.value_length_swa", value_size)?;
-        let latent = Latent { key_size: keys.count_or(LATENT_KEY_SIZE, 0)?, value_size: keys.count_or(LATENT_VALUE_SIZE, 0)? };
+        let latent =
+            Latent { key_size: keys.count_or(LATENT_KEY_SIZE, 0)?, value_size: keys.count_or(LATENT_VALUE_SIZE, 0)? };
         let query_rank = keys.count_or(QUERY_RANK, 0)?;
         let indexer = Indexer {
             heads: keys.count_or("attention.indexer.head_count", 0)?,

@@ -81,7 +81,14 @@ pub(crate) enum Place {
 
 impl Pattern {
     pub const ROPE_PERIOD: usize = 4;
-    pub const UNIFORM: Self = Self { sliding: None, recurrent_period: None, headless: None, dense: DenseLayers::None, without_rope: None, special_depths: &[] };
+    pub const UNIFORM: Self = Self {
+        sliding: None,
+        recurrent_period: None,
+        headless: None,
+        dense: DenseLayers::None,
+        without_rope: None,
+        special_depths: &[],
+    };
     pub const LEADING_DENSE: Self = Self { dense: DenseLayers::Leading, ..Self::UNIFORM };
 
     pub const fn sliding(sliding: Sliding) -> Self {
@@ -104,7 +111,15 @@ impl Pattern {
 impl Sliding {
     /// The last of every `period` layers sees the whole context.
     pub const fn every(period: usize) -> Self {
-        Self { period, full: Place::Last, default_window: 0, fixed_window: None, takes_list: false, only_at_depth: None, rope: SlidingRope::Same }
+        Self {
+            period,
+            full: Place::Last,
+            default_window: 0,
+            fixed_window: None,
+            takes_list: false,
+            only_at_depth: None,
+            rope: SlidingRope::Same,
+        }
     }
 }
 

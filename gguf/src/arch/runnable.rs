@@ -47,7 +47,9 @@ impl Description {
                 Mixer::Attention(attention) => check_attention(attention, family, keys)?,
                 Mixer::Delta(delta) => check_delta(delta, keys)?,
                 Mixer::StateSpace(space) => check_state_space(space, keys)?,
-                Mixer::Convolution { kernel, .. } => keys.check("shortconv.l_cache", kernel > 1, "must be above one")?,
+                Mixer::Convolution { kernel, .. } => {
+                    keys.check("shortconv.l_cache", kernel > 1, "must be above one")?
+                }
                 Mixer::Absent => {}
                 Mixer::Foreign { .. } => unreachable!("a supported family has no foreign mixer"),
             }
@@ -89,7 +91,11 @@ fn check_attention(attention: Attention, family: &Family, keys: &Keys) -> Result
     let rotated = keys.positive(ROPE_DIMS)?;
     keys.check_positive(LATENT_VALUE_SIZE, latent.value_size)?;
     keys.check(LATENT_KEY_SIZE, latent.key_size > rotated, "must be above the rope's dimension count")?;
-    keys.check(VALUE_SIZE, attention.value_size == keys.positive("attention.kv_lora_rank")?, "must be the latent rank")?;
+    keys.check(
+        VALUE_SIZE,
+        attention.value_size == keys.positive("attention.kv_lora_rank")?,
+        "must be the latent rank",
+    )?;
     let is_sum = attention.key_size == attention.value_size + rotated;
     keys.check(HEAD_SIZE, is_sum, "must be the latent rank plus the rope's dimension count")
 }

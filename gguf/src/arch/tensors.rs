@@ -47,8 +47,10 @@ impl Description {
     pub fn mismatches(&self, tensors: &[TensorInfo]) -> Vec<TensorMismatch> {
         let checks_drafts = self.family.is_some_and(|family| family.drafts == Drafts::Taken);
         let checked = if checks_drafts { self.blocks() } else { self.layers.len() };
-        let is_checked = |tensor: &&TensorInfo| tensor.layer().is_none_or(|layer| !(checked..self.blocks()).contains(&layer));
-        let mut present: HashMap<_, _> = tensors.iter().filter(is_checked).map(|tensor| (tensor.name(), tensor)).collect();
+        let is_checked =
+            |tensor: &&TensorInfo| tensor.layer().is_none_or(|layer| !(checked..self.blocks()).contains(&layer));
+        let mut present: HashMap<_, _> =
+            tensors.iter().filter(is_checked).map(|tensor| (tensor.name(), tensor)).collect();
 
         let mut expected = Place { model: self, layer: None, is_draft: false }.expected("", &present);
         let first = if self.has_only_drafts(tensors) { self.layers.len() } else { 0 };
@@ -153,6 +155,7 @@ impl Place<'_> {
             When::Convolution => matches!(layer.mixer, Mixer::Convolution { .. }),
             When::Dense => layer.dense_width().is_some(),
             When::Experts => layer.experts().is_some(),
+            When::NarrowExperts => layer.experts().is_some() && self.model.expert_input_width.is_some(),
             When::SharedExpert => layer.experts().is_some_and(|experts| experts.shared_width > 0),
             When::ExpertTable => layer.experts().is_some() && layer.has_expert_table,
             When::NoExpertTable => layer.experts().is_some() && !layer.has_expert_table,

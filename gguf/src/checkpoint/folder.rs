@@ -136,18 +136,14 @@ impl Folder {
         parse_object(path, &text)
     }
 
-    pub fn required_json(&mut self, name: &str) -> Result<Document> {
-        self.require(name)?;
-        self.json(name)
-    }
-
     /// config.json. Python writes `Infinity` and `NaN` into it, which are no JSON, and which read as null here.
     pub fn config(&mut self) -> Result<Document> {
         const NAME: &str = "config.json";
         self.require(NAME)?;
         let text = self.text(NAME)?.unwrap_or_default();
         let pieces = Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid");
-        let text = pieces.replace_all(&text, |found: &Captures| found.get(1).map_or("null", |it| it.as_str()).to_owned());
+        let text =
+            pieces.replace_all(&text, |found: &Captures| found.get(1).map_or("null", |it| it.as_str()).to_owned());
         parse_object(self.locate(NAME), &text)
     }
 

@@ -12,7 +12,7 @@ use ggufkit_quant::{Isa, dispatch};
 use ndarray::{ArrayViewMut2, Axis};
 
 use super::cache::{BLOCK, Cache, Geometry};
-use super::math::exp;
+use super::math::{exp, soft_cap};
 
 /// Query rows in a task: enough to reuse a block while it is in the first-level cache.
 const TASK_ROWS: usize = 32;
@@ -25,6 +25,8 @@ const LANE_NUMBERS: [f32; LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10.,
 pub(super) struct Scoring<'o> {
     pub scale: f32,
     pub window: Option<usize>,
+    pub is_chunked: bool,
+    pub cap: Option<f32>,
     pub sinks: Option<&'o [f32]>,
     pub cancel: &'o Cancel,
 }
@@ -46,7 +48,12 @@ impl ScratchSize {
 
     pub fn allocate(&self) -> Scratch {
         let [queries, rows, sums] = self.0;
-        Scratch { queries: Vec::with_capacity(queries), rows: Vec::with_capacity(rows), sums: Vec::with_capacity(sums) }
+        Scratch {
+            queries: Vec::with_capacity(queries),
+            rows: Vec::with_capacity(rows),
+            sums: Vec::with_capacity(sums),
+            cap: None,
+        }
     }
 }
 
@@ -57,6 +64,7 @@ pub(super) struct Scratch {
     rows: Vec<Row>,
     /// Values weighted by e^(score − highest).
     sums: Vec<Line>,
+    cap: Option<f32>,
 }
 
 #[derive(Clone, Copy)]
@@ -137,9 +145,14 @@ impl Scratch {
     ) {
         self.queries.clear();
         self.rows.clear();
+        self.cap = scoring.cap;
         for (visible, heads) in (position + 1..).zip(tokens) {
             self.queries.extend(heads.iter().map(|value| value * scoring.scale));
-            let hidden = scoring.window.map_or(0, |window| visible.saturating_sub(window));
+            let hidden = match scoring.window {
+                Some(chunk) if scoring.is_chunked => (visible - 1) / chunk * chunk,
+                Some(window) => visible.saturating_sub(window),
+                None => 0,
+            };
             // A sink is a score without a value, so it is simply the first one seen.
             self.rows.extend((0..geometry.group).map(|head| match sinks {
                 Some(sinks) => Row { hidden, visible, highest: sinks[head], total: 1.0 },
@@ -197,6 +210,9 @@ impl Scratch {
                     scores.store_array(out);
                 }
             }
+        }
+        if let Some(cap) = self.cap {
+            soft_cap(simd, cap, weights.as_flattened_mut());
         }
         let mut decays = [0.0; T];
         for ((row, weights), decay) in rows.iter_mut().zip(&mut weights).zip(&mut decays) {

@@ -11,7 +11,8 @@ use ggufkit_quant::{Isa, dispatch};
 use ndarray::{ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use super::{Call, Work, for_pieces, math, zeroed};
+use super::scan::{add_convolution, continue_history};
+use super::{Call, IS_ALLOCATED, Work, for_pieces, math, zeroed};
 use crate::error::Result;
 use crate::program::op::DeltaRule;
 
@@ -24,17 +25,14 @@ pub(super) struct State {
 
 impl Work {
     pub(super) fn delta_rule(&mut self, call: Call, op: &DeltaRule) {
-        let state = self.states.get_mut(&op.memory).expect("every memory is allocated");
+        let state = self.states.get_mut(&op.memory).expect(IS_ALLOCATED);
         if call.batch.position == 0 {
             state.history.fill(0.0);
             state.heads.fill(Line::default());
         }
         let new = call.input(&self.buffers, op.input);
-        let kept = state.history.len();
         let [inputs, convolved] = &mut self.scratch;
-        inputs[..kept].copy_from_slice(&state.history);
-        inputs[kept..][..new.len()].copy_from_slice(new);
-        state.history.copy_from_slice(&inputs[new.len()..][..kept]);
+        continue_history(&mut state.history, new, inputs);
         let convolved = &mut convolved[..new.len()];
         State::convolve(self.isa, call, op, inputs, convolved);
         call.output(&mut self.buffers, op.output, |out, buffers| {
@@ -73,9 +71,7 @@ impl State {
         for_pieces(convolved, channels, |offset, out| {
             dispatch!(isa, simd => {
                 out.fill(0.0);
-                for (weights, inputs) in weights.chunks_exact(channels).zip(inputs[offset..].chunks_exact(channels)) {
-                    out.iter_mut().zip(weights.iter().zip(inputs)).for_each(|(out, (weight, input))| *out += weight * input);
-                }
+                add_convolution(weights, &inputs[offset..], out);
                 math::activate(simd, Activation::Silu, out, None);
                 for head in out.chunks_exact_mut(head_size).take(2 * key_heads) {
                     let scale = math::sum_of_squares(simd, head).sqrt().max(op.epsilon).recip();
@@ -109,21 +105,17 @@ impl State {
                 let alpha = alpha[token * value_heads + head];
                 let beta = beta[token * value_heads + head];
                 let update = Update {
-                    query: part(head % key_heads),
-                    key: part(key_heads + head % key_heads),
+                    query: part(op.shape.key_head(head)),
+                    key: part(key_heads + op.shape.key_head(head)),
                     value: part(2 * key_heads + head),
-                    decay: (rates[head] * softplus(alpha + biases[head])).exp(),
-                    strength: (1.0 + (-beta).exp()).recip(),
+                    decay: (rates[head] * math::softplus(alpha + biases[head])).exp(),
+                    strength: math::sigmoid(beta),
                 };
                 let out = out.into_slice().expect("a token's outputs are contiguous");
                 dispatch!(isa, simd => update.apply(simd, state, out));
             }
         });
     }
-}
-
-fn softplus(x: f32) -> f32 {
-    x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
 /// One token in one head.

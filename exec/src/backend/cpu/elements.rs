@@ -4,7 +4,7 @@ use ggufkit_quant::{Isa, dispatch};
 use rayon::prelude::*;
 
 use super::{Call, Work, math};
-use crate::program::op::{Activate, Add, Finish, Normalise, SoftCap};
+use crate::program::op::{Activate, Add, Factor, Finish, Normalise, Scale, SoftCap};
 
 /// Floats below which an element-wise task is not worth another thread.
 pub(super) const TASK: usize = 1 << 15;
@@ -15,9 +15,13 @@ pub(super) fn for_pieces(values: &mut [f32], len: usize, work: impl Fn(usize, &m
     pieces.for_each(|(index, piece)| work(index * len, piece));
 }
 
-pub(super) fn normalise(isa: Isa, norm: &math::Normaliser, input: &[f32], out: &mut [f32]) {
-    for_pieces(out, norm.weight.len(), |offset, out| {
-        dispatch!(isa, simd => math::normalise(simd, norm, &input[offset..][..out.len()], out));
+/// Normalises each `run` of floats, with the next part of the weight.
+pub(super) fn normalise(isa: Isa, norm: &math::Normaliser, run: usize, input: &[f32], out: &mut [f32]) {
+    for_pieces(out, run, |offset, out| {
+        let first = offset % norm.weight.len();
+        let own =
+            math::Normaliser { weight: &norm.weight[first..], bias: norm.bias.map(|bias| &bias[first..]), ..*norm };
+        dispatch!(isa, simd => math::normalise(simd, &own, &input[offset..][..run], out));
     });
 }
 
@@ -38,7 +42,7 @@ impl Work {
     pub(super) fn normalise(&mut self, call: Call, op: &Normalise) {
         call.output(&mut self.buffers, op.output, |out, buffers| {
             let normed = &mut self.scratch[0][..out.len()];
-            normalise(self.isa, &call.norm(op.norm), call.input(buffers, op.input), normed);
+            normalise(self.isa, &call.norm(op.norm), op.run, call.input(buffers, op.input), normed);
             finish(self.isa, op.finish, normed, out);
         });
     }
@@ -56,6 +60,21 @@ impl Work {
     pub(super) fn add(&mut self, call: Call, op: &Add) {
         call.output(&mut self.buffers, op.sum, |sum, buffers| {
             finish(self.isa, op.as_finish(), call.input(buffers, op.term), sum);
+        });
+    }
+
+    pub(super) fn scale(&mut self, call: Call, op: &Scale) {
+        let parts = if let Factor::Routes(routes) = op.factor { routes.width / 2 } else { 1 };
+        let len = op.values.width / parts;
+        call.output(&mut self.buffers, op.values, |values, buffers| {
+            for_pieces(values, len, |offset, values| {
+                let factor = match op.factor {
+                    Factor::Constant(factor) => call.constant(factor)[0],
+                    Factor::Position(temperature) => temperature.at(call.batch.position + offset / len),
+                    Factor::Routes(routes) => call.input(buffers, routes)[2 * (offset / len) + 1],
+                };
+                values.iter_mut().for_each(|value| *value *= factor);
+            });
         });
     }
 

@@ -5,9 +5,9 @@ use std::f64::consts::TAU;
 use ggufkit_gguf::internal::Activation;
 use ggufkit_quant::dispatch;
 
-use super::{Call, Work, attention, for_pieces, math};
+use super::{Call, IS_ALLOCATED, Work, attention, for_pieces, math};
 use crate::backend::FaultKind;
-use crate::program::op::{Attend, Heads, Rotation};
+use crate::program::op::{Attend, Heads, Rotate, Rotation};
 use crate::program::tensors::Constant;
 
 /// The cosine and sine of each pair at each position of the latest batch, which layers share.
@@ -26,27 +26,33 @@ impl RopeTable {
         4 * self.values.capacity()
     }
 
-    fn update(&mut self, call: Call, Rotation { rates, magnitude, .. }: Rotation) {
+    fn update(&mut self, call: Call, rotation: Rotation) {
+        let rates = rotation.rates;
         let position = call.batch.position;
         let tokens = call.batch.tokens;
         if self.made_for.replace((rates, position, tokens)) == Some((rates, position, tokens)) {
             return;
         }
-        let words = call.constants[call.step.span(rates)].as_chunks().0;
         for_pieces(&mut self.values[..tokens * rates.len], rates.len, |offset, out| {
-            for (out, &[low, high]) in out.as_chunks_mut().0.iter_mut().zip(words) {
-                let phase =
-                    (u64::from(high) << 32 | u64::from(low)).wrapping_mul((position + offset / rates.len) as u64);
-                let (sin, cos) = (phase as f64 * (TAU / 2f64.powi(64))).sin_cos();
-                *out = [cos as f32 * magnitude, sin as f32 * magnitude];
-            }
+            turns(call, rotation, position + offset / rates.len, out);
         });
     }
 }
 
+/// Sets `out` to the cosine and sine of each pair at `position`.
+pub(super) fn turns(call: Call, rotation: Rotation, position: usize, out: &mut [f32]) {
+    let words = call.constants[call.step.span(rotation.rates)].as_chunks().0;
+    for (out, &[low, high]) in out.as_chunks_mut().0.iter_mut().zip(words) {
+        let phase = (u64::from(high) << 32 | u64::from(low)).wrapping_mul(position as u64);
+        let (sin, cos) = (phase as f64 * (TAU / 2f64.powi(64))).sin_cos();
+        *out = [cos as f32 * rotation.magnitude, sin as f32 * rotation.magnitude];
+    }
+}
+
+/// `sign` is −1 to turn the other way.
 #[inline(always)]
-fn rotate(head: &mut [f32], table: &[f32], adjacent: bool) {
-    let turn = |[x, y]: [f32; 2], &[cos, sin]: &[f32; 2]| [x * cos - y * sin, x * sin + y * cos];
+pub(super) fn rotate(head: &mut [f32], table: &[f32], adjacent: bool, sign: f32) {
+    let turn = |[x, y]: [f32; 2], &[cos, sin]: &[f32; 2]| [x * cos - y * sin * sign, x * sin * sign + y * cos];
     let table = table.as_chunks().0;
     if adjacent {
         head.as_chunks_mut().0.iter_mut().zip(table).for_each(|(pair, by)| *pair = turn(*pair, by));
@@ -57,13 +63,27 @@ fn rotate(head: &mut [f32], table: &[f32], adjacent: bool) {
 }
 
 impl Work {
+    pub(super) fn rotate(&mut self, call: Call, op: &Rotate) {
+        let Rotation { rates, adjacent, .. } = op.rotation;
+        self.rope.update(call, op.rotation);
+        let sign = if op.undoes { -1.0 } else { 1.0 };
+        call.output(&mut self.buffers, op.values, |values, _| {
+            for_pieces(values, op.values.width, |offset, heads| {
+                let table = &self.rope.values[offset / op.values.width * rates.len..][..rates.len];
+                heads
+                    .chunks_exact_mut(op.head_size)
+                    .for_each(|head| rotate(&mut head[op.offset..], table, adjacent, sign));
+            });
+        });
+    }
+
     pub(super) fn attend(&mut self, call: Call, op: &Attend) {
         if let Some(rotation) = op.rotation {
             self.rope.update(call, rotation);
         }
         self.prepare_heads(call, op);
 
-        let cache = self.caches.get_mut(&op.memory).expect("every memory is allocated");
+        let cache = self.caches.get_mut(&op.memory).expect(IS_ALLOCATED);
         let queries = &self.scratch[0][..op.output.len(call.batch.tokens)];
         let keys = &self.scratch[1][..op.keys.len(call.batch.tokens)];
         let values = call.input(&self.buffers, op.values);
@@ -71,7 +91,14 @@ impl Work {
         cache.store(self.isa, call.batch.position, keys, values);
 
         let sinks = op.sinks.map(|sinks| call.constant(sinks));
-        let scoring = attention::Scoring { scale: op.scale, window: op.window, sinks, cancel: &self.cancel };
+        let scoring = attention::Scoring {
+            scale: op.scale,
+            window: op.window,
+            is_chunked: op.is_chunked,
+            cap: op.cap,
+            sinks,
+            cancel: &self.cancel,
+        };
         call.output(&mut self.buffers, op.output, |out, _| {
             attention::attend(self.isa, cache, call.batch.position, &scoring, queries, out, &mut self.attention);
         });
@@ -100,7 +127,7 @@ impl Work {
                         None => out.copy_from_slice(&input[..size]),
                     }
                     if let Some(Rotation { rates, adjacent, .. }) = op.rotation {
-                        rotate(out, &self.rope.values[token * rates.len..][..rates.len], adjacent);
+                        rotate(out, &self.rope.values[token * rates.len..][..rates.len], adjacent, 1.0);
                     }
                 });
             });

@@ -33,33 +33,57 @@ pub fn exp<S: Simd>(x: f32x16<S>) -> f32x16<S> {
     x.simd_ge(LOWEST).select(scaled, x.simd_lt(LOWEST).select(f32x16::splat(x.simd, 0.0), x))
 }
 
+pub fn softplus(x: f32) -> f32 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+pub fn sigmoid(x: f32) -> f32 {
+    (1.0 + (-x).exp()).recip()
+}
+
 #[inline(always)]
 pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32], linear: Option<&[f32]>) {
-    const LIMIT: f32 = 7.0;
-    // Each is built on sigmoid(a·x + b·x³): GELU's (1 + tanh u) / 2 equals sigmoid(2u).
+    // Most are built on sigmoid(a·x + b·x³): GELU's (1 + tanh u) / 2 equals sigmoid(2u).
     let (a, b) = match activation {
         Activation::Gelu => {
             let a = (8.0 / std::f32::consts::PI).sqrt();
             (a, a * 0.044_715)
         }
-        Activation::Silu | Activation::Sigmoid => (1.0, 0.0),
+        Activation::Silu | Activation::Sigmoid | Activation::LimitedSilu(_) => (1.0, 0.0),
         Activation::ClampedSwiglu => (1.702, 0.0),
+        Activation::ReluSquared => return activate_each(values, linear, |x| if x < 0.0 { 0.0 } else { x * x }),
+        Activation::Softplus => return activate_each(values, linear, softplus),
+        Activation::Identity => return activate_each(values, linear, |x| x),
+    };
+    // The limit of both parts, and what is then added to the linear one.
+    let limits = match activation {
+        Activation::ClampedSwiglu => Some((7.0, 1.0)),
+        Activation::LimitedSilu(limit) => Some((limit, 0.0)),
+        _ => None,
     };
     let one = f32x16::splat(simd, 1.0);
-    let limit = f32x16::splat(simd, LIMIT);
     for (index, values) in values.chunks_mut(LANES).enumerate() {
         let mut x = load_padded(simd, values);
         let mut factor = match linear {
             Some(linear) => load_padded(simd, &linear[index * LANES..]),
             None => one,
         };
-        if activation == Activation::ClampedSwiglu {
+        if let Some((limit, added)) = limits {
+            let limit = f32x16::splat(simd, limit);
             // Selecting, unlike a minimum, lets a NaN through on every instruction set.
             x = x.simd_gt(limit).select(limit, x);
-            factor = factor.abs().simd_gt(limit).select(limit.copysign(factor), factor) + 1.0;
+            factor = factor.abs().simd_gt(limit).select(limit.copysign(factor), factor) + added;
         }
         let numerator = if activation == Activation::Sigmoid { factor } else { factor * x };
         store_clipped(numerator / (exp((x * x).mul_add(-b, -a) * x) + 1.0), values);
+    }
+}
+
+#[inline(always)]
+fn activate_each(values: &mut [f32], linear: Option<&[f32]>, function: impl Fn(f32) -> f32) {
+    match linear {
+        Some(linear) => values.iter_mut().zip(linear).for_each(|(value, linear)| *value = function(*value) * linear),
+        None => values.iter_mut().for_each(|value| *value = function(*value)),
     }
 }
 
@@ -74,13 +98,17 @@ pub fn soft_cap<S: Simd>(simd: S, cap: f32, values: &mut [f32]) {
 }
 
 #[inline(always)]
-pub fn sum_of_squares<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let mut squares = f32x16::splat(simd, 0.0);
-    for values in values.chunks(LANES) {
-        let x = load_padded(simd, values);
-        squares = x.mul_add(x, squares);
+pub fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
+    let mut sums = f32x16::splat(simd, 0.0);
+    for (left, right) in left.chunks(LANES).zip(right.chunks(LANES)) {
+        sums = load_padded(simd, left).mul_add(load_padded(simd, right), sums);
     }
-    squares.reduce_sum()
+    sums.reduce_sum()
+}
+
+#[inline(always)]
+pub fn sum_of_squares<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    dot(simd, values, values)
 }
 
 #[inline(always)]

@@ -1,36 +1,99 @@
 //! Choosing experts, joining their outputs, and the sums for an importance matrix.
 
+use ggufkit_gguf::internal::Gating;
 use ggufkit_quant::dispatch;
 use rayon::prelude::*;
 
-use super::{Call, Work, finish, for_pieces};
-use crate::program::op::{Combine, Route, Squares};
+use super::{Call, Work, finish, for_pieces, math};
+use crate::program::op::{Combine, Route, RouteToAll, Squares};
 
 /// The numbers of the routes that lead to `expert`.
 pub(crate) fn routes_to(routes: &[f32], expert: usize) -> impl Iterator<Item = usize> {
     routes.iter().step_by(2).enumerate().filter(move |(_, to)| **to == expert as f32).map(|(route, _)| route)
 }
 
+/// Sets each expert's weight from its score.
+fn weigh(gating: Gating, scores: &[f32], weights: &mut [f32]) {
+    let highest = scores.iter().copied().fold(f32::MIN, f32::max);
+    for (weight, &score) in weights.iter_mut().zip(scores) {
+        *weight = match gating {
+            Gating::Softmax => (score - highest).exp(),
+            Gating::Sigmoid => math::sigmoid(score),
+            Gating::RootOfSoftplus => math::softplus(score).sqrt(),
+        };
+    }
+    if gating == Gating::Softmax {
+        let total: f32 = weights.iter().sum();
+        weights.iter_mut().for_each(|weight| *weight /= total);
+    }
+}
+
+/// Rules out the experts of all but the `used` best groups. `sums` has room for each group.
+fn keep_best_groups(merits: &mut [f32], used: usize, sums: &mut [f32]) {
+    let size = merits.len() / sums.len();
+    for (sum, group) in sums.iter_mut().zip(merits.chunks_exact(size)) {
+        let best_two = |[best, next]: [f32; 2], &merit: &f32| [best.max(merit), next.max(best.min(merit))];
+        *sum = group.iter().fold([f32::MIN; 2], best_two).iter().sum();
+    }
+    for (own, group) in merits.chunks_exact_mut(size).enumerate() {
+        let is_better = |&other: &usize| sums[other] > sums[own] || (sums[other] == sums[own] && other < own);
+        if (0..sums.len()).filter(is_better).count() >= used {
+            group.fill(f32::NEG_INFINITY);
+        }
+    }
+}
+
+/// Sets `ranked` to the places of the `count` highest `merits`, best first. Of equal ones the first wins.
+pub(super) fn rank(merits: &[f32], count: usize, ranked: &mut Vec<usize>) {
+    let order = |a: &usize, b: &usize| merits[*b].total_cmp(&merits[*a]).then(a.cmp(b));
+    ranked.clear();
+    ranked.extend(0..merits.len());
+    if count < ranked.len() {
+        ranked.select_nth_unstable_by(count, order);
+        ranked.truncate(count);
+    }
+    ranked.sort_unstable_by(order);
+}
+
 impl Work {
     pub(super) fn route(&mut self, call: Call, op: &Route) {
         let experts = op.experts();
         let used = op.used();
+        let router = op.router;
+        let [floats, group_sums] = &mut self.scratch;
+        let (weights, merits) = floats[..2 * experts].split_at_mut(experts);
+        let chosen = &mut self.numbers;
         call.output(&mut self.buffers, op.routes, |out, buffers| {
-            let ranked = &mut self.numbers;
-            ranked.clear();
-            ranked.extend(0..experts);
-            let tokens = call.input(buffers, op.scores).chunks_exact(experts);
-            for (scores, routes) in tokens.zip(out.chunks_exact_mut(2 * used)) {
-                let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
-                ranked.select_nth_unstable_by(used - 1, order);
-                ranked[..used].sort_unstable_by(order);
+            let tokens = call.input(buffers, op.scores).chunks_exact(experts).zip(out.chunks_exact_mut(2 * used));
+            for (token, (scores, routes)) in tokens.enumerate() {
+                weigh(router.gating, scores, weights);
+                if let Some(given) = op.given {
+                    chosen.clear();
+                    chosen.extend(call.input(buffers, given)[token * used..][..used].iter().map(|&it| it as usize));
+                } else if op.ranks_by_score() {
+                    rank(scores, used, chosen);
+                } else {
+                    let bias = |expert: usize| op.bias.map_or(0.0, |bias| call.constant(bias)[expert]);
+                    (0..experts).for_each(|expert| merits[expert] = weights[expert] + bias(expert));
+                    keep_best_groups(merits, router.used_groups, &mut group_sums[..router.groups]);
+                    rank(merits, used, chosen);
+                }
+
+                let total: f32 = chosen.iter().map(|&expert| weights[expert]).sum();
+                let divisor = if router.renormalises { total.max(Route::LEAST_TOTAL) } else { 1.0 };
                 // A NaN score must reach the output, whichever experts it pushes aside.
-                let highest = if scores.iter().any(|score| score.is_nan()) { f32::NAN } else { scores[ranked[0]] };
-                let total: f32 = ranked[..used].iter().map(|&expert| (scores[expert] - highest).exp()).sum();
-                for (route, &expert) in routes.as_chunks_mut().0.iter_mut().zip(&*ranked) {
-                    *route = [expert as f32, (scores[expert] - highest).exp() / total];
+                let scale = if scores.iter().any(|score| score.is_nan()) { f32::NAN } else { router.scale };
+                for (route, &expert) in routes.as_chunks_mut().0.iter_mut().zip(&*chosen) {
+                    *route = [expert as f32, weights[expert] / divisor * scale];
                 }
             }
+        });
+    }
+
+    pub(super) fn route_to_all(&mut self, call: Call, op: &RouteToAll) {
+        let experts = (0..op.routes.width / 2).cycle();
+        call.output(&mut self.buffers, op.routes, |out, _| {
+            out.as_chunks_mut().0.iter_mut().zip(experts).for_each(|(route, expert)| *route = [expert as f32, 1.0]);
         });
     }
 
@@ -46,8 +109,9 @@ impl Work {
         for_pieces(sums, width, |offset, sum| {
             let token = offset / width;
             let own_routes = token * op.used()..(token + 1) * op.used();
-            let routed = own_routes.map(|route| (routes[2 * route + 1], &outputs[route * width..]));
-            let gate = shared_gate.map_or(1.0, |scores| (1.0 + (-scores[token]).exp()).recip());
+            let weight = |route: usize| if op.weighs { routes[2 * route + 1] } else { 1.0 };
+            let routed = own_routes.map(|route| (weight(route), &outputs[route * width..]));
+            let gate = shared_gate.map_or(1.0, |scores| math::sigmoid(scores[token]));
             sum.fill(0.0);
             for (weight, output) in routed.chain(shared_output.map(|output| (gate, &output[offset..]))) {
                 dispatch!(isa, _simd => sum.iter_mut().zip(output).for_each(|(sum, value)| *sum += weight * value));

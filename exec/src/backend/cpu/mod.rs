@@ -6,10 +6,14 @@ mod call;
 mod delta;
 mod elements;
 mod heads;
+mod layout;
 pub(super) mod math;
 mod mixture;
+mod pooled;
 mod project;
+mod scan;
 mod sizes;
+mod streams;
 mod weights;
 
 use std::collections::BTreeMap;
@@ -65,8 +69,12 @@ struct Work {
     rope: RopeTable,
     caches: BTreeMap<usize, Cache>,
     states: BTreeMap<usize, delta::State>,
+    /// The other memories.
+    floats: BTreeMap<usize, Vec<f32>>,
     first_fault: Option<Fault>,
 }
+
+const IS_ALLOCATED: &str = "every memory is allocated";
 
 fn zeroed<T: bytemuck::Zeroable>(len: usize, purpose: &'static str) -> Result<Vec<T>> {
     let bytes = len as u128 * size_of::<T>() as u128;
@@ -92,12 +100,16 @@ impl<'a> Cpu<'a> {
             rope: RopeTable::new(sizes.rope),
             caches: BTreeMap::new(),
             states: BTreeMap::new(),
+            floats: BTreeMap::new(),
             first_fault: None,
         };
         for (number, memory) in share.memories() {
             match memory {
                 Memory::Cache(shape) => drop(work.caches.insert(number, Cache::new(shape, options)?)),
                 Memory::State(shape) => drop(work.states.insert(number, delta::State::new(shape)?)),
+                Memory::Floats(len) | Memory::Entries(len) => {
+                    drop(work.floats.insert(number, zeroed(len, "a layer's memory")?))
+                }
             }
         }
         Ok(Self { weights: Weights::new(share, source)?, work })
@@ -147,6 +159,16 @@ impl<'a> Backend<'a> for Cpu<'a> {
             Op::Add(op) => work.add(call, op),
             Op::Attend(op) => work.attend(call, op),
             Op::DeltaRule(op) => work.delta_rule(call, op),
+            Op::Scale(op) => work.scale(call, op),
+            Op::Transfer(op) => work.transfer(call, op),
+            Op::Rotate(op) => work.rotate(call, op),
+            Op::Select(op) => work.select(call, op),
+            Op::AttendPooled(op) => work.attend_pooled(call, op),
+            Op::Convolve(op) => work.convolve(call, op),
+            Op::Scan(op) => work.scan(call, op),
+            Op::Connect(op) => work.connect(call, op),
+            Op::Mix(op) => work.mix(call, op),
+            Op::RouteToAll(op) => work.route_to_all(call, op),
             Op::Route(op) => work.route(call, op),
             Op::Combine(op) => work.combine(call, op),
             Op::SoftCap(op) => work.soft_cap(call, op),
@@ -199,7 +221,7 @@ impl<'a> Backend<'a> for Cpu<'a> {
     fn allocated(&self) -> u64 {
         let work = &self.work;
         let buffers = work.buffers.iter().map(|(_, values)| values);
-        let floats: usize = buffers.chain(&work.scratch).map(Vec::capacity).sum();
+        let floats: usize = buffers.chain(&work.scratch).chain(work.floats.values()).map(Vec::capacity).sum();
         let attention: usize = work.attention.iter().map(attention::Scratch::bytes).sum();
         let caches: usize = work.caches.values().map(Cache::bytes).sum();
         let states: usize = work.states.values().map(delta::State::bytes).sum();

@@ -40,7 +40,7 @@ impl Work {
         let vectors = Routing::inputs(op.routing);
         let mut inputs = call.input(&self.buffers, op.input);
         if let Some(norm) = op.norm {
-            normalise(isa, &call.norm(norm), inputs, &mut normed[..inputs.len()]);
+            normalise(isa, &call.norm(norm), columns, inputs, &mut normed[..inputs.len()]);
             inputs = &normed[..inputs.len()];
         }
         let chosen = op.routing.map(|routing| call.input(&self.buffers, routing.routes));

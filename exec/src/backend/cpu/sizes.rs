@@ -44,7 +44,24 @@ impl Sizes {
                     [op.shape.heads, op.shape.kv_heads].map(|heads| tokens * heads * op.shape.size)
                 }
                 Op::DeltaRule(op) => [tokens + op.shape.kernel - 1, tokens].map(|inputs| inputs * op.shape.channels()),
-                Op::Activate(_) | Op::Add(_) | Op::Route(_) | Op::SoftCap(_) | Op::Squares(_) => [0; 2],
+                Op::Rotate(op) => {
+                    sizes.rope = sizes.rope.max(tokens * op.rotation.rates.len);
+                    [0; 2]
+                }
+                Op::Convolve(op) => [op.history() + op.input.len(tokens), 0],
+                Op::Route(op) => [2 * op.experts(), op.router.groups],
+                Op::Select(op) => [op.pool.size + op.pool.rotation.rates.len, op.pool.most_entries],
+                Op::AttendPooled(op) => [op.pool.map_or(0, |pool| pool.size + pool.rotation.rates.len), 0],
+                Op::Activate(_)
+                | Op::Add(_)
+                | Op::Scale(_)
+                | Op::Transfer(_)
+                | Op::Scan(_)
+                | Op::RouteToAll(_)
+                | Op::Connect(_)
+                | Op::Mix(_)
+                | Op::SoftCap(_)
+                | Op::Squares(_) => [0; 2],
             };
             sizes.scratch = [0, 1].map(|index| sizes.scratch[index].max(scratch[index]));
         }
@@ -56,6 +73,7 @@ pub(crate) fn memory_bytes(memory: Memory, options: &Options) -> u64 {
     match memory {
         Memory::Cache(shape) => Geometry::new(shape, options).cache_bytes(),
         Memory::State(shape) => State::bytes_for(shape),
+        Memory::Floats(len) | Memory::Entries(len) => (len as u64).saturating_mul(4),
     }
 }
 

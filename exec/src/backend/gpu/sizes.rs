@@ -61,6 +61,7 @@ pub(super) fn memory_pieces(memory: Memory, traits: &Traits) -> Vec<(Range<usize
         Memory::State(shape) => {
             vec![(0..1, 4 * shape.state_values())]
         }
+        Memory::Floats(len) | Memory::Entries(len) => vec![(0..1, (len as u64).saturating_mul(4))],
     }
 }
 

@@ -23,6 +23,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::eval::{Corpus, add_sums};
 use crate::model::Model;
+use crate::program::residual_width;
 use crate::program::tensors::Matrix;
 use crate::schedule::Room;
 
@@ -59,7 +60,7 @@ pub(super) fn reserve(model: &Model, corpus: &Corpus, room: u64) -> Result<Devic
     let model = Model::load(model.source(), &model.device().with_precision(Precision::Exact))?;
     let tensors = model.source().tensors();
     let sampling = Sampling::new(&model, corpus);
-    let stream_bytes = sampling.probe_tokens * model.description().width * size_of::<f32>();
+    let stream_bytes = sampling.probe_tokens * residual_width(model.description()) * size_of::<f32>();
     let demand = Demand {
         altered: tensors,
         wanted: &|tensor| has_choice(&tensors[tensor]),
@@ -72,7 +73,7 @@ pub(super) fn reserve(model: &Model, corpus: &Corpus, room: u64) -> Result<Devic
 }
 
 fn probes_per_layer(taps: &[Vec<Tap>]) -> usize {
-    taps[0].iter().map(|tap| tap.op.tensors.len()).sum()
+    taps.iter().map(|layer| layer.iter().map(|tap| tap.op.tensors.len()).sum()).max().unwrap_or(0)
 }
 
 struct Survey<'s> {
@@ -89,7 +90,7 @@ impl Survey<'_> {
         let program = self.pair.original.program();
         let tensors = self.pair.source.tensors();
         let taps = Tap::by_stage(program, |tensor| has_choice(&tensors[tensor]));
-        let embedding = program.embedding;
+        let embedding = program.start.embedding;
         let depth = taps.len() - 1;
         let per_layer = probes_per_layer(&taps);
         self.imatrix.chunk_count = sampling.guiding.len() as u32;

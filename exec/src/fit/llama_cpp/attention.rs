@@ -49,7 +49,7 @@ impl Pass<'_> {
         self.gather(residual.take_if(|_| gathers_early));
         let output = self.activations(output_width(attention));
         let cells = self.attended_cells(attention);
-        let transposed = (attention.is_latent && !is_flash)
+        let transposed = (attention.has_values_in_keys() && !is_flash)
             .then(|| self.graph.step(product([cells, attention.value_size as u64, F16]), &[]));
         let first = match is_flash {
             true => self.graph.step(output, &present([Some(queries), keys, values, Some(inputs.mask)])),
@@ -62,7 +62,7 @@ impl Pass<'_> {
             let weights = self.graph.in_place(&[first, inputs.mask]);
             attended = self.graph.step(output, &present([Some(weights), values, transposed]));
         }
-        if let Some(rows) = self.rows(layer, "attn_v_b").filter(|_| attention.is_latent) {
+        if let Some(rows) = self.rows(layer, "attn_v_b").filter(|_| attention.has_values_in_keys()) {
             attended = self.graph.step(self.activations(product([rows, attention.heads as u64])), &[attended]);
         }
         if !is_flash {
@@ -89,7 +89,7 @@ impl Pass<'_> {
         let query_width = product([attention.heads as u64, attention.key_size as u64]);
         let [query_bytes, key_bytes] = [query_width, attention.key_width()].map(|width| self.activations(width));
         let positions = self.positions;
-        if attention.is_latent {
+        if attention.has_values_in_keys() {
             let plain = self.project(layer, "attn_q", self.rows(layer, "attn_q_b").unwrap_or(query_width), &[input]);
             let latent = self.project(layer, "attn_kv_a_mqa", attention.key_width(), &[input]);
             let absorbed = self.graph.step(self.activations(output_width(attention)), &[plain]);
@@ -131,7 +131,7 @@ impl Pass<'_> {
             return inputs;
         }
         // Transposed values are placed one by one, and not by the row.
-        let indices = [1, if is_flash || attention.is_latent { 1 } else { self.cache.widest_values }];
+        let indices = [1, if is_flash || attention.has_values_in_keys() { 1 } else { self.cache.widest_values }];
         let cells = indices.map(|count| self.graph.input(product([count, self.cache.tokens, CELL_INDEX])));
         if self.placement.of_layer(0) == self.graph.device() {
             self.graph.read(&cells);

@@ -51,7 +51,7 @@ impl<'a> Cache<'a> {
 
     /// The bytes of the keys and of the values that a layer reads, each one tensor.
     pub fn bytes(&self, attention: &Attention) -> [u64; 2] {
-        let values = match (attention.is_latent, self.settings.flash_attention) {
+        let values = match (attention.has_values_in_keys(), self.settings.flash_attention) {
             (true, _) => 0,
             (false, true) => attention.value_width(),
             (false, false) => self.widest_values,

@@ -1,16 +1,22 @@
 //! Listing a model's plain operations, in the order and the words of the papers. Each mechanism has a file.
 
 mod attention;
-mod delta;
+mod carried;
 mod feed_forward;
+mod latent;
+mod layout;
+mod pooled;
+mod recurrent;
+mod streams;
 
 use std::collections::HashMap;
 
-use ggufkit_gguf::internal::{Description, FeedForward, Layer, Mixer};
+use ggufkit_gguf::internal::{Activation, Description, FeedForward, Layer, Mixer, NormKind};
 
+use self::carried::Carried;
 use super::Extent;
 use super::header::Header;
-use super::op::{Add, Finish, Normalisation, Normalise, Op, Project, Routing, SoftCap};
+use super::op::{Activate, Add, Factor, Finish, Normalisation, Normalise, Op, Project, Routing, Scale, SoftCap};
 use super::taps::tap;
 use super::tensors::{Constant, Matrix, Origin};
 use super::value::{Value, ValueKind, Values};
@@ -25,9 +31,20 @@ pub(super) struct Builder<'b> {
     indices: HashMap<&'b str, usize>,
     pub values: Values,
     pub residual: Value,
+    carried: Carried,
+    /// The hidden state of the current stage. It is the residual stream itself, unless that carries more.
+    hidden: Value,
+    /// The memories so far, and the number of each layer's cache.
+    memories: usize,
+    caches: HashMap<usize, usize>,
     /// What precedes the names of the current stage's tensors.
     prefix: String,
     ops: Vec<Op>,
+}
+
+/// The floats that the residual stream has for each token.
+pub(crate) fn residual_width(model: &Description) -> usize {
+    Carried::of(model).width
 }
 
 /// Cuts a fused matrix into runs of these many rows.
@@ -39,30 +56,80 @@ impl<'b> Builder<'b> {
     pub fn new(header: Header<'b>, extent: Extent) -> Self {
         let indices = header.tensors.iter().enumerate().map(|(index, tensor)| (tensor.name(), index)).collect();
         let mut values = Values::default();
-        let residual = values.of_kind(ValueKind::Residual, "residual", header.model.width);
-        Self { header, model: header.model, extent, indices, values, residual, prefix: String::new(), ops: Vec::new() }
+        let carried = Carried::of(header.model);
+        let residual = values.of_kind(ValueKind::Residual, "residual", carried.width);
+        Self {
+            header,
+            model: header.model,
+            extent,
+            indices,
+            values,
+            residual,
+            carried,
+            hidden: residual,
+            memories: 0,
+            caches: HashMap::new(),
+            prefix: String::new(),
+            ops: Vec::new(),
+        }
     }
 
     /// The operations of layer `number`.
     pub fn layer(&mut self, number: usize) -> Vec<Op> {
         let layer = self.model.layers[number];
+        self.unpack_hidden();
+        if number == 0 {
+            self.complete_layer_inputs();
+        }
         self.prefix = format!("blk.{number}.");
-
-        let input = self.normalise_if(layer.norms.before_mixer, self.residual);
-        let (mixed, output_matrix) = match layer.mixer {
-            Mixer::Attention(attention) => (self.attention(number, attention, input), "attn_output"),
-            Mixer::Delta(delta) => (self.delta_rule(number, delta, input), "ssm_out"),
-            Mixer::Foreign { .. } => unreachable!("{CHECKED}"),
-        };
-        let parallel_input =
-            layer.is_parallel.then(|| self.normalise_if(layer.norms.before_feed_forward, self.residual));
-        let output = self.project(output_matrix, mixed);
-        self.add_to_residual(layer.norms.after_mixer, output);
-
-        let input = parallel_input.unwrap_or_else(|| self.normalise_if(layer.norms.before_feed_forward, self.residual));
-        let output = self.feed_forward(&layer, input);
-        self.add_to_residual(layer.norms.after_feed_forward, output);
+        if self.model.hyper_connections.is_some() {
+            self.connected_blocks(number, &layer);
+        } else {
+            self.blocks(number, &layer);
+        }
+        self.add_layer_input(number);
+        if let Some(factor) = self.constant("layer_output_scale.weight") {
+            self.ops.push(Op::Scale(Scale { values: self.hidden, factor: Factor::Constant(factor) }));
+        }
+        self.pack_hidden();
         self.finish_stage()
+    }
+
+    /// The mixer and the feed-forward block, each added to the hidden state.
+    fn blocks(&mut self, number: usize, layer: &Layer) {
+        let norms = layer.norms;
+        let mut parallel_input = None;
+        if !matches!(layer.mixer, Mixer::Absent) {
+            let input = self.normalise_if(norms.before_mixer, self.hidden);
+            let (mixed, output_matrix) = self.mixer(number, layer, input);
+            if layer.is_parallel {
+                let shares_norm = norms.before_feed_forward == norms.before_mixer;
+                let own = |builder: &mut Self| builder.normalise_if(norms.before_feed_forward, builder.hidden);
+                parallel_input = Some(if shares_norm { input } else { own(self) });
+            }
+            let output = self.project(output_matrix, mixed);
+            self.add_to_hidden(norms.after_mixer, output);
+        }
+        if !matches!(layer.feed_forward, FeedForward::Absent) {
+            let input = parallel_input.unwrap_or_else(|| self.normalise_if(norms.before_feed_forward, self.hidden));
+            let output = self.feed_forward(number, layer, input);
+            self.add_to_hidden(norms.after_feed_forward, output);
+        }
+    }
+
+    /// The mixer's result, and the name of the matrix that takes it to the hidden state's width.
+    fn mixer(&mut self, number: usize, layer: &Layer, input: Value) -> (Value, &'static str) {
+        match layer.mixer {
+            Mixer::Attention(attention) => match (attention.latent, attention.compression) {
+                (Some(latent), _) => (self.latent_attention(number, attention, latent, input), "attn_output"),
+                (_, Some(compression)) => (self.pooled_attention(attention, compression, input), "attn_output_b"),
+                (None, None) => (self.attention(number, attention, input), "attn_output"),
+            },
+            Mixer::Delta(delta) => (self.delta_rule(delta, input), "ssm_out"),
+            Mixer::StateSpace(space) => (self.state_space(space, input), "ssm_out"),
+            Mixer::Convolution { .. } => (self.short_convolution(input), "shortconv.out_proj"),
+            Mixer::Absent | Mixer::Foreign { .. } => unreachable!("{CHECKED}"),
+        }
     }
 
     /// The operations that watch the input of the output head, if that is wanted.
@@ -71,7 +138,7 @@ impl<'b> Builder<'b> {
         // As in llama-imatrix, a tied embedding gets no sums.
         let tied = || self.optional_matrix("token_embd").filter(|_| taps.pauses);
         if let Some(head) = self.optional_matrix("output").or_else(tied).filter(|_| taps.head) {
-            let input = self.normalise("output_norm", self.residual);
+            let input = self.head_input();
             self.ops.push(tap(input, &[head], None, &mut self.values));
         }
         self.finish_stage()
@@ -80,7 +147,7 @@ impl<'b> Builder<'b> {
     /// The operations of the output head.
     pub fn head(&mut self) -> Vec<Op> {
         let head = self.optional_matrix("output").unwrap_or_else(|| self.matrix("token_embd"));
-        let input = self.normalise("output_norm", self.residual);
+        let input = self.head_input();
         let logits = self.values.of_kind(ValueKind::Logits, "logits", head.rows);
         let finish = Finish { factor: self.model.scales.logits, adds: false };
         self.ops.push(Op::Project(Project { finish, ..Project::plain(input, vec![(head, logits)], None) }));
@@ -95,25 +162,59 @@ impl<'b> Builder<'b> {
         std::mem::take(&mut self.ops)
     }
 
-    fn feed_forward(&mut self, layer: &Layer, input: Value) -> Value {
+    fn head_input(&mut self) -> Value {
+        self.unpack_hidden();
+        let joined = if self.model.hyper_connections.is_some() { self.join_streams() } else { self.hidden };
+        self.normalise(self.model.final_norm, joined)
+    }
+
+    fn feed_forward(&mut self, number: usize, layer: &Layer, input: Value) -> Value {
         match layer.feed_forward {
             FeedForward::Dense(width) => self.dense(width, input),
-            FeedForward::Experts(experts) => self.mixture(experts, input),
+            FeedForward::Experts(experts) => {
+                let scores = self.project("ffn_gate_inp", input);
+                self.mixture(number, experts, scores, input)
+            }
+            FeedForward::Both(width, experts) => self.dense_beside_mixture(number, width, experts, input),
+            FeedForward::Absent => unreachable!("{CHECKED}"),
         }
     }
 
-    fn add_to_residual(&mut self, norm: Option<&'static str>, output: Value) {
-        let term = self.normalise_if(norm, output);
-        self.ops.push(Op::Add(Add { term, factor: self.model.scales.residual, sum: self.residual }));
+    fn add_to_hidden(&mut self, norm: Option<&'static str>, output: Value) {
+        let norm = norm.map(|part| Normalisation { epsilon: self.model.after_norm_epsilon, ..self.norm(part) });
+        let term = norm.map_or(output, |norm| self.normalise_runs(norm, output.width, output));
+        self.ops.push(Op::Add(Add { term, factor: self.model.scales.residual, sum: self.hidden }));
+    }
+
+    fn new_memory(&mut self) -> usize {
+        self.memories += 1;
+        self.memories - 1
+    }
+
+    /// Sets `values` to their activation times `linear`.
+    fn gate(&mut self, activation: Activation, values: Value, linear: Value) -> Value {
+        self.ops.push(Op::Activate(Activate { activation, values, linear: Some(linear) }));
+        values
     }
 
     fn normalise_if(&mut self, part: Option<&'static str>, input: Value) -> Value {
         part.map_or(input, |part| self.normalise(part, input))
     }
 
-    fn normalise(&mut self, part: &'static str, input: Value) -> Value {
-        let output = self.values.intermediate(part, input.width);
-        self.ops.push(Op::Normalise(Normalise { norm: self.norm(part), input, output, finish: Finish::STORE }));
+    /// Normalises each run of `input` that is as long as the weight called `part`.
+    fn normalise(&mut self, part: &str, input: Value) -> Value {
+        let norm = self.norm(part);
+        self.normalise_runs(norm, norm.weight.len, input)
+    }
+
+    /// Divides each run of `input` by its root mean square.
+    fn normalise_unweighted(&mut self, run: usize, input: Value) -> Value {
+        self.normalise_runs(self.unweighted_norm(run), run, input)
+    }
+
+    fn normalise_runs(&mut self, norm: Normalisation, run: usize, input: Value) -> Value {
+        let output = self.values.intermediate("normalised", input.width);
+        self.ops.push(Op::Normalise(Normalise { norm, run, input, output, finish: Finish::STORE }));
         output
     }
 
@@ -125,6 +226,14 @@ impl<'b> Builder<'b> {
     fn multiply(&mut self, name: &'static str, matrix: Matrix, input: Value, routing: Option<Routing>) -> Value {
         let output = self.values.intermediate(name, matrix.rows * Routing::results(routing));
         self.ops.push(Op::Project(Project::plain(input, vec![(matrix, output)], routing)));
+        output
+    }
+
+    /// A product of `input`, times `factor`.
+    fn multiply_scaled(&mut self, name: &'static str, matrix: Matrix, input: Value, factor: f32) -> Value {
+        let output = self.values.intermediate(name, matrix.rows);
+        let finish = Finish { factor, adds: false };
+        self.ops.push(Op::Project(Project { finish, ..Project::plain(input, vec![(matrix, output)], None) }));
         output
     }
 
@@ -146,7 +255,12 @@ impl<'b> Builder<'b> {
         }
     }
 
-    pub fn optional_matrix(&self, part: &str) -> Option<Matrix> {
+    fn unweighted_norm(&self, len: usize) -> Normalisation {
+        let weight = Constant { origin: Origin::Ones, len };
+        Normalisation { kind: NormKind::Rms, epsilon: self.model.norm_epsilon, weight, bias: None }
+    }
+
+    fn optional_matrix(&self, part: &str) -> Option<Matrix> {
         let tensor = self.find(&format!("{part}.weight"))?;
         let info = &self.header.tensors[tensor];
         let experts = info.shape().get(2).map_or(1, |&count| count as usize);
@@ -158,7 +272,7 @@ impl<'b> Builder<'b> {
         })
     }
 
-    pub fn matrix(&self, part: &str) -> Matrix {
+    fn matrix(&self, part: &str) -> Matrix {
         self.optional_matrix(part).expect(CHECKED)
     }
 }

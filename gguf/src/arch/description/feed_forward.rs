@@ -60,8 +60,14 @@ pub enum Gating {
 
 impl Router {
     /// The softmax of the chosen logits.
-    pub const SOFTMAX: Self =
-        Self { gating: Gating::Softmax, renormalises: true, scale: 1.0, groups: 1, used_groups: 1, weighs_input: false };
+    pub const SOFTMAX: Self = Self {
+        gating: Gating::Softmax,
+        renormalises: true,
+        scale: 1.0,
+        groups: 1,
+        used_groups: 1,
+        weighs_input: false,
+    };
     /// The sigmoids of the chosen logits, over their sum.
     pub const SIGMOID: Self = Self { gating: Gating::Sigmoid, ..Self::SOFTMAX };
 

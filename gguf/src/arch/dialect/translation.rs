@@ -5,8 +5,8 @@ use super::settings::{Fallback, Setting, Source};
 use crate::arch::family::Family;
 use crate::arch::keys::LAYERS;
 use crate::document::{Document, as_u32};
-use crate::limits;
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::metadata::Metadata;
 use crate::value::{Array, Value};
 
@@ -117,7 +117,9 @@ impl<'a> Translation<'a> {
 
     pub fn warn_of_exact_gelu(&mut self) -> Result<()> {
         if self.config.text("hidden_act")? == Some("gelu") {
-            self.warn("config.json asks for the exact GELU, and GGUF runtimes use its tanh form: results differ slightly");
+            self.warn(
+                "config.json asks for the exact GELU, and GGUF runtimes use its tanh form: results differ slightly",
+            );
         }
         Ok(())
     }

@@ -14,7 +14,11 @@ const COMMAND_R: Family = Family {
     norm: NormKind::Layer,
     norms: Norms::SHARED,
     pattern: Pattern { special_depths: &[LAYERS_OF_PLUS], ..Pattern::UNIFORM },
-    parts: &[&parts::embedding_and_head(Absent), &parts::attention(Optional, Absent), &parts::gated_feed_forward(Absent)],
+    parts: &[
+        &parts::embedding_and_head(Absent),
+        &parts::attention(Optional, Absent),
+        &parts::gated_feed_forward(Absent),
+    ],
     demands: Demands { whole_rope: false, square_attention: true, ..Demands::DENSE },
     adjust: |model, keys| {
         if model.blocks() >= LAYERS_OF_PLUS {

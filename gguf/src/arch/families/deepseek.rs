@@ -70,14 +70,20 @@ fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
     let scale = keys.factor(mistral::TEMPERATURE, 0.0)?;
     if scale > 0.0 {
         let period = keys.positive(TEMPERATURE_PERIOD)?;
-        model.attentions_mut().for_each(|attention| attention.temperature = Some(Temperature { scale, period, offset: 0 }));
+        model
+            .attentions_mut()
+            .for_each(|attention| attention.temperature = Some(Temperature { scale, period, offset: 0 }));
     }
     Ok(())
 }
 
 /// What llama.cpp divides YaRN's magnitude by, if its logarithm has this `multiplier`.
 fn magnitude_divisor(family: &str, factor: f32, multiplier: f32) -> f32 {
-    if family == "deepseek2" && multiplier > 0.0 { yarn_magnitude(factor) } else { yarn_magnitude_with(factor, multiplier) }
+    if family == "deepseek2" && multiplier > 0.0 {
+        yarn_magnitude(factor)
+    } else {
+        yarn_magnitude_with(factor, multiplier)
+    }
 }
 
 /// Only a part of each head is rotated, so these models put YaRN's magnitude in the scale of the scores.

@@ -64,8 +64,16 @@ fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
     keys.check(COMPRESSED_BASE, base > 0.0, "must be above zero")?;
     for attention in model.attentions_mut() {
         let ratio = attention.compression.ok_or_else(|| keys.error(RATIOS, "is missing"))?.ratio;
-        keys.check(RATIOS, [0, Compression::INDEXED_RATIO, LONG_RATIO].contains(&ratio), "must hold only 0, 4 and 128")?;
-        keys.check("attention.output_group_count", attention.heads.is_multiple_of(groups), "must divide the head count")?;
+        keys.check(
+            RATIOS,
+            [0, Compression::INDEXED_RATIO, LONG_RATIO].contains(&ratio),
+            "must hold only 0, 4 and 128",
+        )?;
+        keys.check(
+            "attention.output_group_count",
+            attention.heads.is_multiple_of(groups),
+            "must divide the head count",
+        )?;
         let Some(rope) = &mut attention.rope else { continue };
         // Only the layers that pool are stretched, and YaRN's magnitude applies to none.
         let plain = Rope { magnitude: 1.0, ..*rope };
@@ -73,7 +81,11 @@ fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
         if let Some(indexer) = attention.indexer {
             keys.check_positive("attention.indexer.head_count", indexer.heads)?;
             keys.check_positive("attention.indexer.top_k", indexer.top_k)?;
-            keys.check("attention.indexer.key_length", indexer.size >= rope.dims, "is below the rope's dimension count")?;
+            keys.check(
+                "attention.indexer.key_length",
+                indexer.size >= rope.dims,
+                "is below the rope's dimension count",
+            )?;
         }
     }
     Ok(())
@@ -118,7 +130,14 @@ const DEEPSEEK4_DIALECT: Dialect = Dialect {
         "head_dim": 512, "num_key_value_heads": 1, "n_shared_experts": 1, "routed_scaling_factor": 1.5, "hc_mult": 4,
         "hc_sinkhorn_iters": 20, "sliding_window": 128, "swiglu_limit": 10, "num_hash_layers": 3, "qk_rope_head_dim": 64
     }"#,
-    settings: &[settings::SIZES, settings::RMS_NORM, settings::ROUTING, settings::DEEPSEEK_EXPERTS, INDEXER_SIZES, SETTINGS],
+    settings: &[
+        settings::SIZES,
+        settings::RMS_NORM,
+        settings::ROUTING,
+        settings::DEEPSEEK_EXPERTS,
+        INDEXER_SIZES,
+        SETTINGS,
+    ],
     fixed: &[
         settings::SILU,
         settings::NO_ATTENTION_BIAS,
@@ -195,7 +214,8 @@ fn describe_layers(translation: &mut Translation) -> Result<()> {
     ];
     let config = translation.config;
     let layers = translation.layers()?;
-    let stated: Option<Vec<_>> = config.list("compress_ratios").iter().take(layers).map(|ratio| ratio.as_u64()).collect();
+    let stated: Option<Vec<_>> =
+        config.list("compress_ratios").iter().take(layers).map(|ratio| ratio.as_u64()).collect();
     let ratios = match stated.filter(|ratios| ratios.len() == layers) {
         Some(ratios) if config.get("layer_types").is_none() => ratios,
         _ => translation.kinds("layer_types", KINDS)?,
@@ -218,10 +238,15 @@ fn describe_layers(translation: &mut Translation) -> Result<()> {
 
 fn describe_rope(translation: &mut Translation) -> Result<()> {
     let config = translation.config;
-    let base = |section: &str, key| config.float(config.first_of(&[&format!("rope_parameters.{section}.rope_theta"), key]));
+    let base =
+        |section: &str, key| config.float(config.first_of(&[&format!("rope_parameters.{section}.rope_theta"), key]));
     translation.set("rope.freq_base", base("main", "rope_theta")?.unwrap_or(10_000.0));
     translation.set(COMPRESSED_BASE, base("compress", "compress_rope_theta")?.unwrap_or(160_000.0));
-    config.ignore(&["partial_rotary_factor", "rope_parameters.main.partial_rotary_factor", "rope_parameters.main.rope_type"]);
+    config.ignore(&[
+        "partial_rotary_factor",
+        "rope_parameters.main.partial_rotary_factor",
+        "rope_parameters.main.rope_type",
+    ]);
 
     let section = config.first_of(&["rope_parameters.compress", "rope_scaling", "rope_parameters"]);
     let key = |name: &str| format!("{section}.{name}");
@@ -240,6 +265,7 @@ fn describe_rope(translation: &mut Translation) -> Result<()> {
     let original = "original_max_position_embeddings";
     translation.set("rope.scaling.type", "yarn");
     translation.set("rope.scaling.factor", config.float(&key("factor"))?.ok_or_else(|| missing("factor"))?);
-    translation.set("rope.scaling.original_context_length", config.count(&key(original))?.ok_or_else(|| missing(original))?);
+    translation
+        .set("rope.scaling.original_context_length", config.count(&key(original))?.ok_or_else(|| missing(original))?);
     Ok(())
 }

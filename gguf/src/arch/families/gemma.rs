@@ -78,7 +78,11 @@ const GEMMA3: Family = Family {
         special_depths: &[62],
         ..Pattern::sliding(Sliding { rope: SlidingRope::OwnBase(10_000.0), ..Sliding::every(6) })
     },
-    parts: &[&parts::embedding_and_head(Optional), &parts::attention(Absent, Absent), &parts::gated_feed_forward(Absent)],
+    parts: &[
+        &parts::embedding_and_head(Optional),
+        &parts::attention(Absent, Absent),
+        &parts::gated_feed_forward(Absent),
+    ],
     adjust: |model, keys| {
         set_scales(model);
         model.scales.logit_cap = keys.float("final_logit_softcapping")?.filter(|&cap| cap > 0.0);

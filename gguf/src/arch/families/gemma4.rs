@@ -106,7 +106,8 @@ const OWN_NAMES: &[Name] = &[
 
 fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
     set_scales(model);
-    model.scales.logit_cap = Some(keys.float("final_logit_softcapping")?.unwrap_or(USUAL_LOGIT_CAP)).filter(|&cap| cap > 0.0);
+    model.scales.logit_cap =
+        Some(keys.float("final_logit_softcapping")?.unwrap_or(USUAL_LOGIT_CAP)).filter(|&cap| cap > 0.0);
     model.layer_input_width = keys.count_or(LAYER_INPUT_WIDTH, 0)?;
 
     // llama.cpp takes the last layer with a cache to be a full one, and the one before it to slide.
@@ -175,14 +176,16 @@ fn full_attention(translation: &Translation, slides: &[bool]) -> Result<(u32, Op
     let mut by_layer = vec![None; slides.len()];
     for (number, change) in changes.as_object().into_iter().flatten() {
         let layer = number.parse().ok().and_then(|layer: usize| by_layer.get_mut(layer));
-        *layer.ok_or_else(|| config.error(format!("per_layer_config names a layer {number}")))? = Some((number, change));
+        *layer.ok_or_else(|| config.error(format!("per_layer_config names a layer {number}")))? =
+            Some((number, change));
     }
     let Some((number, last)) = by_layer[slides.len() - 1] else {
         let is_empty = by_layer.iter().all(Option::is_none);
         return if is_empty { Ok((usual_size, None)) } else { Err(translation.refuse(UNEVEN)) };
     };
     let is_known = |key: &String| ["head_dim", "num_key_value_heads"].contains(&key.as_str());
-    let is_even = by_layer.iter().zip(slides).all(|(change, &slides)| change.map(|it| it.1) == (!slides).then_some(last));
+    let is_even =
+        by_layer.iter().zip(slides).all(|(change, &slides)| change.map(|it| it.1) == (!slides).then_some(last));
     if !is_even || !last.as_object().is_some_and(|change| change.keys().all(is_known)) {
         return Err(translation.refuse(UNEVEN));
     }

@@ -126,7 +126,13 @@ const GPT_OSS_DIALECT: Dialect = Dialect {
         "rope_theta": 150000, "rms_norm_eps": 1e-5, "head_dim": 64, "sliding_window": 128,
         "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096}
     }"#,
-    settings: &[settings::SIZES, settings::DENSE, settings::RMS_NORM, settings::ROUTING, settings::EXPERT_WIDTH_AS_DENSE],
+    settings: &[
+        settings::SIZES,
+        settings::DENSE,
+        settings::RMS_NORM,
+        settings::ROUTING,
+        settings::EXPERT_WIDTH_AS_DENSE,
+    ],
     fixed: &[settings::SILU, ("swiglu_limit", &["7", "7.0"]), ("swiglu_alpha", &["1.702"])],
     slides: true,
     ..UNPAIRED_DIALECT

@@ -2,8 +2,8 @@
 
 use super::llama::{LLAMA, LLAMA_DIALECT};
 use super::nemotron::check_time_steps;
-use super::terms::settings::{DENSE, GRANITE_SCALES, RMS_NORM, ROUTING, SHARED_WIDTH, SIZES};
 use super::terms::Rearrangement::*;
+use super::terms::settings::{DENSE, GRANITE_SCALES, RMS_NORM, ROUTING, SHARED_WIDTH, SIZES};
 use super::terms::*;
 use crate::document::Document;
 
@@ -11,7 +11,10 @@ pub(super) const FAMILIES: &[Family] = &[GRANITE, GRANITE_MOE, GRANITE_HYBRID];
 
 const GRANITE: Family = Family {
     name: "granite",
-    dialects: &[GRANITE_DIALECT, Dialect { applies: |config| !has_state_space(config) && !has_experts(config), ..DENSE_FOURTH }],
+    dialects: &[
+        GRANITE_DIALECT,
+        Dialect { applies: |config| !has_state_space(config) && !has_experts(config), ..DENSE_FOURTH },
+    ],
     parts: &[
         &parts::embedding_and_head(Optional),
         &parts::ROPE_FACTORS,
@@ -32,7 +35,14 @@ const GRANITE_DIALECT: Dialect = Dialect {
     ..LLAMA_DIALECT
 };
 
-const GRANITE_MOE: Family = Family { name: "granitemoe", dialects: &[GRANITE_MOE_DIALECT, Dialect { applies: |config| !has_state_space(config) && has_experts(config), ..FOURTH }], ..GRANITE };
+const GRANITE_MOE: Family = Family {
+    name: "granitemoe",
+    dialects: &[
+        GRANITE_MOE_DIALECT,
+        Dialect { applies: |config| !has_state_space(config) && has_experts(config), ..FOURTH },
+    ],
+    ..GRANITE
+};
 
 const GRANITE_MOE_DIALECT: Dialect = Dialect {
     classes: &["GraniteMoeForCausalLM", "GraniteMoeSharedForCausalLM"],
@@ -57,7 +67,8 @@ const GRANITE_HYBRID: Family = Family {
     ],
     demands: Demands { whole_rope: false, experts: Optional, uneven: true, ..Demands::DENSE },
     adjust: |model, keys| {
-        let is_double = model.layers.iter().filter_map(|layer| layer.state_space()).all(|it| it.inner() == 2 * model.width);
+        let is_double =
+            model.layers.iter().filter_map(|layer| layer.state_space()).all(|it| it.inner() == 2 * model.width);
         keys.check("ssm.inner_size", is_double, "must be twice the embedding length")?;
         set_scales(model, keys)
     },
@@ -119,7 +130,8 @@ const MAMBA_SIZES: &[Setting] = &[
 ];
 
 /// Each word for a layer, and whether it attends.
-const MIXERS: &[(&str, bool)] = &[("attention", true), ("full_attention", true), ("mamba", false), ("linear_attention", false)];
+const MIXERS: &[(&str, bool)] =
+    &[("attention", true), ("full_attention", true), ("mamba", false), ("linear_attention", false)];
 
 fn has_state_space(config: &Document) -> bool {
     let kinds = config.list("layer_types");
@@ -136,12 +148,20 @@ fn describe_mixers(translation: &mut Translation) -> Result<()> {
     translation.set("rope.scaling.finetuned", config.text("position_embedding_type")? == Some("rope"));
     config.ignore(&["num_experts_per_tok", "mamba_d_head"]);
     if !attends.contains(&false) {
-        config.ignore(&["mamba_d_conv", "mamba_d_state", "mamba_n_groups", "mamba_n_heads", "mamba_expand", "time_step_limit"]);
+        config.ignore(&[
+            "mamba_d_conv",
+            "mamba_d_state",
+            "mamba_n_groups",
+            "mamba_n_heads",
+            "mamba_expand",
+            "time_step_limit",
+        ]);
         return Ok(());
     }
     translation.apply(MAMBA_SIZES)?;
     if translation.count(keys::KEY_HEADS) > 1 {
-        translation.warn("mamba_n_groups is above one, and GGUF runtimes normalise each group by itself: results differ");
+        translation
+            .warn("mamba_n_groups is above one, and GGUF runtimes normalise each group by itself: results differ");
     }
     let kv_heads = translation.count(keys::KV_HEADS);
     translation.set_each(keys::KV_HEADS, attends.into_iter().map(|attends| if attends { kv_heads } else { 0 }))?;

@@ -97,7 +97,8 @@ fn describe_layers(translation: &mut Translation) -> Result<()> {
         let heads: Option<Vec<_>> = config.list(HEADS).iter().map(|heads| heads.as_u64()).collect();
         let layers = translation.layers()?;
         let heads = heads.filter(|heads| heads.len() == layers);
-        translation.set_each(keys::HEADS, heads.ok_or_else(|| config.error(format!("{HEADS} must be {layers} counts")))?)?;
+        translation
+            .set_each(keys::HEADS, heads.ok_or_else(|| config.error(format!("{HEADS} must be {layers} counts")))?)?;
     }
     translation.describe_dense_layers()
 }

@@ -31,7 +31,11 @@ const LFM2: Family = Family {
 const LFM2_DIALECT: Dialect = Dialect {
     classes: &["Lfm2ForCausalLM", "LFM2ForCausalLM", "Lfm2VlForConditionalGeneration"],
     model_types: &["lfm2", "lfm2_vl"],
-    global_names: &[("embed_tokens", "token_embd", &[]), ("embedding_norm", "token_embd_norm", &[]), ("lm_head", "output", &[])],
+    global_names: &[
+        ("embed_tokens", "token_embd", &[]),
+        ("embedding_norm", "token_embd_norm", &[]),
+        ("lm_head", "output", &[]),
+    ],
     layer_names: &[names::ATTENTION, LAYER],
     defaults: r#"{
         "rope_theta": 1e6, "num_key_value_heads": 8, "conv_L_cache": 3, "tie_word_embeddings": true,

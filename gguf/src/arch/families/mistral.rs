@@ -12,7 +12,13 @@ pub(super) const LOG_MULTIPLIER: &str = "rope.scaling.yarn_log_multiplier";
 pub(super) const TEMPERATURE: &str = "attention.temperature_scale";
 const ORIGINAL_CONTEXT: &str = "rope.scaling.original_context_length";
 
-const MISTRAL3: Family = Family { name: "mistral3", dialects: &[MISTRAL3_DIALECT, NATIVE_MISTRAL3], demands: Demands { ramp_keys: true, ..LLAMA.demands }, adjust, ..LLAMA };
+const MISTRAL3: Family = Family {
+    name: "mistral3",
+    dialects: &[MISTRAL3_DIALECT, NATIVE_MISTRAL3],
+    demands: Demands { ramp_keys: true, ..LLAMA.demands },
+    adjust,
+    ..LLAMA
+};
 
 fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
     let multiplier = keys.factor(LOG_MULTIPLIER, 0.0)?;
@@ -25,7 +31,8 @@ fn adjust(model: &mut Description, keys: &Keys) -> Result<(), KeyError> {
             rope.magnitude /= yarn_magnitude_with(factor, multiplier);
             rope.ramp_turns = [fast.into(), slow.into()];
         }
-        attention.temperature = (scale > 0.0).then_some(Temperature { scale, period: rope.original_context, offset: 0 });
+        attention.temperature =
+            (scale > 0.0).then_some(Temperature { scale, period: rope.original_context, offset: 0 });
     }
     Ok(())
 }
@@ -86,7 +93,8 @@ pub(super) fn describe_temperature(translation: &mut Translation) -> Result<Opti
 /// The class of the config into which params.json is translated. Its rope pairs neighbours, so no rows move.
 pub(crate) const NATIVE_CLASS: &str = "params.json";
 
-const NATIVE_ENDS: &[Name] = &[("tok_embeddings", "token_embd", &[]), ("norm", "output_norm", &[]), ("output", "output", &[])];
+const NATIVE_ENDS: &[Name] =
+    &[("tok_embeddings", "token_embd", &[]), ("norm", "output_norm", &[]), ("output", "output", &[])];
 
 const NATIVE_LAYER: &[Name] = &[
     ("attention_norm", "attn_norm", &[]),

@@ -32,7 +32,11 @@ use crate::metadata::{KeyError, Metadata};
 /// What the file of a lineage builds its rows from.
 mod terms {
     pub(super) use crate::arch::demands::Demands;
-    pub(super) use crate::arch::description::{Description, Gating, Mixer, NormKind, Norms, QkNorm, Router, Temperature};
+    pub(super) use crate::arch::description::{
+        Description, Gating, Mixer, NormKind, Norms, QkNorm, Router, Temperature,
+    };
+    pub(super) use crate::arch::dialect::names::{Name, Rearrangement};
+    pub(super) use crate::arch::dialect::settings::{Fallback, Setting, Source};
     pub(super) use crate::arch::dialect::translation::Translation;
     pub(super) use crate::arch::dialect::{Dialect, TokenizerClass, names, settings};
     pub(super) use crate::arch::family::{Activation, Drafts, Family, Position};
@@ -40,8 +44,6 @@ mod terms {
     pub(super) use crate::arch::parts;
     pub(super) use crate::arch::parts::Need::{Absent, Optional, Required};
     pub(super) use crate::arch::pattern::{DenseLayers, Headless, Pattern, Place, Sliding, SlidingRope};
-    pub(super) use crate::arch::dialect::names::{Name, Rearrangement};
-    pub(super) use crate::arch::dialect::settings::{Fallback, Setting, Source};
     pub(super) use crate::error::Result;
     pub(super) use crate::metadata::KeyError;
 }

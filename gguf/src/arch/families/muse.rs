@@ -93,6 +93,11 @@ fn describe_layers(translation: &mut Translation) -> Result<()> {
 fn check_bases(translation: &mut Translation) -> Result<()> {
     let base = translation.float("rope.freq_base");
     let stated = translation.config.list("layer_rope_theta").iter().map(|base| base.as_f64().map(|base| base as f32));
-    let is_usual = stated.zip(slides(translation)?).all(|(stated, slides)| stated == if slides { base } else { Some(0.0) });
-    if is_usual { Ok(()) } else { Err(translation.refuse("layer_rope_theta is not one base for the sliding layers alone")) }
+    let is_usual =
+        stated.zip(slides(translation)?).all(|(stated, slides)| stated == if slides { base } else { Some(0.0) });
+    if is_usual {
+        Ok(())
+    } else {
+        Err(translation.refuse("layer_rope_theta is not one base for the sliding layers alone"))
+    }
 }

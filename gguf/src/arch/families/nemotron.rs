@@ -21,6 +21,7 @@ const NEMOTRON_H: Family = Family {
         &parts::STATE_SPACE,
         &parts::plain_feed_forward(Optional),
         &parts::PLAIN_EXPERTS,
+        &parts::NARROWING,
         &parts::selection_bias(Required),
     ],
     demands: Demands { experts: Optional, uneven: true, ..Demands::DENSE },

@@ -12,7 +12,11 @@ const OLMO2: Family = Family {
     qk_norm: Some(QkNorm::AllHeads),
     // Only Olmo 3 states a window.
     pattern: Pattern::sliding(Sliding { rope: SlidingRope::Unscaled, ..Sliding::every(4) }),
-    parts: &[&parts::embedding_and_head(Required), &parts::attention(Absent, Absent), &parts::gated_feed_forward(Absent)],
+    parts: &[
+        &parts::embedding_and_head(Required),
+        &parts::attention(Absent, Absent),
+        &parts::gated_feed_forward(Absent),
+    ],
     demands: Demands { square_attention: true, ..Demands::DENSE },
     ..UNPAIRED
 };

@@ -23,7 +23,11 @@ const PHI2: Family = Family {
 const PHI2_DIALECT: Dialect = Dialect {
     classes: &["PhiForCausalLM"],
     model_types: &["phi"],
-    global_names: &[("embed_tokens", "token_embd", &[]), ("final_layernorm", "output_norm", &[]), ("lm_head", "output", &[])],
+    global_names: &[
+        ("embed_tokens", "token_embd", &[]),
+        ("final_layernorm", "output_norm", &[]),
+        ("lm_head", "output", &[]),
+    ],
     layer_names: &[
         names::NORMS,
         names::ATTENTION,

@@ -1,12 +1,15 @@
 //! Qwen2, Qwen3, Qwen3-Next and Qwen3.5, with their forms for experts and for images.
 
 use super::llama::{PLAIN_PARTS, UNPAIRED, UNPAIRED_DIALECT};
-use super::terms::names::{ATTENTION, DRAFT, EXPERTS, FEED_FORWARD, GATED_DELTA, NORMS, POST_ATTENTION_NORMS, QK_NORMS};
-use super::terms::settings::{DENSE, NO_DENSE_LAYERS, QWEN_EXPERTS, RECURRENCE, RMS_NORM, ROUTING, SILU, SIZES};
 use super::terms::Rearrangement::*;
+use super::terms::names::{
+    ATTENTION, DRAFT, EXPERTS, FEED_FORWARD, GATED_DELTA, NORMS, POST_ATTENTION_NORMS, QK_NORMS,
+};
+use super::terms::settings::{DENSE, NO_DENSE_LAYERS, QWEN_EXPERTS, RECURRENCE, RMS_NORM, ROUTING, SILU, SIZES};
 use super::terms::*;
 
-pub(super) const FAMILIES: &[Family] = &[QWEN2, QWEN2_MOE, QWEN2_VL, QWEN3, QWEN3_MOE, QWEN3_VL, QWEN3_VL_MOE, QWEN3_NEXT, QWEN35, QWEN35_MOE];
+pub(super) const FAMILIES: &[Family] =
+    &[QWEN2, QWEN2_MOE, QWEN2_VL, QWEN3, QWEN3_MOE, QWEN3_VL, QWEN3_VL_MOE, QWEN3_NEXT, QWEN35, QWEN35_MOE];
 
 const QWEN2: Family = Family {
     name: "qwen2",
@@ -101,12 +104,8 @@ const QWEN3_DIALECT: Dialect = Dialect {
     ..UNPAIRED_DIALECT
 };
 
-const QWEN3_MOE: Family = Family {
-    name: "qwen3moe",
-    dialects: &[QWEN3_MOE_DIALECT],
-    demands: Demands::EXPERTS,
-    ..QWEN3
-};
+const QWEN3_MOE: Family =
+    Family { name: "qwen3moe", dialects: &[QWEN3_MOE_DIALECT], demands: Demands::EXPERTS, ..QWEN3 };
 
 const QWEN3_MOE_DIALECT: Dialect = Dialect {
     classes: &["Qwen3MoeForCausalLM"],

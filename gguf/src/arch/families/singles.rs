@@ -24,7 +24,8 @@ const SEED_OSS_DIALECT: Dialect = Dialect {
     ..UNPAIRED_DIALECT
 };
 
-const ERNIE: Family = Family { name: "ernie4_5", dialects: &[ERNIE_DIALECT], parts: PLAIN_PARTS, demands: Demands::DENSE, ..LLAMA };
+const ERNIE: Family =
+    Family { name: "ernie4_5", dialects: &[ERNIE_DIALECT], parts: PLAIN_PARTS, demands: Demands::DENSE, ..LLAMA };
 
 /// transformers pairs neighbours too, so no rows move.
 const ERNIE_DIALECT: Dialect = Dialect {
@@ -60,7 +61,13 @@ const HUNYUAN_DIALECT: Dialect = Dialect {
         &[("self_attn.query_layernorm", "attn_q_norm", &[]), ("self_attn.key_layernorm", "attn_k_norm", &[])],
     ],
     defaults: r#"{"rms_norm_eps": 1e-5}"#,
-    fixed: &[SILU, NO_ATTENTION_BIAS, ("use_qk_norm", &["true"]), ("use_cla", &["false"]), ("norm_type", &[r#""rms""#])],
+    fixed: &[
+        SILU,
+        NO_ATTENTION_BIAS,
+        ("use_qk_norm", &["true"]),
+        ("use_cla", &["false"]),
+        ("norm_type", &[r#""rms""#]),
+    ],
     ropes: &["linear", "yarn", "dynamic"],
     finish: |translation| {
         let others = ["attention_head_dim", "cla_share_factor", "dense_list", "org_vocab_size", "pool_type"];

@@ -5,12 +5,14 @@ use super::*;
 const ATTENDED: Dim = Times(&[Heads, HeadOutput]);
 const FUSED: Dim = Sum(&[Queries, KeysOrValues, KeysOrValues]);
 
-pub(crate) const NORMS_OF_EACH_HEAD: [Part; 2] = [weight("attn_q_norm", &[HeadSize]), weight("attn_k_norm", &[HeadSize])];
+pub(crate) const NORMS_OF_EACH_HEAD: [Part; 2] =
+    [weight("attn_q_norm", &[HeadSize]), weight("attn_k_norm", &[HeadSize])];
 
 pub(crate) const OWN_NORMS_OF_EACH_HEAD: [Part; 2] =
     [weight("attn_q_norm", &[HeadSize, Heads]), weight("attn_k_norm", &[HeadSize, KvHeads])];
 
-pub(crate) const NORMS_OF_ALL_HEADS: [Part; 2] = [weight("attn_q_norm", &[Queries]), weight("attn_k_norm", &[KeysOrValues])];
+pub(crate) const NORMS_OF_ALL_HEADS: [Part; 2] =
+    [weight("attn_q_norm", &[Queries]), weight("attn_k_norm", &[KeysOrValues])];
 
 pub(crate) const SINKS: [Part; 1] = each(When::Attention, [weight("attn_sinks", &[Heads])]);
 

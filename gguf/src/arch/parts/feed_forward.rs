@@ -28,14 +28,18 @@ pub(crate) const fn experts(bias: Need) -> [Part; 5] {
     each(When::Experts, parts)
 }
 
-/// Experts without gates, which may work in a narrower space, and a shared one without a gate.
-pub(crate) const PLAIN_EXPERTS: [Part; 7] = {
+/// Experts without gates, and a shared one without a gate.
+pub(crate) const PLAIN_EXPERTS: [Part; 5] = {
     let [router, _, up, _, down] = experts(Absent);
     let [_, shared_up, shared_down] = SHARED_MATRICES;
-    let narrowing = optional(weight("ffn_latent_down", &[Width, ExpertInput]));
-    let widening = optional(weight("ffn_latent_up", &[ExpertInput, Width]));
-    each(When::Experts, [router, up, down, shared_up, shared_down, narrowing, widening])
+    each(When::Experts, [router, up, down, shared_up, shared_down])
 };
+
+/// What takes experts' inputs to a narrower space, and their results back.
+pub(crate) const NARROWING: [Part; 2] = each(
+    When::NarrowExperts,
+    [weight("ffn_latent_down", &[Width, ExpertInput]), weight("ffn_latent_up", &[ExpertInput, Width])],
+);
 
 /// What is added to the router's weights when it chooses.
 pub(crate) const fn selection_bias(need: Need) -> [Part; 1] {
@@ -43,7 +47,8 @@ pub(crate) const fn selection_bias(need: Need) -> [Part; 1] {
 }
 
 /// The experts of each token.
-pub(crate) const EXPERT_TABLE: [Part; 1] = each(When::ExpertTable, [weight("ffn_gate_tid2eid", &[UsedExperts, Vocabulary])]);
+pub(crate) const EXPERT_TABLE: [Part; 1] =
+    each(When::ExpertTable, [weight("ffn_gate_tid2eid", &[UsedExperts, Vocabulary])]);
 
 /// The norms of experts that stand beside a dense block: the router's, their input's, and those of the two results.
 pub(crate) const NORMS_BESIDE_DENSE: [Part; 4] = each(

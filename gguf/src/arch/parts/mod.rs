@@ -103,6 +103,7 @@ pub(crate) enum When {
     Convolution,
     Dense,
     Experts,
+    NarrowExperts,
     SharedExpert,
     ExpertTable,
     NoExpertTable,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::floats::floats;
+use super::integers::integers;
 use super::quantization::{Quantization, already_quantized};
 use super::safetensors::{Stored, Weights};
-use super::integers::integers;
 use super::{fp8, mxfp4};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;

@@ -12,7 +12,8 @@ const SCALES: &str = "_scales";
 
 /// Whether the tensor called `name` holds the scales of another.
 pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
-    let has_codes = name.strip_suffix(SCALES).is_some_and(|stem| weights.tensors.contains_key(&format!("{stem}{CODES}")));
+    let has_codes =
+        name.strip_suffix(SCALES).is_some_and(|stem| weights.tensors.contains_key(&format!("{stem}{CODES}")));
     has_codes || name.strip_suffix(".scale").is_some_and(|module| exponents(weights, module).is_some())
 }
 

@@ -190,7 +190,9 @@ fn read_header(file: &DataFile) -> Result<(Header, u64)> {
 fn explain_absence(names: &[String], single: &str) -> String {
     let ending = |suffixes: &[&str]| names.iter().find(|name| suffixes.iter().any(|suffix| name.ends_with(suffix)));
     if let Some(name) = ending(&[".safetensors"]) {
-        format!("it holds {name}, but neither {single} nor {single}.index.json; get the missing file, or rename a whole model")
+        format!(
+            "it holds {name}, but neither {single} nor {single}.index.json; get the missing file, or rename a whole model"
+        )
     } else if let Some(name) = ending(&[".bin", ".pt", ".pth"]) {
         format!(
             "it has no safetensors weights, and PyTorch pickles such as {name} are never loaded because they can run \

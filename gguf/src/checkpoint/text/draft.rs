@@ -81,12 +81,19 @@ impl Drafting {
         if let Some((number, rest)) = numbered(inner) {
             return format!("layers.{}.{rest}", self.layers.saturating_add(number));
         }
-        let renamed = |(own, usual): &(&str, &str)| Some(format!("layers.{}.{usual}{}", self.layers, inner.strip_prefix(own)?));
+        let renamed =
+            |(own, usual): &(&str, &str)| Some(format!("layers.{}.{usual}{}", self.layers, inner.strip_prefix(own)?));
         BESIDE_BLOCK.iter().find_map(renamed).unwrap_or(path)
     }
 
     /// The blocks of the checkpoint at `base`. Only the files that hold them are fetched, and join `weights`.
-    pub fn borrow(&self, base: &Path, translation: &Translation, weights: &mut Weights, folder: &mut Folder) -> Result<Model> {
+    pub fn borrow(
+        &self,
+        base: &Path,
+        translation: &Translation,
+        weights: &mut Weights,
+        folder: &mut Folder,
+    ) -> Result<Model> {
         let mut lender = Folder::open(&Repository::open(base, folder.repository.access())?)?;
         let (config, family, dialect) = config::read(&mut lender)?;
         let theirs = config::translate(&config, family, dialect)?;
@@ -94,7 +101,11 @@ impl Drafting {
             format!("{} with {} layers of {}", model.family.name, model.count(LAYERS), model.count(WIDTH))
         };
         if shape(&theirs) != shape(translation) {
-            return Err(lender.error(format!("this is {}, and cannot draft for {}", shape(&theirs), shape(translation))));
+            return Err(lender.error(format!(
+                "this is {}, and cannot draft for {}",
+                shape(&theirs),
+                shape(translation)
+            )));
         }
         let drafting = Self::new(&theirs, self.choice, true)?;
         let lent = weights.borrow(&mut lender, |name| drafting.holds(without_root(name)))?;

@@ -29,7 +29,8 @@ const NAMES: &[(&str, &str)] = &[
 ];
 
 /// Sections that are restated whole, and keys that only say how a server should run the model.
-const RESTATED: &[&str] = &["moe", "yarn", "llama_4_scaling", "quantization", "expert_parallel", "expert_model_parallel"];
+const RESTATED: &[&str] =
+    &["moe", "yarn", "llama_4_scaling", "quantization", "expert_parallel", "expert_model_parallel"];
 
 /// The context of the first releases, which state none.
 const FIRST_CONTEXT: u32 = 32_768;
@@ -73,10 +74,8 @@ fn model_type(params: &Document) -> &'static str {
 }
 
 fn rope(params: &Document) -> Result<Json> {
-    let original = params.first_of(&[
-        "yarn.original_max_position_embeddings",
-        "llama_4_scaling.original_max_position_embeddings",
-    ]);
+    let original =
+        params.first_of(&["yarn.original_max_position_embeddings", "llama_4_scaling.original_max_position_embeddings"]);
     // With equal multipliers, YaRN leaves the magnitude alone.
     let multiplier = (params.flag("yarn.apply_scale")? == Some(false)).then_some(1.0);
     Ok(json!({

@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::tensor::{TensorInfo, TensorType, split_layer};
 
 /// The ends of the names of matrices that llama.cpp's converter keeps in F32.
-const ALWAYS_F32: &[&str] = &["position_embd.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "indexer.proj.weight"];
+const ALWAYS_F32: &[&str] =
+    &["position_embd.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "indexer.proj.weight"];
 
 /// A layer and a GGUF name. Sorts as llama-quantize does: tensors outside the layers come first.
 type Place = (Option<u32>, String);
@@ -85,8 +86,11 @@ pub(super) fn present(
         }
     }
     let layer_of = |name: &str| split_layer(name).map(|(layer, _)| layer as u32);
-    let mut views: BTreeMap<Place, View> =
-        translation.tensors.iter().map(|(name, values)| ((layer_of(name), name.clone()), View::vector(values))).collect();
+    let mut views: BTreeMap<Place, View> = translation
+        .tensors
+        .iter()
+        .map(|(name, values)| ((layer_of(name), name.clone()), View::vector(values)))
+        .collect();
     for (place, parts) in places {
         views.insert(place, join(parts).map_err(|(weight, problem)| fault(weight, problem))?);
     }

@@ -97,7 +97,9 @@ fn values_of_key(translation: &Translation) -> Result<u64, String> {
 /// A stack of matrices with rows of `columns` values, however it is stored.
 fn transposed_to(view: View, columns: u64) -> Result<View, String> {
     match view.shape[..] {
-        [_, rows, stored] if rows == stored => Err("is square, so it is unknown whether it is stored transposed".into()),
+        [_, rows, stored] if rows == stored => {
+            Err("is square, so it is unknown whether it is stored transposed".into())
+        }
         [_, _, stored] if stored != columns => Ok(view.transposed()),
         _ => Ok(view),
     }
@@ -108,7 +110,9 @@ fn latent_stack(change: Rearrangement, view: View, translation: &Translation) ->
     let heads = translation.count(HEADS);
     let key_rows = translation.count(LATENT_KEY_SIZE).saturating_sub(translation.count(ROPE_DIMS));
     let each = key_rows + translation.count(LATENT_VALUE_SIZE);
-    let &[rows, rank] = &view.shape[..] else { return Err(format!("has shape {:?}, where a matrix is expected", view.shape)) };
+    let &[rows, rank] = &view.shape[..] else {
+        return Err(format!("has shape {:?}, where a matrix is expected", view.shape));
+    };
     if heads.checked_mul(each) != Some(rows) {
         return Err(format!("has {rows} rows, where {each} for each of {heads} heads are expected"));
     }

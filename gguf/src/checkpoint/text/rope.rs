@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use crate::arch::dialect::translation::Translation;
 use crate::arch::keys::{self, CONTEXT, HEAD_SIZE, ROPE_DIMS, SLIDING_HEAD_SIZE};
 use crate::arch::pattern::SlidingRope;
-use crate::arch::rope::{SLIDING_DIMS, stretched_base, YARN_FAST_TURNS, YARN_SLOW_TURNS, yarn_magnitude};
+use crate::arch::rope::{SLIDING_DIMS, YARN_FAST_TURNS, YARN_SLOW_TURNS, stretched_base, yarn_magnitude};
 use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::value::Array;
@@ -262,7 +262,8 @@ impl Rope<'_> {
         if let SlidingRope::OwnBase(usual) = kind {
             translation.set("rope.freq_base_swa", stated.unwrap_or(usual));
         } else if kind == SlidingRope::Own {
-            let size = [SLIDING_HEAD_SIZE, HEAD_SIZE].map(|key| translation.count(key)).into_iter().find(|&size| size > 0);
+            let size =
+                [SLIDING_HEAD_SIZE, HEAD_SIZE].map(|key| translation.count(key)).into_iter().find(|&size| size > 0);
             let dims = share_of(size.unwrap_or(0), config, &format!("{SLIDING}.partial_rotary_factor"));
             translation.set("rope.freq_base_swa", stated.unwrap_or(self.base));
             translation.set(SLIDING_DIMS, checked_dims(config, dims)?);

@@ -77,6 +77,13 @@ impl Gpu {
                 if let Some((routes, experts)) = routes_of(&step.op).filter(|(routes, _)| *routes == used.value) {
                     choose_experts(&mut random, experts, values, routes.width);
                 }
+                if numbers_of(&step.op) == Some(used.value) {
+                    // These are valid as experts, and as entries from the first that a token can see.
+                    values
+                        .iter_mut()
+                        .zip((0..used.value.width).cycle())
+                        .for_each(|(value, number)| *value = (number / 2) as f32);
+                }
                 gpu.write(buffer, values)?;
             }
             let batch = Batch { tokens, position, ..Batch::default() };
@@ -168,6 +175,15 @@ fn routes_of(op: &Op) -> Option<(Value, usize)> {
         Op::Project(op) => Some((op.routing?.routes, op.experts())),
         Op::Squares(op) => Some((op.routing?.routes, op.experts)),
         Op::Combine(op) => Some((op.routes, op.used())),
+        _ => None,
+    }
+}
+
+/// The value in which `op` reads the numbers of experts or of entries, without weights.
+fn numbers_of(op: &Op) -> Option<Value> {
+    match op {
+        Op::Route(op) => op.given,
+        Op::AttendPooled(op) => op.chosen,
         _ => None,
     }
 }

@@ -2,13 +2,15 @@
 
 use super::launch::{Context, Launch, Resource, Scratch};
 use crate::backend::gpu::sizes::{memory_pieces, padded_head};
-use crate::program::op::{Attend, Heads, Memory};
+use crate::program::op::{Attend, Heads, Memory, Rotate, Rotation};
 
 /// The longest head whose tiles fit every device's workgroup memory.
-pub(crate) const LARGEST_HEAD: usize = 256;
+pub(crate) const LARGEST_HEAD: usize = 576;
 /// A single token's positions are shared out in runs of at least this many, and at most so many runs.
 const RUN: usize = 256;
 const MOST_RUNS: usize = 32;
+/// The tokens, positions and threads of the tile for the widest heads. It has no cooperative matrices.
+const SMALLEST_TILE: (usize, usize, usize) = (16, 16, 32);
 
 impl Context<'_> {
     pub(super) fn attend(&self, op: &Attend) -> Vec<Launch> {
@@ -39,11 +41,11 @@ impl Context<'_> {
                 launches.push(one.over([own_heads, runs, 1]).summing(terms));
             } else {
                 launches.push(storing("store").writes("ready", ready).by_teams(own_heads + own.len(), tokens));
-                let (rows, block, threads) = self.attention_tile(padded);
-                let tiles = launch("attend_tiles")
-                    .threads(threads)
-                    .cooperative(self.traits)
-                    .with([("ROWS", rows), ("BLOCK", block)]);
+                let (tiles, (rows, block, threads)) = match self.attention_tile(padded) {
+                    Some(tile) => (launch("attend_tiles").cooperative(self.traits), tile),
+                    None => (launch("attend_tiles"), SMALLEST_TILE),
+                };
+                let tiles = tiles.threads(threads).with([("ROWS", rows), ("BLOCK", block)]);
                 let tiles = tiles.reads("ready", ready).reads("cache", cache).writes("mixed", self.buffer(op.output));
                 launches.push(tiles.over([own_heads, tokens.div_ceil(rows), 1]).summing(terms).sliced_along(0));
             }
@@ -56,15 +58,15 @@ impl Context<'_> {
     }
 
     /// The tokens, positions and threads of the largest tile that fits the workgroup's memory.
-    fn attention_tile(&self, padded: usize) -> (usize, usize, usize) {
+    fn attention_tile(&self, padded: usize) -> Option<(usize, usize, usize)> {
         let (side, lanes) = self.traits.cooperative.unwrap_or((8, 32));
         let bytes = |rows: usize, block: usize| 2 * rows.max(block) * (padded + 8) + rows * (6 * block + 32) + 4;
         // Each thread needs at least one run of eight scores.
         let fits = |&(warps, block): &(usize, usize)| {
             bytes(warps * side, block) <= self.traits.workgroup_memory && block >= 8 * lanes / side
         };
-        let (warps, block) = [(4, 64), (4, 32), (2, 32)].into_iter().find(fits).unwrap_or((2, 32));
-        (warps * side, block, warps * lanes)
+        let (warps, block) = [(4, 64), (4, 32), (2, 32)].into_iter().find(fits)?;
+        Some((warps * side, block, warps * lanes))
     }
 
     fn attending(&self, name: &'static str, op: &Attend, runs: usize) -> Launch {
@@ -74,6 +76,8 @@ impl Context<'_> {
             .with([("HEADS", op.shape.heads), ("KV_HEADS", op.shape.kv_heads), ("SIZE", op.shape.size)])
             .with([("QUADS", padded_head(op.shape) / 8), ("GATED", usize::from(op.gated))])
             .optional("WINDOW", op.window)
+            .optional("CHUNKED", op.is_chunked.then_some(1))
+            .real("CAP", op.cap)
             .optional("SINKS_AT", self.at(op.sinks))
             .optional("QUERY_NORM_AT", query_norm)
             .optional("KEY_NORM_AT", key_norm)
@@ -81,13 +85,26 @@ impl Context<'_> {
             .real("SCALE", op.scale)
             .reads("queries", self.buffer(op.queries));
         if let Some(rotation) = op.rotation {
-            launch = launch
-                .with([("PAIRS", rotation.rates.len / 2), ("ADJACENT", usize::from(rotation.adjacent))])
-                .optional("TURNS_AT", self.at(rotation.rates))
-                .real("MAGNITUDE", rotation.magnitude);
+            launch = self.rotating(launch, rotation);
         }
         launch.args.cells = op.shape.cells as u32;
         launch.args.splits = runs as u32;
         launch
+    }
+
+    pub(super) fn rotate(&self, op: &Rotate) -> Launch {
+        let heads = op.values.width / op.head_size;
+        self.rotating(self.launch("rotate"), op.rotation)
+            .with([("HEADS", heads), ("SIZE", op.head_size), ("OFFSET", op.offset), ("UNDOES", usize::from(op.undoes))])
+            .writes("out", self.buffer(op.values))
+            .by_threads(heads * op.rotation.rates.len / 2, self.batch.tokens)
+    }
+
+    /// Gives `launch` what `turn.wgsl` needs.
+    pub(super) fn rotating(&self, launch: Launch, rotation: Rotation) -> Launch {
+        launch
+            .with([("PAIRS", rotation.rates.len / 2), ("ADJACENT", usize::from(rotation.adjacent))])
+            .optional("TURNS_AT", self.at(rotation.rates))
+            .real("MAGNITUDE", rotation.magnitude)
     }
 }

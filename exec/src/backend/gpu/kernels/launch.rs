@@ -192,8 +192,13 @@ impl Launch {
             Activation::Gelu => 1,
             Activation::Sigmoid => 2,
             Activation::ClampedSwiglu => 3,
+            Activation::LimitedSilu(_) => 4,
+            Activation::ReluSquared => 5,
+            Activation::Softplus => 6,
+            Activation::Identity => 7,
         };
-        self.optional("ACTIVATION", activation.map(number))
+        let limit = if let Some(Activation::LimitedSilu(limit)) = activation { Some(limit) } else { None };
+        self.optional("ACTIVATION", activation.map(number)).real("LIMIT", limit)
     }
 
     /// Makes the kernel use cooperative matrices if the device has them.

@@ -2,7 +2,9 @@
 
 mod attention;
 mod launch;
+mod pooled;
 mod products;
+mod recurrent;
 mod source;
 
 use std::ops::Range;
@@ -19,7 +21,9 @@ pub(crate) use self::products::takes_tiles;
 #[cfg(all(test, feature = "gpu"))]
 pub(super) use self::source::TEMPLATES;
 use super::Traits;
-use crate::program::op::{Activate, Add, Combine, DeltaRule, Normalise, Op, Route, Routing, Squares};
+use crate::program::op::{
+    Activate, Add, Combine, Connect, Factor, Mix, Normalise, Op, Route, Routing, Scale, Squares, Transfer,
+};
 use crate::program::{Batch, Buffer, Step, Value};
 
 /// The launches of `step`. If `exact`, inputs are never rounded to bytes.
@@ -29,6 +33,16 @@ pub(super) fn launches(step: &Step, batch: &Batch, traits: &Traits, exact: bool)
         Op::Project(op) => context.project(op),
         Op::Attend(op) => context.attend(op),
         Op::DeltaRule(op) => context.delta_rule(op),
+        Op::Convolve(op) => context.convolve(op),
+        Op::Select(op) => context.select(op),
+        Op::AttendPooled(op) => context.attend_pooled(op),
+        Op::Scan(op) => vec![context.scan(op)],
+        Op::Scale(op) => vec![context.scale(op)],
+        Op::Transfer(op) => vec![context.transfer(op)],
+        Op::Rotate(op) => vec![context.rotate(op)],
+        Op::Connect(op) => vec![context.connect(op)],
+        Op::Mix(op) => vec![context.mix(op)],
+        Op::RouteToAll(op) => vec![context.elements(op.routes).with([("TO_ALL", 1)])],
         Op::Normalise(op) => vec![context.normalise(op)],
         Op::Activate(op) => vec![context.activate(op)],
         Op::Combine(op) => vec![context.combine(op)],
@@ -73,7 +87,8 @@ impl Context<'_> {
     fn normalise(&self, op: &Normalise) -> Launch {
         self.launch("normalise")
             .with([
-                ("WIDTH", op.norm.weight.len),
+                ("WIDTH", op.run),
+                ("OWN_WEIGHTS", op.norm.weight.len / op.run),
                 ("VECTORS", op.vectors()),
                 ("CENTRES", usize::from(op.norm.kind == NormKind::Layer)),
             ])
@@ -103,9 +118,57 @@ impl Context<'_> {
         self.elements(op.sum).real("FACTOR", op.factor).reads("terms", self.buffer(op.term))
     }
 
+    fn scale(&self, op: &Scale) -> Launch {
+        let launch = self.elements(op.values);
+        match op.factor {
+            Factor::Constant(factor) => launch.optional("FACTOR_AT", self.at(factor)),
+            Factor::Position(it) => {
+                launch.with([("PERIOD", it.period), ("OFFSET", it.offset)]).real("GROWTH", it.scale)
+            }
+            Factor::Routes(routes) => launch.with([("PARTS", routes.width / 2)]).reads("routes", self.buffer(routes)),
+        }
+    }
+
+    fn transfer(&self, op: &Transfer) -> Launch {
+        let Transfer { from, to, runs, len, .. } = *op;
+        self.launch("transfer")
+            .with([("FROM_WIDTH", from.value.width), ("FROM_START", from.start), ("FROM_STEP", from.step)])
+            .with([("TO_WIDTH", to.value.width), ("TO_START", to.start), ("TO_STEP", to.step)])
+            .with([("RUNS", runs), ("LEN", len), ("REPEATS", usize::from(op.repeats))])
+            .finish(op.finish)
+            .input(self, from.value)
+            .writes("out", self.buffer(to.value))
+            .by_threads(runs * len, self.batch.tokens)
+    }
+
+    fn connect(&self, op: &Connect) -> Launch {
+        self.launch("connect")
+            .with([("WIDTH", op.values.width), ("STREAMS", op.shape.streams), ("ITERATIONS", op.shape.iterations)])
+            .optional("SCALES_AT", self.at(op.scales))
+            .optional("BIASES_AT", self.at(op.biases))
+            .real("EPSILON", op.shape.epsilon)
+            .writes("out", self.buffer(op.values))
+            .by_threads(self.batch.tokens, 1)
+    }
+
+    fn mix(&self, op: &Mix) -> Launch {
+        self.elements(op.output)
+            .with([("LEN", op.len), ("SOURCES", op.sources()), ("WEIGHTS", op.weights.width), ("FIRST", op.first)])
+            .finish(op.finish)
+            .reads("sources", self.buffer(op.input))
+            .reads("weights", self.buffer(op.weights))
+    }
+
     fn route(&self, op: &Route) -> Launch {
+        let router = op.router;
         self.launch("route")
-            .with([("EXPERTS", op.experts()), ("USED", op.used())])
+            .with([("EXPERTS", op.experts()), ("USED", op.used()), ("GATING", router.gating.number() as usize)])
+            .with([("GROUPS", router.groups), ("USED_GROUPS", router.used_groups)])
+            .with([("BY_SCORE", usize::from(op.ranks_by_score()))])
+            .optional("BIAS_AT", self.at(op.bias))
+            .real("SCALE", router.scale)
+            .real("LEAST_TOTAL", router.renormalises.then_some(Route::LEAST_TOTAL))
+            .reads("given", op.given.map(|given| self.buffer(given)))
             .reads("scores", self.buffer(op.scores))
             .writes("routes", self.buffer(op.routes))
             .by_teams(self.batch.tokens, 1)
@@ -113,7 +176,7 @@ impl Context<'_> {
 
     fn combine(&self, op: &Combine) -> Launch {
         self.elements(op.output)
-            .with([("USED", op.used())])
+            .with([("USED", op.used()), ("WEIGHS", usize::from(op.weighs))])
             .finish(op.finish)
             .reads("routes", self.buffer(op.routes))
             .reads("expert_outputs", self.buffer(op.expert_outputs))
@@ -134,38 +197,5 @@ impl Context<'_> {
 
     fn routes(&self, routing: Option<Routing>) -> Option<Resource> {
         routing.map(|routing| self.buffer(routing.routes))
-    }
-
-    fn delta_rule(&self, op: &DeltaRule) -> Vec<Launch> {
-        let shape = op.shape;
-        let channels = op.shape.channels();
-        let tokens = self.batch.tokens;
-        let state = Resource::Memory { number: op.memory, piece: 0 };
-        let convolved = Resource::Scratch(Scratch::Bulk, tokens * channels);
-        let launch = |name| {
-            self.launch(name)
-                .with([("KERNEL", shape.kernel), ("CHANNELS", channels), ("SIZE", shape.head_size)])
-                .with([("KEY_HEADS", shape.key_heads), ("VALUE_HEADS", shape.value_heads)])
-                .reads("input", self.buffer(op.input))
-        };
-        let convolve = launch("convolve")
-            .optional("TAPS_AT", self.at(op.convolution))
-            .real("EPSILON", op.epsilon)
-            .reads("state", state)
-            .writes("convolved", convolved)
-            .by_teams(channels / shape.head_size, tokens);
-        let delta = launch("delta")
-            .optional("RATES_AT", self.at(op.decay_rates))
-            .optional("TIME_BIAS_AT", self.at(op.time_bias))
-            .reads("convolved", convolved)
-            .reads("alphas", self.buffer(op.alpha))
-            .reads("betas", self.buffer(op.beta))
-            .writes("state", state)
-            .writes("out", self.buffer(op.output))
-            .threads(128)
-            .by_threads(4 * shape.head_size, shape.value_heads)
-            // Each token reads the state, updates it and reads it again.
-            .summing([3, tokens, shape.value_heads, shape.head_size, shape.head_size]);
-        vec![convolve, delta]
     }
 }

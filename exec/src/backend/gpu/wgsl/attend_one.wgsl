@@ -75,6 +75,9 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         score{{ u }} += select(0.0, dot_eight(query{{ c }}, widen(select(key{{ u }}_{{ c }}, new_key{{ c }}, is_new{{ u }}))), is_used{{ c }});
   {% endfor %}
         {{ across(SPAN, "score" ~ u, "plus") }}
+  {% if CAP is defined %}
+        score{{ u }} = capped(score{{ u }});
+  {% endif %}
         top = max(top, select(LOWEST, score{{ u }}, position{{ u }} < end));
 {% endfor %}
         let decay = exp(highest - top);

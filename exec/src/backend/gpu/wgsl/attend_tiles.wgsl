@@ -25,7 +25,8 @@ var<workgroup> raised: array<u32, 4>;
 
 fn scores_eight(at: u32) -> Eight {
     let low = vec4(scores[at], scores[at + 1u], scores[at + 2u], scores[at + 3u]);
-    return Eight(low, vec4(scores[at + 4u], scores[at + 5u], scores[at + 6u], scores[at + 7u]));
+    let high = vec4(scores[at + 4u], scores[at + 5u], scores[at + 6u], scores[at + 7u]);
+    return {{ "Eight(capped_four(low), capped_four(high))" if CAP is defined else "Eight(low, high)" }};
 }
 
 {% macro fetch(is_value, start) %}

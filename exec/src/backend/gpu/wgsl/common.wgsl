@@ -99,6 +99,25 @@ fn sigmoid(x: f32) -> f32 {
     return 1.0 / (1.0 + exp(min(-x, 80.0)));
 }
 
+fn softplus(x: f32) -> f32 {
+    // The logarithm is not accurate near one.
+    let small = exp(-abs(x));
+    return max(x, 0.0) + select(log(1.0 + small), small * (1.0 - small * (0.5 - small / 3.0)), small < 0.02);
+}
+
+{% if CAP is defined %}
+// CAP · tanh(x / CAP). Near zero the difference would lose its digits, so a series takes over.
+fn capped(x: f32) -> f32 {
+    let square = x * x / (CAP * CAP);
+    let series = x * (1.0 - square * (1.0 / 3.0 - square * (2.0 / 15.0)));
+    return select(CAP * (2.0 * sigmoid(2.0 * x / CAP) - 1.0), series, square < 0.01);
+}
+
+fn capped_four(x: vec4<f32>) -> vec4<f32> {
+    return vec4(capped(x.x), capped(x.y), capped(x.z), capped(x.w));
+}
+{% endif %}
+
 {% if ACTIVATION is defined %}
 fn activated(x: f32, linear: f32) -> f32 {
 {% if ACTIVATION == 0 %}
@@ -108,9 +127,18 @@ fn activated(x: f32, linear: f32) -> f32 {
     return x * sigmoid(1.5957691 * x * (1.0 + 0.044715 * x * x)) * linear;
 {% elif ACTIVATION == 2 %}
     return sigmoid(x) * linear;
-{% else %}
+{% elif ACTIVATION == 3 %}
     let gate = min(x, 7.0);
     return gate * sigmoid(1.702 * gate) * (clamp(linear, -7.0, 7.0) + 1.0);
+{% elif ACTIVATION == 4 %}
+    let gate = min(x, LIMIT);
+    return gate * sigmoid(gate) * clamp(linear, -LIMIT, LIMIT);
+{% elif ACTIVATION == 5 %}
+    return select(x * x, 0.0, x < 0.0) * linear;
+{% elif ACTIVATION == 6 %}
+    return softplus(x) * linear;
+{% else %}
+    return x * linear;
 {% endif %}
 }
 {% endif %}

@@ -1,35 +1,17 @@
-// A gated delta layer's causal convolution. A team takes one head of one token, and gives queries and
-// keys unit length.
+// A thread convolves one channel of one token. A second launch then moves each channel's history on.
 
-{{ bind("input", "f32") }}
-{{ bind("state", "f32") }}
-{{ bind("convolved", "f32") }}
-
-fn convolution(token: u32, channel: u32) -> f32 {
-    var sum = 0.0;
-    for (var tap = 0u; tap < KERNEL; tap++) {
-        var value = 0.0;
-        if token + tap >= KERNEL - 1u {
-            value = input[(token + tap - (KERNEL - 1u)) * CHANNELS + channel];
-        } else if args.position > 0u {
-            value = state[(token + tap) * CHANNELS + channel];
-        }
-        sum += constant_at(TAPS_AT + tap * CHANNELS + channel) * value;
-    }
-    return sum * sigmoid(sum);
-}
+{{ bind("out", "f32") }}
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let head = id.x * TEAMS + thread / TEAM;
-    let end = min((head + 1u) * SIZE, CHANNELS);
-    var squares = 0.0;
-    for (var channel = head * SIZE + thread % TEAM; channel < end; channel += TEAM) {
-        let value = convolution(id.y, channel);
-        squares += value * value;
+    let channel = id.x * THREADS + thread;
+    if channel >= CHANNELS {
+        return;
     }
-    let factor = select(1.0, 1.0 / max(sqrt(team_sum(squares)), EPSILON), head < 2u * KEY_HEADS);
-    for (var channel = head * SIZE + thread % TEAM; channel < end; channel += TEAM) {
-        convolved[id.y * CHANNELS + channel] = convolution(id.y, channel) * factor;
-    }
+{% if KEEPS is defined %}
+    keep_history(channel);
+{% else %}
+    let sum = convolution(id.y, channel){{ " + constant_at(BIAS_AT + channel)" if BIAS_AT is defined }};
+    out[id.y * CHANNELS + channel] = activated(sum, 1.0);
+{% endif %}
 }

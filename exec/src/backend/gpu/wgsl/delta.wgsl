@@ -1,33 +1,12 @@
 // The gated delta rule, token by token. The columns of a head's state are independent, and four
 // threads hold one in their registers. The buffer has the convolution's history, then the states.
 
-{{ bind("input", "f32") }}
 {{ bind("convolved", "f32") }}
 {{ bind("alphas", "f32") }}
 {{ bind("betas", "f32") }}
-{{ bind("state", "f32") }}
 {{ bind("out", "f32") }}
 
-const HISTORY = (KERNEL - 1u) * CHANNELS;
 const EACH = (SIZE + 3u) / 4u;
-
-fn softplus(x: f32) -> f32 {
-    // The logarithm is not accurate near one.
-    let small = exp(-abs(x));
-    return max(x, 0.0) + select(log(1.0 + small), small * (1.0 - small * (0.5 - small / 3.0)), small < 0.02);
-}
-
-fn keep_history(channel: u32) {
-    for (var kept = 0u; kept + 1u < KERNEL; kept++) {
-        var value = 0.0;
-        if kept + args.tokens >= KERNEL - 1u {
-            value = input[(kept + args.tokens - (KERNEL - 1u)) * CHANNELS + channel];
-        } else if args.position > 0u {
-            value = state[(kept + args.tokens) * CHANNELS + channel];
-        }
-        state[kept * CHANNELS + channel] = value;
-    }
-}
 
 fn element(head_at: u32, row: u32) -> f32 {
     return select(0.0, convolved[head_at + min(row, SIZE - 1u)], row < SIZE);
@@ -54,7 +33,7 @@ fn main(
         held[each] = select(0.0, state[column_at + min(row, SIZE - 1u)], args.position > 0u && row < SIZE);
     }
     for (var token = 0u; token < args.tokens; token++) {
-        let query_at = token * CHANNELS + head % KEY_HEADS * SIZE;
+        let query_at = token * CHANNELS + {{ "head / (VALUE_HEADS / KEY_HEADS)" if GROUPED else "head % KEY_HEADS" }} * SIZE;
         let key_at = query_at + KEY_HEADS * SIZE;
         let alpha = alphas[token * VALUE_HEADS + head] + constant_at(TIME_BIAS_AT + head);
         let decay = exp(constant_at(RATES_AT + head) * softplus(alpha));

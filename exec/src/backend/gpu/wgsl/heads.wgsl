@@ -23,17 +23,14 @@ fn cell_at(kv_head: u32, is_value: u32, position: u32) -> u32 {
 
 // The first position that the token at `position` sees.
 fn oldest(position: u32) -> u32 {
-    return {% if WINDOW is defined %}max(position + 1u, WINDOW) - WINDOW{% else %}0u{% endif %};
-}
-
-{% if PAIRS is defined %}
-// A pair's phase is kept in 64 bits, of which the top 32 give the angle.
-fn turn(pair: u32, position: u32) -> vec2<f32> {
-    let carry = u32(f32(constant_word(TURNS_AT + 2u * pair)) * f32(position) * 0x1p-32f);
-    let angle = f32(bitcast<i32>(constant_word(TURNS_AT + 2u * pair + 1u) * position + carry)) * (6.2831853 * 0x1p-32f);
-    return vec2(cos(angle), sin(angle)) * MAGNITUDE;
-}
+{% if WINDOW is not defined %}
+    return 0u;
+{% elif CHUNKED is defined %}
+    return position / WINDOW * WINDOW;
+{% else %}
+    return max(position + 1u, WINDOW) - WINDOW;
 {% endif %}
+}
 
 {% for name, norm_at in [("queries", QUERY_NORM_AT), ("keys", KEY_NORM_AT), ("values", undefined)] if name in bindings %}
 // What a head is multiplied by before its gains. A whole team calls it.

@@ -7,6 +7,7 @@
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let source = ((args.first + id.y) * VECTORS + id.x) * WIDTH;
     let destination = (id.y * VECTORS + id.x) * WIDTH;
+    let own = id.x % OWN_WEIGHTS * WIDTH;
     var mean = 0.0;
 {% if CENTRES %}
     for (var index = thread; index < WIDTH; index += THREADS) {
@@ -22,8 +23,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     watch(squares);
     let factor = inverseSqrt(squares / f32(WIDTH) + EPSILON);
     for (var index = thread; index < WIDTH; index += THREADS) {
-        let gained = (input[source + index] - mean) * factor * constant_at(NORM_AT + index);
-        let value = (gained{{ " + constant_at(BIAS_AT + index)" if BIAS_AT is defined }}) * FACTOR{{ " + out[destination + index]" if ADDS }};
+        let gained = (input[source + index] - mean) * factor * constant_at(NORM_AT + own + index);
+        let value = (gained{{ " + constant_at(BIAS_AT + own + index)" if BIAS_AT is defined }}) * FACTOR{{ " + out[destination + index]" if ADDS }};
         watch(value);
         out[destination + index] = value;
     }

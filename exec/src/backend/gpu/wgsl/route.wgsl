@@ -1,9 +1,10 @@
 // A team chooses the experts of one token, best first. Of equal scores the lower number wins.
 
 {{ bind("scores", "f32") }}
+{{ bind("given", "f32") }}
 {{ bind("routes", "vec2<f32>") }}
 
-// A choice is a score and an expert.
+// A choice is a merit and an expert.
 fn precedes(a: vec2<f32>, b: vec2<f32>) -> bool {
     return a.x > b.x || (a.x == b.x && a.y < b.y);
 }
@@ -12,26 +13,95 @@ fn better(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
     return select(b, a, precedes(a, b));
 }
 
+// For a softmax: the token's highest score, and the sum of e^(score − highest).
+var<private> highest: f32;
+var<private> divisor: f32;
+
+fn weight(token: u32, expert: u32) -> f32 {
+    let score = scores[token * EXPERTS + expert];
+{% if GATING == 1 %}
+    return exp(score - highest) / divisor;
+{% elif GATING == 2 %}
+    return sigmoid(score);
+{% else %}
+    return sqrt(softplus(score));
+{% endif %}
+}
+
+// What the experts are ranked by.
+fn merit(token: u32, expert: u32) -> f32 {
+{% if BY_SCORE %}
+    return scores[token * EXPERTS + expert];
+{% else %}
+    return weight(token, expert){{ " + constant_at(BIAS_AT + expert)" if BIAS_AT is defined }};
+{% endif %}
+}
+
+const GROUP_SIZE = EXPERTS / GROUPS;
+
+// Whether each group is among the best, by the sum of its best two.
+fn open_groups(token: u32) -> array<bool, GROUPS> {
+    var sums: array<vec2<f32>, GROUPS>;
+{% if GROUPS > 1 %}
+    for (var group = 0u; group < GROUPS; group++) {
+        var best_two = vec2(-1e38);
+        for (var expert = group * GROUP_SIZE; expert < (group + 1u) * GROUP_SIZE; expert++) {
+            let own = merit(token, expert);
+            best_two = max(best_two, vec2(own, min(own, best_two.x)));
+        }
+        sums[group] = vec2(best_two.x + best_two.y, f32(group));
+    }
+{% endif %}
+    var are_open: array<bool, GROUPS>;
+    for (var group = 0u; group < GROUPS; group++) {
+        var ahead = 0u;
+        for (var other = 0u; other < GROUPS; other++) {
+            ahead += u32(precedes(sums[other], sums[group]));
+        }
+        are_open[group] = ahead < USED_GROUPS;
+    }
+    return are_open;
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let token = min(id.x * TEAMS + thread / TEAM, args.tokens - 1u);
+    let lane = thread % TEAM;
+{% if GATING == 1 %}
+    var own_highest = -3e38;
+    for (var expert = lane; expert < EXPERTS; expert += TEAM) {
+        own_highest = max(own_highest, scores[token * EXPERTS + expert]);
+    }
+    highest = team_max(own_highest);
+    var own_sum = 0.0;
+    for (var expert = lane; expert < EXPERTS; expert += TEAM) {
+        own_sum += exp(scores[token * EXPERTS + expert] - highest);
+    }
+    divisor = team_sum(own_sum);
+{% endif %}
+    var are_open = open_groups(token);
     var chosen: array<vec2<f32>, USED>;
     var latest = vec2(3e38, 0.0);
     var total = 0.0;
     for (var rank = 0u; rank < USED; rank++) {
+{% if "given" in bindings %}
+        latest.y = given[token * USED + rank];
+{% else %}
         var best = vec2(-3e38, f32(rank));
-        for (var expert = thread % TEAM; expert < EXPERTS; expert += TEAM) {
-            let own = vec2(scores[token * EXPERTS + expert], f32(expert));
-            best = select(best, own, precedes(latest, own) && precedes(own, best));
+        for (var expert = lane; expert < EXPERTS; expert += TEAM) {
+            let own = vec2(merit(token, expert), f32(expert));
+            best = select(best, own, are_open[expert / GROUP_SIZE] && precedes(latest, own) && precedes(own, best));
         }
         {{ across(TEAM, "best", "better") }}
         latest = best;
-        chosen[rank] = best;
-        total += exp(best.x - chosen[0].x);
+{% endif %}
+        chosen[rank] = vec2(latest.y, weight(token, u32(latest.y)));
+        total += chosen[rank].y;
     }
-    if thread % TEAM == 0u && id.x * TEAMS + thread / TEAM == token {
+    let factor = SCALE{{ " / max(total, LEAST_TOTAL)" if LEAST_TOTAL is defined }};
+    if lane == 0u && id.x * TEAMS + thread / TEAM == token {
         for (var rank = 0u; rank < USED; rank++) {
-            routes[token * USED + rank] = vec2(chosen[rank].y, exp(chosen[rank].x - chosen[0].x) / total);
+            routes[token * USED + rank] = chosen[rank] * vec2(1.0, factor);
         }
     }
 }

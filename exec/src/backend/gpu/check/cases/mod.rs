@@ -1,6 +1,8 @@
 //! Single operations on random tensors, in sizes that fill no tile evenly.
 
-use ggufkit_gguf::internal::{Activation, Delta, NormKind, Rope, RopeScaling};
+mod mixers;
+
+use ggufkit_gguf::internal::{Activation, Gating, HyperConnections, NormKind, Router, Temperature};
 use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType};
 use ggufkit_quant::{Codec, Isa};
 
@@ -60,7 +62,10 @@ impl Cases {
         cases.attention();
         cases.elements();
         cases.experts();
+        cases.layouts();
+        cases.pooling();
         cases.delta_rule();
+        cases.state_space();
         cases
     }
 
@@ -185,63 +190,79 @@ impl Cases {
         self.add("tiles, weights below f16", Op::Project(project(tiny)), &[19], HALF);
     }
 
-    fn attention(&mut self) {
-        let shapes = [
-            ("plain", 128, 128, None, false),
-            ("window and sinks", 64, 64, Some(45), false),
-            ("gated, normed", 256, 64, None, true),
-            ("odd heads, split cache", 20, 10, None, false),
-        ];
-        for (name, size, rotated, window, gated) in shapes {
-            let tokens = if size == 20 { 270usize } else { 70 };
-            let heads = 4;
-            let cells = window.map_or(2 * tokens, |window| window + tokens).next_multiple_of(Heads::BLOCK);
-            let adjacent = size == 128;
-            let scaling = RopeScaling::Linear(1.0);
-            let rope =
-                Rope { dims: rotated, adjacent, base: 10_000.0, scaling, original_context: cells, magnitude: 1.1 };
-            let rates = Constant { origin: Origin::RopeRates { rope, divisors: None }, len: rotated };
-            let op = Attend {
-                norms: [(); 2].map(|()| gated.then(|| self.norm(size))),
-                rotation: Some(Rotation { rates, adjacent, magnitude: rope.magnitude }),
-                window,
-                sinks: window.map(|_| self.constant(heads, 2.0)),
-                ..Attend::plain(Heads { heads, kv_heads: 2, size, cells }, gated, &mut Values::default())
-            };
-            let case = self.add(format!("attention, {name}"), Op::Attend(op), &[1, tokens, 1, 63, 1, 1], 3.0 * HALF);
-            // Scores spread widely enough that sums must be rescaled.
-            case.magnitude = 4.0;
-            case.max_buffer = (size == 20).then_some(100_000);
-            case.is_sliced = window.is_some();
-        }
-    }
-
     fn elements(&mut self) {
+        use Activation::*;
         let mut values = Values::default();
         let layer = Normalisation { kind: NormKind::Layer, bias: Some(self.constant(301, 0.0)), ..self.norm(301) };
-        let norms = [("layer norm", layer, 301, Finish::STORE), ("RMS norm, added", self.norm(20), 3 * 20, ADD)];
-        for (name, norm, width, finish) in norms {
+        let norms = [
+            ("layer norm", layer, 301, 301, Finish::STORE),
+            ("RMS norm, added", self.norm(20), 20, 60, ADD),
+            ("RMS norm in groups", self.norm(60), 20, 60, Finish::STORE),
+        ];
+        for (name, norm, run, width, finish) in norms {
             let [input, output] = ["input", "output"].map(|name| values.intermediate(name, width));
-            self.add(name, Op::Normalise(Normalise { norm, input, output, finish }), &[5], SINGLE);
+            self.add(name, Op::Normalise(Normalise { norm, run, input, output, finish }), &[5], SINGLE);
         }
         let [first, second] = ["first", "second"].map(|name| values.intermediate(name, 301));
-        for activation in [Activation::Silu, Activation::Gelu, Activation::Sigmoid, Activation::ClampedSwiglu] {
+        for activation in [Silu, Gelu, Sigmoid, ClampedSwiglu, LimitedSilu(5.0), ReluSquared, Softplus, Identity] {
             let op = Activate { activation, values: first, linear: Some(second) };
             self.add(format!("activation {activation:?}"), Op::Activate(op), &[3], SINGLE).magnitude = 12.0;
         }
         self.add("addition", Op::Add(Add { term: first, factor: ADD.factor, sum: second }), &[3], SINGLE);
         self.add("logit cap", Op::SoftCap(SoftCap { logits: first, cap: 3.0 }), &[3], SINGLE).magnitude = 12.0;
+        let factors = [
+            ("a tensor", Factor::Constant(self.constant(1, 2.0))),
+            ("position", Factor::Position(Temperature { scale: 0.3, period: 2, offset: 1 })),
+            ("routes", Factor::Routes(values.intermediate("routes", 2 * 7))),
+        ];
+        for (name, factor) in factors {
+            self.add(format!("scaling by {name}"), Op::Scale(Scale { values: first, factor }), &[3, 4], SINGLE);
+        }
+    }
+
+    fn layouts(&mut self) {
+        let mut values = Values::default();
+        let from = Span::at(values.intermediate("from", 301), 7).every(50);
+        let to = Span::at(values.intermediate("to", 290), 3).every(57);
+        for (name, repeats, finish) in [("copying runs", false, ADD), ("repeating floats", true, Finish::STORE)] {
+            let op = Transfer { from, to, runs: 5, len: 43, repeats, finish, keeps_rest: true };
+            self.add(name, Op::Transfer(op), &[3], SINGLE);
+        }
+        let shape = HyperConnections { streams: 4, iterations: 20, epsilon: 1e-6 };
+        let weights = values.intermediate("weights", 24);
+        let op = Connect { values: weights, shape, scales: self.constant(3, 1.0), biases: self.constant(24, 0.0) };
+        self.add("hyper-connections", Op::Connect(op), &[5], SINGLE).magnitude = 3.0;
+        let [input, output] = ["input", "output"].map(|name| values.intermediate(name, 4 * 75));
+        self.add(
+            "mixing streams",
+            Op::Mix(Mix { input, output, len: 75, weights, first: 8, finish: ADD }),
+            &[3],
+            SINGLE,
+        );
     }
 
     fn experts(&mut self) {
         let mut values = Values::default();
-        let op = Route { scores: values.intermediate("scores", 45), routes: values.intermediate("routes", 2 * 5) };
-        self.add("routing", Op::Route(op), &[1, 11], 1e-6);
+        let scores = values.intermediate("scores", 45);
+        let routes = values.intermediate("routes", 2 * 5);
+        let plain = Route { scores, routes, router: Router::SOFTMAX, bias: None, given: None };
+        let grouped = Router { groups: 5, used_groups: 2, scale: 2.5, ..Router::SIGMOID };
+        let rooted = Router { gating: Gating::RootOfSoftplus, renormalises: false, ..Router::SOFTMAX };
+        let routers = [
+            ("routing", plain),
+            ("routing in groups", Route { router: grouped, bias: Some(self.constant(45, 0.0)), ..plain }),
+            ("routing by a table", Route { router: rooted, given: Some(values.intermediate("given", 5)), ..plain }),
+        ];
+        for (name, op) in routers {
+            self.add(name, Op::Route(op), &[1, 11], 1e-6);
+        }
+        self.add("routing to all", Op::RouteToAll(RouteToAll { routes }), &[3], SINGLE);
 
         let routes = values.intermediate("routes", 2 * 3);
         let op = Combine {
             routes,
             expert_outputs: values.intermediate("expert outputs", 3 * 301),
+            weighs: true,
             shared_output: Some(values.intermediate("shared output", 301)),
             shared_gate: Some(values.intermediate("shared gate", 1)),
             output: values.intermediate("output", 301),
@@ -255,26 +276,6 @@ impl Cases {
             let sums = values.of_kind(ValueKind::Sums, "sums", experts * 301);
             let op = Squares { input, sums, columns: 301, experts, routing, tensors: Vec::new() };
             self.add(name, Op::Squares(op), &[37], SINGLE);
-        }
-    }
-
-    fn delta_rule(&mut self) {
-        let mut values = Values::default();
-        for head_size in [18, 128] {
-            let shape = Delta { kernel: 4, key_heads: 2, value_heads: 4, head_size };
-            let op = DeltaRule {
-                input: values.intermediate("input", shape.channels()),
-                alpha: values.intermediate("alpha", 4),
-                beta: values.intermediate("beta", 4),
-                output: values.intermediate("output", 4 * head_size),
-                memory: 0,
-                shape,
-                convolution: self.constant(4 * shape.channels(), 0.0),
-                decay_rates: self.constant(4, -1.0),
-                time_bias: self.constant(4, -2.0),
-                epsilon: 1e-6,
-            };
-            self.add(format!("gated delta, heads of {head_size}"), Op::DeltaRule(op), &[2, 9, 1, 1], 5.0 * SINGLE);
         }
     }
 }

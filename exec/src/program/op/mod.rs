@@ -1,7 +1,20 @@
 //! The operations that a backend carries out, as data.
 
-use ggufkit_gguf::internal::{Activation, Delta, NormKind};
+mod attention;
+mod experts;
+mod layout;
+mod pooled;
+mod recurrent;
+mod streams;
 
+use ggufkit_gguf::internal::{Activation, Delta, NormKind, Temperature};
+
+pub(crate) use self::attention::{Attend, Heads, Rotate, Rotation};
+pub(crate) use self::experts::{Combine, Route, RouteToAll};
+pub(crate) use self::layout::{Span, Transfer};
+pub(crate) use self::pooled::{AttendPooled, Pool, Ring, Select};
+pub(crate) use self::recurrent::{Convolve, DeltaRule, Scan};
+pub(crate) use self::streams::{Connect, Mix};
 use super::tensors::{Constant, Matrix};
 use super::value::Value;
 
@@ -12,10 +25,20 @@ pub(crate) enum Op {
     Normalise(Normalise),
     Activate(Activate),
     Add(Add),
+    Scale(Scale),
+    Transfer(Transfer),
+    Rotate(Rotate),
     Attend(Attend),
+    Select(Select),
+    AttendPooled(AttendPooled),
     DeltaRule(DeltaRule),
+    Convolve(Convolve),
+    Scan(Scan),
     Route(Route),
+    RouteToAll(RouteToAll),
     Combine(Combine),
+    Connect(Connect),
+    Mix(Mix),
     SoftCap(SoftCap),
     Squares(Squares),
 }
@@ -105,10 +128,11 @@ impl Project {
     }
 }
 
-/// Normalises each run of `input` that is as long as the norm's weight.
+/// Normalises each run of `input`. A weight that is longer than a run has a part for each run in turn.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Normalise {
     pub norm: Normalisation,
+    pub run: usize,
     pub input: Value,
     pub output: Value,
     pub finish: Finish,
@@ -117,7 +141,7 @@ pub(crate) struct Normalise {
 impl Normalise {
     /// The runs in one token's input.
     pub fn vectors(&self) -> usize {
-        self.input.width / self.norm.weight.len
+        self.input.width / self.run
     }
 }
 
@@ -144,131 +168,21 @@ impl Add {
     }
 }
 
-/// The shape of a key/value cache. Position p is kept in cell p modulo `cells`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Heads {
-    pub heads: usize,
-    pub kv_heads: usize,
-    pub size: usize,
-    /// A multiple of [`Heads::BLOCK`].
-    pub cells: usize,
-}
-
-impl Heads {
-    /// Positions that attention takes together, at most.
-    pub const BLOCK: usize = 64;
-}
-
-/// RoPE, as it is applied.
+/// Multiplies values in place.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rotation {
-    /// How fast each pair turns, in two words.
-    pub rates: Constant,
-    /// Whether pairs are neighbours, and not half the rotated length apart.
-    pub adjacent: bool,
-    pub magnitude: f32,
-}
-
-/// Normalises and rotates each head of the queries and keys, caches keys and values, and attends causally.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Attend {
-    pub queries: Value,
-    pub keys: Value,
+pub(crate) struct Scale {
     pub values: Value,
-    pub output: Value,
-    /// The number of its cache.
-    pub memory: usize,
-    pub shape: Heads,
-    /// Whether each query head is followed by a gate, whose sigmoid multiplies that head's output.
-    pub gated: bool,
-    /// RMS norms of each query head and each key head.
-    pub norms: [Option<Normalisation>; 2],
-    pub rotation: Option<Rotation>,
-    /// Multiplies the scores.
-    pub scale: f32,
-    /// How many positions a token sees, its own included.
-    pub window: Option<usize>,
-    /// For each head, a score that takes part in the softmax and has no value.
-    pub sinks: Option<Constant>,
+    pub factor: Factor,
 }
 
-#[cfg(any(test, feature = "gpu"))]
-impl Attend {
-    /// Attention on new values, with no norm, rotation or window.
-    pub fn plain(shape: Heads, gated: bool, values: &mut super::value::Values) -> Self {
-        Self {
-            queries: values.intermediate("queries", shape.heads * shape.size * (1 + usize::from(gated))),
-            keys: values.intermediate("keys", shape.kv_heads * shape.size),
-            values: values.intermediate("values", shape.kv_heads * shape.size),
-            output: values.intermediate("attended", shape.heads * shape.size),
-            memory: 0,
-            shape,
-            gated,
-            norms: [None; 2],
-            rotation: None,
-            scale: (shape.size as f32).sqrt().recip(),
-            window: None,
-            sinks: None,
-        }
-    }
-}
-
-/// A causal convolution, then a gated delta rule. Position zero starts from an empty state.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct DeltaRule {
-    /// Queries, keys and values, before the convolution.
-    pub input: Value,
-    /// For each head, what sets the decay of its state.
-    pub alpha: Value,
-    /// For each head, what sets the strength of its update.
-    pub beta: Value,
-    pub output: Value,
-    /// The number of its state.
-    pub memory: usize,
-    pub shape: Delta,
-    /// For each position that the convolution covers, oldest first, a factor for each channel.
-    pub convolution: Constant,
-    /// A head's state decays by exp(rate · softplus(alpha + bias)).
-    pub decay_rates: Constant,
-    pub time_bias: Constant,
-    /// The least length by which a query or key is divided.
-    pub epsilon: f32,
-}
-
-/// Chooses each token's experts: those with the highest scores in falling order, weighted by their softmax.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Route {
-    pub scores: Value,
-    pub routes: Value,
-}
-
-impl Route {
-    pub fn experts(&self) -> usize {
-        self.scores.width
-    }
-
-    pub fn used(&self) -> usize {
-        self.routes.width / 2
-    }
-}
-
-/// The weighted sum of the outputs of each token's experts.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Combine {
-    pub routes: Value,
-    pub expert_outputs: Value,
-    /// The output of an expert that every token uses.
-    pub shared_output: Option<Value>,
-    /// One score for each token, whose sigmoid weighs the shared output.
-    pub shared_gate: Option<Value>,
-    pub output: Value,
-    pub finish: Finish,
-}
-
-impl Combine {
-    pub fn used(&self) -> usize {
-        self.routes.width / 2
-    }
+pub(crate) enum Factor {
+    /// One number for all.
+    Constant(Constant),
+    /// What follows from the token's position.
+    Position(Temperature),
+    /// The values have a part for each of these routes, which its weight multiplies.
+    Routes(Value),
 }
 
 /// Sets each logit to cap · tanh(logit / cap).
@@ -294,4 +208,8 @@ pub(crate) struct Squares {
 pub(crate) enum Memory {
     Cache(Heads),
     State(Delta),
+    /// So many floats, however long the context is.
+    Floats(usize),
+    /// So many floats of pooled entries, which grow with the context.
+    Entries(usize),
 }

@@ -1,0 +1,38 @@
+//! Moving floats within each token's vector.
+
+use super::Finish;
+use crate::program::value::Value;
+
+/// Where some runs of floats lie in each token's vector.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub value: Value,
+    pub start: usize,
+    /// From one run to the next. With zero, all runs are the same.
+    pub step: usize,
+}
+
+impl Span {
+    /// One run, from `start`.
+    pub fn at(value: Value, start: usize) -> Self {
+        Self { value, start, step: 0 }
+    }
+
+    pub fn every(self, step: usize) -> Self {
+        Self { step, ..self }
+    }
+}
+
+/// Copies `runs` runs of `len` floats.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub from: Span,
+    pub to: Span,
+    pub runs: usize,
+    pub len: usize,
+    /// Whether a run is one float, repeated.
+    pub repeats: bool,
+    pub finish: Finish,
+    /// Whether the rest of the destination holds something already, which stays.
+    pub keeps_rest: bool,
+}
