@@ -11,16 +11,19 @@ pub use crate::arch::pruning::prune_layers;
 pub use crate::arch::role::{EMBEDDING, FeedForwardPart, OUTPUT, Role};
 pub use crate::arch::rope::{Rope, RopeScaling};
 pub use crate::arch::tensors::TensorMismatch;
+pub use crate::bpe::alphabet;
+pub use crate::bpe::merging::merge;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
 pub use crate::files::{
     OldShards, Protection, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder,
     open_file_limit, protect_input, sibling,
 };
-pub use crate::pretokenizers::{Pattern, SCHEMES, Scheme, Spaces};
+pub use crate::pretokenizers::{Bos, LATER_NAMES, SCHEMES, Scheme, Side, Spaces, Spelling, Step};
 #[cfg(feature = "hub")]
 pub use crate::repository::hub::parse_for_fuzzing;
 pub use crate::schema::KeyType;
 pub use crate::split_keys::{SPLIT_KEYS, UNSPLIT_ALIGNMENT};
+pub use crate::stop_texts::STOP_TEXTS;
 pub use crate::tensor::split_layer;
 pub use crate::validate::label::{is_true_label, label_of, size_label};
 pub use crate::validate::output::raise_alignment;

@@ -23,6 +23,7 @@
 compile_error!("tensor data is used as stored, so ggufkit needs a little-endian machine");
 
 pub mod arch;
+mod bpe;
 mod checkpoint;
 mod document;
 mod edit;
@@ -49,6 +50,7 @@ mod shards;
 mod sniff;
 mod source;
 mod split_keys;
+mod stop_texts;
 mod tensor;
 pub mod validate;
 mod value;

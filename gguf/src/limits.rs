@@ -22,6 +22,8 @@ pub const SHARDS: u64 = 65_535;
 pub const LAYERS: u64 = 4096;
 /// Rows in a checkpoint's token embedding.
 pub const CHECKPOINT_TOKENS: u64 = 1 << 22;
+/// Bytes in a token of tekken.json or of a file of tiktoken ranks.
+pub const RANKED_TOKEN_BYTES: u64 = 4096;
 /// Chat templates of a checkpoint.
 pub const CHAT_TEMPLATES: u64 = 1000;
 /// Bytes in a chat template.

@@ -11,7 +11,6 @@ use serde_json::Value as Json;
 
 use super::folder::Folder;
 use super::storage::{Model, Part, Weight, Weights, floats};
-use super::tokenizer::vocab_files;
 use super::view::LowRank;
 use crate::arch::dialect::{Dialect, Rearrangement, without_root};
 use crate::document::Document;
@@ -72,7 +71,7 @@ impl Adapter {
         }
         folder.fetch_documents()?;
         base.documents.append(&mut folder.documents);
-        if folder.has("tokenizer.json") || folder.has("tokenizer.model") || vocab_files::are_present(&folder) {
+        if folder.tokenizer_files().is_some() {
             base.tokenizer_home = folder.repository.clone();
         }
         Ok(Self { folder, config })

@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
+use super::tokenizer_files::TokenizerFiles;
 use crate::document::Document;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::repository::Repository;
 use crate::sniff::LFS_POINTER;
 
-/// The small files that a conversion or `verify` may read. From the hub they are fetched together.
+/// The small files that a conversion or `verify` may read, beside the [`TokenizerFiles`]. From the hub they are
+/// fetched together.
 const DOCUMENTS: &[&str] = &[
     "README.md",
     "added_tokens.json",
@@ -19,8 +21,6 @@ const DOCUMENTS: &[&str] = &[
     "config.json",
     "generation_config.json",
     "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer.model",
     "tokenizer_config.json",
 ];
 
@@ -62,7 +62,13 @@ impl Folder {
     }
 
     pub fn fetch_documents(&self) -> Result<()> {
-        self.repository.fetch_documents(&DOCUMENTS.iter().map(|name| self.path.join(name)).collect::<Vec<_>>())
+        let tokenizer = self.tokenizer_files();
+        let names = DOCUMENTS.iter().copied().chain(tokenizer.iter().flat_map(TokenizerFiles::names));
+        self.repository.fetch_documents(&names.map(|name| self.path.join(name)).collect::<Vec<_>>())
+    }
+
+    pub fn tokenizer_files(&self) -> Option<TokenizerFiles> {
+        TokenizerFiles::find(|name| self.has(name), || self.tokenizer_home.list(self.tokenizer_home.path()))
     }
 
     pub fn error(&self, problem: impl ToString) -> Error {
@@ -75,11 +81,11 @@ impl Folder {
 
     fn home_of(&self, name: &str) -> &Repository {
         let is_tokenizer =
-            ["token", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
+            ["token", "tekken", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
         if is_tokenizer { &self.tokenizer_home } else { &self.repository }
     }
 
-    fn locate(&self, name: &str) -> PathBuf {
+    pub fn locate(&self, name: &str) -> PathBuf {
         self.home_of(name).path().join(name)
     }
 

@@ -9,6 +9,7 @@ mod folder;
 mod storage;
 mod text;
 pub(crate) mod tokenizer;
+mod tokenizer_files;
 mod view;
 
 use std::path::Path;

@@ -6,25 +6,13 @@ use super::model::missing_key;
 use super::{Finding, NEEDS_NEWER, RECONVERT};
 use crate::keys;
 use crate::metadata::Metadata;
+use crate::pretokenizers::{LATER_NAMES, Scheme};
 use crate::tensor::TensorInfo;
 use crate::value::Value;
 
 /// The values of `tokenizer.ggml.model` that llama.cpp 9222 knows, without and with tokens.
 const WITHOUT_TOKENS: &[&str] = &["none", "no_vocab"];
 const WITH_TOKENS: &[&str] = &["llama", "gpt2", "bert", "t5", "rwkv", "gemma4", "plamo2"];
-
-/// The values of `tokenizer.ggml.pre` that llama.cpp 9222 knows.
-const PRE_TOKENIZERS: &str = "\
-    a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell command-r dbrx deepseek-coder \
-    deepseek-llm deepseek-r1-qwen deepseek-v3 default exaone exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3 \
-    gemma4 gigachat glm4 gpt-2 gpt-4o gpt3-finnish granite-docling grok-2 hunyuan hunyuan-dense jais jais-2 \
-    jina-de jina-es jina-v1-en jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 kormo \
-    lfm2 llada-moe llama-bpe llama-v3 llama3 llama4 megrez mellum midm-2.0 minerva-7b minimax-m2 modern-bert mpt \
-    olmo phi-2 pixtral poro-chat qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe smollm \
-    solar-open stablelm2 starcoder superbpe tekken tiny_aya trillion viking youtu";
-/// Those that it gained by August 2026.
-const LATER_PRE_TOKENIZERS: &str =
-    "cohere2moe granite-embed-multi-311m granite-embed-multi-97m laguna mellum2 minicpm5 talkie whitespace";
 
 /// The value in `tokenizer.ggml.token_type` for a token that stands for one byte.
 const BYTE_TYPE: u64 = 6;
@@ -74,11 +62,11 @@ fn check_pre_tokenizer(metadata: &Metadata) -> Option<Finding> {
             format!("{key} is missing, so text may be split wrongly"),
             remedy,
         )),
-        Some(name) if PRE_TOKENIZERS.split_whitespace().any(|known| known == name) => None,
-        Some(name) if LATER_PRE_TOKENIZERS.split_whitespace().any(|known| known == name) => {
+        Some(name) if LATER_NAMES.contains(&&*name) => {
             let message = format!("{key} is {name}, which llama.cpp knows only after build 9222");
             Some(Finding::error(NEEDS_NEWER, message, "use a later llama.cpp"))
         }
+        Some(name) if Scheme::named(&name).is_some() => None,
         Some(name) => {
             let message = format!("{key} is {name}, which llama.cpp 9222 does not know");
             Some(Finding::error(

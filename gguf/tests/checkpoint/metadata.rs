@@ -127,14 +127,14 @@ fn options_name_the_model_and_an_unknown_pre_tokenizer() {
 #[test]
 fn differing_end_tokens_become_eos_and_end_of_turn() {
     let mut sample = Sample::llama();
-    sample.config["pad_token_id"] = json!(-1);
+    sample.config["pad_token_id"] = json!(99);
     sample.write("tokenizer_config.json", json!({"eos_token": {"content": "<s>"}}));
     sample.write("generation_config.json", json!({"eos_token_id": [6, 3]}));
     let model = sample.save().open();
     assert_key(&model, "tokenizer.ggml.eos_token_id", 3u32);
     assert_key(&model, "tokenizer.ggml.eot_token_id", 6u32);
     assert_eq!(model.metadata().get("tokenizer.ggml.padding_token_id"), None);
-    assert_warns(&model, "pad token -1");
+    assert_warns(&model, "pad token 99");
 }
 
 #[test]

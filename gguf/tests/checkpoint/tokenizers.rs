@@ -10,7 +10,7 @@ use crate::sample::{Sample, assert_warns};
 const TOKENS: [&str; 8] = ["<unk>", "<s>", "<0x0A>", "▁", "a", "▁a", "[X]", "[PAD7]"];
 
 #[track_caller]
-fn assert_key(model: &Checkpoint, key: &str, expected: impl Into<Value>) {
+pub fn assert_key(model: &Checkpoint, key: &str, expected: impl Into<Value>) {
     assert_eq!(model.metadata().get(&format!("tokenizer.ggml.{key}")), Some(&expected.into()), "{key}");
 }
 
@@ -191,4 +191,41 @@ fn vocab_json_and_merges_txt_are_enough() {
     for key in ["tokens", "merges", "pre"] {
         assert_key(&found, key, expected.metadata().get(&format!("tokenizer.ggml.{key}")).unwrap().clone());
     }
+}
+
+#[test]
+fn the_latest_of_mistrals_model_files_gives_the_tokens_and_their_roles() {
+    let sample = with_model_file(&model_file(2, true));
+    fs::rename(sample.path("tokenizer.model"), sample.path("tokenizer.model.v11")).unwrap();
+    fs::write(sample.path("tokenizer.model.v7m1"), model_file(2, false)).unwrap();
+    let model = sample.open();
+    assert_key(&model, "add_space_prefix", true);
+    assert_key(&model, "bos_token_id", 1u32);
+    assert_key(&model, "add_bos_token", true);
+    assert_warns(&model, "no chat template");
+    sample.write("tokenizer.model.v11", "\n");
+    sample.assert_refused("tokenizer.model.v11: this is not a whole SentencePiece model");
+}
+
+#[test]
+fn gemma4_is_known_by_its_structure_and_its_tokens_together() {
+    let mut sample = with_json(json!([replace()]), json!(null));
+    let added = ["<bos>", "<|turn>", "<turn|>", "<|\"|>"].into_iter().zip(0..);
+    let mut added: Vec<Json> = added.map(|(text, id)| json!({"id": id, "content": text, "special": true})).collect();
+    added.push(json!({"id": 6, "content": "▁▁", "special": false}));
+    sample.tokenizer["added_tokens"] = added.into();
+    sample.tokenizer["model"]["vocab"] = json!({"<0x0A>": 4, "▁": 5, "▁▁": 6});
+    sample.tokenizer["model"]["merges"] = json!([["▁", "▁"]]);
+    let model = sample.save().open();
+    assert_key(&model, "model", "gemma4");
+    assert_key(&model, "merges", Array::of_strings(["▁ ▁"]));
+    assert_key(&model, "token_type", Array::from(&[3i32, 3, 3, 4, 6, 1, 1, 5][..]));
+    assert_key(&model, "add_bos_token", true);
+
+    sample.tokenizer["added_tokens"][1]["content"] = json!("<start_of_turn>");
+    assert_key(&sample.save().open(), "model", "llama");
+    sample.tokenizer["added_tokens"][1]["content"] = json!("<|turn>");
+    sample.tokenizer["normalizer"] = json!(null);
+    sample.tokenizer["pre_tokenizer"] = json!({"type": "ByteLevel"});
+    assert_key(&sample.save().open(), "model", "gpt2");
 }

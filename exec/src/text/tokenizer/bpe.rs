@@ -1,16 +1,18 @@
-//! Byte-level byte-pair encoding: within each word, the best-ranked pair is joined until none is left.
+//! Byte-pair encoding: within each word, the best-ranked pair is joined until none is left.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use ggufkit_gguf::internal::{Scheme, Spelling, alphabet, merge};
 use ggufkit_gguf::{Metadata, keys};
 
-use super::merging::{encode_words, merge};
+use super::TokenizerError;
 use super::pretokenizer::Pretokenizer;
+use super::sentencepiece::{SPACE, byte_text};
 use super::vocabulary::Vocabulary;
-use super::{TokenizerError, alphabet};
+use super::words::encode_words;
 
-/// The id that llama.cpp assumes when a BPE vocabulary names no BOS or EOS.
+/// The id that llama.cpp assumes when a `gpt2` vocabulary names no BOS or EOS.
 pub const DEFAULT_BOS_AND_EOS: u32 = 11;
 
 #[derive(Debug)]
@@ -21,18 +23,26 @@ pub struct Bpe {
 }
 
 impl Bpe {
+    /// With the pre-tokenizer that the metadata names.
     pub fn read(metadata: &Metadata) -> Result<Self, TokenizerError> {
         let name = metadata.optional::<Cow<str>>(keys::TOKENIZER_PRE)?.filter(|name| !name.is_empty());
-        let pretokenizer = Pretokenizer::named(name.as_deref().unwrap_or("default"))?;
-        let merges: Vec<&[u8]> = metadata.required(keys::MERGES)?;
+        Self::with_pretokenizer(name.as_deref().unwrap_or("default"), metadata)
+    }
+
+    pub fn with_pretokenizer(name: &str, metadata: &Metadata) -> Result<Self, TokenizerError> {
+        let pretokenizer = Pretokenizer::named(name)?;
+        let merges: Vec<&[u8]> = match name {
+            // The only vocabulary that llama.cpp loads without merges.
+            "kimi-k2" => metadata.optional(keys::MERGES)?.unwrap_or_default(),
+            _ => metadata.required(keys::MERGES)?,
+        };
         // Reversed, so that the first of two equal merges wins.
         let ranks = merges.iter().enumerate().rev().map(|(rank, merge)| (merge.to_vec(), rank)).collect();
         Ok(Self { pretokenizer, ranks })
     }
 
-    /// Whether BOS is added when the metadata does not say.
-    pub fn adds_bos(&self) -> bool {
-        self.pretokenizer.scheme.adds_bos
+    pub fn scheme(&self) -> &'static Scheme {
+        self.pretokenizer.scheme
     }
 
     /// Appends the ids of `text` to `ids`.
@@ -45,8 +55,13 @@ impl Bpe {
     }
 
     fn encode_word(&self, word: &str, vocabulary: &Vocabulary, ids: &mut Vec<u32>) {
-        let word: String = word.bytes().map(alphabet::letter).collect();
-        if let Some(id) = vocabulary.id(word.as_bytes()).filter(|_| self.pretokenizer.scheme.whole_words) {
+        let scheme = self.scheme();
+        let skips_merges = scheme.whole_words || (scheme.whole_line_feeds && word.bytes().all(|byte| byte == b'\n'));
+        let word: String = match scheme.spelling {
+            Spelling::Bytes => word.bytes().map(alphabet::letter).collect(),
+            Spelling::Characters => word.replace(' ', SPACE),
+        };
+        if let Some(id) = vocabulary.id(word.as_bytes()).filter(|_| skips_merges) {
             return ids.push(id);
         }
         let mut key = Vec::new();
@@ -55,11 +70,15 @@ impl Bpe {
             key.insert(middle, b' ');
             self.ranks.get(&key).copied()
         };
+        let byte_token = |&byte: &u8| match scheme.spelling {
+            Spelling::Bytes => vocabulary.id(&[byte]),
+            Spelling::Characters => vocabulary.id(byte_text(byte).as_bytes()),
+        };
         for symbol in merge(word.as_bytes(), word.chars().map(char::len_utf8), rank) {
             match vocabulary.id(symbol) {
                 Some(id) => ids.push(id),
                 // Some vocabularies leave out rare bytes. llama.cpp drops those, so we do too.
-                None => ids.extend(symbol.chunks(1).filter_map(|byte| vocabulary.id(byte))),
+                None => ids.extend(symbol.iter().filter_map(byte_token)),
             }
         }
     }

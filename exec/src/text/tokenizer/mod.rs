@@ -1,8 +1,6 @@
 //! Text to token ids and back, with the ids that llama.cpp gives for the same metadata.
 
-mod alphabet;
 mod bpe;
-mod merging;
 mod pretokenizer;
 mod sentencepiece;
 mod special;
@@ -10,9 +8,11 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
+mod words;
 
 use std::borrow::Cow;
 
+use ggufkit_gguf::internal::{Bos, Spelling, alphabet};
 use ggufkit_gguf::{KeyError, Metadata, keys};
 
 use bpe::Bpe;
@@ -28,10 +28,10 @@ pub enum TokenizerError {
     #[error(transparent)]
     Key(#[from] KeyError),
     /// The kind of tokenizer is not one that is implemented.
-    #[error("tokenizer.ggml.model is {0:?}; only byte-level BPE (\"gpt2\") and SentencePiece (\"llama\") can be run")]
+    #[error("tokenizer.ggml.model is {0:?}; only BPE (\"gpt2\", \"gemma4\") and SentencePiece (\"llama\") can be run")]
     UnsupportedModel(String),
     /// The rule for splitting text into words is not one that is implemented.
-    #[error("tokenizer.ggml.pre is {0:?}; the supported pre-tokenizers are {names}", names = pretokenizer::names())]
+    #[error("tokenizer.ggml.pre is {0:?}; no pre-tokenizer of that name can be run")]
     UnsupportedPretokenizer(String),
     /// The regular-expression engine failed.
     #[error("cannot split the text into words: {0}")]
@@ -61,9 +61,6 @@ pub struct Tokenizer {
     eos_to_add: Option<u32>,
 }
 
-/// Gives the text of an ordinary token.
-type Decode = fn(&[u8]) -> Vec<u8>;
-
 /// The algorithm for the text between special tokens.
 #[derive(Debug)]
 enum Model {
@@ -71,12 +68,46 @@ enum Model {
     SentencePiece(SentencePiece),
 }
 
+/// The ids that llama.cpp assumes where no key names them.
+struct DefaultIds {
+    bos: Option<u32>,
+    eos: Option<u32>,
+}
+
 impl Model {
-    fn read(metadata: &Metadata) -> Result<Self, TokenizerError> {
+    fn read(metadata: &Metadata) -> Result<(Self, DefaultIds), TokenizerError> {
         match &*metadata.required::<Cow<str>>(keys::TOKENIZER_MODEL)? {
-            "gpt2" => Bpe::read(metadata).map(Self::Bpe),
-            "llama" => Ok(Self::SentencePiece(SentencePiece::read(metadata)?)),
+            "gpt2" => {
+                let id = Some(bpe::DEFAULT_BOS_AND_EOS);
+                Ok((Self::Bpe(Bpe::read(metadata)?), DefaultIds { bos: id, eos: id }))
+            }
+            "gemma4" => {
+                Ok((Self::Bpe(Bpe::with_pretokenizer("gemma4", metadata)?), DefaultIds { bos: None, eos: None }))
+            }
+            "llama" => {
+                let ids = DefaultIds { bos: Some(sentencepiece::DEFAULT_BOS), eos: Some(sentencepiece::DEFAULT_EOS) };
+                Ok((Self::SentencePiece(SentencePiece::read(metadata)?), ids))
+            }
             other => Err(TokenizerError::UnsupportedModel(other.into())),
+        }
+    }
+
+    fn adds_bos(&self, stated: Option<bool>) -> bool {
+        match self {
+            Self::Bpe(bpe) => match bpe.scheme().bos {
+                Bos::OnRequest => stated.unwrap_or(false),
+                Bos::ByDefault => stated.unwrap_or(true),
+                Bos::Always => true,
+            },
+            Self::SentencePiece(_) => stated.unwrap_or(true),
+        }
+    }
+
+    /// The text of an ordinary token.
+    fn decode(&self, token: &[u8]) -> Vec<u8> {
+        match self {
+            Self::Bpe(bpe) if bpe.scheme().spelling == Spelling::Bytes => alphabet::decode(token),
+            _ => sentencepiece::decode(token),
         }
     }
 }
@@ -84,31 +115,24 @@ impl Model {
 impl Tokenizer {
     /// Builds the tokenizer that the `tokenizer.ggml.*` keys describe.
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, TokenizerError> {
-        let model = Model::read(metadata)?;
-        let (default_bos, default_eos, default_add_bos, decode): (_, _, _, Decode) = match &model {
-            Model::Bpe(bpe) => (bpe::DEFAULT_BOS_AND_EOS, bpe::DEFAULT_BOS_AND_EOS, bpe.adds_bos(), alphabet::decode),
-            Model::SentencePiece(_) => {
-                (sentencepiece::DEFAULT_BOS, sentencepiece::DEFAULT_EOS, true, sentencepiece::decode)
-            }
-        };
-        let vocabulary = Vocabulary::read(metadata, default_eos)?;
-        let to_add = |key: &str, default: bool, role: &str, default_id: u32| -> Result<_, KeyError> {
-            if !metadata.optional(key)?.unwrap_or(default) {
-                return Ok(None);
-            }
-            let missing = || KeyError::new(&keys::token_id(role), format!("names no token, but {key} is on"));
-            vocabulary.role(metadata, role, Some(default_id))?.ok_or_else(missing).map(Some)
+        let (model, default_ids) = Model::read(metadata)?;
+        let vocabulary = Vocabulary::read(metadata, default_ids.eos)?;
+        let adds_bos = model.adds_bos(metadata.optional(keys::ADD_BOS)?);
+        let adds_eos = metadata.optional(keys::ADD_EOS)?.unwrap_or(false);
+        let added = |role: &str, default_id: Option<u32>| -> Result<u32, KeyError> {
+            let missing = || KeyError::new(&keys::token_id(role), "names no token, but one is added to every text");
+            vocabulary.role(metadata, role, default_id)?.ok_or_else(missing)
         };
         let spellings = vocabulary.tokens.iter().map(|token| match token.kind {
-            Kind::Normal => decode(&token.text),
+            Kind::Normal => model.decode(&token.text),
             Kind::Control | Kind::UserDefined => token.text.clone(),
             Kind::Byte => Vec::from_iter(sentencepiece::decode_byte(&token.text)),
             Kind::Unused => Vec::new(),
         });
         Ok(Self {
-            bos_to_add: to_add(keys::ADD_BOS, default_add_bos, "bos", default_bos)?,
-            eos_to_add: to_add(keys::ADD_EOS, false, "eos", default_eos)?,
-            special: SpecialTokens::new(&vocabulary, &metadata.text(keys::NAME).unwrap_or_default()),
+            bos_to_add: adds_bos.then(|| added("bos", default_ids.bos)).transpose()?,
+            eos_to_add: adds_eos.then(|| added("eos", default_ids.eos)).transpose()?,
+            special: SpecialTokens::new(&vocabulary, metadata),
             spellings: spellings.collect(),
             vocabulary,
             model,

@@ -1,18 +1,19 @@
 //! SentencePiece as llama.cpp runs it: the neighbours that form the best-scored token are joined
 //! until none form one, and a character without a token is spelled in byte tokens.
 
+use ggufkit_gguf::internal::merge;
 use ggufkit_gguf::{Array, KeyError, Metadata, keys};
 
 use super::TokenizerError;
-use super::merging::{encode_words, merge};
 use super::vocabulary::Vocabulary;
+use super::words::encode_words;
 
 /// The ids that llama.cpp assumes when the vocabulary names none.
 pub const DEFAULT_BOS: u32 = 1;
 pub const DEFAULT_EOS: u32 = 2;
 
 /// What stands for a space in tokens.
-const SPACE: &str = "▁";
+pub const SPACE: &str = "▁";
 
 #[derive(Debug)]
 pub struct SentencePiece {
@@ -84,8 +85,13 @@ fn character_lengths(mut text: &[u8]) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The text of the token that stands for `byte`.
+pub fn byte_text(byte: u8) -> String {
+    format!("<0x{byte:02X}>")
+}
+
 fn byte_token(byte: u8, vocabulary: &Vocabulary) -> Result<u32, TokenizerError> {
-    let id = vocabulary.id(format!("<0x{byte:02X}>").as_bytes()).or_else(|| vocabulary.id(&[byte]));
+    let id = vocabulary.id(byte_text(byte).as_bytes()).or_else(|| vocabulary.id(&[byte]));
     id.ok_or(TokenizerError::NoByteToken(byte))
 }
 

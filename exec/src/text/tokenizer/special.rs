@@ -6,6 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use ggufkit_gguf::{Metadata, keys};
+
 use super::vocabulary::{Kind, Vocabulary};
 
 pub enum Fragment<'a> {
@@ -18,7 +20,8 @@ struct Special {
     text: Vec<u8>,
     id: u32,
     control: bool,
-    eats_spaces: bool,
+    eats_spaces_before: bool,
+    eats_spaces_after: bool,
 }
 
 #[derive(Debug)]
@@ -28,9 +31,16 @@ pub struct SpecialTokens {
 }
 
 impl SpecialTokens {
-    pub fn new(vocabulary: &Vocabulary, model_name: &str) -> Self {
-        // GGUF has no key for tokens that swallow the whitespace after them; llama.cpp goes by name.
-        let phi3 = ["phi-3", "phi3"].iter().any(|name| model_name.to_ascii_lowercase().contains(name));
+    pub fn new(vocabulary: &Vocabulary, metadata: &Metadata) -> Self {
+        // GGUF has no key for tokens that swallow the whitespace beside them; llama.cpp goes by names.
+        let name = metadata.text(keys::NAME).unwrap_or_default().to_ascii_lowercase();
+        let pre = metadata.text(keys::TOKENIZER_PRE).unwrap_or_default();
+        let phi3 = name.contains("phi-3") || name.contains("phi3");
+        let mask: &[u8] = match &*pre {
+            "jina-v2-de" | "jina-v2-es" | "jina-v2-code" => b"<mask>",
+            _ if name.contains("modern-bert") => b"[MASK]",
+            _ => b"",
+        };
         let mut sorted: Vec<_> = (0..)
             .zip(&vocabulary.tokens)
             .filter(|(_, token)| matches!(token.kind, Kind::Control | Kind::UserDefined) && !token.text.is_empty())
@@ -38,7 +48,8 @@ impl SpecialTokens {
                 text: token.text.clone(),
                 id,
                 control: token.kind == Kind::Control,
-                eats_spaces: phi3 && !matches!(&token.text[..], b"<unk>" | b"<s>" | b"<|endoftext|>"),
+                eats_spaces_before: token.text == mask,
+                eats_spaces_after: phi3 && !matches!(&token.text[..], b"<unk>" | b"<s>" | b"<|endoftext|>"),
             })
             .collect();
         sorted.sort_by(|a, b| a.text.cmp(&b.text));
@@ -68,15 +79,19 @@ impl SpecialTokens {
         let mut queue: BinaryHeap<_> = (0..text.len()).filter_map(|start| candidate(start, text.len())).collect();
         let mut taken = vec![false; text.len()];
         let mut claims = Vec::new();
-        while let Some((len, Reverse(index), Reverse(start))) = queue.pop() {
+        while let Some((len, Reverse(index), Reverse(mut start))) = queue.pop() {
             let special = &self.sorted[index];
             let mut end = start + len;
             if let Some(blocked) = (start..end).find(|&at| taken[at]) {
                 queue.extend(candidate(start, blocked));
                 continue;
             }
-            if special.eats_spaces {
-                end += (end..text.len()).take_while(|&at| !taken[at] && matches!(text[at], b' ' | 9..=13)).count();
+            let is_free_space = |&at: &usize| !taken[at] && matches!(text[at], b' ' | 9..=13);
+            if special.eats_spaces_before {
+                start -= (0..start).rev().take_while(is_free_space).count();
+            }
+            if special.eats_spaces_after {
+                end += (end..text.len()).take_while(is_free_space).count();
             }
             taken[start..end].fill(true);
             claims.push((start, end, special.id));

@@ -1,7 +1,8 @@
+use ggufkit_gguf::internal::{LATER_NAMES, SCHEMES, alphabet};
 use ggufkit_gguf::{Array, Metadata, keys};
 
 use super::pretokenizer::Pretokenizer;
-use super::{EncodeOptions, Tokenizer, alphabet};
+use super::{EncodeOptions, Tokenizer};
 
 const NORMAL: i32 = 1;
 const CONTROL: i32 = 3;
@@ -52,21 +53,87 @@ fn only_some_schemes_take_a_known_word_whole() {
     assert_eq!([encode("llama-bpe"), encode("tekken"), encode("dbrx")], ["cat", "cat", "c·a·t"]);
 }
 
+/// What `tests/tokenizers/splits.py` saw llama-tokenize do under some names.
+#[derive(serde::Deserialize)]
+struct Observed {
+    names: Vec<String>,
+    adds_bos: bool,
+    whole_words: bool,
+    /// Texts, with `·` between their words.
+    words: Vec<String>,
+}
+
+fn observed() -> Vec<Observed> {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/tokenizers/splits.json");
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
 #[test]
-fn each_scheme_cuts_words_its_own_way() {
-    for (name, expected) in [
-        ("default", "WE·'·RE· camelCase· ·123·45·!·\n·/·e·\u{301}"),
-        ("gpt-2", "WE·'·RE· camelCase· 12345·!·\n·/·e·\u{301}"),
-        ("smollm", "WE·'·RE· camelCase· ·1·2·3·4·5·!·\n·/·e·\u{301}"),
-        ("llama-bpe", "WE·'RE· camelCase· ·123·45·!\n·/e·\u{301}"),
-        ("qwen2", "WE·'RE· camelCase· ·1·2·3·4·5·!\n·/e·\u{301}"),
-        ("qwen35", "WE·'RE· camelCase· ·1·2·3·4·5·!\n·/e\u{301}"),
-        ("tekken", "WE·'RE· camel·Case· ·1·2·3·4·5·!\n/·e·\u{301}"),
-        ("gpt-4o", "WE'RE· camel·Case· ·123·45·!\n/·e·\u{301}"),
-    ] {
-        let words = Pretokenizer::named(name).unwrap().split("WE'RE camelCase 12345!\n/e\u{301}").unwrap();
-        assert_eq!(words.join("·"), expected, "{name}");
+fn every_name_cuts_words_as_llama_tokenize_does() {
+    for rule in observed() {
+        for name in &rule.names {
+            let pretokenizer = Pretokenizer::named(name).unwrap();
+            for expected in &rule.words {
+                assert_eq!(pretokenizer.split(&expected.replace('·', "")).unwrap().join("·"), *expected, "{name}");
+            }
+            let tokenizer = tokenizer(name, &[], &[("qqq", NORMAL)]);
+            assert_eq!(tokenizer.bos_to_add().is_some(), rule.adds_bos, "{name}");
+            assert_eq!(pieces(&tokenizer, "qqq", PLAIN) == "qqq", rule.whole_words, "{name}");
+        }
     }
+}
+
+#[test]
+fn the_table_has_llama_cpps_names_once_each() {
+    let mut expected: Vec<String> = observed().into_iter().flat_map(|rule| rule.names).collect();
+    expected.extend(LATER_NAMES.iter().filter(|&&name| name != "whitespace").map(|&name| name.to_owned()));
+    expected.sort();
+    let mut names: Vec<&str> = SCHEMES.iter().flat_map(|scheme| scheme.names).copied().collect();
+    names.sort_unstable();
+    assert_eq!(names, expected);
+}
+
+/// Build 9222 lacks these rules, so they are held to the expressions of later builds, lookahead and all.
+#[test]
+fn later_rules_equal_their_expressions() {
+    let contraction = "(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])";
+    let lead = r"[^\r\n\p{L}\p{N}]?";
+    let spaces = r"\s*[\r\n]+|\s+(?!\S)|\s+";
+    let gpt4 = |digits: &str| format!(r"{contraction}|{lead}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{spaces}");
+    let upper = r"((?=[\p{L}\p{M}])([^a-z]))";
+    let lower = r"((?=[\p{L}\p{M}])([^A-Z]))";
+    let cased = format!("{lead}{upper}*{lower}+{contraction}?|{lead}{upper}+{lower}*{contraction}?");
+    let with_marks = format!(r"{cased}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{spaces}");
+    let letters: Vec<char> = "   \t\n\n\r'sSl111²!/é\u{301}日".chars().collect();
+    let mut random = fastrand::Rng::with_seed(3);
+    for (name, patterns) in [
+        ("laguna", vec![r"[^\n]+|[\n]+".to_owned(), gpt4(r"\p{N}")]),
+        ("minicpm5", vec![r"\p{N}{1,3}|\P{N}+".to_owned(), gpt4(r"\p{N}+")]),
+        ("granite-embed-multi-97m", vec![with_marks]),
+    ] {
+        let ours = Pretokenizer::named(name).unwrap();
+        let regexes: Vec<_> = patterns.iter().map(|pattern| fancy_regex::Regex::new(pattern).unwrap()).collect();
+        for _ in 0..300 {
+            let text: String = (0..20).map(|_| letters[random.usize(..letters.len())]).collect();
+            let mut expected = vec![text.as_str()];
+            for regex in &regexes {
+                let matches = expected.into_iter().flat_map(|piece| regex.find_iter(piece));
+                expected = matches.map(|found| found.unwrap().as_str()).collect();
+            }
+            assert_eq!(ours.split(&text).unwrap(), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn only_kimi_k2_may_lack_merges() {
+    let without_merges = |pre| {
+        let mut metadata = metadata(pre, &[], &[]);
+        metadata.remove(keys::MERGES);
+        Tokenizer::from_metadata(&metadata)
+    };
+    assert_eq!(pieces(&without_merges("kimi-k2").unwrap(), "ab", PLAIN), "a·b");
+    assert!(without_merges("qwen2").unwrap_err().to_string().contains(keys::MERGES));
 }
 
 #[test]
@@ -143,7 +210,7 @@ fn every_invalid_byte_becomes_a_replacement_character() {
 
 #[test]
 fn a_megabyte_in_one_word_is_encoded() {
-    for pre in ["gpt-2", "gpt-4o"] {
+    for pre in ["gpt-2", "gpt-4o", "jais-2", "deepseek-llm"] {
         let tokenizer = tokenizer(pre, &["A A", "Ġ Ġ"], &[]);
         for (byte, id) in [(b'A', 256), (b' ', 257)] {
             assert!(tokenizer.encode(&vec![byte; 1 << 20], PLAIN).unwrap() == vec![id; 1 << 19], "{pre}");
@@ -242,4 +309,16 @@ fn sentencepiece_encodes_a_megabyte_without_spaces() {
 fn a_prompt_starts_with_one_bos() {
     let tokenizer = Tokenizer::from_metadata(&sentencepiece(&[("▁a", 0.0)])).unwrap();
     assert_eq!(["a", "<s>a"].map(|prompt| tokenizer.encode_prompt(prompt).unwrap()), [[1, 259], [1, 259]]);
+}
+
+#[test]
+fn gemma4_always_adds_bos_and_takes_line_feeds_whole() {
+    let mut metadata = sentencepiece(&[("▁", 0.0), ("a", 0.0), ("▁a", 0.0), ("aa", 0.0), ("\n\n\n", 0.0)]);
+    metadata.set(keys::TOKENIZER_MODEL, "gemma4");
+    metadata.set(keys::MERGES, Array::of_strings(["▁ a"]));
+    metadata.set(keys::ADD_BOS, false);
+    assert!(Tokenizer::from_metadata(&metadata).unwrap_err().to_string().contains("bos_token_id"));
+    metadata.set(keys::token_id("bos"), 1u32);
+    let tokenizer = Tokenizer::from_metadata(&metadata).unwrap();
+    assert_eq!(pieces(&tokenizer, "aa\n\n\n ab", SPECIAL), "<s>·a·a·\n\n\n· a·b");
 }

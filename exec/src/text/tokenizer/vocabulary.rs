@@ -5,24 +5,26 @@
 
 use std::collections::HashMap;
 
+use ggufkit_gguf::internal::STOP_TEXTS;
 use ggufkit_gguf::{Array, KeyError, Metadata, keys};
-
-/// Always control tokens, and they end generation.
-#[rustfmt::skip]
-const STOP_TEXTS: &[&str] = &[
-    "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>",
-    "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "</s>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]",
-    "<end_of_utterance>", "<eos>", "<turn|>", "<|tool_response>", "<｜end▁of▁sentence｜>",
-];
 
 /// A role, whether it ends generation, and the texts that fill it when no key does.
 #[rustfmt::skip]
 const ROLES: &[(&str, bool, &[&str])] = &[
     ("eot", true, &[]),
     ("eom", true, &[]),
-    ("fim_pre", false, &["<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "<|code_prefix|>"]),
-    ("fim_suf", false, &["<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "<|code_suffix|>"]),
-    ("fim_mid", false, &["<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "<|code_middle|>"]),
+    ("fim_pre", false, &[
+        "<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>", "<|code_prefix|>",
+        "<|prefix|>",
+    ]),
+    ("fim_suf", false, &[
+        "<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>", "<|code_suffix|>",
+        "<|suffix|>",
+    ]),
+    ("fim_mid", false, &[
+        "<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>",
+        "<|middle|>",
+    ]),
     ("fim_pad", true, &["<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"]),
     ("fim_rep", true, &["<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"]),
     ("fim_sep", true, &["<|file_sep|>"]),
@@ -57,7 +59,7 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn read(metadata: &Metadata, default_eos: u32) -> Result<Self, KeyError> {
+    pub fn read(metadata: &Metadata, default_eos: Option<u32>) -> Result<Self, KeyError> {
         let texts: Vec<&[u8]> = metadata.required(keys::TOKENS)?;
         if texts.is_empty() {
             return Err(KeyError::new(keys::TOKENS, "is empty"));
@@ -73,7 +75,7 @@ impl Vocabulary {
         };
         vocabulary.mark_roles(metadata)?;
         vocabulary.mark_known_texts();
-        if let Some(eos) = vocabulary.role(metadata, "eos", Some(default_eos))? {
+        if let Some(eos) = vocabulary.role(metadata, "eos", default_eos)? {
             vocabulary.tokens[eos as usize].stops = true;
         }
         Ok(vocabulary)

@@ -5,10 +5,25 @@
 use serde_json::Value as Json;
 
 use crate::checkpoint::folder::Folder;
+use crate::checkpoint::tokenizer_files::TEKKEN;
 use crate::document::Document;
 use crate::error::Result;
-use crate::pretokenizers::SCHEMES;
 use crate::pretokenizers::published::{Cut, GPT2};
+use crate::pretokenizers::{SCHEMES, Scheme};
+
+/// llama.cpp has several names for some rules. An added token tells which one a family's files usually carry.
+const CUSTOMARY_NAMES: &[(&str, &str)] = &[
+    ("[|endofturn|]", "exaone4"),
+    ("[|endofturn|]", "exaone"),
+    ("<|START_OF_TURN_TOKEN|>", "command-r"),
+    ("<repo_name>", "starcoder"),
+    ("<fim_prefix>", "refact"),
+    ("[gMASK]", "glm4"),
+    ("<|tool_list_start|>", "lfm2"),
+    ("<|header_start|>", "llama4"),
+    ("]~b]", "minimax-m2"),
+    ("<｜hy_begin▁of▁sentence｜>", "hunyuan-dense"),
+];
 
 /// The steps of one stage of a tokenizer, with any sequence (listed under `members`) flattened.
 pub(in crate::checkpoint) fn steps<'a>(stage: Option<&'a Json>, members: &str) -> Vec<&'a Json> {
@@ -38,36 +53,52 @@ pub(in crate::checkpoint) fn identify(tokenizer: &Document, folder: &mut Folder)
         ))
     };
     for step in steps(tokenizer.get("normalizer"), "normalizers") {
-        if step["type"] != "NFC" {
-            return Err(unknown("normalizer"));
-        }
-        folder
-            .warn("tokenizer.json normalises text to NFC and GGUF tokenizers do not: decomposed accents get other ids");
+        let changed = match step["type"].as_str() {
+            Some("NFC") => "NFC and GGUF tokenizers do not: decomposed accents",
+            Some("NFKC") => "NFKC and GGUF tokenizers do not: decomposed accents, ligatures and wide forms",
+            _ => return Err(unknown("normalizer")),
+        };
+        folder.warn(format!("the tokenizer normalises text to {changed} get other ids"));
     }
     for key in ["model.continuing_subword_prefix", "model.end_of_word_suffix"] {
         if tokenizer.text(key)?.is_some_and(|affix| !affix.is_empty()) {
             return Err(unknown(key));
         }
     }
-    let cuts = cuts(tokenizer);
+    let cuts = cuts(tokenizer).ok_or_else(|| unknown("pre_tokenizer"))?;
     let skips_merges = tokenizer.flag("model.ignore_merges")?.unwrap_or(false);
-    let candidates = || recognised().filter(|scheme| Some(scheme.published) == cuts.as_deref());
-    if let Some(scheme) = candidates().find(|scheme| scheme.whole_words == skips_merges) {
-        return Ok(customary_name(scheme.names[0], tokenizer));
+    let candidates = recognised().filter(|scheme| is_published_as(scheme, &cuts));
+    let scheme = candidates.min_by_key(|scheme| scheme.whole_words != skips_merges);
+    let scheme = scheme.ok_or_else(|| unknown("pre_tokenizer"))?;
+    let name = customary_name(scheme, tokenizer);
+    if scheme.whole_words != skips_merges {
+        folder.warn(format!(
+            "the tokenizer splits text as {name} does, but with ignore_merges {skips_merges}: \
+             rare words may get other ids"
+        ));
     }
-    let name = candidates().next().ok_or_else(|| unknown("pre_tokenizer"))?.names[0];
-    folder.warn(format!(
-        "tokenizer.json splits text as {name} does, but with ignore_merges {skips_merges}: rare words may get other ids"
-    ));
+    if name != "tekken" && folder.has(TEKKEN) {
+        folder.warn(format!(
+            "tokenizer.json splits text as {name} does, though there is a {TEKKEN}; some of Mistral's checkpoints \
+             have the wrong pattern there, and need --tokenizer-pre tekken"
+        ));
+    }
     Ok(name)
 }
 
-/// llama.cpp has several names for some splits. This picks the one that a family's files usually carry.
-fn customary_name(name: &'static str, tokenizer: &Document) -> &'static str {
-    match name {
-        "gpt-2" if !steps(tokenizer.get("normalizer"), "normalizers").is_empty() => "olmo",
-        "smollm" if tokenizer.list("added_tokens").iter().any(|token| token["content"] == "<fim_prefix>") => "refact",
-        _ => name,
+fn is_published_as(scheme: &Scheme, cuts: &[Cut]) -> bool {
+    scheme.published.len() == cuts.len()
+        && scheme.published.iter().zip(cuts).all(|(ours, found)| ours.is_spelled(found))
+}
+
+/// One of the names of `scheme`, which all give the same ids.
+fn customary_name(scheme: &Scheme, tokenizer: &Document) -> &'static str {
+    let has = |text: &str| tokenizer.list("added_tokens").iter().any(|token| token["content"] == text);
+    let normalizes = !steps(tokenizer.get("normalizer"), "normalizers").is_empty();
+    match CUSTOMARY_NAMES.iter().find(|(token, name)| scheme.names.contains(name) && has(token)) {
+        Some((_, name)) => name,
+        None if scheme.names[0] == "gpt-2" && normalizes => "olmo",
+        None => scheme.names[0],
     }
 }
 
@@ -83,6 +114,9 @@ fn cuts(tokenizer: &Document) -> Option<Vec<Cut<'_>>> {
             }
             "Digits" if step["individual_digits"] == true => cuts.push(Cut::Digits),
             "Split" if isolates => cuts.push(Cut::Pattern(step["pattern"]["Regex"].as_str()?)),
+            "Split" if step["behavior"] == "MergedWithNext" && step["invert"] != true => {
+                cuts.push(Cut::Before(step["pattern"]["Regex"].as_str()?))
+            }
             _ => return None,
         }
     }

@@ -13,7 +13,6 @@ use crate::checkpoint::folder::Folder;
 use crate::document::Document;
 use crate::error::{Error, Result};
 
-pub(in crate::checkpoint) const MODEL_FILE: &str = "tokenizer.model";
 /// What stands for a space in tokens.
 pub(in crate::checkpoint) const SPACE: &str = "▁";
 /// The trainer's number for the BPE algorithm.
@@ -21,13 +20,14 @@ const BPE: u64 = 2;
 /// The score of a token that no merge makes.
 const NEVER_MERGED: f32 = -1e9;
 
-/// The tokens, and whether a space goes before each text.
+/// The tokens, and whether a space goes before each text. `file` is the SentencePiece model, which may be absent.
 pub(in crate::checkpoint) fn read(
     folder: &mut Folder,
+    file: &str,
     tokenizer: &Document,
     config: &Document,
 ) -> Result<(TokensById, bool)> {
-    let model = folder.bytes(MODEL_FILE)?.map(|bytes| Model::read(&bytes, folder)).transpose()?;
+    let model = folder.bytes(file)?.map(|bytes| Model::read(&bytes, file, folder)).transpose()?;
     let (mut tokens, adds_space) = match model {
         Some(model) if tokenizer.root.is_null() => {
             (model.tokens, config.flag("add_prefix_space")?.unwrap_or(model.adds_space))
@@ -36,7 +36,12 @@ pub(in crate::checkpoint) fn read(
         Some(model) if model.covers(tokenizer) => (model.tokens, adds_space(tokenizer)?),
         _ => (scored_by_merges(tokenizer)?, adds_space(tokenizer)?),
     };
-    // Every GGUF runtime finds byte tokens by their text.
+    mark_bytes(&mut tokens, folder);
+    Ok((tokens, adds_space))
+}
+
+/// Every GGUF runtime finds byte tokens by their text.
+pub(super) fn mark_bytes(tokens: &mut TokensById, folder: &mut Folder) {
     let mut bytes = 0;
     for token in tokens.values_mut().filter(|token| is_byte(&token.text)) {
         token.kind = Kind::Byte;
@@ -45,7 +50,6 @@ pub(in crate::checkpoint) fn read(
     if bytes < 256 {
         folder.warn(format!("the vocabulary has {bytes} of the 256 byte tokens: some texts cannot be tokenized"));
     }
-    Ok((tokens, adds_space))
 }
 
 fn is_byte(text: &str) -> bool {
@@ -63,15 +67,15 @@ struct Model {
 }
 
 impl Model {
-    fn read(bytes: &[u8], folder: &mut Folder) -> Result<Self> {
-        let error = |problem| Error::model(&folder.path.join(MODEL_FILE), problem);
+    fn read(bytes: &[u8], file: &str, folder: &mut Folder) -> Result<Self> {
+        let error = |problem| Error::model(&folder.locate(file), problem);
         let model = Self::parse(bytes).filter(|model| !model.tokens.is_empty());
         let model = model.ok_or_else(|| error("this is not a whole SentencePiece model; download it again"))?;
         if model.algorithm != BPE {
             return Err(error("this SentencePiece model is not of the BPE kind, the only one that is supported"));
         }
         if model.maps_characters || model.collapses_spaces {
-            folder.warn("tokenizer.model normalises text and GGUF tokenizers do not: some texts get other ids");
+            folder.warn(format!("{file} normalises text and GGUF tokenizers do not: some texts get other ids"));
         }
         Ok(model)
     }
@@ -128,7 +132,7 @@ fn parse_piece(message: &[u8]) -> Option<Token> {
 }
 
 /// tokenizer.json has merges in place of scores. A token scores by the first merge that makes it.
-fn scored_by_merges(tokenizer: &Document) -> Result<TokensById> {
+pub(super) fn scored_by_merges(tokenizer: &Document) -> Result<TokensById> {
     let merges = merges(tokenizer)?.into_iter().enumerate().rev();
     let ranks: HashMap<_, _> = merges.map(|(rank, halves)| (halves.concat(), rank)).collect();
     let mut tokens = ordinary_tokens(tokenizer)?;
@@ -143,7 +147,7 @@ fn scored_by_merges(tokenizer: &Document) -> Result<TokensById> {
 }
 
 /// Whether `tokenizer` puts a space before a text. Steps that do more than mark spaces are an error.
-fn adds_space(tokenizer: &Document) -> Result<bool> {
+pub(super) fn adds_space(tokenizer: &Document) -> Result<bool> {
     let mut adds = false;
     let mut marks = false;
     let normalizers = steps(tokenizer.get("normalizer"), "normalizers");

@@ -3,10 +3,11 @@
 use serde_json::Value as Json;
 
 use super::pretokenizer::steps;
-use super::templates::{self, Templates};
-use super::turn_ending::texts_after_answer;
-use super::vocabulary::Vocabulary;
+use super::stops;
+use super::templates::Templates;
+use super::vocabulary::{Algorithm, Kind, Vocabulary};
 use crate::checkpoint::folder::Folder;
+use crate::checkpoint::tokenizer_files::TokenizerFiles;
 use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::keys;
@@ -16,8 +17,13 @@ use crate::metadata::Metadata;
 const ROLES: &[(&str, &str)] =
     &[("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("sep", "seperator"), ("pad", "padding"), ("mask", "mask")];
 
-/// Tokens with which the common chat formats end a turn. Beside `<|return|>`, `<|end|>` ends only a message.
-const TERMINATORS: &[&str] = &["<|return|>", "<|im_end|>", "<|eot_id|>", "<|end|>", "<end_of_turn>", "<|end_of_turn|>"];
+/// A role, and the texts that fill it in a tokenizer that has no tokenizer.json, if no config names a special token.
+const USUAL_TEXTS: &[(&str, &[&str])] = &[
+    ("bos", &["<s>", "[BOS]", "<|startoftext|>"]),
+    ("eos", &["</s>", "[EOS]", "<|eos|>"]),
+    ("unk", &["<unk>", "[UNK]"]),
+    ("pad", &["<pad>", "[PAD]", "<|pad|>"]),
+];
 
 /// Sets the special ids. The tokenizer's files outrank config.json, which outranks the generation config.
 pub(in crate::checkpoint) fn describe(
@@ -30,7 +36,12 @@ pub(in crate::checkpoint) fn describe(
     let map = folder.json("special_tokens_map.json")?;
     let mut stops = Vec::new();
     for &(role, gguf_role) in ROLES {
-        let ids = candidates(role, vocabulary, [&vocabulary.config, &map], configs, folder);
+        let mut ids = candidates(role, vocabulary, [&vocabulary.config, &map], configs, folder);
+        // A config may hold its class's default ids, which name ordinary tokens in this vocabulary.
+        let is_ordinary = |&id: &u32| vocabulary.kind(id) == Some(Kind::Normal);
+        if let Some(id) = usual_token(role, vocabulary).filter(|_| ids.iter().all(is_ordinary)) {
+            ids = vec![id];
+        }
         if let Some(&id) = ids.first() {
             metadata.set(keys::token_id(gguf_role), id);
         }
@@ -38,8 +49,27 @@ pub(in crate::checkpoint) fn describe(
             stops = ids;
         }
     }
-    describe_endings(vocabulary, &stops, templates, folder, metadata);
+    stops::describe(vocabulary, stops, configs[0], templates, folder, metadata);
     describe_additions(vocabulary, folder, metadata)
+}
+
+/// The token that has the role by the custom of the tokenizer's kind.
+fn usual_token(role: &str, vocabulary: &Vocabulary) -> Option<u32> {
+    let lacks_json = match vocabulary.files {
+        TokenizerFiles::Usual => vocabulary.tokenizer.root.is_null(),
+        TokenizerFiles::VocabAndMerges => false,
+        TokenizerFiles::Tekken | TokenizerFiles::Versioned(_) | TokenizerFiles::Tiktoken(_) => true,
+    };
+    let texts: &[&str] = match (vocabulary.algorithm, role) {
+        (Algorithm::Gemma4, "bos") => &["<bos>"],
+        (Algorithm::Gemma4, "eos") => &["<eos>"],
+        _ if lacks_json => USUAL_TEXTS.iter().find(|usual| usual.0 == role)?.1,
+        // GLM's configs name no BOS, and its templates start with this token.
+        (_, "bos") => &["[gMASK]"],
+        _ => &[],
+    };
+    let is_special = |&id: &u32| matches!(vocabulary.kind(id), Some(Kind::Control | Kind::Unknown));
+    texts.iter().filter_map(|text| vocabulary.id(text)).find(is_special)
 }
 
 /// Every token that some file gives the role, by text in `named` or by id in `numbered`.
@@ -56,7 +86,9 @@ fn candidates(
         let text = token.get("content").unwrap_or(token);
         (text, text.as_str().and_then(|text| vocabulary.id(text)))
     });
-    let numbered = numbered.into_iter().flat_map(|document| document.list(&id_key));
+    // A negative id stands for none.
+    let is_stated = |id: &&Json| id.as_i64().is_none_or(|id| id >= 0);
+    let numbered = numbered.into_iter().flat_map(|document| document.list(&id_key)).filter(is_stated);
     let numbered = numbered.map(|id| (id, as_u32(id).filter(|&id| vocabulary.text(id).is_some())));
     let mut ids = Vec::new();
     let mut stray = None;
@@ -70,57 +102,6 @@ fn candidates(
     ids
 }
 
-/// Records the token that ends a turn. GGUF has one key for it and one for the end of a message, and both stop.
-fn describe_endings(
-    vocabulary: &Vocabulary,
-    stops: &[u32],
-    templates: &Templates,
-    folder: &mut Folder,
-    metadata: &mut Metadata,
-) {
-    let customary = customary_terminator(vocabulary, templates);
-    let listed = second_stop(vocabulary, stops, templates);
-    let written = written_terminator(vocabulary, stops, templates).filter(|&id| Some(&id) != stops.first());
-    let Some(id) = written.or(customary).or(listed) else { return };
-    metadata.set(keys::token_id("eot"), id);
-    if !stops.contains(&id) {
-        folder.warn(format!(
-            "the chat template ends a turn with {}, which no config lists as a stop token; \
-             it is recorded as the end-of-turn token",
-            vocabulary.text(id).unwrap_or_default()
-        ));
-        if let Some(displaced) = listed {
-            metadata.set(keys::token_id("eom"), displaced);
-        }
-    }
-}
-
-/// Of the control tokens that the default template writes after an answer, a stop token, or else the first.
-fn written_terminator(vocabulary: &Vocabulary, stops: &[u32], templates: &Templates) -> Option<u32> {
-    /// A terminator follows the answer closely. This bounds the search in a template of any size.
-    const NEAR: usize = 256;
-    let eos = stops.first().and_then(|&id| vocabulary.text(id)).unwrap_or_default();
-    let texts = texts_after_answer(templates.get(templates::DEFAULT)?, eos);
-    texts.iter().filter(|text| !text.trim().is_empty()).take(2).find_map(|text| {
-        let ids = vocabulary.control_tokens_in(&text[..text.floor_char_boundary(NEAR)]);
-        ids.iter().find(|id| stops.contains(id)).or(ids.first()).copied()
-    })
-}
-
-fn is_in_template(text: &str, templates: &Templates) -> bool {
-    templates.values().any(|template| template.contains(text))
-}
-
-fn customary_terminator(vocabulary: &Vocabulary, templates: &Templates) -> Option<u32> {
-    TERMINATORS.iter().filter(|text| is_in_template(text, templates)).find_map(|text| vocabulary.id(text))
-}
-
-/// A stop token other than EOS, by preference one that a template holds.
-fn second_stop(vocabulary: &Vocabulary, stops: &[u32], templates: &Templates) -> Option<u32> {
-    let others = || stops.iter().copied().filter(|&id| id != stops[0]);
-    others().find(|&id| vocabulary.text(id).is_some_and(|text| is_in_template(text, templates))).or(others().next())
-}
-
 /// Sets whether BOS and EOS are added. Both are always stated, since llama.cpp's defaults vary with `pre`.
 fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &mut Metadata) -> Result<()> {
     let processors = steps(vocabulary.tokenizer.get("post_processor"), "processors");
@@ -130,7 +111,9 @@ fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &m
         let framing = framing.and_then(|text| vocabulary.id(text));
         // With only tokenizer.model to go by, transformers adds BOS.
         let by_default = framing.is_some() || (role == "bos" && vocabulary.tokenizer.root.is_null());
-        let adds = vocabulary.config.flag(&format!("add_{role}_token"))?.unwrap_or(by_default);
+        // llama.cpp adds Gemma 4's BOS whatever the key says.
+        let always = role == "bos" && vocabulary.algorithm == Algorithm::Gemma4;
+        let adds = vocabulary.config.flag(&format!("add_{role}_token"))?.unwrap_or(by_default) || always;
         let id_key = keys::token_id(role);
         let stated = metadata.get(&id_key).and_then(|id| id.as_u64());
         if let Some(id) = framing.filter(|&id| adds && stated != Some(id.into())) {

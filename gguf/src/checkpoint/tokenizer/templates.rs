@@ -30,6 +30,12 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document) -> Res
     if found.is_empty() {
         found = embedded(&folder.json("chat_template.json")?)?;
     }
+    if found.is_empty() && folder.tokenizer_files().is_some_and(|files| files.are_mistrals()) {
+        folder.warn(
+            "Mistral's tokenizer files hold no chat template, so the model has none; \
+             to chat with it, put a chat_template.jinja beside them",
+        );
+    }
     if found.len() as u64 > limits::CHAT_TEMPLATES {
         let count = found.len();
         let limit = limits::CHAT_TEMPLATES;

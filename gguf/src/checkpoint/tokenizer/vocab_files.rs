@@ -6,12 +6,11 @@ use serde_json::{Value as Json, json};
 
 use crate::arch::dialect::TokenizerClass;
 use crate::checkpoint::folder::Folder;
+use crate::checkpoint::tokenizer_files::{MERGES, VOCAB};
 use crate::document::Document;
 use crate::error::Result;
 use crate::pretokenizers::published::{QWEN2_PATTERN, QWEN35_PATTERN};
 
-const VOCAB: &str = "vocab.json";
-const MERGES: &str = "merges.txt";
 /// The keys of tokenizer_config.json and special_tokens_map.json that name special tokens.
 #[rustfmt::skip]
 const SPECIAL: &[&str] = &[
@@ -20,10 +19,6 @@ const SPECIAL: &[&str] = &[
 ];
 /// Special in every class, unless a config says otherwise.
 const END_OF_TEXT: &str = "<|endoftext|>";
-
-pub(in crate::checkpoint) fn are_present(folder: &Folder) -> bool {
-    folder.has(VOCAB) && folder.has(MERGES)
-}
 
 /// The tokenizer.json that transformers would build. `config` is tokenizer_config.json.
 pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, class: TokenizerClass) -> Result<Document> {
@@ -40,7 +35,7 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, class:
     let split = |pattern| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"});
     let nfc = json!({"type": "NFC"});
     let (normalizer, steps) = match class_name(config, class)? {
-        "GPT2Tokenizer" => (Json::Null, json!([bytes(true)])),
+        "GPT2Tokenizer" | "CodeGenTokenizer" => (Json::Null, json!([bytes(true)])),
         "GPTNeoXTokenizer" => (nfc, json!([bytes(true)])),
         "Qwen2Tokenizer" => (nfc, json!([split(QWEN2_PATTERN), bytes(false)])),
         "Qwen3_5Tokenizer" => (nfc, json!([split(QWEN35_PATTERN), bytes(false)])),

@@ -1,4 +1,4 @@
-//! The token list of a checkpoint: byte-level BPE from tokenizer.json, or SentencePiece.
+//! The token list of a checkpoint. Every form of tokenizer but a SentencePiece model is read as a tokenizer.json.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value as Json;
 
 use super::layout::to_first_tokenizer_layout;
-use super::pretokenizer;
-use super::sentencepiece::{self, MODEL_FILE, SPACE};
-use super::vocab_files;
+use super::sentencepiece::{self, SPACE};
+use super::{gemma4, pretokenizer, tekken, tiktoken, vocab_files};
 use crate::arch::dialect::TokenizerClass;
 use crate::checkpoint::folder::Folder;
+use crate::checkpoint::tokenizer_files::{JSON, SENTENCEPIECE, TokenizerFiles};
 use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::metadata::Metadata;
@@ -46,56 +46,53 @@ impl Token {
 
 pub(in crate::checkpoint) type TokensById = BTreeMap<u32, Token>;
 
-enum Algorithm {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Algorithm {
     ByteLevel,
+    Gemma4,
     SentencePiece { adds_space: bool },
 }
 
 /// One token for each row of the embedding. No two have the same text.
 pub(in crate::checkpoint) struct Vocabulary {
-    /// tokenizer.json, or its equal from vocab.json. It has no keys if tokenizer.model stands alone.
+    /// tokenizer.json, or its equal from other files. It has no keys if a SentencePiece model stands alone.
     pub tokenizer: Document,
     /// tokenizer_config.json.
     pub config: Document,
-    algorithm: Algorithm,
+    pub(super) algorithm: Algorithm,
+    pub(super) files: TokenizerFiles,
     tokens: Vec<Token>,
 }
 
 impl Vocabulary {
     pub fn read(folder: &mut Folder, class: TokenizerClass, rows: usize) -> Result<Self> {
-        const NAME: &str = "tokenizer.json";
         if rows as u64 > limits::CHECKPOINT_TOKENS {
             let limit = limits::CHECKPOINT_TOKENS;
             return Err(folder.error(format!("the token embedding has {rows} rows, above the limit of {limit}")));
         }
         let config = folder.json("tokenizer_config.json")?;
-        let mut tokenizer = if folder.has(NAME) || folder.has(MODEL_FILE) {
-            folder.json(NAME)?
-        } else if vocab_files::are_present(folder) {
-            vocab_files::read(folder, &config, class)?
-        } else {
-            return Err(folder.error(format!(
-                "{NAME} is missing; a checkpoint needs it, or {MODEL_FILE}, or both vocab.json and merges.txt"
-            )));
+        let files = folder.tokenizer_files().ok_or_else(|| {
+            folder.error(
+                "tokenizer.json is missing; a checkpoint needs it, or tokenizer.model, or both vocab.json and \
+                 merges.txt, or tekken.json, or a file of tiktoken ranks",
+            )
+        })?;
+        let mut tokenizer = match &files {
+            TokenizerFiles::Usual | TokenizerFiles::Versioned(_) => folder.json(JSON)?,
+            TokenizerFiles::VocabAndMerges => vocab_files::read(folder, &config, class)?,
+            TokenizerFiles::Tekken => tekken::read(folder, rows)?,
+            TokenizerFiles::Tiktoken(names) => tiktoken::read(folder, names, &config, rows)?,
         };
         to_first_tokenizer_layout(&mut tokenizer.root);
-        let (mut by_id, algorithm) = match tokenizer.text("model.type")?.unwrap_or("BPE") {
-            "BPE" if pretokenizer::is_byte_level(&tokenizer) => (ordinary_tokens(&tokenizer)?, Algorithm::ByteLevel),
-            "BPE" if folder.has(MODEL_FILE) || tokenizer.flag("model.byte_fallback")? == Some(true) => {
-                let (tokens, adds_space) = sentencepiece::read(folder, &tokenizer, &config)?;
-                (tokens, Algorithm::SentencePiece { adds_space })
-            }
-            kind => {
-                return Err(tokenizer.error(format!(
-                    "this {kind} tokenizer is not byte-level BPE or SentencePiece BPE, the supported kinds"
-                )));
-            }
-        };
+        let (mut by_id, algorithm) = model_tokens(folder, &files, &tokenizer, &config)?;
         if tokenizer.root.is_null() {
             add_listed_tokens(&folder.json("added_tokens.json")?, &mut by_id)?;
         }
         add_tokens(&tokenizer, &config, &mut by_id)?;
-        if let Algorithm::SentencePiece { .. } = algorithm {
+        if algorithm == Algorithm::Gemma4 {
+            gemma4::retype(&tokenizer, &mut by_id);
+        }
+        if algorithm != Algorithm::ByteLevel {
             // These are looked for in the text before its spaces are marked.
             for token in by_id.values_mut().filter(|token| token.kind == Kind::UserDefined && token.text != SPACE) {
                 token.text = token.text.replace(SPACE, " ");
@@ -104,7 +101,7 @@ impl Vocabulary {
         by_id.retain(|&id, token| (id as usize) < rows || token.text != IMAGE_PLACEHOLDER);
         let error = |problem| if tokenizer.root.is_null() { folder.error(problem) } else { tokenizer.error(problem) };
         let tokens = fit(by_id, rows as u32).map_err(error)?;
-        Ok(Self { tokenizer, config, algorithm, tokens })
+        Ok(Self { tokenizer, config, algorithm, files, tokens })
     }
 
     pub fn id(&self, text: &str) -> Option<u32> {
@@ -113,6 +110,10 @@ impl Vocabulary {
 
     pub fn text(&self, id: u32) -> Option<&str> {
         self.tokens.get(id as usize).map(|token| token.text.as_str())
+    }
+
+    pub fn kind(&self, id: u32) -> Option<Kind> {
+        self.tokens.get(id as usize).map(|token| token.kind)
     }
 
     /// The control tokens that occur in `text`, in the order in which they first do. The longer of two comes first.
@@ -127,26 +128,35 @@ impl Vocabulary {
 
     /// Sets the tokenizer's kind, its tokens, and their merges or scores.
     pub fn describe(&self, pre: Option<&str>, folder: &mut Folder, metadata: &mut Metadata) -> Result<()> {
-        let (model, pre) = match self.algorithm {
-            Algorithm::ByteLevel => ("gpt2", pre.map_or_else(|| pretokenizer::identify(&self.tokenizer, folder), Ok)?),
-            Algorithm::SentencePiece { .. } => ("llama", pre.unwrap_or("default")),
+        let (model, pre) = match (self.algorithm, pre) {
+            (Algorithm::ByteLevel, None) => ("gpt2", pretokenizer::identify(&self.tokenizer, folder)?),
+            (Algorithm::ByteLevel, Some(pre)) => ("gpt2", pre),
+            (Algorithm::Gemma4, _) => ("gemma4", pre.unwrap_or("gemma4")),
+            (Algorithm::SentencePiece { .. }, _) => ("llama", pre.unwrap_or("default")),
         };
-        let kinds: Vec<_> = self.tokens.iter().map(|token| token.kind as i32).collect();
         metadata.set(keys::TOKENIZER_MODEL, model);
         metadata.set(keys::TOKENIZER_PRE, pre);
         metadata.set(keys::TOKENS, Array::of_strings(self.tokens.iter().map(|token| &token.text)));
-        metadata.set(keys::TOKEN_TYPES, Array::from(kinds.as_slice()));
-        if let Algorithm::SentencePiece { adds_space } = self.algorithm {
+        self.describe_types(&[], metadata);
+        if self.algorithm != Algorithm::ByteLevel {
             let scores: Vec<_> = self.tokens.iter().map(|token| token.score).collect();
             metadata.set(keys::SCORES, Array::from(scores.as_slice()));
-            metadata.set(keys::ADD_SPACE_PREFIX, adds_space);
-        } else {
+            metadata.set(keys::ADD_SPACE_PREFIX, self.algorithm == Algorithm::SentencePiece { adds_space: true });
+        }
+        if matches!(self.algorithm, Algorithm::ByteLevel | Algorithm::Gemma4) {
             // A space inside a half takes its byte-level form, so that the joint stays unambiguous.
             let join = |halves: [&str; 2]| halves.map(|half| half.replace(' ', "Ġ")).join(" ");
             metadata.set(keys::MERGES, Array::of_strings(merges(&self.tokenizer)?.into_iter().map(join)));
         }
         self.warn_of_stripping(&metadata.text(keys::NAME).unwrap_or_default(), folder);
         Ok(())
+    }
+
+    /// Sets the tokens' types, with those in `hidden` as control tokens.
+    pub fn describe_types(&self, hidden: &[u32], metadata: &mut Metadata) {
+        let kind = |(id, token): (u32, &Token)| if hidden.contains(&id) { Kind::Control } else { token.kind };
+        let kinds: Vec<_> = (0..).zip(&self.tokens).map(|entry| kind(entry) as i32).collect();
+        metadata.set(keys::TOKEN_TYPES, Array::from(kinds.as_slice()));
     }
 
     /// GGUF has no key for tokens that swallow whitespace. llama.cpp knows Phi-3's by the model's name.
@@ -160,6 +170,30 @@ impl Vocabulary {
                 token["content"]
             ));
         }
+    }
+}
+
+/// The tokens before any are added, and the kind of tokenizer that they belong to.
+fn model_tokens(
+    folder: &mut Folder,
+    files: &TokenizerFiles,
+    tokenizer: &Document,
+    config: &Document,
+) -> Result<(TokensById, Algorithm)> {
+    let model_file = if let TokenizerFiles::Versioned(name) = files { name.as_str() } else { SENTENCEPIECE };
+    match tokenizer.text("model.type")?.unwrap_or("BPE") {
+        "BPE" if pretokenizer::is_byte_level(tokenizer) => Ok((ordinary_tokens(tokenizer)?, Algorithm::ByteLevel)),
+        "BPE" if gemma4::recognises(tokenizer)? => {
+            let mut tokens = sentencepiece::scored_by_merges(tokenizer)?;
+            sentencepiece::mark_bytes(&mut tokens, folder);
+            Ok((tokens, Algorithm::Gemma4))
+        }
+        "BPE" if folder.has(model_file) || tokenizer.flag("model.byte_fallback")? == Some(true) => {
+            let (tokens, adds_space) = sentencepiece::read(folder, model_file, tokenizer, config)?;
+            Ok((tokens, Algorithm::SentencePiece { adds_space }))
+        }
+        kind => Err(tokenizer
+            .error(format!("this {kind} tokenizer is not byte-level BPE or SentencePiece BPE, the supported kinds"))),
     }
 }
 

@@ -1,9 +1,7 @@
 //! The step that BPE and SentencePiece share: join the best pair of neighbours until none is left.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
-use std::hash::Hash;
-use std::ops::Range;
+use std::collections::BinaryHeap;
 
 /// Merges `word`, which starts as symbols of the given `lengths`, and gives the symbols that remain.
 ///
@@ -23,25 +21,6 @@ pub fn merge(
     let mut chain = Chain { word, rank, end, previous, queue: BinaryHeap::new() };
     chain.run();
     chain.end.into_iter().enumerate().filter(|&(_, end)| end > 0).map(move |(start, end)| &word[start..end])
-}
-
-/// Appends the ids of `words`. Most words recur, so a word's ids are copied from its first appearance.
-pub fn encode_words<W: Copy + Eq + Hash, E>(
-    words: impl IntoIterator<Item = W>,
-    ids: &mut Vec<u32>,
-    mut encode: impl FnMut(W, &mut Vec<u32>) -> Result<(), E>,
-) -> Result<(), E> {
-    let mut seen: HashMap<W, Range<usize>> = HashMap::new();
-    for word in words {
-        if let Some(earlier) = seen.get(&word) {
-            ids.extend_from_within(earlier.clone());
-        } else {
-            let start = ids.len();
-            encode(word, ids)?;
-            seen.insert(word, start..ids.len());
-        }
-    }
-    Ok(())
 }
 
 /// One word as a chain of symbols, each known by the position of its first byte.
