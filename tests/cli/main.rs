@@ -48,3 +48,4 @@ mod templates;
 mod tokenize;
 mod validate;
 mod verify;
+mod vocabularies;

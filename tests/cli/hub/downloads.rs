@@ -34,6 +34,26 @@ fn a_checkpoint_brings_only_the_files_that_conversion_reads() {
 }
 
 #[test]
+fn a_tokenizer_in_another_form_is_fetched_only_where_it_is_read() {
+    for (form, name) in [("tekken", "tekken.json"), ("versioned", "tokenizer.model.v3"), ("kimi", "tiktoken.model")] {
+        let folder = crate::vocabularies::tokenizer_folder(form);
+        let mut files = checkpoint_files("llama");
+        files.insert(name.into(), Stored::new(name, std::fs::read(folder.join(name)).unwrap()));
+        let hub = MockHub::serve(files.clone());
+        hub.run(&Sandbox::new(), CONVERT).ok();
+        assert!(!hub.downloaded().iter().any(|file| file == name), "{name}");
+
+        files.retain(|file, _| !["tokenizer.json", "tokenizer_config.json"].contains(&file.as_str()));
+        let config = br#"{"tokenizer_class": "TikTokenTokenizer"}"#;
+        files.insert("tokenizer_config.json".into(), Stored::new("tokenizer_config.json", config.into()));
+        let expected = converted_locally(&files);
+        let sandbox = Sandbox::new();
+        MockHub::serve(files).run(&sandbox, CONVERT).ok();
+        assert!(sandbox.read("out.gguf") == expected, "{name}");
+    }
+}
+
+#[test]
 fn an_unsupported_architecture_is_refused_from_its_config() {
     let mut files = checkpoint_files("llama");
     let config = br#"{"architectures": ["UnheardOfForCausalLM"]}"#;

@@ -8,6 +8,7 @@ mod ids;
 mod settings;
 mod source;
 mod source_tokenizer;
+mod splits;
 mod stops;
 mod templates;
 mod tensors;

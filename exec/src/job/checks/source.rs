@@ -33,6 +33,10 @@ impl Source {
             let Json::Object(entries) = read_json(tokenizer_folder, name)? else { continue };
             entries.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(key, value)| config[key] = value);
         }
+        // Gemma 4 needs its BOS, which its tokenizer may leave to the chat template. llama.cpp always adds it.
+        if converted.text(keys::TOKENIZER_MODEL).as_deref() == Some("gemma4") {
+            config["add_bos_token"] = true.into();
+        }
         let model = read_json(folder, "config.json")?;
         let generation = read_json(folder, "generation_config.json")?;
         let stated =

@@ -3,11 +3,13 @@
 use std::cell::OnceCell;
 
 use anyhow::{Result, anyhow};
+use ggufkit_gguf::internal::Scheme;
 use ggufkit_gguf::{Array, Metadata, keys};
 use serde_json::{Value as Json, json};
 use tokenizers::Tokenizer;
 
 use super::ids::is_control;
+use super::splits;
 use super::tokenizer_json::added_token;
 
 /// The value in `tokenizer.ggml.token_type` of an ordinary token.
@@ -47,10 +49,12 @@ type Limit = fn(&mut Json, &Metadata) -> bool;
 
 /// docs/tokenizers.md describes each of these.
 const LIMITS: &[(&str, Limit)] = &[
-    ("NFC normalisation", drop_nfc),
+    ("NFC normalisation", |json, _| drop_normalizer(json, "NFC")),
+    ("NFKC normalisation", |json, _| drop_normalizer(json, "NFKC")),
     ("ordinary tokens that are spelled like markers", promote_markers),
     ("matching rules of added tokens", match_added_tokens_plainly),
     ("conditional space prefix", always_prefix_space),
+    ("details of the split", split_as_run),
     ("letter case beyond ASCII", tell_case_in_ascii),
     ("ignore_merges", follow_pre_on_merges),
 ];
@@ -71,8 +75,8 @@ fn stage_steps<'a>(json: &'a mut Json, stage: &str, members: &str) -> std::slice
     std::slice::from_mut(stage).iter_mut()
 }
 
-fn drop_nfc(json: &mut Json, _: &Metadata) -> bool {
-    let steps = stage_steps(json, "normalizer", "normalizers").filter(|step| step["type"] == "NFC");
+fn drop_normalizer(json: &mut Json, form: &str) -> bool {
+    let steps = stage_steps(json, "normalizer", "normalizers").filter(|step| step["type"] == form);
     steps.map(|step| *step = json!({"type": "Sequence", "normalizers": []})).count() > 0
 }
 
@@ -116,6 +120,16 @@ fn always_prefix_space(json: &mut Json, converted: &Metadata) -> bool {
     replace(&mut json["pre_tokenizer"], Json::Null)
 }
 
+fn scheme(converted: &Metadata) -> Option<&'static Scheme> {
+    Scheme::named(&converted.text(keys::TOKENIZER_PRE)?)
+}
+
+fn split_as_run(json: &mut Json, converted: &Metadata) -> bool {
+    let Some(scheme) = scheme(converted) else { return false };
+    let steps = stage_steps(json, "pre_tokenizer", "pretokenizers");
+    steps.fold(false, |changed, step| splits::depart(step, scheme) | changed)
+}
+
 fn tell_case_in_ascii(json: &mut Json, _: &Metadata) -> bool {
     let steps = stage_steps(json, "pre_tokenizer", "pretokenizers");
     steps.filter_map(|step| step.pointer_mut("/pattern/Regex")).fold(false, |changed, pattern| {
@@ -127,7 +141,7 @@ fn tell_case_in_ascii(json: &mut Json, _: &Metadata) -> bool {
 }
 
 fn follow_pre_on_merges(json: &mut Json, converted: &Metadata) -> bool {
-    let ignores = converted.text(keys::TOKENIZER_PRE).is_some_and(|pre| ["llama-bpe", "tekken"].contains(&&*pre));
+    let ignores = scheme(converted).is_some_and(|scheme| scheme.whole_words);
     let model = json["model"].as_object_mut();
     model.is_some_and(|model| (model.insert("ignore_merges".into(), ignores.into()) == Some(true.into())) != ignores)
 }
