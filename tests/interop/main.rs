@@ -22,6 +22,7 @@ mod hub;
 mod imatrix;
 mod models;
 mod presets;
+mod pretokenizers;
 mod shrunken;
 mod tokenizer;
 mod tools;
