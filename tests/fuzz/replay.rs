@@ -24,6 +24,8 @@ const TARGETS: &[Target] = &[
     Target { name: "imatrix", run: targets::imatrix::run, seeds: targets::imatrix::seeds },
     Target { name: "logits", run: targets::logits::run, seeds: targets::logits::seeds },
     Target { name: "sentencepiece", run: targets::sentencepiece::run, seeds: targets::sentencepiece::seeds },
+    Target { name: "tekken", run: targets::tekken::run, seeds: targets::tekken::seeds },
+    Target { name: "tiktoken", run: targets::tiktoken::run, seeds: targets::tiktoken::seeds },
 ];
 
 #[test]

@@ -10,6 +10,8 @@ pub mod hub;
 pub mod imatrix;
 pub mod logits;
 pub mod sentencepiece;
+pub mod tekken;
+pub mod tiktoken;
 
 use ggufkit_exec::{EncodeOptions, Tokenizer};
 use ggufkit_gguf::Metadata;
