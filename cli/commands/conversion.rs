@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail, ensure};
 use ggufkit_exec::job::Quantize;
+use ggufkit_gguf::DraftBlocks;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;
@@ -37,6 +38,18 @@ pub struct ConversionArgs {
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<ModelArg>,
 
+    /// For a checkpoint: leave out its draft (MTP) blocks
+    #[arg(long, conflicts_with_all = ["mtp", "mtp_from"])]
+    no_mtp: bool,
+
+    /// For a checkpoint: write only its draft blocks, as a file to load beside the model; name it mtp-MODEL.gguf
+    #[arg(long, conflicts_with = "verify")]
+    mtp: bool,
+
+    /// For a fine-tune that has lost its draft blocks: take those of this folder or hf://owner/repo
+    #[arg(long, value_name = "BASE")]
+    mtp_from: Option<ModelArg>,
+
     #[command(flatten)]
     pub compute: ComputeArgs,
 
@@ -57,6 +70,12 @@ impl ConversionArgs {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
         job.checkpoint.lora = self.lora.map(Into::into);
         job.checkpoint.tokenizer_pre = self.tokenizer_pre;
+        job.checkpoint.drafts_from = self.mtp_from.map(Into::into);
+        job.checkpoint.drafts = match (self.no_mtp, self.mtp) {
+            (true, _) => DraftBlocks::Dropped,
+            (_, true) => DraftBlocks::Alone,
+            _ => DraftBlocks::Usual,
+        };
         job.sharding = self.sharding.sharding();
         job.only_shard = self.only_shard;
         job.resume = self.resume;

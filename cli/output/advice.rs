@@ -25,6 +25,7 @@ fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
     Some(match refusal {
         Refusal::NotAFile(_) => "make one with `ggufkit convert`",
         Refusal::AdapterNeedsCheckpoint(_) => "--lora names the adapter",
+        Refusal::DraftsNeedCheckpoint(_) => "give the checkpoint, or drop a file's last block with --prune-layers",
         Refusal::DataAtWebAddress => "pass --no-data, or download the file",
         Refusal::NotText { is_scored: true, .. } => "-bf takes the bytes as they are",
         Refusal::CheckpointHasNoShards => "in place of --keep-split, use --split-max-size",
@@ -43,7 +44,7 @@ fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
         Refusal::RemoteEdit => "give -o OUT for the edited copy",
         Refusal::NoChange => "give --set, --set-file, --delete, --rename or a tensor flag",
         Refusal::NoOverallHash(_) => "leave out --no-layer",
-        Refusal::NotOurSettings => "leave out -fa, -ctk, -ctv, --swa-full and further files",
+        Refusal::NotOurSettings => "leave out -fa, -ctk, -ctv, -np, --swa-full and further files",
         Refusal::BadTemperature => "check --temp",
         Refusal::NoChatTemplate => {
             "leave out --chat, or add one with `ggufkit edit --set-file tokenizer.chat_template=FILE`"

@@ -82,6 +82,11 @@ impl<'a> Evidence<'a> {
         Ok(evidence)
     }
 
+    /// The model, if its header describes one.
+    pub fn description(&self) -> Option<&Description> {
+        self.description.as_ref()
+    }
+
     fn mismatch(&self, problem: String) -> Error {
         let path = self.imatrix.and_then(Imatrix::path).unwrap_or(self.source.path());
         let model = self.source.path().display();

@@ -53,6 +53,14 @@ pub struct RunFlags {
     #[arg(long)]
     swa_full: bool,
 
+    /// Sequences that run at once (-np). They divide the context, and each has its own recurrent state
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=256))]
+    parallel: u32,
+
+    /// Let those sequences share one cache (-kvu)
+    #[arg(long)]
+    kv_unified: bool,
+
     /// Layers on the GPUs, with the output head as the first of them (-ngl)
     #[arg(long, alias = "gpu-layers", value_name = "N", default_value = "all", value_parser = layer_count)]
     #[arg(allow_negative_numbers = true)]
@@ -98,6 +106,8 @@ impl RunFlags {
         settings.key_type = self.cache_type_k;
         settings.value_type = self.cache_type_v;
         settings.full_window = self.swa_full;
+        settings.sequences = self.parallel.into();
+        settings.unified_cache = self.kv_unified;
         settings.offload.gpu_layers = Some(self.n_gpu_layers).filter(|&layers| layers != usize::MAX);
         settings.offload.overrides = self.override_tensor.clone();
         settings.offload.cpu_experts = if self.cpu_moe { usize::MAX } else { self.n_cpu_moe };

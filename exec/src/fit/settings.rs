@@ -20,6 +20,10 @@ pub struct Settings {
     pub value_type: TensorType,
     /// `--swa-full`: layers with a sliding window keep the whole context too.
     pub full_window: bool,
+    /// `-np`: the sequences that run at once. Each has a recurrent state, and its share of the context.
+    pub sequences: u64,
+    /// `-kvu`: those sequences share one cache.
+    pub unified_cache: bool,
     /// `-ngl`, `-ot` and `-ncmoe`.
     pub offload: Offload,
 }
@@ -37,6 +41,8 @@ impl Settings {
             key_type: TensorType::F16,
             value_type: TensorType::F16,
             full_window: false,
+            sequences: 1,
+            unified_cache: false,
             offload: Offload::default(),
         }
     }

@@ -8,6 +8,7 @@ use ggufkit_gguf::{KeyError, Metadata, TensorInfo, Totals};
 
 /// The architectures whose predicted working buffers have been compared with llama.cpp's own figures.
 const RECORDED: &[&str] = &[
+    "gemma2",
     "gemma3",
     "gpt-oss",
     "gpt2",

@@ -50,6 +50,8 @@ pub enum Refusal {
     NotAFile(PathBuf),
     #[error("an adapter merges into a checkpoint, and {} is a file; give the checkpoint that it was made from", .0.display())]
     AdapterNeedsCheckpoint(PathBuf),
+    #[error("draft blocks are chosen when a checkpoint is converted, and {} is a file", .0.display())]
+    DraftsNeedCheckpoint(PathBuf),
     #[error("at a web address only the headers can be checked")]
     DataAtWebAddress,
     #[error("{}: {problem}", path.display())]

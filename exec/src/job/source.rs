@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use ggufkit_gguf::repository::{Access, Reach, Repository, split_address};
-use ggufkit_gguf::{Checkpoint, CheckpointOptions, FileType, Gguf, Metadata, ShardSet, TensorInfo, TensorSource, keys};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, DraftBlocks, FileType, Gguf, Metadata, ShardSet, TensorInfo, TensorSource, keys};
 use ggufkit_quant::Recipe;
 use ggufkit_quant::internal::Cancel;
 use serde::Serialize;
@@ -162,6 +162,8 @@ impl Watch {
             let name = model.display().to_string();
             if !repository.is_folder()? {
                 ensure!(options.lora.is_none(), Refusal::AdapterNeedsCheckpoint(model));
+                let has_usual_drafts = options.drafts == DraftBlocks::Usual && options.drafts_from.is_none();
+                ensure!(has_usual_drafts, Refusal::DraftsNeedCheckpoint(model));
                 let tensors = Arc::new(Cancellable(Box::new(Gguf::open_in(&repository)?), watch.cancel()));
                 return Ok((Source { name, tensors, origin: None }, Vec::new()));
             }

@@ -1,6 +1,6 @@
 //! Every family's tiny checkpoint against the values that transformers gave.
 
-use ggufkit_exec::{CollectOptions, Model, collect, perplexity};
+use ggufkit_exec::{CollectOptions, Device, Model, collect, perplexity};
 use ggufkit_gguf::arch::FAMILIES;
 use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType, keys};
 use ggufkit_quant::{Imatrix, Isa, Precision};
@@ -50,6 +50,28 @@ fn logits_and_perplexity_match_transformers() {
         failures.extend((!is_near).then(|| format!("{name}: perplexity {found}")));
     }
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+/// The largest distance from transformers at the positions where a mechanism of a long context sets in.
+pub fn distance_far_on(name: &str, device: &Device) -> f32 {
+    let (source, expected) = open(name);
+    let len = expected.far.last().unwrap() + 1;
+    let tokens: Vec<_> = expected.text_tokens.iter().copied().cycle().take(len).collect();
+    let model = Model::load(&source, device).unwrap();
+    let mut session = model.session(len, 100).unwrap();
+    let mut distance_at = |(&position, logits): (&usize, &Vec<f32>)| {
+        let rest = &tokens[session.position()..=position];
+        distance(session.feed(rest).unwrap(), logits)
+    };
+    expected.far.iter().zip(&expected.far_logits).map(&mut distance_at).fold(0.0, f32::max)
+}
+
+#[test]
+fn chunks_and_pooled_entries_match_transformers_far_into_a_sequence() {
+    for name in ["llama4", "deepseek4"] {
+        let found = distance_far_on(name, &exact());
+        assert!(found < 1e-3, "{name}: logits are off by {found}");
+    }
 }
 
 /// Windows and states must carry across attention blocks and batches, and a rewind must clear them.

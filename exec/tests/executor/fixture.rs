@@ -16,6 +16,10 @@ pub struct Expected {
     pub positions: Vec<usize>,
     pub logits: Vec<Vec<f32>>,
     pub text_tokens: Vec<u32>,
+    #[serde(default)]
+    pub far: Vec<usize>,
+    #[serde(default)]
+    pub far_logits: Vec<Vec<f32>>,
     pub context: usize,
     pub chunks: usize,
     pub perplexity: f64,

@@ -69,8 +69,8 @@ fn a_budget_changes_no_result() {
             let [reference, other] =
                 [&source as &dyn TensorSource, &other].map(|source| Model::load(source, shared).unwrap());
             let compared = compare(&reference, &[other], &corpus, |_| ()).unwrap();
-            let sums =
-                imatrix.get("blk.1.attn_qkv.weight").or(imatrix.get("blk.1.attn_q.weight")).unwrap().sums().to_vec();
+            let names = source.tensors().iter().map(|tensor| tensor.name()).filter(|name| !name.contains("_exps"));
+            let sums = names.rev().find_map(|name| imatrix.get(name)).unwrap().sums().to_vec();
             (perplexity(&model, &corpus, |_| ()).unwrap().estimate().value, compared[0].divergence().value, sums)
         };
         let whole = scoring_memory(&Model::load(&source, &exact()).unwrap(), &corpus).unwrap().0.host.total();

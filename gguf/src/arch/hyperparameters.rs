@@ -41,13 +41,14 @@ impl Hyperparameters {
         let family = Family::of(metadata)?;
         let model = Description::read(metadata)?;
         let attention = model.attentions().next();
-        let stated_width = || Keys { metadata, architecture: family.name }.count_or(FEED_FORWARD, 0);
+        // Where it is stated layer by layer, it is that of the experts.
+        let stated_width = Keys { metadata, architecture: family.name }.count_or(FEED_FORWARD, 0).unwrap_or(0);
         Ok(Self {
             family,
             layers: model.layers.len(),
             draft_layers: model.drafts.len(),
             width: model.width,
-            feed_forward: model.layers.iter().find_map(Layer::dense_width).map_or_else(stated_width, Ok)?,
+            feed_forward: model.layers.iter().find_map(Layer::dense_width).unwrap_or(stated_width),
             heads: attention.map_or(0, |attention| attention.heads),
             kv_heads: attention.map_or(0, |attention| attention.kv_heads),
             head_size: attention.map_or(0, |attention| attention.key_size),

@@ -43,6 +43,18 @@ impl Description {
         !self.drafts.is_empty() && layers.peek().is_some() && layers.all(|layer| layer >= self.layers.len())
     }
 
+    /// Whether `tensor` belongs to a draft block.
+    pub fn is_draft(&self, tensor: &TensorInfo) -> bool {
+        tensor.layer().is_some_and(|layer| (self.layers.len()..self.blocks()).contains(&layer))
+    }
+
+    /// Whether ordinary inference never multiplies by `tensor`, though some runtime needs it. No statistics can cover it.
+    pub fn is_unobserved(&self, tensor: &TensorInfo) -> bool {
+        let runs_indexer = self.attentions().any(|attention| attention.compression.is_some());
+        let is_idle_indexer = tensor.name().contains(".indexer.") && !runs_indexer;
+        self.is_draft(tensor) || is_idle_indexer || tensor.name() == "per_layer_token_embd.weight"
+    }
+
     /// Every difference between `tensors` and what the model should hold.
     pub fn mismatches(&self, tensors: &[TensorInfo]) -> Vec<TensorMismatch> {
         let checks_drafts = self.family.is_some_and(|family| family.drafts == Drafts::Taken);

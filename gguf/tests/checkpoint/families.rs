@@ -44,7 +44,9 @@ fn assert_converts_as(sample: &Sample, fixture: &str) -> Checkpoint {
 fn every_fixture_converts_without_a_warning_and_reads_alike_in_any_pieces() {
     for name in &fixture_names() {
         let model = Checkpoint::open(&fixtures().join(name), &Default::default()).unwrap();
-        assert_eq!((model.warnings(), model.skipped_tensors()), (&[][..], &[][..]), "{name}");
+        let has_tower = model.warnings().iter().any(|warning| warning.contains("only its text model"));
+        assert_eq!(model.warnings().len(), usize::from(has_tower), "{name}: {:?}", model.warnings());
+        assert!(model.skipped_tensors().iter().all(|tensor| has_tower && tensor.contains("vis")), "{name}");
         for tensor in model.tensors().iter().filter(|tensor| tensor.layer() == Some(0)) {
             assert_holds(&model, tensor.name(), tensor.shape(), tensor.ty(), &data(&model, tensor.name()));
         }
@@ -153,16 +155,6 @@ fn a_multimodal_checkpoint_gives_its_text_model() {
         assert_warns(&model, "only its text model");
         assert_eq!(model.skipped_tensors(), [tower]);
     }
-}
-
-#[test]
-fn draft_layers_are_not_counted() {
-    let mut sample = changed("qwen35", json!({"mtp_num_hidden_layers": 1}));
-    assert_warns(&assert_converts_as(&sample, "qwen35"), "no draft layer has weights; the model has the 2 blocks");
-    sample.add("mtp.fc.weight", &[64, 128]);
-    let model = assert_converts_as(&sample, "qwen35");
-    assert_warns(&model, "are left out");
-    assert_eq!(model.skipped_tensors(), ["mtp.fc.weight"]);
 }
 
 #[test]

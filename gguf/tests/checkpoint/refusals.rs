@@ -14,7 +14,7 @@ fn configs_that_would_change_the_maths() {
         (
             "architectures",
             json!(["MambaForCausalLM"]),
-            "MambaForCausalLM is not supported; the supported ones are Llama",
+            "MambaForCausalLM is not supported. Convert it with llama.cpp's convert_hf_to_gguf.py, then quantize",
         ),
         ("hidden_act", json!("gelu"), r#"hidden_act is "gelu""#),
         ("rope_scaling", json!({"rope_type": "dynamic", "factor": 8.0}), "dynamic rope scaling"),

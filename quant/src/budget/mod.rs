@@ -9,6 +9,7 @@ use ggufkit_gguf::internal::Role;
 use ggufkit_gguf::{Error, FileType, Result, Sharding, TensorInfo, TensorSource, TensorType, Totals};
 
 use crate::plan::Plan;
+use crate::recipe::assign::LEAST_SAFE;
 use crate::recipe::{Reason, Recipe, Target};
 
 /// For each tensor's name, the KL divergence that each type is expected to add.
@@ -68,13 +69,14 @@ impl Target {
         let open = Plan::new(source, &recipe, path, sharding)?;
         let (free, fixed): (Vec<_>, Vec<_>) =
             open.tensors().iter().partition(|tensor| matches!(tensor.reason, Reason::Base | Reason::Mix));
+        let options: Vec<_> =
+            free.iter().map(|tensor| options(&source.tensors()[tensor.source], tensor.is_unobserved, costs)).collect();
         let free: Vec<_> =
             free.into_iter().map(|tensor| (tensor.info.name(), &source.tensors()[tensor.source])).collect();
         let fixed = fixed
             .iter()
             .filter(|tensor| Role::of(&tensor.info).is_some())
             .map(|tensor| (tensor.info.elements(), tensor.info.ty()));
-        let options: Vec<_> = free.iter().map(|(_, tensor)| options(tensor, costs)).collect();
         let lists: Vec<Vec<_>> = options.iter().map(|list| list.iter().map(|option| option.1).collect()).collect();
 
         let mut attempt = |choices: &[usize]| {
@@ -105,10 +107,11 @@ impl Target {
     }
 }
 
-/// Each type that `tensor` may get, with its size and cost.
-fn options(tensor: &TensorInfo, costs: &Costs) -> Vec<(TensorType, (u64, f64))> {
+/// Each type that `tensor` may get, with its size and cost. One that no run can measure gets a safe type.
+fn options(tensor: &TensorInfo, is_unobserved: bool, costs: &Costs) -> Vec<(TensorType, (u64, f64))> {
     let measured = costs.get(tensor.name());
-    let candidates = candidate_types(tensor);
+    let mut candidates = candidate_types(tensor);
+    candidates.retain(|&ty| !is_unobserved || ty == tensor.ty() || ty.bytes_for(256) >= LEAST_SAFE.bytes_for(256));
     let option = |&ty: &TensorType| {
         let cost = measured.map(|all| all.iter().find(|(known, _)| *known == ty).map_or(0.0, |(_, cost)| *cost));
         (ty, (tensor.rows() * ty.bytes_for(tensor.row_len() as usize) as u64, cost.unwrap_or(0.0)))

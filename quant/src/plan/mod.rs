@@ -32,6 +32,8 @@ pub struct PlannedTensor {
     pub weighting: Option<Weighting>,
     /// Whether the recipe has an importance matrix that should cover it, and does not.
     pub is_gap: bool,
+    /// Whether no run of the model multiplies by it.
+    pub(crate) is_unobserved: bool,
     pub(crate) importance: Option<Importance>,
     /// What gives the importance when the tensor is written, if nothing measured it.
     norm: Option<Norm>,
@@ -255,12 +257,20 @@ fn plan_tensor(
 ) -> Result<PlannedTensor> {
     let from = &source.tensors()[selected.source];
     let is_encoded = |ty: TensorType| ty.is_quantized() && ty != from.ty();
-    let is_calibrated = recipe.calibration.is_some() && (Role::of(from) != Some(Role::Embedding) || evidence.is_tied());
+    let is_draft = evidence.description().is_some_and(|model| model.is_draft(from));
+    let is_unobserved = evidence.description().is_some_and(|model| model.is_unobserved(from));
+    let is_multiplied = !is_unobserved && (Role::of(from) != Some(Role::Embedding) || evidence.is_tied());
+    let is_calibrated = recipe.calibration.is_some() && is_multiplied;
     let is_weighted = is_encoded(choice.0) && !is_calibrated;
     let measured = if is_weighted { evidence.measured(from)? } else { None };
-    let is_expected = recipe.imatrix.is_some() && is_weighted && Role::of(from).is_some_and(Role::is_collected);
-    let is_gap = is_expected && measured.is_none();
-    let (ty, reason) = if is_gap { recipe.without_entry(from, choice) } else { choice };
+    let is_uncovered =
+        recipe.is_informed() && is_weighted && measured.is_none() && Role::of(from).is_some_and(Role::is_collected);
+    let (ty, reason) = match is_uncovered {
+        true if is_draft => Recipe::for_draft(from, choice),
+        true => recipe.without_entry(from, choice),
+        false => choice,
+    };
+    let is_gap = is_uncovered && !is_unobserved;
 
     let info = selected.info.with_type(ty).map_err(|error| Error::model(source.path(), error))?;
     check_convertible(from, ty, recipe).map_err(|problem| Error::model(source.path(), problem))?;
@@ -271,7 +281,7 @@ fn plan_tensor(
         (None, None) => Weighting::Neutral,
     };
     let weighting = is_encoded(ty).then_some(if is_calibrated { Weighting::Calibration } else { found });
-    Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, importance: measured, norm })
+    Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, is_unobserved, importance: measured, norm })
 }
 
 fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> Result<(), String> {

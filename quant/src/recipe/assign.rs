@@ -100,7 +100,19 @@ impl Recipe {
         let raised = matches!(reason, Reason::Base | Reason::Mix) && safe != ty && self.demands_imatrix(tensor, ty);
         if raised { (safe, Reason::Uncovered(ty)) } else { (ty, reason) }
     }
+
+    /// The choice for a draft block's tensor that no statistics cover. A poor draft is rejected, and so saves no time.
+    pub(crate) fn for_draft(tensor: &TensorInfo, (ty, reason): Choice) -> Choice {
+        let is_of_preset = matches!(reason, Reason::Base | Reason::Mix);
+        if is_of_preset && ty.bytes_for(256) < LEAST_SAFE.bytes_for(256) {
+            return (fallback(TensorType::Q4_K, tensor.row_len()), Reason::Uncovered(ty));
+        }
+        (ty, reason)
+    }
 }
+
+/// The smallest type that is good without statistics.
+pub(crate) const LEAST_SAFE: TensorType = TensorType::IQ4_XS;
 
 /// `wanted` if its blocks divide the row, else its fallback, else F16.
 fn fallback(wanted: TensorType, row_len: u64) -> TensorType {

@@ -1,6 +1,6 @@
 //! Which type each tensor gets.
 
-mod assign;
+pub(crate) mod assign;
 mod rule;
 mod stock;
 mod target;

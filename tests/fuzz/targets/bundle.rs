@@ -15,7 +15,7 @@ use serde_json::{Map, Value as Json, json};
 const FILES: &[&str] = &[
     "config.json", "generation_config.json", "README.md", "model.safetensors", "model.safetensors.index.json",
     "a.safetensors", "b.safetensors", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json",
+    "chat_template.jinja", "chat_template.json", "params.json", "consolidated.safetensors",
 ];
 const MOST_DATA: usize = 1 << 20;
 /// Rows in the embedding of every seed.
@@ -63,6 +63,7 @@ fn safetensors(tensors: &Map<String, Json>) -> Option<Vec<u8>> {
     for (name, tensor) in tensors {
         let (dtype, shape) = tensor.as_array()?.split_first()?;
         let size: usize = match dtype.as_str()? {
+            "I64" => 8,
             "F32" | "I32" => 4,
             "F16" | "BF16" => 2,
             _ => 1,
@@ -104,12 +105,13 @@ pub fn fixtures() -> Result<Vec<Json>> {
 
 fn fixture(folder: &Path) -> Result<Json> {
     let mut config: Json = serde_json::from_slice(&fs::read(folder.join("config.json"))?)?;
-    let rows = std::mem::replace(&mut config["vocab_size"], VOCABULARY.into());
+    let text = if config.get("text_config").is_some() { &mut config["text_config"] } else { &mut config };
+    let rows = std::mem::replace(&mut text["vocab_size"], VOCABULARY.into());
     let weights = fs::read(folder.join("model.safetensors"))?;
     let (len, rest) = weights.split_first_chunk().context("a safetensors file")?;
     let header: Map<String, Json> = serde_json::from_slice(&rest[..u64::from_le_bytes(*len) as usize])?;
     let describe = |(name, tensor): (String, Json)| {
-        let is_global = !name.contains(char::is_numeric);
+        let is_global = !name.contains(char::is_numeric) || name.ends_with("tid2eid");
         let shrink = |dim: &Json| if is_global && *dim == rows { VOCABULARY.into() } else { dim.clone() };
         let shape = tensor["shape"].as_array()?.iter().map(shrink);
         let entry: Json = [tensor["dtype"].clone()].into_iter().chain(shape).collect();

@@ -23,7 +23,7 @@ pub fn run(input: &[u8]) -> Result<()> {
 
 pub fn seeds() -> Result<Vec<Vec<u8>>> {
     let mut bundles = bundle::fixtures()?;
-    bundles.extend([bundle::tiny(), bundle::tiny_with_everything(), indexed()?, fp8(), multimodal()]);
+    bundles.extend([bundle::tiny(), bundle::tiny_with_everything(), indexed()?, fp8(), multimodal(), mistral()]);
     Ok(bundles.iter().map(|bundle| bundle.to_string().into()).collect())
 }
 
@@ -51,4 +51,21 @@ fn multimodal() -> Json {
     bundle["config.json"] = json!({"model_type": "llama", "text_config": bundle["config.json"]});
     bundle["model.safetensors"]["vision_tower.weight"] = json!(["F32", 1]);
     bundle
+}
+
+fn mistral() -> Json {
+    let params = json!({
+        "dim": 2, "n_layers": 1, "n_heads": 1, "hidden_dim": 2, "vocab_size": bundle::VOCABULARY, "tied_embeddings": true,
+        "yarn": {"factor": 4, "original_max_position_embeddings": 8, "apply_scale": false, "beta": 32, "alpha": 1},
+        "llama_4_scaling": {"beta": 0.1},
+    });
+    let mut weights = json!({"tok_embeddings.weight": ["F32", bundle::VOCABULARY, 2]});
+    for norm in ["norm", "layers.0.attention_norm", "layers.0.ffn_norm"] {
+        weights[format!("{norm}.weight")] = json!(["F32", 2]);
+    }
+    let matrices = ["wq", "wk", "wv", "wo"].map(|name| ("attention", name));
+    for (module, name) in matrices.into_iter().chain(["w1", "w2", "w3"].map(|name| ("feed_forward", name))) {
+        weights[format!("layers.0.{module}.{name}.weight")] = json!(["F32", 2, 2]);
+    }
+    json!({"params.json": params, "consolidated.safetensors": weights, "tokenizer.json": bundle::tiny()["tokenizer.json"]})
 }

@@ -40,13 +40,34 @@ impl<'a> Cache<'a> {
         })
     }
 
-    /// The positions that a layer keeps. A window has room for a batch beyond itself.
+    /// The caches that a layer has: one for each sequence, unless they share one.
+    fn streams(&self) -> u64 {
+        if self.settings.unified_cache { 1 } else { self.settings.sequences.max(1) }
+    }
+
+    fn rounded(&self, cells: u64) -> u64 {
+        let rounding = if self.allocator == Allocator::Legacy && !self.settings.flash_attention { 32 } else { 256 };
+        product([cells.div_ceil(rounding), rounding])
+    }
+
+    /// The context of one cache.
+    fn context(&self) -> u64 {
+        self.rounded((self.rounded(self.settings.context) / self.streams()).max(1))
+    }
+
+    /// The positions in one cache of a layer. It has a window for each sequence in it, and room for a batch beyond.
     pub fn cells(&self, attention: &Attention) -> u64 {
         let window = attention.window.filter(|_| !self.settings.full_window);
-        let wanted =
-            window.map_or(u64::MAX, |window| (window as u64).saturating_add(self.tokens)).min(self.settings.context);
-        let rounding = if self.allocator == Allocator::Legacy && !self.settings.flash_attention { 32 } else { 256 };
-        product([wanted.div_ceil(rounding), rounding])
+        let sharing = self.settings.sequences.max(1) / self.streams();
+        let wanted = window.map_or(u64::MAX, |window| product([window as u64, sharing]).saturating_add(self.tokens));
+        self.rounded(wanted.min(self.context()))
+    }
+
+    /// The bytes of each kind of pooled entry that a layer keeps.
+    pub fn entry_bytes(&self, attention: &Attention) -> impl Iterator<Item = u64> {
+        let ratio = attention.compression.map_or(1, |compression| compression.ratio.max(1)) as u64;
+        let entries = product([self.rounded(self.context().div_ceil(ratio)), self.settings.sequences]);
+        attention.entry_sizes().map(move |size| product([row_bytes(self.settings.key_type, size as u64), entries]))
     }
 
     /// The bytes of the keys and of the values that a layer reads, each one tensor.
@@ -57,6 +78,6 @@ impl<'a> Cache<'a> {
             (false, false) => self.widest_values,
         };
         [(self.settings.key_type, attention.key_width()), (self.settings.value_type, values)]
-            .map(|(ty, width)| product([row_bytes(ty, width), self.cells(attention)]))
+            .map(|(ty, width)| product([row_bytes(ty, width), self.cells(attention), self.streams()]))
     }
 }

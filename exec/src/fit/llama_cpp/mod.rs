@@ -1,4 +1,4 @@
-//! What llama.cpp will allocate, as of build 9222, for one sequence.
+//! What llama.cpp will allocate, as of build 9222.
 //!
 //! Weights and caches are sums. For the working buffers, the tensors of one batch are listed with their lifetimes
 //! (`pass`, `graph`) and given places (`arena`).
@@ -79,6 +79,9 @@ pub fn predict(
         let reason = format!("With recurrent layers, the working buffer may be about {} MiB larger.", masks >> 20);
         plan.approximations.push(reason);
     }
+    if settings.sequences > 1 {
+        plan.approximations.push("The working buffers of several sequences are taken to be those of one.".into());
+    }
     if shape.tensors.iter().any(|tensor| matches!(tensor.ty(), TensorType::Unknown(_))) {
         plan.approximations.push("Some tensors have a type that stock llama.cpp cannot load.".into());
     }
@@ -109,9 +112,12 @@ fn add_weights(plan: &mut MemoryPlan, shape: &Shape, placement: &Placement) {
 fn add_caches(plan: &mut MemoryPlan, shape: &Shape, placement: &Placement, cache: &Cache) {
     for (number, layer) in shape.layers.iter().enumerate() {
         let location = placement.of_layer(number);
-        let state = product([layer.state, F32]);
-        let cached = layer.attention.filter(|attention| attention.has_cache).map_or([0; 2], |it| cache.bytes(&it));
-        cached.into_iter().for_each(|bytes| add(plan, location, bytes, |usage| &mut usage.cache));
+        let state = product([layer.state, F32, cache.settings.sequences]);
+        let mut cached = Vec::new();
+        if let Some(attention) = layer.attention.filter(|attention| attention.has_cache) {
+            cached.extend(cache.bytes(&attention).into_iter().chain(cache.entry_bytes(&attention)));
+        }
+        cached.iter().for_each(|&bytes| add(plan, location, bytes, |usage| &mut usage.cache));
         add(plan, location, state, |usage| &mut usage.state);
         plan.layer_caches.push(cached.into_iter().fold(state, u64::saturating_add));
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
-use ggufkit_gguf::internal::{Description, Layer, NormKind, RopeScaling};
+use ggufkit_gguf::internal::{Attention, Delta, Description, Layer, NormKind, RopeScaling, StateSpace};
 use ggufkit_gguf::{Metadata, TensorSource, TensorType, Value, keys};
 
 use super::{Status, Verdict, list};
@@ -156,11 +156,13 @@ fn in_effect(model: &Description, metadata: &Metadata, tensors: &dyn TensorSourc
         ("residual_scale", Float(model.scales.residual)),
         ("logit_scale", Float(model.scales.logits.recip())),
         ("final_logit_softcapping", model.scales.logit_cap.map_or(Setting::Unused, Float)),
-        // llama.cpp obeys these two, and our executor does not. Granite's turns rope off.
+        // llama.cpp obeys this one, and our executor does not.
         ("attention.causal", flag("attention.causal")),
+        // In Granite this turns rope off.
         ("rope.scaling.finetuned", flag("rope.scaling.finetuned").only_if(model.architecture.starts_with("granite"))),
     ];
     settings.extend(of_layers(model));
+    settings.extend(of_router(model));
     settings.extend(of_rope(model, stated("rope.scaling.attn_factor"), tensors));
     settings
 }
@@ -176,6 +178,11 @@ fn of_layers(model: &Description) -> Vec<(&'static str, Setting)> {
         counts.dedup();
         Setting::Exact(counts.join(", ")).only_if(!counts.is_empty())
     };
+    let recurrent = |of_delta: fn(Delta) -> usize, of_space: fn(StateSpace) -> usize| {
+        counts(&|layer| layer.delta().map(of_delta).or(layer.state_space().map(of_space)))
+    };
+    let first_float =
+        |of: fn(Attention) -> Option<f32>| model.attentions().find_map(of).map_or(Setting::Unused, Setting::Float);
     let is_full = |layer: &Layer| layer.attention().is_some_and(|attention| attention.window.is_none());
     let full_layers: Vec<_> = (0..model.layers.len()).filter(|&layer| is_full(&model.layers[layer])).collect();
     let pattern = Setting::Exact(format!("full attention in layers {full_layers:?}"));
@@ -186,7 +193,7 @@ fn of_layers(model: &Description) -> Vec<(&'static str, Setting)> {
         ("attention.head_count", counts(&|layer| Some(layer.attention()?.heads))),
         ("attention.head_count_kv", counts(&|layer| Some(layer.attention()?.kv_heads))),
         ("attention.key_length", counts(&|layer| Some(layer.attention()?.key_size))),
-        ("attention.scale", model.attentions().next().map_or(Setting::Unused, |first| Setting::Float(first.scale))),
+        ("attention.scale", first_float(|attention| Some(attention.scale))),
         ("attention.sliding_window", counts(&|layer| layer.attention()?.window)),
         ("attention.sliding_window_pattern", pattern.clone().only_if(slides)),
         ("full_attention_interval", pattern.only_if(model.is_recurrent())),
@@ -194,11 +201,27 @@ fn of_layers(model: &Description) -> Vec<(&'static str, Setting)> {
         ("expert_used_count", counts(&|layer| Some(layer.experts()?.used))),
         ("expert_feed_forward_length", counts(&|layer| Some(layer.experts()?.width))),
         ("expert_shared_feed_forward_length", counts(&|layer| Some(layer.experts()?.shared_width))),
-        ("ssm.conv_kernel", counts(&|layer| Some(layer.delta()?.kernel))),
-        ("ssm.group_count", counts(&|layer| Some(layer.delta()?.key_heads))),
-        ("ssm.time_step_rank", counts(&|layer| Some(layer.delta()?.value_heads))),
-        ("ssm.state_size", counts(&|layer| Some(layer.delta()?.head_size))),
+        ("ssm.conv_kernel", counts(&Layer::kernel)),
+        ("ssm.group_count", recurrent(|delta| delta.key_heads, |space| space.groups)),
+        ("ssm.time_step_rank", recurrent(|delta| delta.value_heads, |space| space.heads)),
+        ("ssm.state_size", recurrent(|delta| delta.head_size, |space| space.state_size)),
+        ("attn_logit_softcapping", first_float(|attention| attention.score_cap)),
+        ("attention.temperature_scale", first_float(|attention| Some(attention.temperature?.scale))),
+        ("attention.temperature_length", counts(&|layer| Some(layer.attention()?.temperature?.period))),
+        ("attention.shared_kv_layers", Setting::exact(model.attentions().filter(|it| it.cache_of.is_some()).count())),
     ]
+}
+
+fn of_router(model: &Description) -> impl Iterator<Item = (&'static str, Setting)> {
+    let router = model.router;
+    let settings = [
+        ("expert_gating_func", Setting::exact(router.gating.number())),
+        ("expert_weights_norm", Setting::exact(router.renormalises)),
+        ("expert_weights_scale", Setting::Float(router.scale)),
+        ("expert_group_count", Setting::exact(router.groups)),
+        ("expert_group_used_count", Setting::exact(router.used_groups)),
+    ];
+    settings.into_iter().map(|(name, setting)| (name, setting.only_if(model.experts().is_some())))
 }
 
 fn of_rope(

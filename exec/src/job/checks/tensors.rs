@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use ggufkit_gguf::TensorSource;
+use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_gguf::internal::{Description, EMBEDDING, OUTPUT};
 
 use super::{Status, Verdict, list};
@@ -44,7 +44,8 @@ fn names(model: &dyn TensorSource) -> Result<BTreeSet<String>> {
     for tensor in model.tensors() {
         let name = tensor.name();
         let is_draft = tensor.layer().is_some_and(|layer| layer >= layers);
-        if is_draft || FACTORS.iter().any(|end| name.ends_with(end)) {
+        let matrix = FACTORS.iter().find_map(|end| model.find(&format!("{}.weight", name.strip_suffix(end)?)));
+        if is_draft || matrix.is_some_and(|matrix| model.tensors()[matrix].ty() == TensorType::NVFP4) {
             continue;
         }
         match FUSED.iter().find(|(whole, _)| name.contains(whole)) {

@@ -22,12 +22,13 @@ pub fn arguments(settings: &Settings, has_gpu: bool) -> Vec<String> {
         ("-fa", Some(if settings.flash_attention { "on" } else { "off" }.into())),
         ("-ctk", cache(settings.key_type)),
         ("-ctv", cache(settings.value_type)),
+        ("-np", (settings.sequences > 1).then(|| settings.sequences.to_string())),
         ("-ngl", has_gpu.then(|| offload.gpu_layers.unwrap_or(ALL_LAYERS).to_string())),
         ("-ot", (!rules.is_empty()).then(|| rules.join(","))),
         ("-ncmoe", (offload.cpu_experts > 0 && !all_experts).then(|| offload.cpu_experts.to_string())),
         ("-ncffn", (offload.cpu_feed_forward > 0).then(|| offload.cpu_feed_forward.to_string())),
     ];
-    let switches = [("-cmoe", all_experts), ("--swa-full", settings.full_window)];
+    let switches = [("-cmoe", all_experts), ("--swa-full", settings.full_window), ("-kvu", settings.unified_cache)];
     let valued = valued.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
     valued.chain(switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0.into())).collect()
 }

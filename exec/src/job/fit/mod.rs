@@ -101,7 +101,7 @@ impl Question<'_> {
             settings.context = model.shape.trained_context();
         }
         let caching = |settings: &Settings| {
-            (settings.flash_attention, settings.key_type, settings.value_type, settings.full_window)
+            (settings.flash_attention, settings.key_type, settings.value_type, settings.full_window, settings.sequences)
         };
         let is_as_ours = caching(&settings) == caching(&Settings::new(0)) && self.further.is_empty();
         ensure!(self.job.engine != Engine::Ggufkit || is_as_ours, Refusal::NotOurSettings);

@@ -52,9 +52,11 @@ impl<'a> Translation<'a> {
         self.metadata.set(self.family.key(name), value);
     }
 
-    /// The value of a count, or zero if it is not set.
+    /// The value of a count, or zero if it is not set. Of a count for each layer, the largest.
     pub fn count(&self, name: &str) -> u64 {
-        self.metadata.get(&self.family.key(name)).and_then(Value::as_u64).unwrap_or(0)
+        let Some(value) = self.metadata.get(&self.family.key(name)) else { return 0 };
+        let largest = |counts: &Array| counts.iter().filter_map(|count| count.as_u64()).max();
+        value.as_array().map_or(value.as_u64(), largest).unwrap_or(0)
     }
 
     /// The number of layers, without any drafts.
