@@ -8,13 +8,17 @@ use ggufkit_gguf::{KeyError, Metadata, TensorInfo, Totals};
 
 /// The architectures whose predicted working buffers have been compared with llama.cpp's own figures.
 const RECORDED: &[&str] = &[
+    "deepseek2",
     "gemma2",
     "gemma3",
+    "gemma4",
     "gpt-oss",
     "gpt2",
     "gptneox",
     "granite",
+    "granitehybrid",
     "granitemoe",
+    "lfm2",
     "llama",
     "phi3",
     "qwen2",

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use ggufkit_gguf::repository::{Access, Reach, Repository, split_address};
-use ggufkit_gguf::{Checkpoint, CheckpointOptions, DraftBlocks, FileType, Gguf, Metadata, ShardSet, TensorInfo, TensorSource, keys};
+use ggufkit_gguf::{
+    Checkpoint, CheckpointOptions, DraftBlocks, FileType, Gguf, Metadata, ShardSet, TensorInfo, TensorSource, keys,
+};
 use ggufkit_quant::Recipe;
 use ggufkit_quant::internal::Cancel;
 use serde::Serialize;

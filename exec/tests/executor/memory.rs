@@ -18,6 +18,10 @@ pub fn quantized(source: &dyn TensorSource) -> MemoryModel {
     let mut model = MemoryModel::default();
     model.metadata = source.metadata().clone();
     for (index, info) in source.tensors().iter().enumerate() {
+        if info.ty() == TensorType::I32 {
+            model.push(info.clone(), source.load(index).unwrap().into()).unwrap();
+            continue;
+        }
         let ty = if info.shape().len() > 1 && info.row_len() % 32 == 0 { TensorType::Q8_0 } else { TensorType::F32 };
         let (target, mut values) =
             (TensorInfo::new(info.name(), info.shape(), ty).unwrap(), vec![0.0; info.elements() as usize]);
@@ -76,7 +80,7 @@ fn a_budget_changes_no_result() {
         let whole = scoring_memory(&Model::load(&source, &exact()).unwrap(), &corpus).unwrap().0.host.total();
         let (free, bound) = (results(&exact(), &exact()), results(&within(whole - 1), &within(whole * 7 / 4)));
         assert_eq!(free.0, bound.0, "{name}");
-        assert!((free.1 / bound.1 - 1.0).abs() < 1e-2 && distance(&bound.2, &free.2) < 1e-5, "{name}");
+        assert!((free.1 - bound.1).abs() <= 1e-2 * bound.1 + 1e-7 && distance(&bound.2, &free.2) < 1e-5, "{name}");
     }
 }
 

@@ -281,7 +281,16 @@ fn plan_tensor(
         (None, None) => Weighting::Neutral,
     };
     let weighting = is_encoded(ty).then_some(if is_calibrated { Weighting::Calibration } else { found });
-    Ok(PlannedTensor { source: selected.source, info, reason, weighting, is_gap, is_unobserved, importance: measured, norm })
+    Ok(PlannedTensor {
+        source: selected.source,
+        info,
+        reason,
+        weighting,
+        is_gap,
+        is_unobserved,
+        importance: measured,
+        norm,
+    })
 }
 
 fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> Result<(), String> {

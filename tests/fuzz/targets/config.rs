@@ -55,7 +55,7 @@ fn multimodal() -> Json {
 
 fn mistral() -> Json {
     let params = json!({
-        "dim": 2, "n_layers": 1, "n_heads": 1, "hidden_dim": 2, "vocab_size": bundle::VOCABULARY, "tied_embeddings": true,
+        "dim": 2, "n_layers": 1, "n_heads": 1, "n_kv_heads": 1, "hidden_dim": 2, "vocab_size": bundle::VOCABULARY, "tied_embeddings": true,
         "yarn": {"factor": 4, "original_max_position_embeddings": 8, "apply_scale": false, "beta": 32, "alpha": 1},
         "llama_4_scaling": {"beta": 0.1},
     });

@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_gguf::internal::{Description, EMBEDDING, OUTPUT};
+use ggufkit_gguf::{TensorSource, TensorType};
 
 use super::{Status, Verdict, list};
 
