@@ -40,6 +40,20 @@ fn every_family_comes_closer_to_its_source_in_the_same_types() {
 }
 
 #[test]
+fn every_mechanism_meets_a_target_size() {
+    let families = ["gemma4", "gemma4-moe", "llama4", "deepseek3", "lfm2moe", "nemotron_h_moe", "glm4moe", "deepseek4"];
+    for family in families {
+        let (sandbox, _) = Sandbox::with_checkpoint(family);
+        sandbox.run("quantize checkpoint plain.gguf Q5_1 --pure").ok();
+        let size = sandbox.read("plain.gguf").len();
+        sandbox.run(&format!("quantize checkpoint chosen.gguf --target-size {size}")).ok();
+        assert!(sandbox.read("chosen.gguf").len() <= size, "{family}");
+        let [plain, chosen] = divergences(&sandbox, "checkpoint", ["plain.gguf", "chosen.gguf"]);
+        assert!(chosen < plain, "{family}: {chosen} against {plain}");
+    }
+}
+
+#[test]
 fn the_file_tells_how_it_was_made_and_not_where() {
     let (sandbox, expected) = Sandbox::with_checkpoint("llama");
     sandbox.write("checkpoint/notes.txt", expected["text"].as_str().unwrap().repeat(20));

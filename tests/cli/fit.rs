@@ -100,11 +100,26 @@ fn a_projector_and_a_draft_model_are_counted() {
 }
 
 #[test]
-fn an_architecture_that_cannot_be_run_is_planned_and_marked() {
+fn latent_attention_caches_one_vector_and_no_values() {
     let text = holding(&["deepseek-v2-lite"]).run("fit deepseek-v2-lite.gguf --memory 16G -c 32768").ok();
-    // 27 layers of one latent vector of 576 values, and no values.
+    // 27 layers of 576 values.
     assert_contains(&text, " 972 MiB");
-    assert_contains(&text, "Approximate: The working buffers of deepseek2");
+}
+
+#[test]
+fn an_architecture_that_cannot_be_run_is_planned_and_marked() {
+    let text = holding(&["openelm-270m"]).run("fit openelm-270m.gguf --memory 16G -c 2048").ok();
+    assert_contains(&text, "Approximate: The working buffers of openelm");
+}
+
+#[test]
+fn recurrent_state_grows_with_parallel_sequences() {
+    let sandbox = holding(&["qwen3.5-4b"]);
+    let fit = |flags: &str| sandbox.run(&format!("fit qwen3.5-4b.gguf --memory 16G -c 8192 {flags} --json")).json();
+    let [one, four] = ["", "-np 4"].map(|flags| fit(flags)["kv_bytes"].as_u64().unwrap());
+    // 24 layers, each with 3 inputs of 8192 channels and 32 squares of 128.
+    assert_eq!(four - one, 3 * 24 * (3 * 8192 + 32 * 128 * 128) * 4);
+    assert_contains(&fit("-np 4").to_string(), "-np");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod convert;
 #[cfg(unix)]
 mod crashes;
 mod divergence;
+mod drafts;
 mod edit;
 mod faults;
 mod fit;

@@ -1,38 +1,50 @@
 //! Every family's conversion, run by llama.cpp.
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use crate::common::{assert_near, number};
-use crate::models::{GRANITE, f16, scratch, transformers_perplexity};
+use crate::models::{GRANITE, f16, fixtures, scratch, transformers_perplexity};
 use crate::tools::{ggufkit, json, llama, number_after, perplexities, run, run_whole, shared, wikitext};
 
 /// The expected values are those of transformers, stored beside each tiny checkpoint.
 #[test]
 fn tiny_models_have_the_perplexity_of_transformers() {
-    let (folder, mut tested) = (scratch(), 0);
-    let (model, text) = (folder.path().join("model.gguf"), folder.path().join("text"));
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
-        let checkpoint = entry.unwrap().path();
-        if !checkpoint.is_dir() {
-            continue;
-        }
-        let expected = std::fs::read(checkpoint.join("expected.json")).unwrap();
+    let folder = scratch();
+    let text = folder.path().join("text");
+    for fixture in fixtures() {
+        let expected = std::fs::read(fixture.checkpoint.join("expected.json")).unwrap();
         let expected: Value = serde_json::from_slice(&expected).unwrap();
         std::fs::write(&text, expected["text"].as_str().unwrap()).unwrap();
-        run(ggufkit("convert").arg(&checkpoint).arg("-o").arg(&model));
-        run(ggufkit("validate").arg(&model));
 
-        let mut command = llama(&format!("perplexity -dev none -c {0} -b {0} -m", expected["context"]));
-        let found = number_after(
-            &run_whole(command.arg(&model).arg("-f").arg(&text), "Final estimate"),
-            "Final estimate: PPL =",
+        let mut command = llama(&format!("perplexity -dev none -t 1 -c {0} -b {0} -m", expected["context"]));
+        let output = run_whole(command.arg(&fixture.model).arg("-f").arg(&text), "Final estimate");
+        assert_near(
+            &fixture.name,
+            number_after(&output, "Final estimate: PPL ="),
+            number(&expected["perplexity"]),
+            0.003,
         );
-        assert_near(&checkpoint.file_name().unwrap().to_string_lossy(), found, number(&expected["perplexity"]), 0.003);
-        tested += 1;
     }
-    assert!(tested >= ggufkit_gguf::arch::FAMILIES.len());
+}
+
+/// llama.cpp logs each cache, and the recurrent state, to a hundredth of a MiB.
+#[test]
+fn fit_gives_the_cache_and_the_state_that_llama_cpp_allocates() {
+    for fixture in fixtures() {
+        for flags in ["-c 30000 -fa off", "-c 30000 -np 100", "-c 9000 -np 7 -kvu"] {
+            let ours: Value = json(ggufkit(&format!("fit --json {flags}")).arg(&fixture.model));
+            let mut theirs = llama(&format!("batched-bench -v -t 1 -npp 1 -ntg 1 {flags} -npl"));
+            let sequences = flags.split_once("-np ").map_or("1", |(_, rest)| rest.split(' ').next().unwrap());
+            let log = run_whole(theirs.args([sequences, "-m"]).arg(&fixture.model), "compute buffer size").concat();
+
+            let size = |line: &str| -> Option<f64> {
+                line.split_once(": size =")?.1.split_once("MiB (")?.0.trim().parse().ok()
+            };
+            let logged: f64 = log.lines().filter_map(size).sum();
+            let predicted = number(&ours["kv_bytes"]) / f64::from(1 << 20);
+            assert!((predicted - logged).abs() <= 0.011, "{} {flags}: {predicted} MiB against {logged}", fixture.name);
+        }
+    }
 }
 
 #[test]

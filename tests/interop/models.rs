@@ -50,6 +50,37 @@ pub fn f16(model: &str) -> PathBuf {
     path
 }
 
+/// One of the tiny checkpoints, and its conversion.
+pub struct Fixture {
+    pub name: String,
+    pub checkpoint: PathBuf,
+    pub model: PathBuf,
+}
+
+/// Every fixture that build 9222 knows. It must refuse the others, and `validate` must say so.
+pub fn fixtures() -> &'static [Fixture] {
+    const NEWER: [&str; 3] = ["deepseek4", "laguna", "muse-glimmer"];
+    static ALL: LazyLock<Vec<Fixture>> = LazyLock::new(|| {
+        let mut known = Vec::new();
+        let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap();
+        for checkpoint in entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()) {
+            let name = checkpoint.file_name().unwrap().to_string_lossy().into_owned();
+            let model = FOLDER.join(format!("{name}.gguf"));
+            run(ggufkit("convert").arg(&checkpoint).arg("-o").arg(&model));
+            let findings = run(ggufkit("validate").arg(&model)).concat();
+            assert_eq!(findings.contains("9222 does not know"), NEWER.contains(&&*name), "{name}: {findings}");
+            if NEWER.contains(&&*name) {
+                assert!(!llama("simple -n 1 -m").arg(&model).output().unwrap().status.success(), "{name}");
+            } else {
+                known.push(Fixture { name, checkpoint, model });
+            }
+        }
+        assert!(known.len() + NEWER.len() >= ggufkit_gguf::arch::FAMILIES.len());
+        known
+    });
+    &ALL
+}
+
 /// Quantizes `source` into `folder` with ggufkit and with llama-quantize, in that order.
 pub fn quantize_with_both(source: &Path, preset: &str, imatrix: Option<&Path>, folder: &Path) -> [PathBuf; 2] {
     [("ours", ggufkit("quantize")), ("stock", llama("quantize"))].map(|(name, mut command)| {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ggufkit_gguf::{Gguf, Sharding};
+use ggufkit_gguf::{Gguf, MemoryModel, Sharding, TensorInfo, TensorSource};
 use ggufkit_quant::ImatrixFormat;
 use serde_json::Value;
 
 use crate::common::{Llama, assert_near, made_up_imatrix, number, presets};
-use crate::models::{GPT2, SMOLLM2, f16, quantize_with_both, scratch};
+use crate::models::{GPT2, SMOLLM2, f16, fixtures, quantize_with_both, scratch};
 use crate::tools::{ggufkit, json, llama, number_after, run, run_whole, wikitext};
 
 type Types = BTreeMap<String, String>;
@@ -75,6 +75,33 @@ fn each_flag_gives_the_stock_types() {
             for preset in ["Q4_K_M", "Q3_K_M"] {
                 assert_same_types(&source, &flags.split(' ').collect::<Vec<_>>(), preset);
             }
+        }
+    }
+}
+
+/// A copy of `model` in which each matrix has rows that suit every type. Neither tool holds shapes against settings.
+fn with_long_rows(model: &Gguf) -> MemoryModel {
+    let mut copy = MemoryModel::default();
+    copy.metadata = model.metadata().clone();
+    for tensor in model.tensors() {
+        let mut shape = tensor.shape().to_vec();
+        if shape.len() > 1 && shape[0] > 1 {
+            shape[0] = 256;
+        }
+        let info = TensorInfo::new(tensor.name(), &shape, tensor.ty()).unwrap();
+        copy.push(info.clone(), vec![0; info.byte_len() as usize]).unwrap();
+    }
+    copy
+}
+
+#[test]
+fn every_family_gets_the_stock_types() {
+    let folder = scratch();
+    for fixture in fixtures() {
+        let source = folder.path().join(format!("{}.gguf", fixture.name));
+        with_long_rows(&Gguf::open(&fixture.model).unwrap()).save(&source, &Sharding::default()).unwrap();
+        for preset in ["Q4_K_M", "Q3_K_L", "Q2_K", "IQ4_XS", "IQ2_M", "MXFP4_MOE"] {
+            assert_same_types(&source, &["--allow-requantize"], preset);
         }
     }
 }

@@ -101,6 +101,10 @@ impl Shape {
             let name = &model.architecture;
             self.doubts.push(format!("The working buffers of {name} are taken to be those of a usual transformer."));
         }
+        if model.attentions().any(|attention| attention.indexer.is_some() && attention.compression.is_none()) {
+            self.doubts
+                .push("Builds after 9222 run the indexer, and also cache a key of its own for each token.".into());
+        }
         if model.has_unplaced_window {
             let doubt = "The header does not say which layers use its sliding window, so all are counted in full.";
             self.doubts.push(doubt.into());

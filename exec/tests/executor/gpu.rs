@@ -9,7 +9,7 @@ use ggufkit_exec::{Adapter, Api, Budget, CollectOptions, Device, Error, Gpu, Mod
 use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Imatrix, Precision};
 
-use crate::families::distance;
+use crate::families::{distance, distance_far_on};
 use crate::fixture::{all, altered, default_with, exact, open, random_tokens};
 use crate::memory::{quantized, totals};
 use crate::overflow::{self, assert_right, rescaled};
@@ -59,6 +59,23 @@ fn every_family_gives_the_logits_of_the_cpu_and_the_perplexity_of_transformers()
         failures.extend((!is_near).then_some(name));
     }
     assert!(failures.is_empty(), "{failures:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn chunks_and_pooled_entries_match_transformers_far_into_a_sequence() {
+    for name in ["llama4", "deepseek4"] {
+        let found = distance_far_on(name, &on_gpu());
+        assert!(found < TOLERANCE, "{name}: logits are off by {found}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn a_layer_may_run_apart_from_the_one_whose_cache_it_reads() {
+    let (source, _) = open("gemma4");
+    let device = placed(1, default_with(|offload: &mut Offload| offload.gpu_layers = Some(3)));
+    assert!(distance(&logits(&source, &device), &logits(&source, &exact())) < TOLERANCE);
 }
 
 #[test]

@@ -5,6 +5,8 @@ use super::keys::SECTIONS;
 use super::parts::Need;
 use crate::metadata::{KeyError, Metadata};
 
+const DEEPSTACK_LAYERS: &str = "n_deepstack_layers";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demands {
     /// Keys for which it has no default.
@@ -58,6 +60,12 @@ impl Description {
         let is_square = self.attentions().all(|attention| attention.heads * attention.key_size == self.width);
         let problem = "must be the embedding length over the head count";
         require("attention.key_length", !demands.square_attention || is_square, problem);
+        // The last layer keeps only the rows whose logits are wanted, and image features no longer fit those.
+        let deepstack = metadata.get(&family.key(DEEPSTACK_LAYERS)).and_then(|count| count.as_u64()).unwrap_or(0);
+        require(DEEPSTACK_LAYERS, deepstack < self.layers.len() as u64, "must be below the block count");
+        // Builds that run an indexer rotate its heads in blocks.
+        let fit_blocks = self.attentions().filter_map(|it| it.indexer).all(|indexer| indexer.size.is_multiple_of(64));
+        require("attention.indexer.key_length", fit_blocks, "must be a multiple of 64");
         match demands.experts {
             Need::Required => require("expert_count", self.experts().is_some(), "must be above zero"),
             Need::Absent => require("expert_count", self.experts().is_none(), "must be zero"),

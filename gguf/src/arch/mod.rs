@@ -18,6 +18,8 @@ pub(crate) mod role;
 pub(crate) mod rope;
 mod runnable;
 pub(crate) mod tensors;
+#[cfg(test)]
+mod tests;
 
 pub use self::description::Experts;
 pub use self::families::FAMILIES;

@@ -1,6 +1,8 @@
 //! Each family's checkpoint, and the other layouts in which it is found. The executor's tests hold
 //! the same fixtures to transformers' logits.
 
+use std::collections::BTreeMap;
+
 use ggufkit_gguf::{Array, Checkpoint, CheckpointOptions, TensorSource, TensorType};
 use safetensors::Dtype;
 use serde_json::{Value as Json, json};
@@ -17,7 +19,7 @@ fn fixture_names() -> Vec<String> {
 }
 
 /// A fixture with `changes` made to its config. A null removes a key.
-fn changed(name: &str, changes: Json) -> Sample {
+pub fn changed(name: &str, changes: Json) -> Sample {
     let mut sample = Sample::fixture(name);
     let config = sample.config.as_object_mut().unwrap();
     for (key, value) in changes.as_object().unwrap() {
@@ -27,11 +29,11 @@ fn changed(name: &str, changes: Json) -> Sample {
 }
 
 #[track_caller]
-fn assert_converts_as(sample: &Sample, fixture: &str) -> Checkpoint {
+pub fn assert_converts_as(sample: &Sample, fixture: &str) -> Checkpoint {
     let (model, original) = (sample.save().open(), Sample::fixture(fixture));
     let expected = original.save().open();
     assert_same_tensors(&model, &expected);
-    let settings = |model: &Checkpoint| -> Vec<_> {
+    let settings = |model: &Checkpoint| -> BTreeMap<_, _> {
         let own = model.metadata().iter().filter(|(key, _)| !key.starts_with("general."));
         own.map(|(key, value)| (key.to_owned(), value.clone())).collect()
     };
@@ -178,6 +180,10 @@ fn what_runtimes_do_differently_is_a_warning() {
         ("gpt-oss", json!({"rope_parameters": null}), "round the ramp's ends"),
         ("qwen3", json!({"rope_scaling": {"type": "yarn", "factor": 2, "beta_slow": 2}}), "beta_slow to 2"),
         ("phi3", json!({"sliding_window": 100}), "beyond 100 tokens"),
+        ("olmoe", json!({"norm_topk_prob": true}), "never renormalise"),
+        ("glm-dsa", json!({"index_topk": 100}), "beyond 100 tokens"),
+        ("deepseek2", json!({"topk_method": "group_limited_greedy", "n_group": 2}), "by its best two"),
+        ("nemotron_h", json!({"time_step_limit": [0.1, 100]}), "time_step_limit"),
     ] {
         assert_warns(&changed(name, changes).save().open(), expected);
     }
@@ -204,6 +210,20 @@ fn what_gguf_cannot_express_is_refused() {
         ("smollm3", json!({"layer_types": vec!["sliding_attention"; 5], "sliding_window": 8}), "has no window"),
         ("smollm3", json!({"attention_bias": true}), "attention_bias is true"),
         ("smollm3", json!({"mlp_bias": true}), "mlp_bias is true"),
+        ("gemma2", json!({"query_pre_attn_scalar": 64}), "GGUF runtimes use 16"),
+        ("gemma4", json!({"per_layer_config": {"0": {"head_dim": 32}}}), "per_layer_config changes more"),
+        ("gemma4", json!({"num_kv_shared_layers": 3}), "shared_kv_layers"),
+        ("command-r", json!({"use_qk_norm": true}), "use_qk_norm is true in a model of 1 layers"),
+        ("exaone4", json!({"sliding_window": 12}), "a sliding window and 1 layers"),
+        ("llama4", json!({"attention_chunk_size": 4096}), "attention_chunk_size is 4096"),
+        ("deepseek3", json!({"rope_interleave": false}), "rope_interleave is false"),
+        ("deepseek3", json!({"v_head_dim": 8}), "where 40 for each of 4 heads"),
+        ("glm-dsa", json!({"mlp_layer_types": ["sparse", "dense"]}), "a dense layer after one with experts"),
+        ("qwen3vl", json!({"vision_config": {"deepstack_visual_indexes": [0, 1]}}), "n_deepstack_layers must be below"),
+        ("lfm2", json!({"layer_types": ["conv"]}), "1 entries for 2 layers"),
+        ("nemotron_h", json!({"layers_block_type": ["mamba", "rwkv", "mlp"]}), "of the kind rwkv"),
+        ("laguna", json!({"layer_types": ["sliding_attention", "full_attention"]}), "regular interval"),
+        ("deepseek4", json!({"hc_mult": 2}), "hyper_connection.count must be 4"),
         ("smollm3", json!({"rope_scaling": {"rope_type": "llama3"}}), "only with linear or yarn"),
     ] {
         changed(name, changes).save().assert_refused(expected);

@@ -1,9 +1,12 @@
 //! Checkpoints that the tests write by hand, read back as GGUF models.
 
 mod adapters;
+mod drafts;
 mod families;
 mod limits;
 mod metadata;
+mod mistral;
+mod published;
 mod quantized;
 mod ranks;
 mod refusals;

@@ -40,9 +40,9 @@ impl<'a> Cache<'a> {
         })
     }
 
-    /// The caches that a layer has: one for each sequence, unless they share one.
-    fn streams(&self) -> u64 {
-        if self.settings.unified_cache { 1 } else { self.settings.sequences.max(1) }
+    /// The caches that a layer has: one for each sequence, unless they share one. With pooled entries they never do.
+    fn streams(&self, attention: &Attention) -> u64 {
+        if self.settings.unified_cache && attention.compression.is_none() { 1 } else { self.settings.sequences.max(1) }
     }
 
     fn rounded(&self, cells: u64) -> u64 {
@@ -52,13 +52,14 @@ impl<'a> Cache<'a> {
 
     /// The context of one cache.
     fn context(&self) -> u64 {
-        self.rounded((self.rounded(self.settings.context) / self.streams()).max(1))
+        let parts = if self.settings.unified_cache { 1 } else { self.settings.sequences.max(1) };
+        self.rounded((self.rounded(self.settings.context) / parts).max(1))
     }
 
     /// The positions in one cache of a layer. It has a window for each sequence in it, and room for a batch beyond.
     pub fn cells(&self, attention: &Attention) -> u64 {
         let window = attention.window.filter(|_| !self.settings.full_window);
-        let sharing = self.settings.sequences.max(1) / self.streams();
+        let sharing = self.settings.sequences.max(1) / self.streams(attention);
         let wanted = window.map_or(u64::MAX, |window| product([window as u64, sharing]).saturating_add(self.tokens));
         self.rounded(wanted.min(self.context()))
     }
@@ -78,6 +79,6 @@ impl<'a> Cache<'a> {
             (false, false) => self.widest_values,
         };
         [(self.settings.key_type, attention.key_width()), (self.settings.value_type, values)]
-            .map(|(ty, width)| product([row_bytes(ty, width), self.cells(attention), self.streams()]))
+            .map(|(ty, width)| product([row_bytes(ty, width), self.cells(attention), self.streams(attention)]))
     }
 }
