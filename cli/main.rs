@@ -9,6 +9,7 @@ mod links;
 mod llama_flags;
 mod model;
 mod output;
+mod pooling;
 mod process;
 mod runtime;
 mod sharding;

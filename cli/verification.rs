@@ -17,6 +17,10 @@ pub struct VerifyArgs {
     #[arg(long, value_name = "KLD")]
     max_kld: Option<f64>,
 
+    /// For an embedding model: exit with status 1 if the mean cosine with the reference's vectors is below this
+    #[arg(long, value_name = "COSINE")]
+    min_cosine: Option<f64>,
+
     /// Accept a difference made on purpose: a setting's key, such as llama.context_length, or a check, such as
     /// chat_template; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -41,6 +45,7 @@ impl VerifyArgs {
     pub fn is_given(&self) -> bool {
         self.corpus.is_given()
             || self.max_kld.is_some()
+            || self.min_cosine.is_some()
             || !self.accept.is_empty()
             || self.fast
             || self.exact
@@ -51,6 +56,7 @@ impl VerifyArgs {
         let mut options = VerifyOptions::default();
         options.text = self.corpus.options()?;
         options.max_kld = self.max_kld;
+        options.min_cosine = self.min_cosine;
         options.accept = self.accept.clone();
         options.precision = self.fast.then_some(Precision::Fast).or(self.exact.then_some(Precision::Exact));
         options.page = self.report.clone();

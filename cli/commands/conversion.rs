@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail, ensure};
 use ggufkit_exec::job::Quantize;
+use ggufkit_gguf::arch::Pooling;
 use ggufkit_gguf::DraftBlocks;
 
 use super::Outcome;
@@ -38,6 +39,10 @@ pub struct ConversionArgs {
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<ModelArg>,
 
+    /// For a checkpoint: how it gives one vector for a text, in place of what its files say
+    #[arg(long, value_parser = crate::pooling::parser())]
+    pooling: Option<Pooling>,
+
     /// For a checkpoint: leave out its draft (MTP) blocks
     #[arg(long, conflicts_with_all = ["mtp", "mtp_from"])]
     no_mtp: bool,
@@ -70,6 +75,7 @@ impl ConversionArgs {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
         job.checkpoint.lora = self.lora.map(Into::into);
         job.checkpoint.tokenizer_pre = self.tokenizer_pre;
+        job.checkpoint.pooling = self.pooling;
         job.checkpoint.drafts_from = self.mtp_from.map(Into::into);
         job.checkpoint.drafts = match (self.no_mtp, self.mtp) {
             (true, _) => DraftBlocks::Dropped,

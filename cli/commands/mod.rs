@@ -7,6 +7,7 @@ mod convert;
 mod devices;
 mod diff;
 mod edit;
+mod embed;
 mod fit;
 mod hash;
 mod imatrix;
@@ -55,6 +56,7 @@ pub enum Command {
     Bench(bench::Args),
     Fit(fit::Args),
     Run(run::Args),
+    Embed(embed::Args),
     Devices(devices::Args),
     Tokenize(tokenize::Args),
     Links(links::Args),
@@ -80,6 +82,7 @@ impl Command {
             Self::Bench(args) => bench::run(args),
             Self::Fit(args) => fit::run(args),
             Self::Run(args) => run::run(args),
+            Self::Embed(args) => embed::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Tokenize(args) => tokenize::run(args),
             Self::Links(args) => links::run(args),

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use ggufkit_exec::job::Verify;
+use ggufkit_gguf::arch::Pooling;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;
@@ -30,6 +31,10 @@ pub struct Args {
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<ModelArg>,
 
+    /// For a checkpoint as the reference: the pooling that was chosen when the models were converted
+    #[arg(long, value_parser = crate::pooling::parser())]
+    pooling: Option<Pooling>,
+
     #[command(flatten)]
     verify: VerifyArgs,
 
@@ -47,6 +52,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let mut job = Verify::new(args.models, args.against);
     job.checkpoint.lora = args.lora.map(Into::into);
+    job.checkpoint.pooling = args.pooling;
     job.options = args.verify.options()?;
     job.speed = args.speed;
     let verification = job.run(&args.compute.device()?, &Terminal)?;

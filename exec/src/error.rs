@@ -81,6 +81,10 @@ pub enum Error {
     Variable { name: &'static str, value: String, expected: String },
     #[error("cancelled")]
     Cancelled,
+    #[error("{} is an encoder, which gives vectors and predicts no tokens; `embed` runs it", path.display())]
+    Encoder { path: PathBuf },
+    #[error("{}: {problem}", path.display())]
+    Pooling { path: PathBuf, problem: &'static str },
 }
 
 pub(crate) fn megabytes(bytes: u64) -> String {

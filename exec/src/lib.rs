@@ -18,6 +18,7 @@ mod backend;
 mod bisect;
 mod calibrate;
 mod device;
+mod embedder;
 mod error;
 mod eval;
 pub mod fit;
@@ -38,6 +39,7 @@ mod throughput;
 pub use backend::gpu::{Adapter, Api, Gpu, GpuInfo, GpuKind, KernelCheck};
 pub use calibrate::{Calibrated, Calibrator, survey};
 pub use device::{Budget, Device};
+pub use embedder::Embedder;
 pub use error::{Error, Result};
 pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplexity, collect, compare, perplexity};
 /// The first name of [`fit`].

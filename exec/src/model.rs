@@ -99,6 +99,11 @@ impl<'a> Model<'a> {
         self.check_fits(context, self.max_context().unwrap_or(usize::MAX))
     }
 
+    /// Checks that it gives logits.
+    pub(crate) fn check_predicts(&self) -> Result<()> {
+        if self.description().predicts_tokens() { Ok(()) } else { Err(Error::Encoder { path: self.source.path().into() }) }
+    }
+
     pub(crate) fn check_fits(&self, asked: usize, limit: usize) -> Result<()> {
         if asked <= limit { Ok(()) } else { Err(Error::Context { path: self.source.path().into(), asked, limit }) }
     }

@@ -22,6 +22,7 @@ pub struct Session<'m, 'a> {
 impl<'a> Model<'a> {
     /// Starts a sequence of up to `context` tokens, fed at most `batch` at a time.
     pub fn session(&self, context: usize, batch: usize) -> Result<Session<'_, 'a>> {
+        self.check_predicts()?;
         let runner = Runner::open(&[self], &Request::session(context, batch))?.remove(0);
         Ok(Session { model: self, runner, tokens: Vec::new(), cached: 0, furthest: 0 })
     }

@@ -4,7 +4,7 @@
 
 pub use crate::arch::description::{
     Attention, Compression, Delta, Description, FeedForward, Gating, HyperConnections, Indexer, Latent, Layer, Mixer,
-    NormKind, Norms, QkNorm, Router, Scales, StateSpace, Temperature,
+    NormKind, Norms, QkNorm, Ranking, Router, Scales, StateSpace, Temperature,
 };
 pub use crate::arch::family::Activation;
 pub use crate::arch::keys::Keys;

@@ -94,7 +94,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn is_tied(&self) -> bool {
-        !self.indices.contains_key(OUTPUT)
+        !self.indices.contains_key(OUTPUT) && self.description().is_none_or(|model| model.predicts_tokens())
     }
 
     fn entry(&self, tensor: &TensorInfo) -> Option<&'a Arc<Entry>> {

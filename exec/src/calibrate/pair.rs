@@ -9,6 +9,7 @@ use super::moments::Accumulator;
 use super::overlay::Calibrated;
 use super::stream::Stream;
 use crate::device::Device;
+use crate::embedder::cosine;
 use crate::error::Result;
 use crate::model::Model;
 use crate::program::Batch;
@@ -73,11 +74,15 @@ impl<'a> Pair<'a> {
     }
 
     /// The mean KL divergence of each of `streams`, under the altered head, from `reference` under the original's.
+    /// For an encoder, it is the mean cosine distance between their tokens' vectors.
     pub fn divergences(&mut self, reference: &Stream, streams: &[&Stream]) -> Result<Vec<f64>> {
         let program = self.original.program();
         let rows = self.original.schedule().choices.logit_rows;
         let stage = program.head();
         let width = program.residual.width;
+        if program.stages[stage].steps.is_empty() {
+            return Ok(streams.iter().map(|stream| mean_cosine_distance(reference, stream, width)).collect());
+        }
         let mut sums = vec![0.0; streams.len()];
         let mut count = 0;
         for (index, paused) in reference.batches.iter().enumerate() {
@@ -102,4 +107,10 @@ impl<'a> Pair<'a> {
         }
         Ok(sums.into_iter().map(|sum| sum / count as f64).collect())
     }
+}
+
+fn mean_cosine_distance(first: &Stream, second: &Stream, width: usize) -> f64 {
+    let [first, second] = [first, second].map(|stream| stream.residuals().flat_map(|batch| batch.chunks(width)));
+    let distances: Vec<_> = first.zip(second).map(|(first, second)| 1.0 - cosine(first, second)).collect();
+    distances.iter().sum::<f64>() / distances.len() as f64
 }

@@ -33,7 +33,7 @@ pub fn collect(
     let source = model.source();
     let taps = Taps { layers: true, head: options.output, pauses: false };
     let mut evaluator = Evaluator::one(model, corpus, &Request { taps, ..corpus.request(model) })?;
-    let mut perplexity = options.perplexity.then(Perplexity::default);
+    let mut perplexity = (options.perplexity && model.description().predicts_tokens()).then(Perplexity::default);
     model.device().install(|| {
         for chunk in 0..corpus.chunk_count() {
             evaluator.enter(chunk)?;

@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 pub struct Corpus {
     tokens: Vec<u32>,
     bos: Option<u32>,
+    /// Replaces the last token of each chunk.
+    end: Option<u32>,
     context: usize,
 }
 
@@ -26,12 +28,17 @@ impl Corpus {
             return Err(Error::TextTooShort { tokens: tokens.len(), context, needed: context.saturating_mul(2) });
         }
         tokens.truncate(max_chunks.unwrap_or(available).clamp(1, available) * context);
-        Ok(Self { tokens, bos, context })
+        Ok(Self::of_chunks(tokens, bos, context))
     }
 
     /// `tokens` is a whole number of chunks.
     pub(crate) fn of_chunks(tokens: Vec<u32>, bos: Option<u32>, context: usize) -> Self {
-        Self { tokens, bos, context }
+        Self { tokens, bos, end: None, context }
+    }
+
+    /// The same, with each chunk ending in `end`, as an encoder's input does.
+    pub(crate) fn ending_in(self, end: Option<u32>) -> Self {
+        Self { end, ..self }
     }
 
     /// The tokens of all chunks, as they are in the text.
@@ -57,6 +64,7 @@ impl Corpus {
     /// The tokens that a model is given at these positions of a chunk.
     pub(crate) fn input(&self, chunk: usize, positions: Range<usize>) -> Vec<u32> {
         let tokens = &self.tokens[chunk * self.context..];
-        positions.map(|position| self.bos.filter(|_| position == 0).unwrap_or(tokens[position])).collect()
+        let mark = |position| self.bos.filter(|_| position == 0).or(self.end.filter(|_| position + 1 == self.context));
+        positions.map(|position| mark(position).unwrap_or(tokens[position])).collect()
     }
 }

@@ -46,6 +46,9 @@ pub fn scoring_memory(model: &Model, corpus: &Corpus) -> Result<(MemoryPlan, Vec
 impl<'c, 'a> Evaluator<'c, 'a> {
     /// One for each of `models`, which share the memory and cut chunks into the same slices.
     pub fn open(models: &[&Model<'a>], corpus: &'c Corpus, request: &Request) -> Result<Vec<Self>> {
+        if !request.taps.layers {
+            models.iter().try_for_each(|model| model.check_predicts())?;
+        }
         let evaluator = |runner| Self { corpus, runner, group: 0..0, observed: Vec::new(), chunk: 0 };
         Ok(Runner::open(models, request)?.into_iter().map(evaluator).collect())
     }

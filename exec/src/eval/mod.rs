@@ -74,7 +74,7 @@ pub fn compare(
 
 /// Logits can be compared only if equal ids mean equal tokens. Padding is exempt, since converters
 /// name it as they please.
-fn check_same_vocabulary(reference: &Model, model: &Model) -> Result<()> {
+pub(crate) fn check_same_vocabulary(reference: &Model, model: &Model) -> Result<()> {
     fn tokens<'a>(model: &Model<'a>) -> Vec<&'a [u8]> {
         model.source().metadata().required(keys::TOKENS).unwrap_or_default()
     }

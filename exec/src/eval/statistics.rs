@@ -12,6 +12,12 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    pub(crate) fn of_mean(samples: impl Iterator<Item = f64>) -> Self {
+        let mut mean = Mean::default();
+        samples.for_each(|sample| mean.add(sample));
+        mean.estimate()
+    }
+
     fn exp(self) -> Self {
         Self { value: self.value.exp(), error: self.value.exp() * self.error }
     }

@@ -69,12 +69,13 @@ impl TextOptions {
             max_chunks.map_or(usize::MAX, |chunks| chunks.max(2).saturating_add(first).saturating_mul(context));
         let tokenizer = watch.tokenizer(model.source())?;
         let bos = tokenizer.bos_to_add();
+        let end = closing_token(model, &tokenizer)?;
         let mut tokens = self.encode(tokenizer, needed, watch)?;
         tokens.drain(..first.saturating_mul(context).min(tokens.len()));
 
         let text = self.file.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string());
         let place = || if first == 0 { text.clone() } else { format!("{text}, from chunk {first}") };
-        let corpus = Corpus::new(tokens, bos, context, max_chunks).with_context(place)?;
+        let corpus = Corpus::new(tokens, bos, context, max_chunks).with_context(place)?.ending_in(end);
         let summary = self.summary(text, context, corpus.chunk_count());
         Ok((corpus, summary))
     }
@@ -121,6 +122,13 @@ impl TextOptions {
             Ok(tokenizer.encode_start(&text, count, EncodeOptions { add_special: true, parse_special })?)
         })
     }
+}
+
+/// The token that ends every input of an encoder.
+pub(super) fn closing_token(model: &Model, tokenizer: &Tokenizer) -> Result<Option<u32>> {
+    let marks = tokenizer.encode(b"", EncodeOptions { add_special: true, parse_special: false })?;
+    let closing = marks.get(usize::from(tokenizer.bos_to_add().is_some())).copied();
+    Ok(closing.filter(|_| !model.description().predicts_tokens()))
 }
 
 impl Watch {

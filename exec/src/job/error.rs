@@ -57,6 +57,19 @@ pub enum Refusal {
     #[error("{}: {problem}", path.display())]
     NotText { path: PathBuf, problem: &'static str, is_scored: bool },
 
+    #[error("there is no text to embed")]
+    NothingToEmbed,
+    #[error("this is a reranker, which needs a query to hold the texts against")]
+    NoQuery,
+    #[error("only a reranker takes a query; embed it as one more text")]
+    NoReranker,
+    #[error("an encoder has no KL divergence to limit; limit its cosine")]
+    NoDivergence,
+    #[error("only an embedding model has a cosine to limit")]
+    NoCosine,
+    #[error("{0} has no query with two documents; it needs a line for each, and an empty line before each query")]
+    NoRanking(String),
+
     #[error("a conversion needs an output, and for a target size exactly one")]
     OutputCount,
     #[error("only a GGUF file has shards to keep")]

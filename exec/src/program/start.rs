@@ -11,6 +11,8 @@ pub(crate) struct Start {
     pub scale: f32,
     /// A row for each position, which is then added.
     pub positions: Option<Matrix>,
+    /// A table whose first row is added too.
+    pub token_types: Option<Matrix>,
     /// How many copies of the result lead the vector.
     pub streams: usize,
     pub lookups: Vec<Lookup>,
@@ -35,13 +37,13 @@ pub(crate) enum LookupKind {
 impl Start {
     /// Just the rows of `embedding`.
     pub fn plain(embedding: Matrix) -> Self {
-        Self { embedding, norm_epsilon: None, scale: 1.0, positions: None, streams: 1, lookups: Vec::new() }
+        Self { embedding, norm_epsilon: None, scale: 1.0, positions: None, token_types: None, streams: 1, lookups: Vec::new() }
     }
 
     /// The tensors of floats that it reads.
     pub fn tensors(&self) -> impl Iterator<Item = usize> {
         let scaled = self.lookups.iter().filter(|lookup| matches!(lookup.kind, LookupKind::Scaled(_)));
-        let tables = [&self.embedding].into_iter().chain(&self.positions).chain(scaled.map(|lookup| &lookup.table));
+        let tables = [&self.embedding].into_iter().chain(&self.positions).chain(&self.token_types).chain(scaled.map(|lookup| &lookup.table));
         tables.map(|table| table.tensor)
     }
 }

@@ -7,6 +7,7 @@ use ggufkit_gguf::internal::Rope;
 use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Codec, Isa};
 
+use super::op::Attend;
 use crate::error::Result;
 
 /// Some rows of a tensor; of each expert's matrix, if it is a stack.
@@ -66,6 +67,8 @@ pub(crate) enum Origin {
     Tensor(usize),
     /// The same, column by column.
     Transposed(usize),
+    /// T5's table of a bias for each class of distance and each head, spread out as [`Attend`] takes it.
+    DistanceBias(usize),
     /// Ones, for a norm without weights.
     Ones,
     /// The share of a full turn that each pair makes from one position to the next, in units of
@@ -85,6 +88,14 @@ impl Constant {
                     out.extend(values[column..].iter().step_by(columns).map(|value| value.to_bits()));
                 }
             }
+            Origin::DistanceBias(tensor) => {
+                let table = values(source, tensor)?;
+                let heads = self.len / Attend::DISTANCES;
+                for head in 0..heads {
+                    let buckets = (0..Attend::DISTANCES).map(|place| distance_bucket(place, table.len() / heads));
+                    out.extend(buckets.map(|bucket| table[bucket * heads + head].to_bits()));
+                }
+            }
             Origin::RopeRates { rope, divisors } => {
                 let divisors = divisors.map(|tensor| values(source, tensor)).transpose()?.unwrap_or_default();
                 for (pair, frequency) in rope.frequencies().into_iter().enumerate() {
@@ -101,12 +112,23 @@ impl Constant {
     }
 }
 
+/// Half of the buckets are for earlier keys and half for later ones. In each, the nearest distances have one each,
+/// and the others share theirs on a logarithmic scale.
+fn distance_bucket(place: usize, buckets: usize) -> usize {
+    let side = buckets / 2;
+    let exact = side / 2;
+    let distance = place.abs_diff(Attend::FARTHEST);
+    let share = (distance as f32 / exact as f32).ln() / (Attend::FARTHEST as f32 / exact as f32).ln();
+    let within = if distance < exact { distance } else { exact + (share * (side - exact) as f32) as usize };
+    within.min(side - 1) + if place > Attend::FARTHEST { side } else { 0 }
+}
+
 /// The codec of a type that a model or a plan has accepted.
 pub(crate) fn codec(ty: TensorType) -> &'static Codec {
     Codec::of(ty).expect("types are checked before loading")
 }
 
-fn values(source: &dyn TensorSource, tensor: usize) -> Result<Vec<f32>> {
+pub(crate) fn values(source: &dyn TensorSource, tensor: usize) -> Result<Vec<f32>> {
     let info = &source.tensors()[tensor];
     let mut bytes = vec![0; info.byte_len() as usize];
     let mut values = vec![0.0; info.elements() as usize];

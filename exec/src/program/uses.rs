@@ -96,7 +96,7 @@ impl Op {
                 .norms
                 .into_iter()
                 .flat_map(of)
-                .chain([op.rotation.map(|rotation| rotation.rates), op.sinks])
+                .chain([op.rotation.map(|rotation| rotation.rates), op.sinks, op.distance_bias])
                 .collect(),
             Self::DeltaRule(op) => [op.convolution, op.decay_rates, op.time_bias].map(Some).into(),
             Self::Scale(op) => vec![if let Factor::Constant(factor) = op.factor { Some(factor) } else { None }],

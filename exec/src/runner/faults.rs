@@ -22,7 +22,7 @@ struct Scan {
 fn tensors_of(stage: &Stage) -> impl Iterator<Item = usize> {
     stage.steps.iter().flat_map(|step| {
         let constants = step.op.constants().into_iter().filter_map(|constant| match constant.origin {
-            Origin::Tensor(tensor) | Origin::Transposed(tensor) => Some(tensor),
+            Origin::Tensor(tensor) | Origin::Transposed(tensor) | Origin::DistanceBias(tensor) => Some(tensor),
             Origin::Ones | Origin::RopeRates { .. } => None,
         });
         step.op.matrices().map(|matrix| matrix.tensor).chain(constants)

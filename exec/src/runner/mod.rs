@@ -201,6 +201,11 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    /// The residual stream of `lane`, as the latest stage left it.
+    pub fn residual(&mut self, lane: usize) -> Result<&[f32]> {
+        self.fetch(Buffer::Residual(lane))
+    }
+
     /// The logits of the head's latest run.
     pub fn logits(&mut self) -> Result<&[f32]> {
         self.fetch(Buffer::Logits)

@@ -87,7 +87,12 @@ pub(crate) fn search(
 impl Search<'_> {
     fn first_batch(&self) -> usize {
         let most = if self.room.gpus.is_empty() { usize::MAX } else { MOST_GPU_BATCH };
-        self.request.batch.min(self.request.context).clamp(1, most)
+        self.request.batch.min(self.request.context).clamp(1, most).max(self.least_batch())
+    }
+
+    /// Where tokens see later ones, a sequence cannot be cut.
+    fn least_batch(&self) -> usize {
+        if self.headers.iter().all(|header| header.model.predicts_tokens()) { 1 } else { self.request.context }
     }
 
     fn choices(&self, offload: Offload, batch: usize) -> Choices {
@@ -158,7 +163,7 @@ impl Search<'_> {
                     largest(further, |further| self.trial(&Choices { chunks: 1 + further, ..choices.clone() }))?;
                 trial = grouped.map_or_else(|| self.trial(&choices), Ok)?;
             }
-            if trial.fits() || batch <= if trial.buffers_fit { LEAST_BATCH } else { 1 } {
+            if trial.fits() || batch <= self.least_batch().max(if trial.buffers_fit { LEAST_BATCH } else { 1 }) {
                 return Ok(trial);
             }
             batch /= 2;

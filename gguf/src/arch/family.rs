@@ -17,6 +17,7 @@ pub struct Family {
     pub name: &'static str,
     /// How transformers spells it.
     pub(crate) dialects: &'static [Dialect],
+    pub(crate) stacks: Stacks,
     pub(crate) norm: NormKind,
     /// Whether norms have a bias.
     pub(crate) norm_bias: Need,
@@ -38,6 +39,29 @@ pub struct Family {
     pub(crate) demands: Demands,
     /// Sets the constants that are the family's own, when all else has been read.
     pub(crate) adjust: fn(&mut Description, &Keys) -> Result<(), KeyError>,
+}
+
+/// The stacks of layers that a family has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stacks {
+    Decoder,
+    Encoder,
+    /// An encoder whose tensors are named as if a decoder followed.
+    FirstOfTwo,
+    EncoderAndDecoder,
+}
+
+impl Stacks {
+    /// What precedes the number of a layer of the decoder that follows an encoder.
+    pub const SECOND_BLOCKS: &str = "dec.blk.";
+
+    /// What precedes the number of a layer of the first stack.
+    pub const fn blocks(self) -> &'static str {
+        match self {
+            Self::Decoder | Self::Encoder => "blk.",
+            Self::FirstOfTwo | Self::EncoderAndDecoder => "enc.blk.",
+        }
+    }
 }
 
 /// What llama.cpp does with a family's draft blocks.
@@ -79,6 +103,8 @@ pub enum Activation {
     ClampedSwiglu,
     /// silu(g) · u, with the gate g at most this limit and the linear part u within ± the limit.
     LimitedSilu(f32),
+    /// max(x, 0).
+    Relu,
     /// max(x, 0)².
     ReluSquared,
     /// ln(1 + eˣ).
@@ -100,6 +126,15 @@ impl Family {
     /// Whether a file may leave out the output head, for the embedding to serve as that too.
     pub(crate) fn can_tie_head(&self) -> bool {
         self.parts.iter().copied().flatten().any(|part| part.name == "output" && part.weight != Need::Required)
+    }
+
+    /// Whether its checkpoints have an output head, tied or not.
+    pub(crate) fn has_head(&self) -> bool {
+        matches!(self.stacks, Stacks::Decoder | Stacks::EncoderAndDecoder)
+    }
+
+    pub(crate) fn has_part(&self, name: &str) -> bool {
+        self.parts.iter().copied().flatten().any(|part| part.name == name)
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) mod tensors;
 #[cfg(test)]
 mod tests;
 
-pub use self::description::Experts;
+pub use self::description::{Experts, Pooling};
 pub use self::families::FAMILIES;
 pub(crate) use self::families::NATIVE_CLASS;
 pub use self::family::Family;

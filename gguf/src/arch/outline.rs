@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::description::*;
-use super::family::{Activation, Family};
+use super::family::{Activation, Family, Stacks};
 use super::keys::*;
 use super::pattern::{DenseLayers, Headless, Pattern, Place};
 use crate::limits;
@@ -64,11 +64,15 @@ impl Description {
             has_unplaced_window,
             layers,
             drafts,
-            is_causal: outliner.flag("attention.causal", true),
+            is_causal: outliner.is_causal(),
             norm: family.map_or(NormKind::Rms, |family| family.norm),
             norm_epsilon: 0.0,
             after_norm_epsilon: 0.0,
-            final_norm: "output_norm",
+            first_norm: None,
+            final_norm: Some("output_norm"),
+            pooling: Pooling::None,
+            ranking: Ranking::Bert,
+            decoder_layers: 0,
             normalises_embedding: false,
             router: family.map_or(Router::SOFTMAX, |family| family.router),
             expert_input_width: None,
@@ -83,6 +87,12 @@ impl Description {
 impl Outliner<'_> {
     fn flag(&self, name: &str, default: bool) -> bool {
         self.keys.value(name).and_then(Value::as_bool).unwrap_or(default)
+    }
+
+    /// Whether llama.cpp keeps a cache for it.
+    fn is_causal(&self) -> bool {
+        let is_encoder = self.family.is_some_and(|it| matches!(it.stacks, Stacks::Encoder | Stacks::FirstOfTwo));
+        !is_encoder && self.flag(CAUSAL, true)
     }
 
     /// A count for each block. A list may stop short of the drafts, which then follow the last layer.
@@ -169,7 +179,7 @@ impl Outliner<'_> {
         };
         let compressions = self.compressions()?;
         let sharing = keys.count_or(SHARING_LAYERS, 0)?;
-        let caching = if self.flag("attention.causal", true) { self.first_draft.saturating_sub(sharing) } else { 0 };
+        let caching = if self.is_causal() { self.first_draft.saturating_sub(sharing) } else { 0 };
 
         let attention = |layer: usize| {
             let slides = windows[layer].is_some();
@@ -182,6 +192,7 @@ impl Outliner<'_> {
                 key_size,
                 value_size: if slides { sliding_value_size } else { value_size },
                 window: windows[layer],
+                is_bidirectional: self.family.is_some_and(|family| family.stacks != Stacks::Decoder),
                 query_rank,
                 latent: (latent.key_size > 0).then_some(latent),
                 compression,

@@ -1,6 +1,6 @@
 //! From an outline to a model that can run: its sizes are checked, and its constants read.
 
-use super::description::{Attention, Delta, Description, Experts, Gating, Layer, Mixer, NormKind, Router, StateSpace};
+use super::description::{Attention, Delta, Description, Experts, Gating, Layer, Mixer, NormKind, Pooling, Router, StateSpace};
 use super::family::{Family, Position};
 use super::keys::*;
 use super::parts::When;
@@ -22,6 +22,8 @@ impl Description {
         };
         model.norm_epsilon = keys.float(epsilon)?.ok_or_else(|| keys.error(epsilon, "is missing"))?;
         model.after_norm_epsilon = model.norm_epsilon;
+        let pooling = Pooling::ALL.get(keys.count_or(POOLING, 0)?);
+        model.pooling = *pooling.ok_or_else(|| keys.error(POOLING, "must be from 0 to 4"))?;
         if let Some(experts) = model.experts() {
             model.router = read_router(family, experts, &keys)?;
         }

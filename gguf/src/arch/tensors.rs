@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::description::{Attention, Description, Layer, Mixer, QkNorm};
-use super::family::Drafts;
+use super::family::{Drafts, Stacks};
 use super::parts::{self, Dim, Need, Part, When};
+use super::role::OUTPUT;
 use crate::tensor::TensorInfo;
 
 /// A tensor that a model must or may hold.
@@ -34,6 +35,9 @@ struct Place<'p> {
     /// `None` is outside the layers.
     layer: Option<&'p Layer>,
     is_draft: bool,
+    /// Whether it is in a decoder that follows an encoder.
+    is_second: bool,
+    is_first_layer: bool,
 }
 
 impl Description {
@@ -52,7 +56,10 @@ impl Description {
     pub fn is_unobserved(&self, tensor: &TensorInfo) -> bool {
         let runs_indexer = self.attentions().any(|attention| attention.compression.is_some());
         let is_idle_indexer = tensor.name().contains(".indexer.") && !runs_indexer;
-        self.is_draft(tensor) || is_idle_indexer || tensor.name() == "per_layer_token_embd.weight"
+        let follows_layers = ["cls.", "dense_", "dec."].iter().any(|start| tensor.name().starts_with(start));
+        let is_idle_head = tensor.name() == OUTPUT && !self.predicts_tokens();
+        let is_table = tensor.name() == "per_layer_token_embd.weight";
+        self.is_draft(tensor) || is_idle_indexer || is_table || is_idle_head || (follows_layers && self.family.is_some())
     }
 
     /// Every difference between `tensors` and what the model should hold.
@@ -64,11 +71,17 @@ impl Description {
         let mut present: HashMap<_, _> =
             tensors.iter().filter(is_checked).map(|tensor| (tensor.name(), tensor)).collect();
 
-        let mut expected = Place { model: self, layer: None, is_draft: false }.expected("", &present);
+        let outside = Place { model: self, layer: None, is_draft: false, is_second: false, is_first_layer: false };
+        let mut expected = outside.expected("", &present);
         let first = if self.has_only_drafts(tensors) { self.layers.len() } else { 0 };
         for (number, layer) in self.layers.iter().chain(&self.drafts).enumerate().take(checked).skip(first) {
-            let place = Place { model: self, layer: Some(layer), is_draft: number >= self.layers.len() };
-            expected.extend(place.expected(&format!("blk.{number}."), &present));
+            let is_draft = number >= self.layers.len();
+            let place = Place { layer: Some(layer), is_draft, is_first_layer: number == 0, ..outside };
+            expected.extend(place.expected(&self.layer_prefix(number), &present));
+        }
+        for number in 0..self.decoder_layers {
+            let place = Place { layer: self.layers.first(), is_second: true, is_first_layer: number == 0, ..outside };
+            expected.extend(place.expected(&format!("{}{number}.", Stacks::SECOND_BLOCKS), &present));
         }
 
         let mut mismatches = Vec::new();
@@ -120,7 +133,10 @@ impl Place<'_> {
 
     fn parts(&self) -> Vec<Part> {
         let Some(family) = self.model.family else { return Vec::new() };
-        let norms = self.layer.map_or(vec![self.model.final_norm], |layer| layer.norms.names().collect());
+        let norms = match self.layer {
+            Some(layer) => Vec::from_iter(layer.norms.names()),
+            None => self.model.first_norm.into_iter().chain(self.model.final_norm).collect(),
+        };
         let mut all: Vec<_> = norms.into_iter().map(|name| parts::norm(name, family.norm_bias)).collect();
         all.extend(family.parts.iter().copied().flatten().chain(&parts::DRAFT).filter(|part| self.has(part.when)));
 
@@ -152,6 +168,9 @@ impl Place<'_> {
             When::Once | When::OnceForLayerInputs => false,
             When::Always => true,
             When::Draft => self.is_draft,
+            When::FirstLayer => self.is_first_layer,
+            When::LaterLayers => !self.is_first_layer,
+            When::SecondStack => self.is_second,
             When::LayerInput => has_layer_inputs,
             When::Attention => attention(|_| true),
             When::OwnCache => attention(|it| it.cache_of.is_none()),
@@ -211,6 +230,7 @@ impl Place<'_> {
             Dim::Queries => attention.query_heads_with_gates().saturating_mul(query_size),
             Dim::KeysOrValues => attention.kv_heads * attention.key_size,
             Dim::HeadOutput => attention.latent.map_or(attention.value_size, |latent| latent.value_size),
+            Dim::Buckets => attention.distance_buckets,
             Dim::QueryRank => attention.query_rank,
             Dim::LatentRank => attention.value_size,
             Dim::Unrotated => (query_size + attention.value_size).saturating_sub(attention.key_size),

@@ -48,6 +48,19 @@ pub(super) fn describe(
     Ok(())
 }
 
+/// In lower case: the model's name, and the task and title on its card.
+pub(super) fn hints(folder: &mut Folder, name: Option<&str>) -> Result<String> {
+    let id = name.map_or_else(|| name_of_folder(&folder.path), Into::into);
+    let name = split_id(&id).map_or(id.as_str(), |(_, name)| name);
+    // Faults of the card are reported when it is read for its keys.
+    let readme = Folder::open(&folder.repository)?.bytes_if_at_hand("README.md")?.unwrap_or_default();
+    let readme = String::from_utf8_lossy(&readme);
+    let card = front_matter(&readme).unwrap_or(Yaml::Null);
+    let task = card["pipeline_tag"].as_str().unwrap_or_default();
+    let title = readme.lines().find(|line| line.starts_with("# ")).unwrap_or_default();
+    Ok(format!("{name} {task} {title}").to_lowercase())
+}
+
 /// The hub's cache keeps a model in `models--OWNER--REPO/snapshots/COMMIT`.
 fn name_of_folder(path: &Path) -> String {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());

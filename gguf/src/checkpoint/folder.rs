@@ -21,6 +21,7 @@ const DOCUMENTS: &[&str] = &[
     "chat_template.json",
     "config.json",
     "generation_config.json",
+    "modules.json",
     "special_tokens_map.json",
     "tokenizer_config.json",
 ];

@@ -1,4 +1,4 @@
-//! Causal attention, one block of positions at a time, with an online softmax.
+//! Attention, one block of positions at a time, with an online softmax.
 //!
 //! A task takes the query rows (a token's head) of some tokens that share one key/value head. For
 //! each block it scores them, rescales their running sums to the new maximum and adds the block's
@@ -13,6 +13,7 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::cache::{BLOCK, Cache, Geometry};
 use super::math::{exp, soft_cap};
+use crate::program::op::Attend;
 
 /// Query rows in a task: enough to reuse a block while it is in the first-level cache.
 const TASK_ROWS: usize = 32;
@@ -21,11 +22,14 @@ const TILE: usize = 4;
 const BLOCK_VECTORS: usize = BLOCK / LANES;
 const LANE_NUMBERS: [f32; LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
-/// As in [`Attend`](crate::program::op::Attend).
+/// As in [`Attend`].
 pub(super) struct Scoring<'o> {
     pub scale: f32,
     pub window: Option<usize>,
     pub is_chunked: bool,
+    /// The length of the sequence, if tokens see later ones.
+    pub end: Option<usize>,
+    pub distance_bias: Option<&'o [f32]>,
     pub cap: Option<f32>,
     pub sinks: Option<&'o [f32]>,
     pub cancel: &'o Cancel,
@@ -69,6 +73,7 @@ pub(super) struct Scratch {
 
 #[derive(Clone, Copy)]
 struct Row {
+    position: usize,
     /// It sees the positions from `hidden` up to `visible`.
     hidden: usize,
     visible: usize,
@@ -115,10 +120,11 @@ pub(super) fn attend(
             sinks,
             tokens.map(|token| &token[head * group_width..][..group_width]),
         );
+        let biases = scoring.distance_bias.map(|biases| &biases[head * geometry.group * Attend::DISTANCES..]);
         if geometry.exact {
-            dispatch!(isa, simd => scratch.run::<_, F32>(simd, geometry, cache.head(head)));
+            dispatch!(isa, simd => scratch.run::<_, F32>(simd, geometry, cache.head(head), biases));
         } else {
-            dispatch!(isa, simd => scratch.run::<_, F16>(simd, geometry, cache.head(head)));
+            dispatch!(isa, simd => scratch.run::<_, F16>(simd, geometry, cache.head(head), biases));
         }
         let outputs = out.rows_mut().into_iter().flat_map(|token| {
             token.into_slice().expect("a token's outputs are contiguous").chunks_exact_mut(geometry.head_size)
@@ -146,17 +152,18 @@ impl Scratch {
         self.queries.clear();
         self.rows.clear();
         self.cap = scoring.cap;
-        for (visible, heads) in (position + 1..).zip(tokens) {
+        for (position, heads) in (position..).zip(tokens) {
             self.queries.extend(heads.iter().map(|value| value * scoring.scale));
             let hidden = match scoring.window {
-                Some(chunk) if scoring.is_chunked => (visible - 1) / chunk * chunk,
-                Some(window) => visible.saturating_sub(window),
+                Some(chunk) if scoring.is_chunked => position / chunk * chunk,
+                Some(window) => (position + 1).saturating_sub(window),
                 None => 0,
             };
+            let visible = scoring.end.map_or(position + 1, |end| end.min(position + scoring.window.unwrap_or(end)));
             // A sink is a score without a value, so it is simply the first one seen.
             self.rows.extend((0..geometry.group).map(|head| match sinks {
-                Some(sinks) => Row { hidden, visible, highest: sinks[head], total: 1.0 },
-                None => Row { hidden, visible, highest: f32::MIN, total: 0.0 },
+                Some(sinks) => Row { position, hidden, visible, highest: sinks[head], total: 1.0 },
+                None => Row { position, hidden, visible, highest: f32::MIN, total: 0.0 },
             }));
         }
         self.sums.clear();
@@ -164,20 +171,20 @@ impl Scratch {
     }
 
     #[inline(always)]
-    fn run<S: Target, F: Float>(&mut self, simd: S, geometry: &Geometry, blocks: &[u8]) {
+    fn run<S: Target, F: Float>(&mut self, simd: S, geometry: &Geometry, blocks: &[u8], biases: Option<&[f32]>) {
         let count = self.rows.len();
         let tiled = self.rows.len() / TILE * TILE;
         for start in (self.rows[0].hidden / BLOCK * BLOCK..self.rows[count - 1].visible).step_by(BLOCK) {
             let block = &blocks[geometry.block_of(start)];
             for first in (0..tiled).step_by(TILE) {
                 if S::WIDE {
-                    self.add_block::<S, F, TILE, BLOCK_VECTORS>(simd, geometry, block, start, first);
+                    self.add_block::<S, F, TILE, BLOCK_VECTORS>(simd, geometry, block, biases, start, first);
                 } else {
-                    self.add_block::<S, F, TILE, 1>(simd, geometry, block, start, first);
+                    self.add_block::<S, F, TILE, 1>(simd, geometry, block, biases, start, first);
                 }
             }
             for first in tiled..count {
-                self.add_block::<S, F, 1, BLOCK_VECTORS>(simd, geometry, block, start, first);
+                self.add_block::<S, F, 1, BLOCK_VECTORS>(simd, geometry, block, biases, start, first);
             }
         }
     }
@@ -189,6 +196,7 @@ impl Scratch {
         simd: S,
         geometry: &Geometry,
         block: &[u8],
+        biases: Option<&[f32]>,
         start: usize,
         first: usize,
     ) {
@@ -209,6 +217,11 @@ impl Scratch {
                 for (out, scores) in weights.as_chunks_mut().0[vector..].iter_mut().zip(scores) {
                     scores.store_array(out);
                 }
+            }
+        }
+        if let Some(biases) = biases {
+            for (index, (row, scores)) in rows.iter().zip(&mut weights).enumerate() {
+                row.add_biases(&biases[(first + index) % geometry.group * Attend::DISTANCES..], start, scores);
             }
         }
         if let Some(cap) = self.cap {
@@ -232,6 +245,12 @@ impl Scratch {
 }
 
 impl Row {
+    fn add_biases(&self, biases: &[f32], start: usize, scores: &mut [f32; BLOCK]) {
+        for (key, score) in (start..).zip(scores) {
+            *score += biases[(key + Attend::FARTHEST).saturating_sub(self.position).min(Attend::DISTANCES - 1)];
+        }
+    }
+
     /// Turns a block's scores into weights, and returns the factor for the earlier blocks' sums.
     #[inline(always)]
     fn weigh<S: Target>(&mut self, simd: S, start: usize, scores: &mut [f32; BLOCK]) -> f32 {

@@ -95,6 +95,8 @@ impl Work {
             scale: op.scale,
             window: op.window,
             is_chunked: op.is_chunked,
+            end: op.is_bidirectional.then_some(call.batch.position + call.batch.tokens),
+            distance_bias: op.distance_bias.map(|bias| call.constant(bias)),
             cap: op.cap,
             sinks,
             cancel: &self.cancel,

@@ -51,6 +51,7 @@ pub fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32], li
         }
         Activation::Silu | Activation::Sigmoid | Activation::LimitedSilu(_) => (1.0, 0.0),
         Activation::ClampedSwiglu => (1.702, 0.0),
+        Activation::Relu => return activate_each(values, linear, |x| if x < 0.0 { 0.0 } else { x }),
         Activation::ReluSquared => return activate_each(values, linear, |x| if x < 0.0 { 0.0 } else { x * x }),
         Activation::Softplus => return activate_each(values, linear, softplus),
         Activation::Identity => return activate_each(values, linear, |x| x),

@@ -14,7 +14,7 @@ use super::{CalibrationOptions, Output, Quantize};
 use crate::calibrate::{Calibrator, survey};
 use crate::device::Device;
 use crate::eval::Corpus;
-use crate::job::corpus::{BUILT_IN, DEFAULT_CONTEXT};
+use crate::job::corpus::{BUILT_IN, DEFAULT_CONTEXT, closing_token};
 use crate::job::source::{Cancellable, Source};
 use crate::job::watch::Watch;
 use crate::job::{Note, Stage};
@@ -38,10 +38,11 @@ pub(super) struct Tuner<'a> {
 
 impl CalibrationOptions {
     /// The name of the text, and its chunks.
-    fn load(&self, source: &Source, context: usize, watch: &Watch) -> Result<(String, Corpus)> {
+    fn load(&self, source: &Source, model: &Model, context: usize, watch: &Watch) -> Result<(String, Corpus)> {
         let most = self.chunks.map_or(DEFAULT_CHUNKS, NonZeroUsize::get);
         let tokenizer = watch.tokenizer(&*source.tensors)?;
         let bos = tokenizer.bos_to_add();
+        let closing = closing_token(model, &tokenizer)?;
         let path = self.text.clone();
         let model = Arc::clone(&source.tensors);
         let tokens = watch.abandonable(move |watch| {
@@ -53,7 +54,7 @@ impl CalibrationOptions {
         })?;
 
         let dataset = self.text.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string());
-        let corpus = Corpus::new(tokens, bos, context, Some(most)).context(dataset.clone())?;
+        let corpus = Corpus::new(tokens, bos, context, Some(most)).context(dataset.clone())?.ending_in(closing);
         let chunks = corpus.chunk_count();
         if chunks < most && self.chunks.is_some() {
             watch.note(Note::ShortCalibrationText { dataset: dataset.clone(), chunks, asked: most });
@@ -71,7 +72,7 @@ impl<'a> Tuner<'a> {
         let model = Model::load(&*source.tensors, &device.with_precision(Precision::Fast));
         let model = model.with_context(|| format!("{purpose} needs a model that ggufkit can run"))?;
         let context = DEFAULT_CONTEXT.min(model.description().trained_context);
-        let (dataset, corpus) = job.calibration.clone().unwrap_or_default().load(source, context, watch)?;
+        let (dataset, corpus) = job.calibration.clone().unwrap_or_default().load(source, &model, context, watch)?;
         let calibration = Calibration { dataset, chunks: corpus.chunk_count(), context, backend: device.backend() };
         let calibration = job.calibration.is_some().then_some(calibration);
         Ok(Self { model, corpus, calibration, target: job.target, watch })

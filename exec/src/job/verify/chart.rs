@@ -1,4 +1,4 @@
-//! Size against KL divergence, as SVG.
+//! Size against distance from the reference, as SVG.
 
 use std::ops::Range;
 
@@ -57,7 +57,7 @@ fn ticks(heights: &Range<f64>) -> impl Iterator<Item = f64> {
     ticks.filter(|tick| heights.contains(tick))
 }
 
-pub fn draw(points: &[Point]) -> Result<String> {
+pub fn draw(points: &[Point], measure: &str) -> Result<String> {
     let largest = points.iter().map(|point| point.bytes).max().unwrap_or(0) as f64;
     let sizes = padded(points.iter().map(|point| point.place().0), 0.12, 0.03 * largest + 1.0);
     let heights = padded(points.iter().flat_map(Point::bar), 0.08, 0.25);
@@ -74,7 +74,7 @@ pub fn draw(points: &[Point]) -> Result<String> {
     let mut mesh = chart.configure_mesh();
     mesh.x_labels(7).y_labels(0).max_light_lines(0).bold_line_style(INK.mix(0.12)).axis_style(INK.mix(0.5));
     mesh.x_label_formatter(&|bytes| size::human(*bytes as u64)).label_style(text.clone()).axis_desc_style(text.clone());
-    mesh.x_desc("File size").y_desc("Mean KL divergence (lower is better)").draw()?;
+    mesh.x_desc("File size").y_desc(format!("Mean {measure} (lower is better)")).draw()?;
     for tick in ticks(&heights) {
         let [left, right] =
             [chart.x_range().start, chart.x_range().end].map(|bytes| chart.backend_coord(&(bytes, tick)));

@@ -3,18 +3,21 @@
 mod chart;
 mod page;
 pub(super) mod report;
+mod retrieval;
 mod seal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use ggufkit_gguf::arch::Pooling;
 use ggufkit_gguf::repository::Reach;
 use ggufkit_gguf::{CheckpointOptions, TensorSource};
 use ggufkit_quant::{Precision, Recipe};
 
 use self::page::Destination;
-use self::report::{Reference, Speed, Verification, VerifiedModel};
+use self::retrieval::RetrievalSet;
+use self::report::{Predictions, Reference, Speed, Verification, VerifiedModel};
 use super::checks::Checker;
 use super::corpus::CorpusSummary;
 use super::source::Source;
@@ -48,12 +51,22 @@ pub struct VerifyOptions {
     pub text: TextOptions,
     /// A model fails if its mean KL divergence is above this.
     pub max_kld: Option<f64>,
+    /// An embedding model fails if the mean cosine of its vectors with the reference's is below this.
+    pub min_cosine: Option<f64>,
     /// Differences that were made on purpose: keys of settings, or names of checks.
     pub accept: Vec<String>,
     /// The default is [`Precision::Fine`] if every model is quantized, and otherwise [`Precision::Exact`].
     pub precision: Option<Precision>,
     /// Also writes a page: FILE.html, or FILE.md with FILE.svg.
     pub page: Option<PathBuf>,
+}
+
+impl VerifyOptions {
+    fn admits(&self, row: &VerifiedModel) -> bool {
+        let divergence = self.max_kld.zip(row.predictions);
+        let cosine = self.min_cosine.zip(row.agreement.and_then(|agreement| agreement.cosine_mean));
+        divergence.is_none_or(|(max, found)| found.kld_mean <= max) && cosine.is_none_or(|(min, found)| found >= min)
+    }
 }
 
 impl Verify {
@@ -88,7 +101,10 @@ pub(super) struct Verifier<'o> {
     device: Device,
     reference: Source,
     checker: Checker,
-    corpus: Corpus,
+    /// For a model that predicts tokens.
+    corpus: Option<Corpus>,
+    /// For one that embeds or ranks.
+    retrieval: Option<RetrievalSet>,
     summary: CorpusSummary,
     page: Option<Destination>,
 }
@@ -100,13 +116,26 @@ impl<'o> Verifier<'o> {
         let page = options.page.as_deref().map(Destination::new).transpose()?;
 
         let model = Model::load(&*reference.tensors, device)?;
-        let (corpus, summary) = options.text.load(&model, 0, watch)?;
-        model.check_context(corpus.context())?;
+        let description = model.description();
+        let has_vectors = description.embeds() && model.pooling() != Pooling::Rank;
+        ensure!(options.max_kld.is_none() || description.predicts_tokens(), Refusal::NoDivergence);
+        ensure!(options.min_cosine.is_none() || has_vectors, Refusal::NoCosine);
+        let (corpus, retrieval, summary) = if description.predicts_tokens() {
+            let (corpus, summary) = options.text.load(&model, 0, watch)?;
+            model.check_context(corpus.context())?;
+            // The user's text is taken for the divergence, so it cannot be a set of queries.
+            let retrieval = description.embeds().then(|| RetrievalSet::load(&TextOptions::default(), &model, watch));
+            (Some(corpus), retrieval.transpose()?, summary)
+        } else {
+            let retrieval = RetrievalSet::load(&options.text, &model, watch)?;
+            let summary = retrieval.summary.clone();
+            (None, Some(retrieval), summary)
+        };
 
         let Source { tensors, origin, .. } = reference.clone();
         let mut checker = watch.abandonable(move |_| Checker::new(tensors, origin))?;
         options.accept.iter().try_for_each(|name| checker.accept(name))?;
-        Ok(Self { options, device: device.clone(), reference, checker, corpus, summary, page })
+        Ok(Self { options, device: device.clone(), reference, checker, corpus, retrieval, summary, page })
     }
 
     /// Accepts the differences from the reference that `recipe` asks for, such as overridden keys.
@@ -120,28 +149,34 @@ impl<'o> Verifier<'o> {
         let device = self.device.with_precision(self.options.precision.unwrap_or_else(|| least_precision(&sources)));
         let reference = Model::load(&*self.reference.tensors, &device)?;
         let loaded = sources.iter().map(|&source| Model::load(source, &device)).collect::<Result<Vec<_>, _>>()?;
-        let meter = self.summary.meter(Stage::Verifying, watch);
-        let results = compare(&reference, &loaded, &self.corpus, |_| meter.add(self.summary.context as u64))?;
-        drop(meter);
+        let mut results = Vec::new();
+        if let Some(corpus) = &self.corpus {
+            let meter = self.summary.meter(Stage::Verifying, watch);
+            results = compare(&reference, &loaded, corpus, |_| meter.add(self.summary.context as u64))?;
+        }
+        let agreements = self.retrieval.as_ref().map(|set| set.compare(&reference, &loaded, watch)).transpose()?;
 
         let checker = self.checker;
         let named: Vec<_> = models.iter().map(|model| (model.name.clone(), Arc::clone(&model.tensors))).collect();
         let checks = watch.abandonable(move |_| Ok(checker.run(&named)))?;
 
         let mut verified = Vec::new();
-        for (model, result) in models.iter().zip(&results) {
-            let is_timed = with_speed || self.page.is_some();
-            let speed = is_timed.then(|| Speed::measure(&*model.tensors, &device)).transpose()?;
-            let mut row = VerifiedModel::new(&model.name, &*model.tensors, result, self.options.max_kld, speed);
-            row.passed &= !checks.iter().any(|check| check.fails(&model.name));
+        let is_timed = (with_speed || self.page.is_some()) && self.corpus.is_some();
+        for (index, model) in models.iter().enumerate() {
+            let mut row = VerifiedModel::new(&model.name, &*model.tensors);
+            row.predictions = results.get(index).map(Predictions::of);
+            row.agreement = agreements.as_ref().map(|all| all[index]);
+            row.speed = is_timed.then(|| Speed::measure(&*model.tensors, &device)).transpose()?;
+            row.passed = self.options.admits(&row) && !checks.iter().any(|check| check.fails(&model.name));
             verified.push(row);
         }
-        let perplexity = results.first().map(Comparison::reference_perplexity).unwrap_or_default();
+        let perplexity = results.first().map(Comparison::reference_perplexity);
         let verification = Verification {
             reference: Reference::new(self.reference.name.clone(), reference.source(), perplexity),
             corpus: self.summary,
             backend: reference.backend(),
             max_kld: self.options.max_kld,
+            min_cosine: self.options.min_cosine,
             passed: verified.iter().all(|row| row.passed),
             models: verified,
             checks,

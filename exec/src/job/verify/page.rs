@@ -9,7 +9,7 @@ use ggufkit_gguf::internal::StagedFile;
 use ggufkit_quant::{Difference, Isa};
 
 use super::chart::{self, Point};
-use super::report::{Reference, Verification};
+use super::report::{Agreement, Reference, Verification};
 use super::seal::{check_replaceable, sealed};
 use crate::job::corpus::CorpusSummary;
 use crate::job::{Refusal, checks};
@@ -23,7 +23,7 @@ svg{max-width:100%;height:auto}.table{overflow-x:auto}
 table{border-collapse:collapse;font-variant-numeric:tabular-nums}
 th,td{padding:.25rem .7rem;text-align:left;border-bottom:1px solid #e2e4e8}td.right,td:first-child{white-space:nowrap}
 th{border-bottom-color:#8a8f98;vertical-align:bottom}.right{text-align:right}tbody tr:hover{background:#f3f6fa}";
-const CHART: &str = "Size against KL divergence";
+const CHART: &str = "Size against distance from the reference";
 const TENSORS: &str = "Each tensor's type, and the root mean square of its error relative to that of the reference's \
     weights. A calibrated file moves weights on purpose, so it can have larger errors here and a lower divergence.";
 
@@ -68,10 +68,10 @@ impl Destination {
             label: label.clone(),
             series: method(*model),
             bytes: row.size_bytes,
-            divergence: row.kld_mean,
-            error: row.kld_error,
+            divergence: row.distance().0.value,
+            error: row.distance().0.error,
         });
-        let svg = chart::draw(&points.collect::<Vec<_>>())?;
+        let svg = chart::draw(&points.collect::<Vec<_>>(), verification.models[0].distance().1)?;
         let title = format!("Quants of {}", file_name(&verification.reference.path));
         let mut checks = checks::table(&verification.checks);
         let paths = verification.models.iter().map(|row| &row.path).chain([&verification.reference.path]);
@@ -138,6 +138,16 @@ fn method(model: &dyn TensorSource) -> &'static str {
 fn introduction(verification: &Verification) -> String {
     let Reference { size_bytes, bpw, ppl, .. } = verification.reference;
     let CorpusSummary { text, chunks, context, .. } = &verification.corpus;
+    let Some(ppl) = ppl else {
+        return format!(
+            "How far a quant's vectors, scores and rankings of documents are from those of the reference ({}, {bpw:.2} \
+             bits per weight). ggufkit {} measured it on {chunks} texts of the set \"{}\". Error bars and ± are one \
+             standard error.",
+            size::human(size_bytes),
+            env!("CARGO_PKG_VERSION"),
+            file_name(text),
+        );
+    };
     format!(
         "KL divergence (KLD) is how far a quant's next-token predictions are from those of the reference ({}, {bpw:.2} \
          bits per weight, perplexity {ppl:.3}). ggufkit {} measured it on {chunks} chunks of {context} tokens of the \
@@ -157,25 +167,35 @@ fn speed_note(verification: &Verification) -> String {
 }
 
 fn quants(verification: &Verification, models: &[&dyn TensorSource]) -> Table {
-    let titles =
-        ["File", "Rounding", ">Size", ">BPW", ">Mean KLD", ">99% KLD", ">Same top", ">PPL", ">Prompt", ">Generation"];
+    let mut titles = vec!["File", "Rounding", ">Size", ">BPW"];
+    let first = &verification.models[0];
+    if first.predictions.is_some() {
+        titles.extend([">Mean KLD", ">99% KLD", ">Same top", ">PPL", ">Prompt", ">Generation"]);
+    }
+    titles.extend(first.agreement.iter().flat_map(|_| Agreement::TITLES));
     let mut table = Table::new(&titles);
     let mut rows = Vec::from_iter(verification.models.iter().zip(models));
     rows.sort_by_key(|(row, _)| row.size_bytes);
     for (row, model) in rows {
         let speed = row.speed.as_ref();
-        table.row([
+        let mut cells = vec![
             format!("{}{}", file_name(&row.path), if row.passed { "" } else { " (FAILED)" }),
             method(*model).into(),
             size::human(row.size_bytes),
             format!("{:.2}", row.bpw),
-            format!("{:.5} ± {:.5}", row.kld_mean, row.kld_error),
-            format!("{:.4}", row.kld_p99),
-            format!("{:.1}%", 100.0 * row.same_top),
-            format!("{:.3}", row.ppl),
-            speed.map_or(String::new(), |speed| format!("{:.0}", speed.prompt_tokens_per_second)),
-            speed.map_or(String::new(), |speed| format!("{:.1}", speed.generated_tokens_per_second)),
-        ]);
+        ];
+        if let Some(found) = row.predictions {
+            cells.extend([
+                format!("{:.5} ± {:.5}", found.kld_mean, found.kld_error),
+                format!("{:.4}", found.kld_p99),
+                format!("{:.1}%", 100.0 * found.same_top),
+                format!("{:.3}", found.ppl),
+                speed.map_or(String::new(), |speed| format!("{:.0}", speed.prompt_tokens_per_second)),
+                speed.map_or(String::new(), |speed| format!("{:.1}", speed.generated_tokens_per_second)),
+            ]);
+        }
+        cells.extend(row.agreement.iter().flat_map(Agreement::cells));
+        table.row(cells);
     }
     table
 }

@@ -32,6 +32,8 @@ pub struct Verification {
     pub corpus: CorpusSummary,
     pub backend: &'static str,
     pub max_kld: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_cosine: Option<f64>,
     pub passed: bool,
     pub models: Vec<VerifiedModel>,
     pub checks: Vec<Check>,
@@ -44,8 +46,9 @@ pub struct Reference {
     pub path: String,
     pub size_bytes: u64,
     pub bpw: f64,
-    pub ppl: f64,
-    pub ppl_error: f64,
+    /// Absent for an encoder.
+    pub ppl: Option<f64>,
+    pub ppl_error: Option<f64>,
 }
 
 /// One model beside the reference.
@@ -55,6 +58,21 @@ pub struct VerifiedModel {
     pub path: String,
     pub size_bytes: u64,
     pub bpw: f64,
+    /// Absent for an encoder.
+    #[serde(flatten)]
+    pub predictions: Option<Predictions>,
+    /// Present for a model that embeds or ranks.
+    #[serde(flatten)]
+    pub agreement: Option<Agreement>,
+    pub passed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed: Option<Speed>,
+}
+
+/// How a model's next-token predictions differ from the reference's.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Predictions {
     pub kld_mean: f64,
     pub kld_error: f64,
     pub kld_median: f64,
@@ -69,9 +87,22 @@ pub struct VerifiedModel {
     pub ppl_error: f64,
     pub ppl_ratio: f64,
     pub ppl_ratio_error: f64,
-    pub passed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub speed: Option<Speed>,
+}
+
+/// How a model's vectors and rankings differ from the reference's. A reranker has no cosines.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Agreement {
+    pub cosine_mean: Option<f64>,
+    pub cosine_error: Option<f64>,
+    pub cosine_min: Option<f64>,
+    /// The mean absolute difference in a document's score, which for vectors is its cosine with the query.
+    pub score_difference: f64,
+    pub score_difference_error: f64,
+    /// The share of queries with the same best document.
+    pub same_best: f64,
+    /// The share of pairs of a query's documents that are in the same order.
+    pub same_order: f64,
 }
 
 /// A short throughput test.
@@ -86,9 +117,9 @@ pub struct Speed {
 }
 
 impl Reference {
-    pub(super) fn new(path: String, source: &dyn TensorSource, ppl: Estimate) -> Self {
+    pub(super) fn new(path: String, source: &dyn TensorSource, ppl: Option<Estimate>) -> Self {
         let (size_bytes, bpw) = size_of_model(source);
-        Self { path, size_bytes, bpw, ppl: ppl.value, ppl_error: ppl.error }
+        Self { path, size_bytes, bpw, ppl: ppl.map(|ppl| ppl.value), ppl_error: ppl.map(|ppl| ppl.error) }
     }
 }
 
@@ -110,14 +141,46 @@ impl Speed {
 }
 
 impl VerifiedModel {
-    pub(super) fn new(
-        name: &str,
-        source: &dyn TensorSource,
-        result: &Comparison,
-        max_kld: Option<f64>,
-        speed: Option<Speed>,
-    ) -> Self {
+    /// Without any figures yet.
+    pub(super) fn new(name: &str, source: &dyn TensorSource) -> Self {
         let (size_bytes, bpw) = size_of_model(source);
+        Self { path: name.into(), size_bytes, bpw, predictions: None, agreement: None, passed: true, speed: None }
+    }
+
+    /// The one figure that says how far it is from the reference, and that figure's name.
+    pub fn distance(&self) -> (Estimate, &'static str) {
+        match (self.agreement, self.predictions) {
+            (Some(Agreement { cosine_mean: Some(mean), cosine_error: Some(error), .. }), _) => {
+                (Estimate { value: 1.0 - mean, error }, "cosine distance")
+            }
+            (Some(it), _) => (Estimate { value: it.score_difference, error: it.score_difference_error }, "score difference"),
+            (None, predictions) => {
+                let estimate = predictions.map(|it| Estimate { value: it.kld_mean, error: it.kld_error });
+                (estimate.unwrap_or_default(), "KL divergence")
+            }
+        }
+    }
+}
+
+impl Agreement {
+    /// The titles of [`cells`](Self::cells), for a table.
+    pub const TITLES: [&str; 5] = [">Mean cosine", ">Least", ">Score difference", ">Same best", ">Same order"];
+
+    /// The figures as text.
+    pub fn cells(&self) -> [String; 5] {
+        let cosine = |cosine: Option<f64>| cosine.map_or(String::new(), |cosine| format!("{cosine:.6}"));
+        [
+            cosine(self.cosine_mean),
+            cosine(self.cosine_min),
+            format!("{:.5}", self.score_difference),
+            format!("{:.1}%", 100.0 * self.same_best),
+            format!("{:.1}%", 100.0 * self.same_order),
+        ]
+    }
+}
+
+impl Predictions {
+    pub(super) fn of(result: &Comparison) -> Self {
         let kld = result.divergence();
         let top = result.same_top();
         let ppl = result.perplexity();
@@ -125,9 +188,6 @@ impl VerifiedModel {
         let [kld_median, kld_p90, kld_p99, kld_p999, kld_max] =
             result.divergence_percentiles([0.5, 0.9, 0.99, 0.999, 1.0]);
         Self {
-            path: name.into(),
-            size_bytes,
-            bpw,
             kld_mean: kld.value,
             kld_error: kld.error,
             kld_median,
@@ -141,8 +201,6 @@ impl VerifiedModel {
             ppl_error: ppl.error,
             ppl_ratio: ratio.value,
             ppl_ratio_error: ratio.error,
-            passed: max_kld.is_none_or(|max| kld.value <= max),
-            speed,
         }
     }
 }

@@ -104,7 +104,8 @@ impl Builder<'_> {
         }
         let memory = attention.cache_of.map(|owner| self.caches[&owner]).unwrap_or_else(|| self.new_memory());
         self.caches.insert(layer, memory);
-        let Attention { heads, kv_heads, key_size: size, window, .. } = attention;
+        let Attention { heads, kv_heads, key_size: size, is_bidirectional, .. } = attention;
+        let window = attention.window.map(|window| if is_bidirectional { window / 2 + 1 } else { window });
         let output = self.values.intermediate("attended", heads * size);
         self.ops.push(Op::Attend(Attend {
             queries,
@@ -118,11 +119,21 @@ impl Builder<'_> {
             rotation: rope.filter(|rope| rope.dims > 1).map(|rope| self.rotation(rope)),
             scale: attention.scale,
             window,
+            is_bidirectional,
+            distance_bias: self.distance_bias(heads),
             is_chunked: attention.is_chunked,
             cap: attention.score_cap,
             sinks: self.constant("attn_sinks.weight"),
         }));
         output
+    }
+
+    /// A layer without a table of its own uses the first layer's.
+    fn distance_bias(&self, heads: usize) -> Option<Constant> {
+        const NAME: &str = "attn_rel_b.weight";
+        let first = || self.indices.get(&*(self.model.layer_prefix(0) + NAME)).copied();
+        let tensor = self.find(NAME).or_else(first)?;
+        Some(Constant { origin: Origin::DistanceBias(tensor), len: heads * Attend::DISTANCES })
     }
 
     /// The positions that a cache holds. With a window it is a ring, which holds a batch and the window before it.

@@ -69,6 +69,7 @@ impl Builder<'_> {
             norm_epsilon: model.normalises_embedding.then_some(model.norm_epsilon),
             scale: model.scales.embedding,
             positions: self.optional_matrix("position_embd"),
+            token_types: self.optional_matrix("token_types"),
             streams: self.carried.hidden_width / model.width,
             lookups: layer_inputs.into_iter().chain(experts).collect(),
             ..Start::plain(self.matrix("token_embd"))

@@ -1,6 +1,7 @@
 //! Feed-forward blocks: dense, or a mixture of experts.
 
 use ggufkit_gguf::arch::Experts;
+use ggufkit_gguf::internal::Activation;
 
 use super::{Builder, CHECKED, cut};
 use crate::program::op::{Activate, Add, Combine, Factor, Finish, Normalisation, Op, Route, Routing, Scale, Span};
@@ -99,7 +100,9 @@ impl Builder<'_> {
 
         let values = gate.unwrap_or(up);
         let linear = gate.and(Some(up));
-        self.ops.push(Op::Activate(Activate { activation: self.model.activation, values, linear }));
+        let is_first_t5 = gate.is_none() && self.model.attentions().any(|attention| attention.distance_buckets > 0);
+        let activation = if is_first_t5 { Activation::Relu } else { self.model.activation };
+        self.ops.push(Op::Activate(Activate { activation, values, linear }));
         values
     }
 }

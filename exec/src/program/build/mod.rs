@@ -80,8 +80,9 @@ impl<'b> Builder<'b> {
         self.unpack_hidden();
         if number == 0 {
             self.complete_layer_inputs();
+            self.normalise_hidden(self.model.first_norm);
         }
-        self.prefix = format!("blk.{number}.");
+        self.prefix = self.model.layer_prefix(number);
         if self.model.hyper_connections.is_some() {
             self.connected_blocks(number, &layer);
         } else {
@@ -108,12 +109,12 @@ impl<'b> Builder<'b> {
                 parallel_input = Some(if shares_norm { input } else { own(self) });
             }
             let output = self.project(output_matrix, mixed);
-            self.add_to_hidden(norms.after_mixer, output);
+            self.join_hidden(norms.after_mixer, norms.are_of_sums, output);
         }
         if !matches!(layer.feed_forward, FeedForward::Absent) {
             let input = parallel_input.unwrap_or_else(|| self.normalise_if(norms.before_feed_forward, self.hidden));
             let output = self.feed_forward(number, layer, input);
-            self.add_to_hidden(norms.after_feed_forward, output);
+            self.join_hidden(norms.after_feed_forward, norms.are_of_sums, output);
         }
     }
 
@@ -123,6 +124,7 @@ impl<'b> Builder<'b> {
             Mixer::Attention(attention) => match (attention.latent, attention.compression) {
                 (Some(latent), _) => (self.latent_attention(number, attention, latent, input), "attn_output"),
                 (_, Some(compression)) => (self.pooled_attention(attention, compression, input), "attn_output_b"),
+                (None, None) if attention.distance_buckets > 0 => (self.attention(number, attention, input), "attn_o"),
                 (None, None) => (self.attention(number, attention, input), "attn_output"),
             },
             Mixer::Delta(delta) => (self.delta_rule(delta, input), "ssm_out"),
@@ -137,15 +139,18 @@ impl<'b> Builder<'b> {
         let taps = self.extent.taps;
         // As in llama-imatrix, a tied embedding gets no sums.
         let tied = || self.optional_matrix("token_embd").filter(|_| taps.pauses);
-        if let Some(head) = self.optional_matrix("output").or_else(tied).filter(|_| taps.head) {
+        if let Some(head) = self.optional_matrix("output").or_else(tied).filter(|_| taps.head && self.model.predicts_tokens()) {
             let input = self.head_input();
             self.ops.push(tap(input, &[head], None, &mut self.values));
         }
         self.finish_stage()
     }
 
-    /// The operations of the output head.
+    /// The operations of the output head. An encoder has none: its results are pooled on the host.
     pub fn head(&mut self) -> Vec<Op> {
+        if !self.model.predicts_tokens() {
+            return Vec::new();
+        }
         let head = self.optional_matrix("output").unwrap_or_else(|| self.matrix("token_embd"));
         let input = self.head_input();
         let logits = self.values.of_kind(ValueKind::Logits, "logits", head.rows);
@@ -165,7 +170,7 @@ impl<'b> Builder<'b> {
     fn head_input(&mut self) -> Value {
         self.unpack_hidden();
         let joined = if self.model.hyper_connections.is_some() { self.join_streams() } else { self.hidden };
-        self.normalise(self.model.final_norm, joined)
+        self.normalise_if(self.model.final_norm, joined)
     }
 
     fn feed_forward(&mut self, number: usize, layer: &Layer, input: Value) -> Value {
@@ -177,6 +182,19 @@ impl<'b> Builder<'b> {
             }
             FeedForward::Both(width, experts) => self.dense_beside_mixture(number, width, experts, input),
             FeedForward::Absent => unreachable!("{CHECKED}"),
+        }
+    }
+
+    /// Adds a block's `output` to the hidden state, with a `norm` of the one or of the sum.
+    fn join_hidden(&mut self, norm: Option<&'static str>, is_of_sum: bool, output: Value) {
+        self.add_to_hidden(norm.filter(|_| !is_of_sum), output);
+        self.normalise_hidden(norm.filter(|_| is_of_sum));
+    }
+
+    fn normalise_hidden(&mut self, norm: Option<&'static str>) {
+        if let Some(norm) = norm {
+            let normed = self.normalise(norm, self.hidden);
+            self.put(normed, 0, Finish::STORE);
         }
     }
 

@@ -41,7 +41,7 @@ pub(crate) struct Rotate {
     pub undoes: bool,
 }
 
-/// Normalises and rotates each head of the queries and keys, caches keys and values, and attends causally.
+/// Normalises and rotates each head of the queries and keys, caches keys and values, and attends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Attend {
     pub queries: Value,
@@ -60,6 +60,10 @@ pub(crate) struct Attend {
     pub scale: f32,
     /// How many positions a token sees, its own included.
     pub window: Option<usize>,
+    /// Whether a token sees as far ahead, within its batch, as it does back.
+    pub is_bidirectional: bool,
+    /// For each head, what is added to a score: for keys from [`Attend::FARTHEST`] before the query to as many after.
+    pub distance_bias: Option<Constant>,
     /// Whether the window is the chunk of the sequence that the token is in.
     pub is_chunked: bool,
     /// Scores become cap · tanh(score / cap).
@@ -68,9 +72,14 @@ pub(crate) struct Attend {
     pub sinks: Option<Constant>,
 }
 
-#[cfg(any(test, feature = "gpu"))]
 impl Attend {
+    /// Any greater distance has the bias of this one.
+    pub const FARTHEST: usize = 128;
+    /// The biases of one head.
+    pub const DISTANCES: usize = 2 * Self::FARTHEST + 1;
+
     /// Attention on new values, with no norm, rotation or window.
+    #[cfg(any(test, feature = "gpu"))]
     pub fn plain(shape: Heads, gated: bool, values: &mut crate::program::Values) -> Self {
         Self {
             queries: values.intermediate("queries", shape.heads * shape.size * (1 + usize::from(gated))),
@@ -84,6 +93,8 @@ impl Attend {
             rotation: None,
             scale: (shape.size as f32).sqrt().recip(),
             window: None,
+            is_bidirectional: false,
+            distance_bias: None,
             is_chunked: false,
             cap: None,
             sinks: None,

@@ -43,6 +43,10 @@ pub struct Attention {
     pub value_size: usize,
     /// How many tokens one can see, itself included. `None` is all earlier ones.
     pub window: Option<usize>,
+    /// Whether a token sees later ones too. A window then reaches half its length in each direction.
+    pub is_bidirectional: bool,
+    /// The classes of distance that each have a learned bias for the scores, or zero.
+    pub distance_buckets: usize,
     /// Whether the window is a fixed chunk of the sequence, and does not slide.
     pub is_chunked: bool,
     /// The length of the bottleneck through which queries are made, or zero.

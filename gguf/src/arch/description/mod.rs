@@ -2,10 +2,12 @@
 
 mod feed_forward;
 mod mixer;
+mod pooling;
 
 pub use self::feed_forward::{Experts, FeedForward, Gating, Router};
 pub use self::mixer::{Attention, Compression, Delta, Indexer, Latent, Mixer, QkNorm, StateSpace, Temperature};
-use super::family::{Activation, Family};
+pub use self::pooling::{Pooling, Ranking};
+use super::family::{Activation, Family, Stacks};
 use super::rope::Rope;
 
 /// What a model computes.
@@ -38,8 +40,16 @@ pub struct Description {
     pub norm_epsilon: f32,
     /// The same, in the norm of a block's result.
     pub after_norm_epsilon: f32,
-    /// The name of the norm before the output head.
-    pub final_norm: &'static str,
+    /// The name of a norm before the first layer.
+    pub first_norm: Option<&'static str>,
+    /// The name of the norm after the last layer.
+    pub final_norm: Option<&'static str>,
+    /// The pooling that the header states.
+    pub pooling: Pooling,
+    /// What the head of a reranker computes.
+    pub ranking: Ranking,
+    /// The layers of a decoder that follows the encoder. They are checked, and never run.
+    pub decoder_layers: usize,
     /// Whether an embedding is divided by its root mean square.
     pub normalises_embedding: bool,
     /// The activation of every feed-forward block.
@@ -93,6 +103,8 @@ pub struct Norms {
     pub before_feed_forward: Option<&'static str>,
     /// Of that block's result, before it is added.
     pub after_feed_forward: Option<&'static str>,
+    /// Whether the norms after the blocks are of the hidden state, once the result has been added.
+    pub are_of_sums: bool,
 }
 
 /// A normalisation.
@@ -118,6 +130,25 @@ pub struct Scales {
 }
 
 impl Description {
+    pub(super) fn stacks(&self) -> Stacks {
+        self.family.map_or(Stacks::Decoder, |family| family.stacks)
+    }
+
+    /// Whether its layers lead to logits. If not, every token sees those after it too.
+    pub fn predicts_tokens(&self) -> bool {
+        self.stacks() == Stacks::Decoder
+    }
+
+    /// Whether it is meant to give vectors or scores.
+    pub fn embeds(&self) -> bool {
+        !self.predicts_tokens() || self.pooling != Pooling::None
+    }
+
+    /// What precedes the names of the tensors of layer `number`.
+    pub fn layer_prefix(&self, number: usize) -> String {
+        format!("{}{number}.", self.stacks().blocks())
+    }
+
     /// The attention of each layer that has it.
     pub fn attentions(&self) -> impl Iterator<Item = Attention> {
         self.layers.iter().filter_map(Layer::attention)
@@ -224,6 +255,7 @@ impl Norms {
         after_mixer: None,
         before_feed_forward: Some("ffn_norm"),
         after_feed_forward: None,
+        are_of_sums: false,
     };
     /// The same, where GGUF kept transformers' name for the second.
     pub const BEFORE_AS_POST_ATTENTION: Self =

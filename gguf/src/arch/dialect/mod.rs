@@ -8,8 +8,10 @@ pub(crate) mod translation;
 pub(crate) use self::names::{Name, Rearrangement};
 use self::settings::{Fixed, Setting};
 use self::translation::Translation;
+use super::family::Stacks;
 use crate::document::Document;
 use crate::error::Result;
+use crate::tensor::split_layer;
 
 /// The checkpoints of one family that share their names.
 #[derive(Clone, Copy)]
@@ -26,6 +28,10 @@ pub(crate) struct Dialect {
     pub global_names: &'static [Name],
     /// A layer's modules, in groups that families share.
     pub layer_names: &'static [&'static [Name]],
+    /// Those of a layer of a decoder that follows an encoder.
+    pub decoder_names: &'static [&'static [Name]],
+    /// How the names of tensors start that are left out, such as the head with which an encoder was trained.
+    pub skipped: &'static [&'static str],
     /// Whether norms, apart from a recurrent layer's, are stored less one.
     pub centred_norms: bool,
     /// What transformers assumes for keys that a config leaves out, as a JSON object.
@@ -64,7 +70,14 @@ pub(crate) enum TokenizerClass {
 
 /// The wrappers that may precede the decoder's tensors, in any number: each round of loading and saving with some
 /// versions of transformers adds one. `_orig_mod` is from `torch.compile`.
-const ROOTS: &[&str] = &["model.", "language_model.", "transformer.", "gpt_neox.", "backbone.", "_orig_mod."];
+#[rustfmt::skip]
+const ROOTS: &[&str] = &[
+    "model.", "language_model.", "transformer.", "gpt_neox.", "backbone.", "bert.", "roberta.", "distilbert.",
+    "_orig_mod.",
+];
+/// What precedes a layer's number in a decoder that follows an encoder, and in that encoder.
+const DECODER_LAYERS: &str = "decoder.block.";
+pub(crate) const ENCODER_LAYERS: &str = "encoder.block.";
 
 /// A tensor's name within the decoder.
 pub(crate) fn without_root(mut name: &str) -> &str {
@@ -90,20 +103,23 @@ impl Dialect {
             path.split_once('.').and_then(|(number, rest)| Some((number.parse().ok()?, rest)))
         }
         let global_names = [self.global_names];
-        let (layer, path, names) = match path.strip_prefix(self.layers).and_then(numbered) {
-            Some((layer, rest)) => (Some(layer), rest, self.layer_names),
-            None => (None, path, &global_names[..]),
+        let stacks = if self.layers == ENCODER_LAYERS { Stacks::FirstOfTwo } else { Stacks::Decoder };
+        let within = |layers: &str| path.strip_prefix(layers).and_then(numbered);
+        let (prefix, path, names) = match (within(self.layers), within(DECODER_LAYERS)) {
+            (Some((layer, rest)), _) => (format!("{}{layer}.", stacks.blocks()), rest, self.layer_names),
+            (_, Some((layer, rest))) => (format!("{}{layer}.", Stacks::SECOND_BLOCKS), rest, self.decoder_names),
+            (None, None) => (String::new(), path, &global_names[..]),
         };
+        let layer = split_layer(&prefix).map(|(layer, _)| layer as u32);
         let (expert, path) = match path.split_once("experts.").and_then(|(head, rest)| Some((head, numbered(rest)?))) {
             Some((head, (expert, rest))) => (Some(expert), format!("{head}experts.*.{rest}")),
             None => (None, path.to_owned()),
         };
-        let prefix = layer.map_or(String::new(), |layer| format!("blk.{layer}."));
         let destination = |&(module, name, rearrangements): &Name| {
             let suffix = match path.strip_prefix(module)? {
                 "" if names::is_whole(name) => "",
-                "" | ".weight" => ".weight",
-                ".bias" | "_bias" => ".bias",
+                "" | ".weight" | ".gamma" => ".weight",
+                ".bias" | "_bias" | ".beta" => ".bias",
                 _ => return None,
             };
             Some(Destination { layer, expert, name: format!("{prefix}{name}{suffix}"), rearrangements })

@@ -23,6 +23,8 @@ pub(crate) enum Rearrangement {
     PlusOne,
     /// A vector is cut into as many rows as this key says.
     IntoRows(&'static str),
+    /// Only the last rows stay, as many as this key says.
+    LastRows(&'static str),
     /// Each head has rows for its unrotated key, then for its value. These become the keys' stack, transposed.
     LatentKeys,
     /// The same, for the values' stack.

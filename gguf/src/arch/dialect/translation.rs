@@ -19,6 +19,8 @@ pub(crate) struct Translation<'a> {
     pub metadata: Metadata,
     /// Settings that GGUF holds as tensors.
     pub tensors: Vec<(String, Vec<f32>)>,
+    /// Keys without that prefix.
+    pub other_keys: Metadata,
     pub warnings: Vec<String>,
 }
 
@@ -33,7 +35,7 @@ impl<'a> Translation<'a> {
             }
         }
         let mut translation =
-            Self { config, family, dialect, metadata: Metadata::default(), tensors: Vec::new(), warnings: Vec::new() };
+            Self { config, family, dialect, metadata: Metadata::default(), tensors: Vec::new(), other_keys: Metadata::default(), warnings: Vec::new() };
         dialect.settings.iter().try_for_each(|settings| translation.apply(settings))?;
         (dialect.prepare)(&mut translation)?;
         Ok(translation)

@@ -17,10 +17,8 @@ pub(super) const PATTERNS: &[(&str, Pattern)] = &[
     ("baichuan", Pattern { special_depths: &[32, 40], ..Pattern::UNIFORM }),
     ("cohere2moe", Pattern::sliding(full_first(4))),
     ("exaone-moe", sliding(4)),
-    ("gemma-embedding", sliding(6)),
     ("gemma3n", sliding(5)),
     ("mellum", sliding(4)),
-    ("modern-bert", Pattern::sliding(full_first(3))),
     ("plamo3", sliding(8)),
     ("smallthinker", Pattern { without_rope: Some(Place::First), ..SMALLTHINKER }),
 ];

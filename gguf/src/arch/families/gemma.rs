@@ -1,9 +1,9 @@
-//! Gemma 1 to 3.
+//! Gemma 1 to 3, and EmbeddingGemma.
 
 use super::llama::{UNPAIRED, UNPAIRED_DIALECT};
 use super::terms::*;
 
-pub(super) const FAMILIES: &[Family] = &[GEMMA, GEMMA2, GEMMA3];
+pub(super) const FAMILIES: &[Family] = &[GEMMA, GEMMA2, GEMMA3, EMBEDDING_GEMMA];
 
 pub(super) const GEMMA: Family = Family {
     name: "gemma",
@@ -66,6 +66,7 @@ const GEMMA2_DIALECT: Dialect = Dialect {
         }
         check_attention_scale(translation)
     },
+    applies: |_| true,
     ..GEMMA3_DIALECT
 };
 
@@ -92,8 +93,9 @@ const GEMMA3: Family = Family {
 };
 
 const GEMMA3_DIALECT: Dialect = Dialect {
-    classes: &["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"],
+    classes: &["Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"],
     model_types: &["gemma3", "gemma3_text"],
+    applies: |config| !is_bidirectional(config),
     layer_names: &[
         names::POST_ATTENTION_NORMS,
         names::FEED_FORWARD_NORMS,
@@ -115,6 +117,32 @@ const GEMMA3_DIALECT: Dialect = Dialect {
     finish: check_attention_scale,
     ..UNPAIRED_DIALECT
 };
+
+const EMBEDDING_GEMMA: Family = Family {
+    name: "gemma-embedding",
+    dialects: &[EMBEDDING_DIALECT],
+    stacks: Stacks::Encoder,
+    pattern: Pattern { special_depths: &[], ..GEMMA3.pattern },
+    parts: &[
+        &parts::embedding_and_head(Optional),
+        &parts::DENSE_MODULES,
+        &parts::attention(Absent, Absent),
+        &parts::gated_feed_forward(Absent),
+    ],
+    demands: Demands { keys: &[keys::WINDOW], ..GEMMA.demands },
+    ..GEMMA3
+};
+
+const EMBEDDING_DIALECT: Dialect = Dialect {
+    applies: is_bidirectional,
+    skipped: &["lm_head."],
+    fixed: &[("hidden_activation", settings::TANH_GELU)],
+    ..GEMMA3_DIALECT
+};
+
+fn is_bidirectional(config: &crate::document::Document) -> bool {
+    config.get(CAUSAL.0).is_some_and(|flag| flag == true)
+}
 
 /// Embeddings grow by √width. The 27B models, which llama.cpp knows by their depth, scale their scores differently.
 pub(super) fn set_scales(model: &mut Description) {

@@ -22,7 +22,7 @@ const LFM2: Family = Family {
     ],
     demands: Demands { square_attention: true, uneven: true, ..Demands::DENSE },
     adjust: |model, _| {
-        model.final_norm = "token_embd_norm";
+        model.final_norm = Some("token_embd_norm");
         Ok(())
     },
     ..UNPAIRED

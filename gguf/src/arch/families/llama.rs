@@ -8,6 +8,7 @@ pub(super) const FAMILIES: &[Family] = &[LLAMA, SMOLLM3];
 pub(super) const LLAMA: Family = Family {
     name: "llama",
     dialects: &[LLAMA_DIALECT, MIXTRAL_DIALECT, mistral::NATIVE_LLAMA, mistral::NATIVE_MIXTRAL],
+    stacks: Stacks::Decoder,
     norm: NormKind::Rms,
     norm_bias: Absent,
     norms: Norms::BEFORE,
@@ -37,6 +38,8 @@ pub(super) const LLAMA_DIALECT: Dialect = Dialect {
     layers: "layers.",
     global_names: names::ENDS,
     layer_names: &[names::NORMS, names::PAIRED_ATTENTION, names::FEED_FORWARD],
+    decoder_names: &[],
+    skipped: &[],
     centred_norms: false,
     defaults: "{}",
     settings: &[settings::SIZES, settings::DENSE, settings::RMS_NORM],

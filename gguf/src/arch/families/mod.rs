@@ -1,5 +1,6 @@
 //! The table of families, with a file for each lineage.
 
+mod bert;
 mod cohere;
 mod deepseek;
 mod deepseek4;
@@ -20,6 +21,7 @@ mod olmo;
 mod phi;
 mod qwen;
 mod singles;
+mod t5;
 
 use std::borrow::Cow;
 
@@ -33,13 +35,13 @@ use crate::metadata::{KeyError, Metadata};
 mod terms {
     pub(super) use crate::arch::demands::Demands;
     pub(super) use crate::arch::description::{
-        Description, Gating, Mixer, NormKind, Norms, QkNorm, Router, Temperature,
+        Description, Gating, Mixer, NormKind, Norms, QkNorm, Ranking, Router, Temperature,
     };
     pub(super) use crate::arch::dialect::names::{Name, Rearrangement};
     pub(super) use crate::arch::dialect::settings::{Fallback, Setting, Source};
     pub(super) use crate::arch::dialect::translation::Translation;
     pub(super) use crate::arch::dialect::{Dialect, TokenizerClass, names, settings};
-    pub(super) use crate::arch::family::{Activation, Drafts, Family, Position};
+    pub(super) use crate::arch::family::{Activation, Drafts, Family, Position, Stacks};
     pub(super) use crate::arch::keys::{self, Keys};
     pub(super) use crate::arch::parts;
     pub(super) use crate::arch::parts::Need::{Absent, Optional, Required};
@@ -68,6 +70,8 @@ const LINEAGES: &[&[Family]] = &[
     laguna::FAMILIES,
     muse::FAMILIES,
     singles::FAMILIES,
+    bert::FAMILIES,
+    t5::FAMILIES,
 ];
 
 /// Every supported family.

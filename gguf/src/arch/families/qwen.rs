@@ -92,12 +92,17 @@ const QWEN3: Family = Family {
         &parts::gated_feed_forward(Absent),
         &parts::experts(Absent),
     ],
+    adjust: |model, _| {
+        model.ranking = Ranking::Qwen;
+        Ok(())
+    },
     ..UNPAIRED
 };
 
 const QWEN3_DIALECT: Dialect = Dialect {
-    classes: &["Qwen3ForCausalLM"],
+    classes: &["Qwen3ForCausalLM", "Qwen3Model", "Qwen3ForSequenceClassification"],
     model_types: &["qwen3"],
+    global_names: &[names::ENDS[0], names::ENDS[1], names::ENDS[2], ("score", "cls.output", &[])],
     layer_names: &[NORMS, ATTENTION, QK_NORMS, FEED_FORWARD],
     defaults: r#"{"use_sliding_window": false, "head_dim": 128}"#,
     tokenizer_class: TokenizerClass::Usually("Qwen2Tokenizer"),

@@ -1,12 +1,14 @@
 //! The groups of tensors from which families are made.
 
 mod attention;
+mod encoder;
 mod feed_forward;
 mod recurrent;
 
 use self::Dim::*;
 use self::Need::*;
 pub(super) use self::attention::*;
+pub(super) use self::encoder::*;
 pub(super) use self::feed_forward::*;
 pub(super) use self::recurrent::*;
 
@@ -33,6 +35,8 @@ pub(crate) enum Dim {
     KeysOrValues,
     /// The output of one head.
     HeadOutput,
+    /// The classes of distance that have a bias.
+    Buckets,
     QueryRank,
     /// Of latent attention: the cached vector without its rotated part, and a query head without that part.
     LatentRank,
@@ -87,6 +91,11 @@ pub(crate) enum When {
     Always,
     /// In each draft block.
     Draft,
+    /// In the first layer of a stack, and in the others.
+    FirstLayer,
+    LaterLayers,
+    /// In each layer of a decoder that follows an encoder.
+    SecondStack,
     /// In each layer whose description has this.
     LayerInput,
     Attention,

@@ -84,6 +84,17 @@ impl Weights {
         Ok(table.finish())
     }
 
+    /// Opens a further file of the checkpoint, and returns its tensors without listing them among the model's.
+    pub fn add_module(&mut self, folder: &Folder, name: &str) -> Result<Table> {
+        let paths = [folder.path.join(name)];
+        folder.repository.fetch_data(&paths)?;
+        let both = self.published_hashes.take().zip(folder.repository.published_hashes(&paths));
+        self.published_hashes = both.map(|(own, added)| own + &added);
+        let mut table = TableBuilder::default();
+        self.add_file(folder.repository.open_data(&paths[0])?, &mut table)?;
+        Ok(table.finish())
+    }
+
     fn add_file(&mut self, mut file: DataFile, table: &mut TableBuilder) -> Result<()> {
         let (header, data_start) = read_header(&file)?;
         let entries = header.tensors();

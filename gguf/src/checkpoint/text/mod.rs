@@ -7,10 +7,13 @@ mod config;
 mod draft;
 mod layers;
 mod mistral;
+mod modules;
 mod naming;
+mod purpose;
 mod rearrange;
 mod rope;
 mod sampling;
+mod t5;
 mod unused;
 
 use std::borrow::Borrow;
@@ -18,6 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::draft::DraftBlocks;
 use self::draft::Drafting;
+use self::purpose::Purpose;
 use super::adapter::Adapter;
 use super::card;
 use super::folder::Folder;
@@ -26,7 +30,7 @@ use super::tokenizer::vocabulary::Vocabulary;
 use super::tokenizer::{special, templates};
 use super::view::View;
 use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
-use crate::arch::description::Description;
+use crate::arch::description::{Description, Pooling};
 use crate::arch::keys::VOCABULARY;
 use crate::arch::role::EMBEDDING;
 use crate::document::Document;
@@ -52,6 +56,8 @@ pub struct CheckpointOptions {
     pub drafts: DraftBlocks,
     /// The folder or `hf://` address of the model to take them from, for a fine-tune that has lost its own.
     pub drafts_from: Option<PathBuf>,
+    /// How it gives one vector for a text, in place of what its files say. Its dense modules are then left out.
+    pub pooling: Option<Pooling>,
     /// Files of weights whose data is elsewhere.
     pub stand_ins: StandIns,
 }
@@ -106,8 +112,11 @@ impl Checkpoint {
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         folder.fetch_documents()?;
+        let name = options.name.as_deref().or(repository.hub_id());
+        let purpose = Purpose::read(options.pooling, name, &mut translation, &mut folder)?;
         let mut weights = storage.borrow().weights(&mut folder)?;
-        let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path);
+        let is_skipped = |path: &str| dialect.skipped.iter().any(|start| path.starts_with(start));
+        let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path) && !is_skipped(path);
         let mut model = storage::decode(&weights, &quantization, is_text)?;
         let mut skipped_tensors = storage::skipped(&weights, is_text);
         if options.drafts_from.is_none() {
@@ -117,17 +126,25 @@ impl Checkpoint {
         if let Some(base) = &options.drafts_from {
             model.extend(drafting.take_from(base, &translation, &mut weights, &mut folder)?);
         }
+        t5::prepare(&mut model, &translation, &weights)?;
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
-        naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
+        // A model that only embeds is often published without its head.
+        let lacks_head = purpose.pooling != Pooling::None && !model.contains_key("lm_head.weight");
+        let tied = family.has_head() && (tied || lacks_head);
+        if family.has_head() {
+            naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
+        }
         if let Some(adapter) = &adapter {
             skipped_tensors.extend(adapter.merge(&mut model, dialect, &mut weights, &mut folder)?);
         }
         drafting.finish(&mut model, &mut skipped_tensors, &mut translation)?;
+        purpose.add_head(&mut model, &mut translation, &mut folder)?;
+        let dense = purpose.modules.dense_matrices(&mut translation, &mut weights, &mut folder)?;
         folder.warnings.append(&mut translation.warnings);
         if tied && family.can_tie_head() {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
         }
-        let (tensors, views) = naming::present(model, &translation, &weights, &folder)?;
+        let (tensors, views) = naming::present(model, dense, &translation, &weights, &folder)?;
         // The stored tensors' names and the vocabulary can each take tens of megabytes, so they are not held together.
         drop((storage, std::mem::take(&mut weights.tensors)));
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
@@ -139,15 +156,16 @@ impl Checkpoint {
         metadata.set(keys::ARCHITECTURE, family.name);
         card::describe(
             &mut folder,
-            options.name.as_deref().or(repository.hub_id()),
+            name,
             Totals::of(&tensors).parameters,
             &mut metadata,
         )?;
-        for (key, value) in translation.metadata.iter() {
+        for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
             metadata.set(key, value.clone());
         }
         let vocabulary = Vocabulary::read(&mut folder, dialect.tokenizer_class, rows as usize)?;
         describe_generation(vocabulary, options, &config, &mut folder, &mut metadata)?;
+        purpose.add_template(&mut metadata);
         check(path, &metadata, &tensors)?;
 
         let unused_config_keys = unused::report(&config, family, &mut folder);

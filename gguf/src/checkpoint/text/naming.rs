@@ -14,7 +14,7 @@ use crate::tensor::{TensorInfo, TensorType, split_layer};
 
 /// The ends of the names of matrices that llama.cpp's converter keeps in F32.
 const ALWAYS_F32: &[&str] =
-    &["position_embd.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "indexer.proj.weight"];
+    &["position_embd.weight", "token_types.weight", "attn_rel_b.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "indexer.proj.weight"];
 
 /// A layer and a GGUF name. Sorts as llama-quantize does: tensors outside the layers come first.
 type Place = (Option<u32>, String);
@@ -58,9 +58,10 @@ pub(super) fn drop_tied_head(model: &mut Model, dialect: &Dialect, weights: &Wei
     Ok(())
 }
 
-/// The tensors of the GGUF model, each with the way to read it.
+/// The tensors of the GGUF model, each with the way to read it. `named` are further ones that need no change.
 pub(super) fn present(
     model: Model,
+    named: Vec<(String, View)>,
     translation: &Translation,
     weights: &Weights,
     folder: &Folder,
@@ -91,6 +92,7 @@ pub(super) fn present(
         .iter()
         .map(|(name, values)| ((layer_of(name), name.clone()), View::vector(values)))
         .collect();
+    views.extend(named.into_iter().map(|(name, view)| ((None, name), view)));
     for (place, parts) in places {
         views.insert(place, join(parts).map_err(|(weight, problem)| fault(&weight, problem))?);
     }

@@ -36,6 +36,7 @@ pub(super) fn apply(
             return Ok(view.reshaped(vec![rows, len / rows]));
         }
         Rearrangement::IntoRows(_) => return Err(format!("has shape {:?}, where a vector is expected", view.shape)),
+        Rearrangement::LastRows(key) => (len, (len.saturating_sub(translation.count(key))..len).collect()),
         Rearrangement::LatentKeys | Rearrangement::LatentValues => return latent_stack(change, view, translation),
         Rearrangement::UngroupChannels | Rearrangement::UngroupGates => {
             let keys = translation.count(KEY_HEADS);

@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use crate::arch::Family;
+use crate::arch::family::Stacks;
 use crate::checkpoint::folder::Folder;
 use crate::document::Document;
 
@@ -20,6 +21,8 @@ const HARMLESS: &[&str] = &[
     "*dropout", "*dropout_prob", "*pdrop", "initializer_range", "init_method", "router_aux_loss_coef", "router_jitter_noise",
     "gradient_checkpointing", "pretraining_tp", "summary_*", "aux_loss_alpha", "seq_aux", "rescale_prenorm_residual",
     "time_step_min", "time_step_max", "time_step_floor", "mamba_dt_min", "mamba_dt_max", "mamba_dt_init_floor",
+    "qa_dropout", "seq_classif_dropout", "dropout_rate", "initializer_factor", "initializer_cutoff_factor", "tie_weights_",
+    "sinusoidal_pos_embds", "sparse_pred*", "decoder_bias", "num_labels", "sbert_ce_*", "sentence_transformers",
     // How results are computed and returned
     "use_cache", "cache_implementation", "attn_implementation", "reorder_and_upcast_attn", "chunk_size_feed_forward",
     "output_attentions", "output_hidden_states", "output_router_logits", "output_scores", "output_logits", "output_past",
@@ -30,7 +33,7 @@ const HARMLESS: &[&str] = &[
     "num_return_sequences", "early_stopping", "*ngram_size", "remove_invalid_values", "*suppress_tokens",
     // Settled by the tensors
     "attention_bias", "mlp_bias", "qkv_bias", "lm_head_bias", "use_conv_bias", "mamba_conv_bias",
-    "vocab_size_per_layer_input",
+    "vocab_size_per_layer_input", "norm_bias", "classifier_bias", "is_gated_act", "dense_act_fn",
 ];
 
 /// Flags that older versions of transformers saved in every config. They are false for a decoder.
@@ -73,7 +76,8 @@ fn unused_keys(config: &Document, family: &Family) -> Vec<String> {
         let is_off = value.is_null() || (value == false && is_switch);
         let is_usual = (key == "is_causal" && value == true) || value.as_object().is_some_and(|keys| keys.is_empty());
         let is_moot = family.pattern.sliding.is_none() && key.ends_with(".sliding_attention");
-        if is_off || is_usual || is_moot || HARMLESS.iter().any(|pattern| matches(&key, pattern)) {
+        let is_inherent = family.stacks != Stacks::Decoder && ["is_encoder_decoder", "num_decoder_layers"].contains(&key.as_str());
+        if is_off || is_inherent || is_usual || is_moot || HARMLESS.iter().any(|pattern| matches(&key, pattern)) {
             continue;
         }
         if value.is_object() && key.starts_with("rope_") {

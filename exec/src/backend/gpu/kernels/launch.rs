@@ -196,6 +196,7 @@ impl Launch {
             Activation::ReluSquared => 5,
             Activation::Softplus => 6,
             Activation::Identity => 7,
+            Activation::Relu => 8,
         };
         let limit = if let Some(Activation::LimitedSilu(limit)) = activation { Some(limit) } else { None };
         self.optional("ACTIVATION", activation.map(number)).real("LIMIT", limit)

@@ -85,7 +85,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let position = args.position + token;
     let query = (token * HEADS + head) * QUADS;
     let first_block = oldest(args.position + first_token) / BLOCK * BLOCK;
-    let last_block = (args.position + min(first_token + ROWS, args.tokens) - 1u) / BLOCK * BLOCK;
+    let last_block = newest(args.position + min(first_token + ROWS, args.tokens) - 1u) / BLOCK * BLOCK;
 {% for load in range(LOADS) %}
     var held{{ load }}: vec4<u32>;
 {% endfor %}
@@ -144,10 +144,14 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 
         var highest = LOWEST;
         // A position before the oldest wraps round to a large number.
-        let span = vec4(position - oldest(position));
+        let span = vec4(newest(position) - oldest(position));
 {% for run in range(RUNS) %}
         let first{{ run }} = 8u * (part + {{ run }}u * PARTS);
-        let raw{{ run }} = scores_eight(row * SCORE_STRIDE + first{{ run }});
+        var raw{{ run }} = scores_eight(row * SCORE_STRIDE + first{{ run }});
+  {% if BIASES_AT is defined %}
+        raw{{ run }}.low += biases_four(head, position, start + first{{ run }});
+        raw{{ run }}.high += biases_four(head, position, start + first{{ run }} + 4u);
+  {% endif %}
         let offsets{{ run }} = start + first{{ run }} - oldest(position) + vec4(0u, 1u, 2u, 3u);
         let low{{ run }} = select(vec4(2.0 * LOWEST), raw{{ run }}.low, offsets{{ run }} <= span);
         let high{{ run }} = select(vec4(2.0 * LOWEST), raw{{ run }}.high, offsets{{ run }} + 4u <= span);

@@ -135,6 +135,8 @@ fn activated(x: f32, linear: f32) -> f32 {
     return gate * sigmoid(gate) * clamp(linear, -LIMIT, LIMIT);
 {% elif ACTIVATION == 5 %}
     return select(x * x, 0.0, x < 0.0) * linear;
+{% elif ACTIVATION == 8 %}
+    return select(x, 0.0, x < 0.0) * linear;
 {% elif ACTIVATION == 6 %}
     return softplus(x) * linear;
 {% else %}

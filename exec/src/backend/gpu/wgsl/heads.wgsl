@@ -32,6 +32,26 @@ fn oldest(position: u32) -> u32 {
 {% endif %}
 }
 
+// And the last.
+fn newest(position: u32) -> u32 {
+{% if BIDIRECTIONAL is not defined %}
+    return position;
+{% elif WINDOW is defined %}
+    return min(position + WINDOW, args.position + args.tokens) - 1u;
+{% else %}
+    return args.position + args.tokens - 1u;
+{% endif %}
+}
+
+{% if BIASES_AT is defined %}
+// What is added to the scores of the four keys from `key` on.
+fn biases_four(head: u32, position: u32, key: u32) -> vec4<f32> {
+    let places = max(key + FARTHEST + vec4(0u, 1u, 2u, 3u), vec4(position)) - position;
+    let at = BIASES_AT + head * (2u * FARTHEST + 1u) + min(places, vec4(2u * FARTHEST));
+    return vec4(constant_at(at.x), constant_at(at.y), constant_at(at.z), constant_at(at.w));
+}
+{% endif %}
+
 {% for name, norm_at in [("queries", QUERY_NORM_AT), ("keys", KEY_NORM_AT), ("values", undefined)] if name in bindings %}
 // What a head is multiplied by before its gains. A whole team calls it.
 fn {{ name }}_factor(head_at: u32, lane: u32) -> f32 {

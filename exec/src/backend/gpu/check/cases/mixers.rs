@@ -43,6 +43,15 @@ impl Cases {
             case.max_buffer = (size == 20).then_some(100_000);
             case.is_sliced = window.is_some();
         }
+        for (name, window) in [("with biases for distances", None), ("within a window", Some(70))] {
+            let op = Attend {
+                is_bidirectional: true,
+                window,
+                distance_bias: window.is_none().then(|| self.constant(4 * Attend::DISTANCES, 2.0)),
+                ..Attend::plain(Heads { heads: 4, kv_heads: 2, size: 32, cells: 256 }, false, &mut Values::default())
+            };
+            self.add(format!("attention both ways, {name}"), Op::Attend(op), &[200], 3.0 * HALF).magnitude = 4.0;
+        }
     }
 
     pub(super) fn pooling(&mut self) {
