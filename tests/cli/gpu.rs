@@ -102,3 +102,9 @@ fn calibration_is_as_good_as_on_the_cpu() {
 fn every_command_tells_the_true_cause_of_an_overflow() {
     crate::overflow::assert_true_causes(GPU);
 }
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn encoders_match_transformers() {
+    crate::encoders::assert_all_match_transformers(GPU, 5e-3);
+}

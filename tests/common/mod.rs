@@ -1,6 +1,7 @@
 //! What the command-line tests and the interop suite share.
 
 pub mod defects;
+pub mod encoders;
 mod generated;
 mod importance;
 

@@ -81,10 +81,10 @@ MODELS: dict[str, tuple[str, dict[str, Any], str, str]] = {
 }
 
 
-def frame(first: str | None, last: str, special: list[str], between: str = "") -> Any:
+def frame(first: str | None, last: str, special: list[str]) -> Any:
     single = f"{first or ''} $A {last}".strip()
     marks = [(token, special.index(token)) for token in {first or last, last}]
-    return processors.TemplateProcessing(single=single, pair=f"{single} {between} $B {last}", special_tokens=marks)
+    return processors.TemplateProcessing(single=single, pair=f"{single} $B {last}", special_tokens=marks)
 
 
 def make_tokenizer(kind: str) -> Any:
@@ -181,6 +181,8 @@ def make(folder: Path, name: str, settings: dict[str, Any], kind: str, pooling: 
         tokens = pairs.input_ids
         results = [scores(model, tokenizer, torch.tensor([ids])) for ids in tokens]
         expected["query"] = QUERY
+        if name == "Qwen3ForCausalLM":
+            (folder / "README.md").write_text("---\npipeline_tag: text-ranking\n---\n")
     else:
         dense = write_modules(folder, pooling) if pooling else torch.eye(32)
         tokens = tokenizer(TEXTS).input_ids

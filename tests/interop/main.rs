@@ -15,6 +15,7 @@ mod common;
 mod configs;
 mod docs;
 mod drop_in;
+mod encoders;
 mod executors;
 mod families;
 mod files;

@@ -2,7 +2,7 @@
 
 use ggufkit_exec::{CollectOptions, Device, Model, collect, perplexity};
 use ggufkit_gguf::arch::FAMILIES;
-use ggufkit_gguf::{MemoryModel, TensorInfo, TensorSource, TensorType, keys};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, MemoryModel, TensorInfo, TensorSource, TensorType, keys};
 use ggufkit_quant::{Imatrix, Isa, Precision};
 
 use crate::fixture::{all, device, exact, open, random_tokens};
@@ -18,8 +18,11 @@ pub fn distance(found: &[f32], expected: &[f32]) -> f32 {
 
 #[test]
 fn every_family_has_a_fixture() {
-    let covered: Vec<String> =
-        all().iter().map(|name| open(name).0.metadata().text(keys::ARCHITECTURE).unwrap().into()).collect();
+    let encoders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/encoders")).unwrap();
+    let encoders = encoders.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
+    let encoders = encoders.map(|path| Checkpoint::open(&path, &CheckpointOptions::default()).unwrap());
+    let sources = all().into_iter().map(|name| open(&name).0).chain(encoders);
+    let covered: Vec<String> = sources.map(|source| source.metadata().text(keys::ARCHITECTURE).unwrap().into()).collect();
     for family in FAMILIES {
         assert!(covered.iter().any(|name| name == family.name), "{} has no fixture", family.name);
     }

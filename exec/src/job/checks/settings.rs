@@ -157,7 +157,8 @@ fn in_effect(model: &Description, metadata: &Metadata, tensors: &dyn TensorSourc
         ("logit_scale", Float(model.scales.logits.recip())),
         ("final_logit_softcapping", model.scales.logit_cap.map_or(Setting::Unused, Float)),
         // llama.cpp obeys this one, and our executor does not.
-        ("attention.causal", flag("attention.causal")),
+        ("attention.causal", flag("attention.causal").only_if(model.predicts_tokens())),
+        ("pooling_type", Setting::exact(model.pooling.name())),
         // In Granite this turns rope off.
         ("rope.scaling.finetuned", flag("rope.scaling.finetuned").only_if(model.architecture.starts_with("granite"))),
     ];
