@@ -97,6 +97,8 @@ const SIZES: &[Setting] = &[
     (keys::FEED_FORWARD, Source::Count(&["intermediate_size"], Fallback::Omitted)),
     (keys::VOCABULARY, Source::Count(&["vocab_size"], Fallback::Required)),
     ("attention.layer_norm_rms_epsilon", Source::Float("layer_norm_epsilon", Some(1e-5))),
+    // Builds after 9222 refuse a file without this one.
+    ("attention.layer_norm_epsilon", Source::Float("layer_norm_epsilon", Some(1e-5))),
     ("ssm.conv_kernel", Source::Count(&["mamba_d_conv", "conv_kernel"], Fallback::Required)),
     ("ssm.state_size", Source::Count(&["ssm_state_size"], Fallback::Required)),
     (keys::KEY_HEADS, Source::Count(&["mamba_n_groups", "n_groups"], Fallback::Required)),
