@@ -26,8 +26,16 @@ pub const SCORES: &str = "tokenizer.ggml.scores";
 pub const MERGES: &str = "tokenizer.ggml.merges";
 pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+pub const ADD_SEPARATOR: &str = "tokenizer.ggml.add_sep_token";
 pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
+pub const REMOVE_EXTRA_SPACES: &str = "tokenizer.ggml.remove_extra_whitespaces";
+pub const CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
+pub const LOWERCASE: &str = "tokenizer.ggml.normalizer.lowercase";
+pub const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
 pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
+
+/// The role of the separator for [`token_id`], as GGUF spells it.
+pub const SEPARATOR: &str = "seperator";
 
 /// The key that holds the id of a special token, such as `bos` or `padding`.
 pub fn token_id(role: &str) -> String {

@@ -24,6 +24,7 @@ compile_error!("tensor data is used as stored, so ggufkit needs a little-endian 
 
 pub mod arch;
 mod bpe;
+mod charsmap;
 mod checkpoint;
 mod document;
 mod edit;

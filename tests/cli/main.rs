@@ -13,6 +13,7 @@ mod crashes;
 mod divergence;
 mod drafts;
 mod edit;
+mod encoder_vocabularies;
 mod faults;
 mod fit;
 mod fit_cases;

@@ -13,7 +13,7 @@ pub fn tokenizer_folder(form: &str) -> PathBuf {
 }
 
 /// The llama fixture's weights with the tokenizer `form`, and a config that names no token.
-fn checkpoint(form: &str) -> Sandbox {
+pub fn checkpoint(form: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("checkpoint")).unwrap();
     fs::copy(fixture("llama").join("model.safetensors"), sandbox.path("checkpoint/model.safetensors")).unwrap();

@@ -10,4 +10,5 @@ pub use self::calibration::built_in_calibration;
 pub use self::chat::{ChatError, ChatTemplate, Conversation, Message, isolate_chat_templates};
 pub use self::escapes::unescape;
 pub use self::sample_text::sample_text;
+pub(crate) use self::tokenizer::Accents;
 pub use self::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};

@@ -81,8 +81,9 @@ impl Folder {
     }
 
     fn home_of(&self, name: &str) -> &Repository {
-        let is_tokenizer =
-            ["token", "tekken", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
+        let is_tokenizer = ["token", "tekken", "chat_template", "vocab.", "merges.txt", "piece."]
+            .iter()
+            .any(|word| name.contains(word));
         if is_tokenizer { &self.tokenizer_home } else { &self.repository }
     }
 
@@ -169,7 +170,7 @@ impl Folder {
     }
 }
 
-fn parse_object(path: PathBuf, text: &str) -> Result<Document> {
+pub(super) fn parse_object(path: PathBuf, text: &str) -> Result<Document> {
     match serde_json::from_str(text) {
         Ok(root @ Json::Object(_)) => Ok(Document::new(path, root)),
         Ok(_) => Err(Error::model(&path, "this is not a JSON object")),

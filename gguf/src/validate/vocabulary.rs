@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::model::missing_key;
 use super::{Finding, NEEDS_NEWER, RECONVERT};
+use crate::charsmap::Charsmap;
 use crate::keys;
 use crate::metadata::Metadata;
 use crate::pretokenizers::{LATER_NAMES, Scheme};
@@ -36,12 +37,20 @@ pub(super) fn check(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding>
     if kind == "gpt2" {
         findings.extend(check_pre_tokenizer(metadata));
     }
+    if kind == "bert" {
+        findings.extend(check_normalizer(metadata));
+    }
+    if kind == "t5" {
+        let error = Charsmap::from_metadata(metadata).err();
+        findings.extend(error.map(|error| Finding::error("bad-charsmap", error.to_string(), RECONVERT)));
+    }
     match metadata.optional::<Vec<&[u8]>>(keys::TOKENS) {
         Ok(Some(tokens)) => {
             findings.extend(check_lengths(metadata, tensors, tokens.len()));
             findings.extend(check_duplicates(&tokens));
             findings.extend(check_special_ids(metadata, tokens.len()));
             findings.extend(check_unstated_ids(metadata, &kind, &pre, tokens.len()));
+            findings.extend(check_fallback_ids(metadata, &kind, tokens.len()));
             findings.extend(check_byte_types(metadata, &kind, &tokens));
             findings.extend(check_byte_coverage(&kind, &tokens));
             findings.extend(check_name(metadata, &tokens));
@@ -76,6 +85,13 @@ fn check_pre_tokenizer(metadata: &Metadata) -> Option<Finding> {
             ))
         }
     }
+}
+
+fn check_normalizer(metadata: &Metadata) -> Option<Finding> {
+    let is_off = |key: &&str| metadata.get(key).and_then(Value::as_bool) == Some(false);
+    let key = [keys::LOWERCASE, keys::STRIP_ACCENTS].into_iter().find(is_off)?;
+    let message = format!("{key} is false, which llama.cpp heeds only after build 9222");
+    Some(Finding::warning(NEEDS_NEWER, message, "use a later llama.cpp"))
 }
 
 fn check_lengths(metadata: &Metadata, tensors: &[TensorInfo], count: usize) -> Vec<Finding> {
@@ -158,6 +174,23 @@ fn check_unstated_ids(metadata: &Metadata, kind: &str, pre: &str, count: usize) 
         }
     };
     roles.filter_map(check).collect()
+}
+
+/// WordPiece and Unigram need an unknown token, and WordPiece a separator. llama.cpp has a default id for each.
+fn check_fallback_ids(metadata: &Metadata, kind: &str, count: usize) -> Vec<Finding> {
+    let defaults: &[(&str, usize)] = match kind {
+        "bert" => &[("unknown", 100), (keys::SEPARATOR, 102)],
+        "t5" => &[("unknown", 2)],
+        _ => &[],
+    };
+    let check = |&(role, id): &(&str, usize)| {
+        let key = keys::token_id(role);
+        let is_stated = metadata.get(&key).is_some_and(|id| id.as_u64() != Some(u32::MAX.into()));
+        let message = format!("{key} names no token, and llama.cpp's default, {id}, is outside the vocabulary");
+        let remedy = format!("set it with `ggufkit edit --set {key}=ID`");
+        (!is_stated && id >= count).then(|| Finding::error("special-token-id", message, remedy))
+    };
+    defaults.iter().filter_map(check).collect()
 }
 
 /// llama.cpp reads the digits of `<0x0A>` from each byte token as it loads. WordPiece may have none.

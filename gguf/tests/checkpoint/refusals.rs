@@ -73,8 +73,9 @@ fn integer_weights() {
 #[test]
 fn tokenizers_that_gguf_cannot_hold() {
     for (pointer, value, expected) in [
-        ("/model/type", json!("Unigram"), "SentencePiece"),
-        ("/model/type", json!("WordPiece"), "not byte-level BPE"),
+        ("/model/type", json!("Unigram"), "not a list of tokens with their scores"),
+        ("/model/type", json!("WordPiece"), "unknown token \"[UNK]\" is not in the vocabulary"),
+        ("/model/type", json!("WordLevel"), "not byte-level BPE"),
         ("/pre_tokenizer", json!(null), "not byte-level BPE"),
         ("/model/merges", json!([["a"]]), "not a pair"),
         ("/model/vocab/b", json!(0), "share the id 0"),

@@ -91,7 +91,8 @@ pub fn against_source(model: &Tokenizer, source: &Source) -> Result<Verdict> {
         let expected = encode(source.published()?, text, false)?;
         if found != expected {
             let difference = difference(text, &found, &expected, "tokenizer.json");
-            ensure!(!source.limits.is_empty() && found == encode(source.limited()?, text, false)?, difference);
+            let limited = || encode(source.limited()?, &source.limited_text(text), false);
+            ensure!(!source.limits.is_empty() && found == limited()?, difference);
             excused.push(difference);
         }
     }

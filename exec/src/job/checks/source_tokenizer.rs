@@ -11,6 +11,7 @@ use tokenizers::Tokenizer;
 use super::ids::is_control;
 use super::splits;
 use super::tokenizer_json::added_token;
+use crate::text::Accents;
 
 /// The value in `tokenizer.ggml.token_type` of an ordinary token.
 const NORMAL: i128 = 1;
@@ -20,6 +21,8 @@ pub struct SourceTokenizer {
     published: tokenizers::Result<Tokenizer>,
     /// The features that were taken out. Ids that differ only by these are not the converter's fault.
     pub limits: Vec<&'static str>,
+    /// What a WordPiece tokenizer does to accents, which no step of tokenizer.json can imitate.
+    accents: Accents,
     limited_json: String,
     limited: OnceCell<tokenizers::Result<Tokenizer>>,
 }
@@ -28,11 +31,22 @@ impl SourceTokenizer {
     pub fn new(mut json: Json, converted: &Metadata) -> Self {
         let published = json.to_string().parse();
         let limits = LIMITS.iter().filter(|(_, apply)| apply(&mut json, converted)).map(|&(name, _)| name).collect();
-        Self { published, limits, limited_json: json.to_string(), limited: OnceCell::new() }
+        Self {
+            published,
+            limits,
+            accents: accents(converted),
+            limited_json: json.to_string(),
+            limited: OnceCell::new(),
+        }
     }
 
     pub fn published(&self) -> Result<&Tokenizer> {
         loaded(&self.published)
+    }
+
+    /// What to give [`limited`](Self::limited) in place of `text`.
+    pub fn limited_text(&self, text: &str) -> String {
+        text.chars().filter_map(|c| self.accents.apply(c)).collect()
     }
 
     pub fn limited(&self) -> Result<&Tokenizer> {
@@ -54,6 +68,9 @@ const LIMITS: &[(&str, Limit)] = &[
     ("ordinary tokens that are spelled like markers", promote_markers),
     ("matching rules of added tokens", match_added_tokens_plainly),
     ("conditional space prefix", always_prefix_space),
+    ("exact stripping of accents", leave_accents),
+    ("WordPiece's settings", fix_wordpiece_settings),
+    ("Unigram's departures from SentencePiece", normalize_as_sentencepiece),
     ("details of the split", split_as_run),
     ("letter case beyond ASCII", tell_case_in_ascii),
     ("ignore_merges", follow_pre_on_merges),
@@ -110,14 +127,78 @@ fn match_added_tokens_plainly(json: &mut Json, converted: &Metadata) -> bool {
 }
 
 fn always_prefix_space(json: &mut Json, converted: &Metadata) -> bool {
-    if !stage_steps(json, "pre_tokenizer", "pretokenizers").any(|step| step["type"] == "Metaspace") {
+    if is_kind(converted, "t5")
+        || !stage_steps(json, "pre_tokenizer", "pretokenizers").any(|step| step["type"] == "Metaspace")
+    {
         return false;
     }
-    let adds = converted.get(keys::ADD_SPACE_PREFIX).and_then(|flag| flag.as_bool()) == Some(true);
+    let adds = is_set(converted, keys::ADD_SPACE_PREFIX);
     let prefix = json!({"type": "Prepend", "prepend": "▁"});
     let mark = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
     json["normalizer"] = json!({"type": "Sequence", "normalizers": if adds { vec![prefix, mark] } else { vec![mark] }});
     replace(&mut json["pre_tokenizer"], Json::Null)
+}
+
+fn is_kind(converted: &Metadata, kind: &str) -> bool {
+    converted.text(keys::TOKENIZER_MODEL).as_deref() == Some(kind)
+}
+
+fn is_set(converted: &Metadata, key: &str) -> bool {
+    converted.get(key).and_then(|flag| flag.as_bool()) == Some(true)
+}
+
+fn accents(converted: &Metadata) -> Accents {
+    Accents::read(converted).ok().filter(|_| is_kind(converted, "bert")).unwrap_or(Accents::Kept)
+}
+
+/// Takes out the steps that strip accents, since [`SourceTokenizer::limited_text`] does that.
+fn leave_accents(json: &mut Json, converted: &Metadata) -> bool {
+    if accents(converted) == Accents::Kept {
+        return false;
+    }
+    drop_normalizer(json, "NFD");
+    drop_normalizer(json, "StripAccents");
+    let steps = stage_steps(json, "normalizer", "normalizers").filter(|step| step["type"] == "BertNormalizer");
+    steps.for_each(|step| step["strip_accents"] = false.into());
+    true
+}
+
+/// GGUF's WordPiece always drops control characters and splits Chinese, and spells a word of any length.
+fn fix_wordpiece_settings(json: &mut Json, converted: &Metadata) -> bool {
+    if !is_kind(converted, "bert") || !json["model"].is_object() {
+        return false;
+    }
+    let cleaning = json!({
+        "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "strip_accents": false,
+        "lowercase": false,
+    });
+    let mut steps = vec![cleaning];
+    steps.extend(stage_steps(json, "normalizer", "normalizers").map(Json::take).filter(|step| !step.is_null()));
+    json["normalizer"] = json!({"type": "Sequence", "normalizers": steps});
+    replace(&mut json["model"]["max_input_chars_per_word"], u32::MAX)
+}
+
+/// The `tokenizers` crate maps one grapheme at a time, and so composes few; and it has its own rules for spaces.
+fn normalize_as_sentencepiece(json: &mut Json, converted: &Metadata) -> bool {
+    if !is_kind(converted, "t5") || !json["model"].is_object() {
+        return false;
+    }
+    let substitute = |regex: &str, text: &str| json!({"type": "Replace", "pattern": {"Regex": regex}, "content": text});
+    let maps = stage_steps(json, "normalizer", "normalizers").filter(|step| step["type"] == "Precompiled");
+    let mut steps: Vec<_> = maps.flat_map(|map| [json!({"type": "NFC"}), map.take()]).collect();
+    let collapses = is_set(converted, keys::REMOVE_EXTRA_SPACES);
+    if collapses {
+        steps.extend([substitute(r"\A +| +\z", ""), substitute(" +", " ")]);
+    }
+    if collapses || is_set(converted, keys::ADD_SPACE_PREFIX) {
+        // A text of nothing but spaces gets no further one.
+        steps.extend([json!({"type": "Prepend", "prepend": "▁"}), substitute(r"\A▁(?= +\z)", "")]);
+    }
+    steps.push(substitute(" ", "▁"));
+    json["normalizer"] = json!({"type": "Sequence", "normalizers": steps});
+    json["pre_tokenizer"] = Json::Null;
+    json["model"]["byte_fallback"] = false.into();
+    true
 }
 
 fn scheme(converted: &Metadata) -> Option<&'static Scheme> {

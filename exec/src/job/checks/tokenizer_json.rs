@@ -7,13 +7,20 @@ use anyhow::Result;
 use ggufkit_gguf::internal::to_first_tokenizer_layout;
 use serde_json::{Value as Json, json};
 
-use super::source::{content, listed, read_json, read_text};
+use super::source::{content, listed, read_json, read_text, token_text};
 
 /// How Qwen2's tokenizer splits a text, as its authors publish it.
 const QWEN2_PATTERN: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 /// The keys of the tokenizer's config that name special tokens.
 const SPECIAL_KEYS: [&str; 5] = ["bos_token", "eos_token", "unk_token", "pad_token", "additional_special_tokens"];
+const SENTENCEPIECE_MODELS: [&str; 3] = ["tokenizer.model", "spiece.model", "sentencepiece.bpe.model"];
+/// The keys of the tokenizer's config that outrank a setting of BERT's normaliser.
+const BERT_SETTINGS: [(&str, &str); 3] = [
+    ("do_lower_case", "lowercase"),
+    ("strip_accents", "strip_accents"),
+    ("tokenize_chinese_chars", "handle_chinese_chars"),
+];
 
 /// `config` is the tokenizer's, and `model_type` that of config.json.
 pub fn read(folder: &Path, config: &Json, model_type: &str) -> Result<Option<Json>> {
@@ -21,12 +28,20 @@ pub fn read(folder: &Path, config: &Json, model_type: &str) -> Result<Option<Jso
     if tokenizer.is_null() && !folder.join("tokenizer.model").exists() {
         tokenizer = from_vocabulary_files(folder, config, model_type)?;
     }
+    if tokenizer.is_null() && !SENTENCEPIECE_MODELS.iter().any(|name| folder.join(name).exists()) {
+        tokenizer = from_word_list(folder, config)?;
+    }
     if !tokenizer.is_object() {
         return Ok(None);
     }
     to_first_tokenizer_layout(&mut tokenizer);
     tokenizer["truncation"] = Json::Null;
     tokenizer["padding"] = Json::Null;
+    if tokenizer["normalizer"]["type"] == "BertNormalizer" {
+        for (key, setting) in BERT_SETTINGS.into_iter().filter(|(key, _)| config[key].is_boolean()) {
+            tokenizer["normalizer"][setting] = config[key].clone();
+        }
+    }
     let configured = config["added_tokens_decoder"].as_object().into_iter().flatten();
     let configured = configured.filter_map(|(id, token)| Some(added_token(id.parse().ok()?, content(token)?, token)));
     add_tokens(&mut tokenizer, configured.collect());
@@ -96,6 +111,31 @@ fn from_vocabulary_files(folder: &Path, config: &Json, model_type: &str) -> Resu
     tokenizer["model"] = json!({"type": "BPE"});
     tokenizer["model"]["vocab"] = vocabulary;
     tokenizer["model"]["merges"] = merges;
+    add_tokens(&mut tokenizer, added);
+    Ok(tokenizer)
+}
+
+/// From WordPiece's vocab.txt. Null if there is none.
+fn from_word_list(folder: &Path, config: &Json) -> Result<Json> {
+    let Some(words) = read_text(folder, "vocab.txt")? else { return Ok(Json::Null) };
+    let vocabulary: Json = words.lines().zip(0u32..).collect();
+    let [unknown, first, last, padding, mask] =
+        [("unk", "[UNK]"), ("cls", "[CLS]"), ("sep", "[SEP]"), ("pad", "[PAD]"), ("mask", "[MASK]")]
+            .map(|(role, usual)| token_text(config, role).unwrap_or(usual));
+    let listed_tokens = read_json(folder, "added_tokens.json")?;
+    let listed_tokens = listed_tokens.as_object().into_iter().flatten().map(|(text, id)| (text.as_str(), id));
+    let added = listed_tokens.chain([unknown, first, last, padding, mask].map(|text| (text, &vocabulary[text])));
+    let added = added.filter_map(|(text, id)| Some(added_token(id.as_u64()?, text, &Json::Null))).collect();
+    let mut tokenizer = json!({
+        "added_tokens": [],
+        "normalizer": {"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "cls": [first, vocabulary[first]], "sep": [last, vocabulary[last]]},
+        "model": {
+            "type": "WordPiece", "unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
+        },
+    });
+    tokenizer["model"]["vocab"] = vocabulary;
     add_tokens(&mut tokenizer, added);
     Ok(tokenizer)
 }

@@ -1,13 +1,17 @@
 //! Text to token ids and back, with the ids that llama.cpp gives for the same metadata.
 
 mod bpe;
+mod frame;
+mod prefixes;
 mod pretokenizer;
 mod sentencepiece;
 mod special;
 mod start;
 #[cfg(test)]
 mod tests;
+mod unigram;
 mod vocabulary;
+mod wordpiece;
 mod words;
 
 use std::borrow::Cow;
@@ -16,9 +20,13 @@ use ggufkit_gguf::internal::{Bos, Spelling, alphabet};
 use ggufkit_gguf::{KeyError, Metadata, keys};
 
 use bpe::Bpe;
+use frame::Frame;
 use sentencepiece::SentencePiece;
 use special::{Fragment, SpecialTokens};
+use unigram::Unigram;
 use vocabulary::{Kind, Vocabulary};
+pub(crate) use wordpiece::Accents;
+use wordpiece::WordPiece;
 
 /// Why a tokenizer cannot be built or run.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +36,7 @@ pub enum TokenizerError {
     #[error(transparent)]
     Key(#[from] KeyError),
     /// The kind of tokenizer is not one that is implemented.
-    #[error("tokenizer.ggml.model is {0:?}; only BPE (\"gpt2\", \"gemma4\") and SentencePiece (\"llama\") can be run")]
+    #[error("tokenizer.ggml.model is {0:?}; only \"gpt2\", \"gemma4\", \"llama\", \"bert\" and \"t5\" can be run")]
     UnsupportedModel(String),
     /// The rule for splitting text into words is not one that is implemented.
     #[error("tokenizer.ggml.pre is {0:?}; no pre-tokenizer of that name can be run")]
@@ -57,8 +65,7 @@ pub struct Tokenizer {
     special: SpecialTokens,
     model: Model,
     spellings: Vec<Vec<u8>>,
-    bos_to_add: Option<u32>,
-    eos_to_add: Option<u32>,
+    frame: Frame,
 }
 
 /// The algorithm for the text between special tokens.
@@ -66,30 +73,42 @@ pub struct Tokenizer {
 enum Model {
     Bpe(Bpe),
     SentencePiece(SentencePiece),
+    Unigram(Unigram),
+    WordPiece(WordPiece),
 }
 
 /// The ids that llama.cpp assumes where no key names them.
 struct DefaultIds {
     bos: Option<u32>,
     eos: Option<u32>,
+    separator: Option<u32>,
+}
+
+impl DefaultIds {
+    /// `kind` is the value of `tokenizer.ggml.model`.
+    fn of(kind: &str) -> Result<Self, TokenizerError> {
+        let none = Self { bos: None, eos: None, separator: None };
+        Ok(match kind {
+            "gpt2" => Self { bos: Some(bpe::DEFAULT_BOS_AND_EOS), eos: Some(bpe::DEFAULT_BOS_AND_EOS), ..none },
+            "gemma4" => none,
+            "llama" => Self { bos: Some(sentencepiece::DEFAULT_BOS), eos: Some(sentencepiece::DEFAULT_EOS), ..none },
+            "t5" => Self { eos: Some(unigram::DEFAULT_EOS), ..none },
+            "bert" => Self { bos: Some(wordpiece::DEFAULT_BOS), separator: Some(wordpiece::DEFAULT_SEPARATOR), ..none },
+            other => return Err(TokenizerError::UnsupportedModel(other.into())),
+        })
+    }
 }
 
 impl Model {
-    fn read(metadata: &Metadata) -> Result<(Self, DefaultIds), TokenizerError> {
-        match &*metadata.required::<Cow<str>>(keys::TOKENIZER_MODEL)? {
-            "gpt2" => {
-                let id = Some(bpe::DEFAULT_BOS_AND_EOS);
-                Ok((Self::Bpe(Bpe::read(metadata)?), DefaultIds { bos: id, eos: id }))
-            }
-            "gemma4" => {
-                Ok((Self::Bpe(Bpe::with_pretokenizer("gemma4", metadata)?), DefaultIds { bos: None, eos: None }))
-            }
-            "llama" => {
-                let ids = DefaultIds { bos: Some(sentencepiece::DEFAULT_BOS), eos: Some(sentencepiece::DEFAULT_EOS) };
-                Ok((Self::SentencePiece(SentencePiece::read(metadata)?), ids))
-            }
-            other => Err(TokenizerError::UnsupportedModel(other.into())),
-        }
+    fn read(kind: &str, metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, TokenizerError> {
+        Ok(match kind {
+            "gpt2" => Self::Bpe(Bpe::read(metadata)?),
+            "gemma4" => Self::Bpe(Bpe::with_pretokenizer("gemma4", metadata)?),
+            "llama" => Self::SentencePiece(SentencePiece::read(metadata)?),
+            "t5" => Self::Unigram(Unigram::read(metadata, vocabulary)?),
+            "bert" => Self::WordPiece(WordPiece::read(metadata, vocabulary)?),
+            other => return Err(TokenizerError::UnsupportedModel(other.into())),
+        })
     }
 
     fn adds_bos(&self, stated: Option<bool>) -> bool {
@@ -99,7 +118,8 @@ impl Model {
                 Bos::ByDefault => stated.unwrap_or(true),
                 Bos::Always => true,
             },
-            Self::SentencePiece(_) => stated.unwrap_or(true),
+            Self::SentencePiece(_) | Self::WordPiece(_) => stated.unwrap_or(true),
+            Self::Unigram(_) => stated.unwrap_or(false),
         }
     }
 
@@ -115,14 +135,10 @@ impl Model {
 impl Tokenizer {
     /// Builds the tokenizer that the `tokenizer.ggml.*` keys describe.
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, TokenizerError> {
-        let (model, default_ids) = Model::read(metadata)?;
+        let kind = metadata.required::<Cow<str>>(keys::TOKENIZER_MODEL)?;
+        let default_ids = DefaultIds::of(&kind)?;
         let vocabulary = Vocabulary::read(metadata, default_ids.eos)?;
-        let adds_bos = model.adds_bos(metadata.optional(keys::ADD_BOS)?);
-        let adds_eos = metadata.optional(keys::ADD_EOS)?.unwrap_or(false);
-        let added = |role: &str, default_id: Option<u32>| -> Result<u32, KeyError> {
-            let missing = || KeyError::new(&keys::token_id(role), "names no token, but one is added to every text");
-            vocabulary.role(metadata, role, default_id)?.ok_or_else(missing)
-        };
+        let model = Model::read(&kind, metadata, &vocabulary)?;
         let spellings = vocabulary.tokens.iter().map(|token| match token.kind {
             Kind::Normal => model.decode(&token.text),
             Kind::Control | Kind::UserDefined => token.text.clone(),
@@ -130,8 +146,7 @@ impl Tokenizer {
             Kind::Unused => Vec::new(),
         });
         Ok(Self {
-            bos_to_add: adds_bos.then(|| added("bos", default_ids.bos)).transpose()?,
-            eos_to_add: adds_eos.then(|| added("eos", default_ids.eos)).transpose()?,
+            frame: Frame::read(metadata, &model, &vocabulary, &default_ids)?,
             special: SpecialTokens::new(&vocabulary, metadata),
             spellings: spellings.collect(),
             vocabulary,
@@ -142,7 +157,7 @@ impl Tokenizer {
     /// The ids of `text`. Each byte that is not valid UTF-8 reads as U+FFFD.
     pub fn encode(&self, text: &[u8], options: EncodeOptions) -> Result<Vec<u32>, TokenizerError> {
         let mut ids = Vec::new();
-        ids.extend(self.bos_to_add.filter(|_| options.add_special));
+        ids.extend(self.frame.first.filter(|_| options.add_special));
         for fragment in self.special.partition(text, options.parse_special) {
             match (fragment, &self.model) {
                 (Fragment::Token(id), _) => ids.push(id),
@@ -150,16 +165,31 @@ impl Tokenizer {
                 (Fragment::Text(text), Model::SentencePiece(model)) => {
                     model.encode(text, &self.vocabulary, &mut ids)?
                 }
+                (Fragment::Text(text), Model::Unigram(model)) => model.encode(text, &mut ids),
+                (Fragment::Text(text), Model::WordPiece(model)) => model.encode(text, &mut ids),
             }
         }
-        ids.extend(self.eos_to_add.filter(|_| options.add_special));
+        ids.extend(self.frame.last.filter(|_| options.add_special));
+        Ok(ids)
+    }
+
+    /// A query and a document as one sequence for a reranker, as llama-server joins them without a rerank template:
+    /// BOS, query, EOS, separator, document, EOS, with each special token only if the vocabulary asks for it.
+    /// The text of a control token is read as plain text.
+    pub fn encode_pair(&self, query: &str, document: &str) -> Result<Vec<u32>, TokenizerError> {
+        let mut ids = Vec::new();
+        for (before, text) in [(self.frame.bos, query), (self.frame.separator, document)] {
+            ids.extend(before);
+            ids.extend(self.encode(text.as_bytes(), EncodeOptions::default())?);
+            ids.extend(self.frame.eos);
+        }
         Ok(ids)
     }
 
     /// The ids of a rendered chat template. BOS is added only if the template has not written it.
     pub fn encode_prompt(&self, prompt: &str) -> Result<Vec<u32>, TokenizerError> {
         let ids = self.encode(prompt.as_bytes(), EncodeOptions { add_special: false, parse_special: true })?;
-        Ok(self.bos_to_add.filter(|bos| ids.first() != Some(bos)).into_iter().chain(ids).collect())
+        Ok(self.frame.bos.filter(|bos| ids.first() != Some(bos)).into_iter().chain(ids).collect())
     }
 
     /// The bytes that `id` adds to generated text, which may be part of a character.
@@ -178,12 +208,12 @@ impl Tokenizer {
 
     /// The token that starts every sequence, if the vocabulary adds one.
     pub fn bos_to_add(&self) -> Option<u32> {
-        self.bos_to_add
+        self.frame.bos
     }
 
-    /// Whether the vocabulary ends every sequence with EOS.
+    /// Whether the vocabulary ends every sequence with EOS, or with WordPiece's separator.
     pub fn adds_eos(&self) -> bool {
-        self.eos_to_add.is_some()
+        self.frame.last.is_some()
     }
 
     /// Whether `id` ends generation.

@@ -77,7 +77,7 @@ fn pair_index(first: u8, second: u8) -> usize {
 }
 
 /// As in llama.cpp, a character's first byte gives its length, whether or not the rest is valid.
-fn character_lengths(mut text: &[u8]) -> impl Iterator<Item = usize> {
+pub fn character_lengths(mut text: &[u8]) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let length = (text.first()?.leading_ones() as usize).clamp(1, 4).min(text.len());
         text = &text[length..];
@@ -95,7 +95,7 @@ fn byte_token(byte: u8, vocabulary: &Vocabulary) -> Result<u32, TokenizerError> 
     id.ok_or(TokenizerError::NoByteToken(byte))
 }
 
-fn read_scores(metadata: &Metadata, count: usize) -> Result<Vec<f64>, KeyError> {
+pub fn read_scores(metadata: &Metadata, count: usize) -> Result<Vec<f64>, KeyError> {
     let Some(scores) = metadata.optional::<&Array>(keys::SCORES)? else { return Ok(vec![0.0; count]) };
     if scores.len() < count {
         return Err(KeyError::new(keys::SCORES, format!("has {} entries for {count} tokens", scores.len())));

@@ -36,7 +36,9 @@ impl SpecialTokens {
         let name = metadata.text(keys::NAME).unwrap_or_default().to_ascii_lowercase();
         let pre = metadata.text(keys::TOKENIZER_PRE).unwrap_or_default();
         let phi3 = name.contains("phi-3") || name.contains("phi3");
+        let architecture = metadata.text(keys::ARCHITECTURE).unwrap_or_default();
         let mask: &[u8] = match &*pre {
+            _ if matches!(&*architecture, "nomic-bert-moe" | "jina-bert-v3") => b"<mask>",
             "jina-v2-de" | "jina-v2-es" | "jina-v2-code" => b"<mask>",
             _ if name.contains("modern-bert") => b"[MASK]",
             _ => b"",

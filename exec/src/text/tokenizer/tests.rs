@@ -225,7 +225,7 @@ fn unusable_metadata_is_named() {
         metadata.set(key, value);
         Tokenizer::from_metadata(&metadata).unwrap_err().to_string()
     };
-    assert!(error(keys::TOKENIZER_MODEL, "bert".into()).contains("model is \"bert\""));
+    assert!(error(keys::TOKENIZER_MODEL, "rwkv".into()).contains("model is \"rwkv\""));
     assert!(error(keys::TOKENIZER_PRE, "novel".into()).contains("pre is \"novel\""));
     assert!(error(keys::TOKEN_TYPES, Array::from(&[1i32][..]).into()).contains("1 entries for 256 tokens"));
     assert!(error(keys::MERGES, 3u32.into()).contains(keys::MERGES));

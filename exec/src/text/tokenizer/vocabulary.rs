@@ -91,6 +91,12 @@ impl Vocabulary {
         Ok(named.into_iter().chain(default).find(|&id| (id as usize) < self.tokens.len()))
     }
 
+    /// The token for what cannot be spelled.
+    pub fn unknown(&self, metadata: &Metadata, default: u32) -> Result<u32, KeyError> {
+        let missing = || KeyError::new(&keys::token_id("unknown"), "names no token, and this tokenizer needs one");
+        self.role(metadata, "unknown", Some(default))?.ok_or_else(missing)
+    }
+
     fn mark_roles(&mut self, metadata: &Metadata) -> Result<(), KeyError> {
         for &(role, stops, texts) in ROLES {
             if let Some(id) = self.role(metadata, role, None)? {

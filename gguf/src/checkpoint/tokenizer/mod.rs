@@ -1,5 +1,6 @@
 //! A checkpoint's tokenizer, special tokens and chat templates, as GGUF's keys.
 
+mod frame;
 mod gemma4;
 pub(crate) mod layout;
 mod pretokenizer;
@@ -12,5 +13,8 @@ mod tekken;
 pub(super) mod templates;
 mod tiktoken;
 mod turn_ending;
+mod unigram;
+mod unigram_model;
 mod vocab_files;
 pub(super) mod vocabulary;
+mod wordpiece;

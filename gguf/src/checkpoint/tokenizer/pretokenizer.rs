@@ -16,6 +16,7 @@ const CUSTOMARY_NAMES: &[(&str, &str)] = &[
     ("[|endofturn|]", "exaone4"),
     ("[|endofturn|]", "exaone"),
     ("<|START_OF_TURN_TOKEN|>", "command-r"),
+    ("[CLS]", "modern-bert"),
     ("<repo_name>", "starcoder"),
     ("<fim_prefix>", "refact"),
     ("[gMASK]", "glm4"),
@@ -97,6 +98,9 @@ fn customary_name(scheme: &Scheme, tokenizer: &Document) -> &'static str {
     let normalizes = !steps(tokenizer.get("normalizer"), "normalizers").is_empty();
     match CUSTOMARY_NAMES.iter().find(|(token, name)| scheme.names.contains(name) && has(token)) {
         Some((_, name)) => name,
+        None if scheme.names[0] == "gpt-2" && tokenizer.root["post_processor"]["type"] == "RobertaProcessing" => {
+            "roberta-bpe"
+        }
         None if scheme.names[0] == "gpt-2" && normalizes => "olmo",
         None => scheme.names[0],
     }

@@ -3,6 +3,7 @@
 //! Field numbers are those of SentencePiece's `sentencepiece_model.proto`.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use serde_json::Value as Json;
 
@@ -15,7 +16,8 @@ use crate::error::{Error, Result};
 
 /// What stands for a space in tokens.
 pub(in crate::checkpoint) const SPACE: &str = "▁";
-/// The trainer's number for the BPE algorithm.
+/// The trainer's numbers for its algorithms.
+pub(super) const UNIGRAM: u64 = 1;
 const BPE: u64 = 2;
 /// The score of a token that no merge makes.
 const NEVER_MERGED: f32 = -1e9;
@@ -57,32 +59,38 @@ fn is_byte(text: &str) -> bool {
     digits.is_some_and(|digits| digits.len() == 2 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
-/// The contents of tokenizer.model.
-struct Model {
-    tokens: TokensById,
-    algorithm: u64,
-    adds_space: bool,
-    maps_characters: bool,
-    collapses_spaces: bool,
+/// The contents of a SentencePiece model.
+pub(super) struct Model {
+    pub tokens: TokensById,
+    pub algorithm: u64,
+    pub adds_space: bool,
+    pub charsmap: Vec<u8>,
+    pub collapses_spaces: bool,
 }
 
 impl Model {
     fn read(bytes: &[u8], file: &str, folder: &mut Folder) -> Result<Self> {
-        let error = |problem| Error::model(&folder.locate(file), problem);
-        let model = Self::parse(bytes).filter(|model| !model.tokens.is_empty());
-        let model = model.ok_or_else(|| error("this is not a whole SentencePiece model; download it again"))?;
+        let path = folder.locate(file);
+        let model = Self::parse_whole(bytes, &path)?;
         if model.algorithm != BPE {
-            return Err(error("this SentencePiece model is not of the BPE kind, the only one that is supported"));
+            let problem = "this SentencePiece model is not of the BPE kind; a Unigram one needs its tokenizer.json";
+            return Err(Error::model(&path, problem));
         }
-        if model.maps_characters || model.collapses_spaces {
+        if !model.charsmap.is_empty() || model.collapses_spaces {
             folder.warn(format!("{file} normalises text and GGUF tokenizers do not: some texts get other ids"));
         }
         Ok(model)
     }
 
+    pub fn parse_whole(bytes: &[u8], path: &Path) -> Result<Self> {
+        let model = Self::parse(bytes).filter(|model| !model.tokens.is_empty());
+        model.ok_or_else(|| Error::model(path, "this is not a whole SentencePiece model; download it again"))
+    }
+
     fn parse(bytes: &[u8]) -> Option<Self> {
         let tokens = TokensById::new();
-        let mut model = Self { tokens, algorithm: 1, adds_space: true, maps_characters: false, collapses_spaces: true };
+        let mut model =
+            Self { tokens, algorithm: UNIGRAM, adds_space: true, charsmap: Vec::new(), collapses_spaces: true };
         protobuf::read(bytes, |section, field| match (section, field) {
             (1, Field::Bytes(piece)) => {
                 model.tokens.insert(model.tokens.len().try_into().ok()?, parse_piece(piece)?);
@@ -92,7 +100,7 @@ impl Model {
             (2 | 3, Field::Bytes(settings)) => protobuf::read(settings, |number, field| {
                 match (section, number, field) {
                     (2, 3, Field::Integer(algorithm)) => model.algorithm = algorithm,
-                    (3, 2, Field::Bytes(map)) => model.maps_characters = !map.is_empty(),
+                    (3, 2, Field::Bytes(map)) => model.charsmap = map.into(),
                     (3, 3, Field::Integer(flag)) => model.adds_space = flag != 0,
                     (3, 4, Field::Integer(flag)) => model.collapses_spaces = flag != 0,
                     _ => {}

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::pretokenizer::steps;
+use super::frame::Frame;
 use super::stops;
 use super::templates::Templates;
 use super::vocabulary::{Algorithm, Kind, Vocabulary};
@@ -14,8 +14,14 @@ use crate::keys;
 use crate::metadata::Metadata;
 
 /// Each role in transformers' spelling and in GGUF's.
-const ROLES: &[(&str, &str)] =
-    &[("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("sep", "seperator"), ("pad", "padding"), ("mask", "mask")];
+const ROLES: &[(&str, &str)] = &[
+    ("bos", "bos"),
+    ("eos", "eos"),
+    ("unk", "unknown"),
+    ("sep", keys::SEPARATOR),
+    ("pad", "padding"),
+    ("mask", "mask"),
+];
 
 /// A role, and the texts that fill it in a tokenizer that has no tokenizer.json, if no config names a special token.
 const USUAL_TEXTS: &[(&str, &[&str])] = &[
@@ -23,6 +29,16 @@ const USUAL_TEXTS: &[(&str, &[&str])] = &[
     ("eos", &["</s>", "[EOS]", "<|eos|>"]),
     ("unk", &["<unk>", "[UNK]"]),
     ("pad", &["<pad>", "[PAD]", "<|pad|>"]),
+];
+
+/// The same for the tokenizer of an encoder, whose configs often leave every role to its class.
+const ENCODER_TEXTS: &[(&str, &[&str])] = &[
+    ("bos", &["[CLS]"]),
+    ("eos", &["[SEP]", "</s>"]),
+    ("unk", &["[UNK]", "<unk>"]),
+    ("sep", &["[SEP]"]),
+    ("pad", &["[PAD]", "<pad>"]),
+    ("mask", &["[MASK]", "<mask>"]),
 ];
 
 /// Sets the special ids. The tokenizer's files outrank config.json, which outranks the generation config.
@@ -50,19 +66,35 @@ pub(in crate::checkpoint) fn describe(
         }
     }
     stops::describe(vocabulary, stops, configs[0], templates, folder, metadata);
-    describe_additions(vocabulary, folder, metadata)
+    describe_additions(vocabulary, folder, metadata)?;
+    if is_for_encoder(vocabulary) {
+        describe_encoder(vocabulary, folder, metadata)?;
+    }
+    Ok(())
+}
+
+/// A byte-level tokenizer is known for an encoder's by a token on each side of a text, and one for masking.
+fn is_for_encoder(vocabulary: &Vocabulary) -> bool {
+    let frame = Frame::of(&vocabulary.tokenizer);
+    let has_mask = || ["[MASK]", "<mask>"].iter().any(|text| vocabulary.id(text).is_some());
+    match vocabulary.algorithm {
+        Algorithm::WordPiece | Algorithm::Unigram => true,
+        Algorithm::ByteLevel => frame.first.is_some() && frame.last.is_some() && has_mask(),
+        Algorithm::Gemma4 | Algorithm::SentencePiece { .. } => false,
+    }
 }
 
 /// The token that has the role by the custom of the tokenizer's kind.
 fn usual_token(role: &str, vocabulary: &Vocabulary) -> Option<u32> {
     let lacks_json = match vocabulary.files {
         TokenizerFiles::Usual => vocabulary.tokenizer.root.is_null(),
-        TokenizerFiles::VocabAndMerges => false,
+        TokenizerFiles::VocabAndMerges | TokenizerFiles::Unigram(_) | TokenizerFiles::WordList => false,
         TokenizerFiles::Tekken | TokenizerFiles::Versioned(_) | TokenizerFiles::Tiktoken(_) => true,
     };
     let texts: &[&str] = match (vocabulary.algorithm, role) {
         (Algorithm::Gemma4, "bos") => &["<bos>"],
         (Algorithm::Gemma4, "eos") => &["<eos>"],
+        _ if is_for_encoder(vocabulary) => ENCODER_TEXTS.iter().find(|usual| usual.0 == role)?.1,
         _ if lacks_json => USUAL_TEXTS.iter().find(|usual| usual.0 == role)?.1,
         // GLM's configs name no BOS, and its templates start with this token.
         (_, "bos") => &["[gMASK]"],
@@ -104,15 +136,14 @@ fn candidates(
 
 /// Sets whether BOS and EOS are added. Both are always stated, since llama.cpp's defaults vary with `pre`.
 fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &mut Metadata) -> Result<()> {
-    let processors = steps(vocabulary.tokenizer.get("post_processor"), "processors");
-    let frame = processors.iter().find_map(|step| step["single"].as_array()).map_or(&[][..], Vec::as_slice);
-    for (role, key, piece) in [("bos", keys::ADD_BOS, frame.first()), ("eos", keys::ADD_EOS, frame.last())] {
-        let framing = piece.and_then(|piece| piece.pointer("/SpecialToken/id")).and_then(Json::as_str);
+    let frame = Frame::of(&vocabulary.tokenizer);
+    for (role, key, framing) in [("bos", keys::ADD_BOS, frame.first), ("eos", keys::ADD_EOS, frame.last)] {
         let framing = framing.and_then(|text| vocabulary.id(text));
         // With only tokenizer.model to go by, transformers adds BOS.
         let by_default = framing.is_some() || (role == "bos" && vocabulary.tokenizer.root.is_null());
-        // llama.cpp adds Gemma 4's BOS whatever the key says.
-        let always = role == "bos" && vocabulary.algorithm == Algorithm::Gemma4;
+        // llama.cpp adds Gemma 4's BOS, and both of WordPiece's tokens, whatever the keys say.
+        let always = (role == "bos" && vocabulary.algorithm == Algorithm::Gemma4)
+            || vocabulary.algorithm == Algorithm::WordPiece;
         let adds = vocabulary.config.flag(&format!("add_{role}_token"))?.unwrap_or(by_default) || always;
         let id_key = keys::token_id(role);
         let stated = metadata.get(&id_key).and_then(|id| id.as_u64());
@@ -125,6 +156,31 @@ fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &m
             metadata.set(&id_key, id);
         }
         metadata.set(key, adds && metadata.get(&id_key).is_some());
+    }
+    Ok(())
+}
+
+/// Sets the separator, whether it follows EOS between the texts of a pair, and the token for what cannot be spelled.
+fn describe_encoder(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &mut Metadata) -> Result<()> {
+    let frame = Frame::of(&vocabulary.tokenizer);
+    let mut separator = frame.separator.and_then(|text| vocabulary.id(text));
+    metadata.set(keys::ADD_SEPARATOR, separator.is_some());
+    if vocabulary.algorithm == Algorithm::WordPiece {
+        let id = |role| metadata.get(&keys::token_id(role)).and_then(|id| u32::try_from(id.as_u64()?).ok());
+        if id("bos").is_none() || id("eos").is_none() {
+            let problem = "it has no [CLS] and [SEP] tokens, which GGUF's WordPiece puts around every text";
+            return Err(vocabulary.tokenizer.error(problem));
+        }
+        if frame.first.is_none() || frame.last.is_none() {
+            folder.warn("the tokenizer does not put a token on each side of a text, and GGUF's WordPiece always does");
+        }
+        // llama.cpp ends a lone text with the separator, and not with EOS.
+        separator = id("eos");
+    }
+    for (role, id) in [(keys::SEPARATOR, separator), ("unknown", vocabulary.unknown())] {
+        if let Some(id) = id {
+            metadata.set(keys::token_id(role), id);
+        }
     }
     Ok(())
 }

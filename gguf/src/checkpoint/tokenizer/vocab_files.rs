@@ -17,8 +17,9 @@ const SPECIAL: &[&str] = &[
     "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token",
     "additional_special_tokens", "extra_special_tokens",
 ];
-/// Special in every class, unless a config says otherwise.
+/// Special in every class but RoBERTa's, unless a config says otherwise.
 const END_OF_TEXT: &str = "<|endoftext|>";
+const ROBERTA_SPECIAL: &[&str] = &["<s>", "<pad>", "</s>", "<unk>", "<mask>"];
 
 /// The tokenizer.json that transformers would build. `config` is tokenizer_config.json.
 pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, class: TokenizerClass) -> Result<Document> {
@@ -34,8 +35,10 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, class:
     let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": adds_space, "use_regex": use_regex});
     let split = |pattern| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"});
     let nfc = json!({"type": "NFC"});
-    let (normalizer, steps) = match class_name(config, class)? {
-        "GPT2Tokenizer" | "CodeGenTokenizer" => (Json::Null, json!([bytes(true)])),
+    let class = class_name(config, class)?;
+    let is_roberta = class == "RobertaTokenizer";
+    let (normalizer, steps) = match class {
+        "GPT2Tokenizer" | "CodeGenTokenizer" | "RobertaTokenizer" => (Json::Null, json!([bytes(true)])),
         "GPTNeoXTokenizer" => (nfc, json!([bytes(true)])),
         "Qwen2Tokenizer" => (nfc, json!([split(QWEN2_PATTERN), bytes(false)])),
         "Qwen3_5Tokenizer" => (nfc, json!([split(QWEN35_PATTERN), bytes(false)])),
@@ -43,9 +46,10 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, class:
         other => (Json::Null, json!([{"tokenizer_class": other}, bytes(false)])),
     };
     tokenizer.root = json!({
-        "added_tokens": added_tokens(folder, config, &vocab)?,
+        "added_tokens": added_tokens(folder, config, &vocab, if is_roberta { ROBERTA_SPECIAL } else { &[END_OF_TEXT] })?,
         "normalizer": normalizer,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "post_processor": is_roberta.then(|| json!({"type": "RobertaProcessing", "cls": ["<s>"], "sep": ["</s>"]})),
         "model": {"type": "BPE", "merges": merges},
     });
     tokenizer.root["model"]["vocab"] = vocab;
@@ -60,12 +64,12 @@ fn class_name(config: &Document, class: TokenizerClass) -> Result<&str> {
     })
 }
 
-/// Those of added_tokens.json, and the tokens that a config names as special.
-fn added_tokens(folder: &mut Folder, config: &Document, vocab: &Json) -> Result<Vec<Json>> {
+/// Those of added_tokens.json, the tokens that a config names as special, and the `usual` special ones of the class.
+pub(super) fn added_tokens(folder: &mut Folder, config: &Document, vocab: &Json, usual: &[&str]) -> Result<Vec<Json>> {
     let listed = folder.json("added_tokens.json")?.root;
     let map = folder.json("special_tokens_map.json")?;
     let named = SPECIAL.iter().flat_map(|key| config.list(key).iter().chain(map.list(key)));
-    let special = named.filter_map(|token| token.get("content").unwrap_or(token).as_str()).chain([END_OF_TEXT]);
+    let special = named.filter_map(|token| token.get("content").unwrap_or(token).as_str()).chain(usual.iter().copied());
 
     let token = |text: &str, id: &Json, special: bool| json!({"id": id, "content": text, "special": special});
     let mut tokens: Vec<_> =

@@ -7,10 +7,10 @@ use serde_json::Value as Json;
 
 use super::layout::to_first_tokenizer_layout;
 use super::sentencepiece::{self, SPACE};
-use super::{gemma4, pretokenizer, tekken, tiktoken, vocab_files};
+use super::{gemma4, pretokenizer, tekken, tiktoken, unigram, unigram_model, vocab_files, wordpiece};
 use crate::arch::dialect::TokenizerClass;
 use crate::checkpoint::folder::Folder;
-use crate::checkpoint::tokenizer_files::{JSON, SENTENCEPIECE, TokenizerFiles};
+use crate::checkpoint::tokenizer_files::{SENTENCEPIECE, TokenizerFiles};
 use crate::document::{Document, as_u32};
 use crate::error::Result;
 use crate::metadata::Metadata;
@@ -34,7 +34,7 @@ pub(in crate::checkpoint) enum Kind {
 pub(in crate::checkpoint) struct Token {
     pub text: String,
     pub kind: Kind,
-    /// SentencePiece makes tokens with higher scores first.
+    /// SentencePiece's BPE makes tokens with higher scores first. For Unigram it is a log probability.
     pub score: f32,
 }
 
@@ -51,11 +51,14 @@ pub(super) enum Algorithm {
     ByteLevel,
     Gemma4,
     SentencePiece { adds_space: bool },
+    Unigram,
+    WordPiece,
 }
 
 /// One token for each row of the embedding. No two have the same text.
 pub(in crate::checkpoint) struct Vocabulary {
-    /// tokenizer.json, or its equal from other files. It has no keys if a SentencePiece model stands alone.
+    /// tokenizer.json, or its equal from other files. It has no keys if a tokenizer.model stands alone, and
+    /// lacks the pieces of a Unigram model.
     pub tokenizer: Document,
     /// tokenizer_config.json.
     pub config: Document,
@@ -74,17 +77,23 @@ impl Vocabulary {
         let files = folder.tokenizer_files().ok_or_else(|| {
             folder.error(
                 "tokenizer.json is missing; a checkpoint needs it, or tokenizer.model, or both vocab.json and \
-                 merges.txt, or tekken.json, or a file of tiktoken ranks",
+                 merges.txt, or tekken.json, spiece.model, sentencepiece.bpe.model, vocab.txt or a file of \
+                 tiktoken ranks",
             )
         })?;
-        let mut tokenizer = match &files {
-            TokenizerFiles::Usual | TokenizerFiles::Versioned(_) => folder.json(JSON)?,
-            TokenizerFiles::VocabAndMerges => vocab_files::read(folder, &config, class)?,
-            TokenizerFiles::Tekken => tekken::read(folder, rows)?,
-            TokenizerFiles::Tiktoken(names) => tiktoken::read(folder, names, &config, rows)?,
+        let (mut tokenizer, pieces) = match &files {
+            TokenizerFiles::Usual | TokenizerFiles::Versioned(_) => unigram::read_json(folder)?,
+            TokenizerFiles::Unigram(name) => unigram_model::read(folder, name, &config, rows)?,
+            TokenizerFiles::VocabAndMerges => (vocab_files::read(folder, &config, class)?, None),
+            TokenizerFiles::Tekken => (tekken::read(folder, rows)?, None),
+            TokenizerFiles::Tiktoken(names) => (tiktoken::read(folder, names, &config, rows)?, None),
+            TokenizerFiles::WordList => (wordpiece::read_word_list(folder, &config, rows)?, None),
         };
         to_first_tokenizer_layout(&mut tokenizer.root);
-        let (mut by_id, algorithm) = model_tokens(folder, &files, &tokenizer, &config)?;
+        let (mut by_id, algorithm) = match pieces {
+            Some(pieces) => (pieces, Algorithm::Unigram),
+            None => model_tokens(folder, &files, &tokenizer, &config)?,
+        };
         if tokenizer.root.is_null() {
             add_listed_tokens(&folder.json("added_tokens.json")?, &mut by_id)?;
         }
@@ -92,7 +101,9 @@ impl Vocabulary {
         if algorithm == Algorithm::Gemma4 {
             gemma4::retype(&tokenizer, &mut by_id);
         }
-        if algorithm != Algorithm::ByteLevel {
+        if algorithm == Algorithm::WordPiece {
+            wordpiece::respell(&tokenizer, &config, &mut by_id)?;
+        } else if algorithm != Algorithm::ByteLevel {
             // These are looked for in the text before its spaces are marked.
             for token in by_id.values_mut().filter(|token| token.kind == Kind::UserDefined && token.text != SPACE) {
                 token.text = token.text.replace(SPACE, " ");
@@ -100,7 +111,11 @@ impl Vocabulary {
         }
         by_id.retain(|&id, token| (id as usize) < rows || token.text != IMAGE_PLACEHOLDER);
         let error = |problem| if tokenizer.root.is_null() { folder.error(problem) } else { tokenizer.error(problem) };
-        let tokens = fit(by_id, rows as u32).map_err(error)?;
+        let mut tokens = fit(by_id, rows as u32).map_err(error)?;
+        if algorithm == Algorithm::Unigram {
+            let unused = tokens.iter_mut().filter(|token| token.kind == Kind::Unused);
+            unused.for_each(|token| token.score = unigram::UNUSED_SCORE);
+        }
         Ok(Self { tokenizer, config, algorithm, files, tokens })
     }
 
@@ -114,6 +129,10 @@ impl Vocabulary {
 
     pub fn kind(&self, id: u32) -> Option<Kind> {
         self.tokens.get(id as usize).map(|token| token.kind)
+    }
+
+    pub(super) fn unknown(&self) -> Option<u32> {
+        self.tokens.iter().position(|token| token.kind == Kind::Unknown).map(|id| id as u32)
     }
 
     /// The control tokens that occur in `text`, in the order in which they first do. The longer of two comes first.
@@ -133,15 +152,23 @@ impl Vocabulary {
             (Algorithm::ByteLevel, Some(pre)) => ("gpt2", pre),
             (Algorithm::Gemma4, _) => ("gemma4", pre.unwrap_or("gemma4")),
             (Algorithm::SentencePiece { .. }, _) => ("llama", pre.unwrap_or("default")),
+            (Algorithm::Unigram, _) => ("t5", pre.unwrap_or("default")),
+            (Algorithm::WordPiece, _) => ("bert", pre.unwrap_or("default")),
         };
         metadata.set(keys::TOKENIZER_MODEL, model);
         metadata.set(keys::TOKENIZER_PRE, pre);
         metadata.set(keys::TOKENS, Array::of_strings(self.tokens.iter().map(|token| &token.text)));
         self.describe_types(&[], metadata);
-        if self.algorithm != Algorithm::ByteLevel {
+        if !matches!(self.algorithm, Algorithm::ByteLevel | Algorithm::WordPiece) {
             let scores: Vec<_> = self.tokens.iter().map(|token| token.score).collect();
             metadata.set(keys::SCORES, Array::from(scores.as_slice()));
-            metadata.set(keys::ADD_SPACE_PREFIX, self.algorithm == Algorithm::SentencePiece { adds_space: true });
+        }
+        match self.algorithm {
+            Algorithm::ByteLevel => {}
+            Algorithm::Gemma4 => metadata.set(keys::ADD_SPACE_PREFIX, false),
+            Algorithm::SentencePiece { adds_space } => metadata.set(keys::ADD_SPACE_PREFIX, adds_space),
+            Algorithm::Unigram => unigram::describe(&self.tokenizer, folder, metadata)?,
+            Algorithm::WordPiece => wordpiece::describe(&self.tokenizer, &self.config, folder, metadata)?,
         }
         if matches!(self.algorithm, Algorithm::ByteLevel | Algorithm::Gemma4) {
             // A space inside a half takes its byte-level form, so that the joint stays unambiguous.
@@ -181,7 +208,11 @@ fn model_tokens(
     config: &Document,
 ) -> Result<(TokensById, Algorithm)> {
     let model_file = if let TokenizerFiles::Versioned(name) = files { name.as_str() } else { SENTENCEPIECE };
-    match tokenizer.text("model.type")?.unwrap_or("BPE") {
+    // Older files leave out the type.
+    let implied = if tokenizer.get("model.max_input_chars_per_word").is_some() { "WordPiece" } else { "BPE" };
+    match tokenizer.text("model.type")?.unwrap_or(implied) {
+        "WordPiece" => Ok((wordpiece::tokens(tokenizer)?, Algorithm::WordPiece)),
+        "Unigram" => Err(tokenizer.error("model.vocab is not a list of tokens with their scores")),
         "BPE" if pretokenizer::is_byte_level(tokenizer) => Ok((ordinary_tokens(tokenizer)?, Algorithm::ByteLevel)),
         "BPE" if gemma4::recognises(tokenizer)? => {
             let mut tokens = sentencepiece::scored_by_merges(tokenizer)?;
@@ -193,7 +224,7 @@ fn model_tokens(
             Ok((tokens, Algorithm::SentencePiece { adds_space }))
         }
         kind => Err(tokenizer
-            .error(format!("this {kind} tokenizer is not byte-level BPE or SentencePiece BPE, the supported kinds"))),
+            .error(format!("this {kind} tokenizer is not byte-level BPE, SentencePiece BPE, Unigram or WordPiece"))),
     }
 }
 
