@@ -51,6 +51,8 @@ impl Quantization {
 /// The stated method, or the one that the section's other keys give away.
 fn method(section: &Json) -> Option<&str> {
     match section["quant_method"].as_str() {
+        // ModelOpt leaves the method of an FP8 model in place when it requantizes the experts.
+        Some("fp8") if section["quant_algo"].as_str().is_some_and(|name| name != "FP8") => Some("modelopt"),
         Some(stated) => Some(stated),
         None if section["load_in_4bit"] == true || section["load_in_8bit"] == true => Some("bitsandbytes"),
         None if section["quant_algo"].is_string() => Some("modelopt"),
