@@ -114,8 +114,21 @@ const QWEN3_MOE_DIALECT: Dialect = Dialect {
     defaults: r#"{"use_sliding_window": false, "norm_topk_prob": false}"#,
     settings: &[SIZES, RMS_NORM, ROUTING, QWEN_EXPERTS],
     fixed: &[SILU, NO_DENSE_LAYERS, ("decoder_sparse_step", &["1"])],
+    finish: accept_restatements,
     ..QWEN3_DIALECT
 };
+
+/// Qwen3-Coder's config states two things that the class settles. Any other value of theirs goes unused.
+fn accept_restatements(translation: &mut Translation) -> Result<()> {
+    let config = translation.config;
+    if config.root["use_qk_norm"] == true {
+        config.ignore(&["use_qk_norm"]);
+    }
+    if config.root["shared_expert_intermediate_size"] == 0 {
+        config.ignore(&["shared_expert_intermediate_size"]);
+    }
+    Ok(())
+}
 
 const QWEN3_VL: Family = Family {
     name: "qwen3vl",

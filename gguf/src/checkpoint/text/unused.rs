@@ -33,6 +33,9 @@ const HARMLESS: &[&str] = &[
     "vocab_size_per_layer_input",
 ];
 
+/// Flags that older versions of transformers saved in every config. They are false for a decoder.
+const ENCODER_FLAGS: &[&str] = &["add_cross_attention", "is_encoder_decoder", "tie_encoder_decoder"];
+
 /// Keys that change the maths of every class in transformers 5.27, and that GGUF cannot follow. The keys that
 /// only some class reads are all in the dialect table, so transformers ignores any other.
 const HONOURED: &[&str] = &["is_causal", "per_layer_config"];
@@ -66,7 +69,8 @@ fn unused_keys(config: &Document, family: &Family) -> Vec<String> {
     let mut unused = Vec::new();
     while let Some((key, value)) = pending.pop() {
         // A feature that is switched off changes nothing, and no layer of a uniform family slides.
-        let is_off = value.is_null() || (value == false && key.starts_with("use_"));
+        let is_switch = key.starts_with("use_") || ENCODER_FLAGS.contains(&key.as_str());
+        let is_off = value.is_null() || (value == false && is_switch);
         let is_usual = (key == "is_causal" && value == true) || value.as_object().is_some_and(|keys| keys.is_empty());
         let is_moot = family.pattern.sliding.is_none() && key.ends_with(".sliding_attention");
         if is_off || is_usual || is_moot || HARMLESS.iter().any(|pattern| matches(&key, pattern)) {
