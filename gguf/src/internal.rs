@@ -14,6 +14,7 @@ pub use crate::arch::rope::{Rope, RopeScaling};
 pub use crate::arch::tensors::TensorMismatch;
 pub use crate::bpe::alphabet;
 pub use crate::bpe::merging::merge;
+pub use crate::checkpoint::folder::strict_json;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
 pub use crate::files::{
     OldShards, Protection, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder,

@@ -142,15 +142,12 @@ impl Folder {
         parse_object(path, &text)
     }
 
-    /// config.json. Python writes `Infinity` and `NaN` into it, which are no JSON, and which read as null here.
+    /// config.json, which must be present.
     pub fn config(&mut self) -> Result<Document> {
         const NAME: &str = "config.json";
         self.require(NAME)?;
         let text = self.text(NAME)?.unwrap_or_default();
-        let pieces = Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid");
-        let text =
-            pieces.replace_all(&text, |found: &Captures| found.get(1).map_or("null", |it| it.as_str()).to_owned());
-        parse_object(self.locate(NAME), &text)
+        parse_object(self.locate(NAME), &strict_json(&text))
     }
 
     /// Whether its settings and weights are in Mistral's own format, and not also in transformers'.
@@ -167,6 +164,12 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+/// The `text` of a config as JSON. Python writes `Infinity` and `NaN` into it, which become null.
+pub fn strict_json(text: &str) -> String {
+    let pieces = Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid");
+    pieces.replace_all(text, |found: &Captures| found.get(1).map_or("null", |it| it.as_str()).to_owned()).into()
 }
 
 fn parse_object(path: PathBuf, text: &str) -> Result<Document> {

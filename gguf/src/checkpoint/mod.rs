@@ -5,7 +5,7 @@
 
 mod adapter;
 mod card;
-mod folder;
+pub(crate) mod folder;
 mod storage;
 mod text;
 pub(crate) mod tokenizer;
