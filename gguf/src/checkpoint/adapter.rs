@@ -87,10 +87,15 @@ impl Adapter {
         weights: &mut Weights,
         base: &mut Folder,
     ) -> Result<Vec<String>> {
-        let mut stored = weights.add_adapter(&self.folder.repository, WEIGHTS, &self.config)?;
-        let is_outside = |source: &String| Part::of(without_root(module_path(source))) != Part::Text;
-        let skipped: Vec<_> = stored.keys().filter(|source| is_outside(source)).cloned().collect();
-        stored.retain(|source, _| !is_outside(source));
+        let stored = weights.add_adapter(&self.folder.repository, WEIGHTS, &self.config)?;
+        let is_outside = |source: &str| Part::of(without_root(module_path(source))) != Part::Text;
+        let skipped: Vec<_> = stored
+            .iter()
+            .map(|(source, _)| source)
+            .filter(|source| is_outside(source))
+            .map(ToString::to_string)
+            .collect();
+        let stored = stored.filtered(|source| !is_outside(source));
         if let Some(first) = skipped.first() {
             base.warn(format!(
                 "{} of the adapter's tensors, such as {first}, are outside the text model and are left out",
@@ -100,9 +105,9 @@ impl Adapter {
         let ends = dialect.ends(|name| model.contains_key(name));
         let mut changed = BTreeSet::new();
         let mut factors: BTreeMap<String, [Option<Weight>; 4]> = BTreeMap::new();
-        for (source, stored) in &stored {
+        for (source, stored) in stored.iter() {
             let fault = |problem| weights.fault(source, stored.file, problem);
-            let weight = Weight { source: source.clone(), file: stored.file, view: floats(stored).map_err(fault)? };
+            let weight = Weight { source: source.into(), file: stored.file, view: floats(stored).map_err(fault)? };
             let name = module_path(source);
             if let Some((slot, module)) =
                 FACTORS.iter().enumerate().find_map(|(slot, end)| Some((slot, name.strip_suffix(end)?)))
@@ -156,7 +161,7 @@ impl Adapter {
             (&[a_rank, inputs], &[outputs, b_rank]) => {
                 a_rank == b_rank
                     && a_rank as f64 == rank
-                    && base.view.shape == if is_transposed { [inputs, outputs] } else { [outputs, inputs] }
+                    && *base.view.shape == if is_transposed { [inputs, outputs] } else { [outputs, inputs] }
             }
             _ => false,
         };

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::floats::floats;
 use super::integers::integers;
 use super::quantization::{Quantization, already_quantized};
-use super::safetensors::{Stored, Weights};
+use super::safetensors::Weights;
+use super::table::Stored;
 use super::{fp8, mxfp4};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;
@@ -38,33 +39,46 @@ pub(in crate::checkpoint) struct Weight {
 /// Weights by their names within the decoder.
 pub(in crate::checkpoint) type Model = BTreeMap<String, Weight>;
 
-/// The weights that are `wanted`, by their names within the decoder; and the names of the other tensors.
+/// The weights that are `wanted`, by their names within the decoder.
 pub(in crate::checkpoint) fn decode(
     weights: &Weights,
     quantization: &Quantization,
     wanted: impl Fn(&str) -> bool,
-) -> Result<(Model, Vec<String>)> {
-    for (name, stored) in &weights.tensors {
+) -> Result<Model> {
+    for (name, stored) in weights.tensors.iter() {
         if let Some((_, method)) = PACKED.iter().find(|(end, _)| name.ends_with(end)) {
             return Err(weights.fault(name, stored.file, format!("shows that {}", already_quantized(method))));
         }
     }
     let mut model = Model::new();
-    let mut skipped = Vec::new();
-    for (name, stored) in &weights.tensors {
+    for (name, stored) in weights.tensors.iter() {
         let path = without_root(name);
-        if !wanted(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
-            skipped.push(name.clone());
-        } else if !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
+        if wanted(path) && is_weight(path) && !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
             let fault = |problem| weights.fault(name, stored.file, problem);
             let view = view(weights, name, stored, quantization).map_err(fault)?;
             let path = path.strip_suffix(mxfp4::CODES).unwrap_or(path);
-            if let Some(other) = model.insert(path.into(), Weight { source: name.clone(), file: stored.file, view }) {
+            if let Some(other) = model.insert(path.into(), Weight { source: name.into(), file: stored.file, view }) {
                 return Err(fault(format!("names the same weights as {}", other.source)));
             }
         }
     }
-    Ok((model, skipped))
+    Ok(model)
+}
+
+/// The full names of the tensors that [`decode`] passes over.
+pub(in crate::checkpoint) fn skipped(weights: &Weights, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let is_used = |path: &str| wanted(path) && is_weight(path);
+    weights
+        .tensors
+        .iter()
+        .map(|(name, _)| name)
+        .filter(|name| !is_used(without_root(name)))
+        .map(ToString::to_string)
+        .collect()
+}
+
+fn is_weight(path: &str) -> bool {
+    !NOT_WEIGHTS.iter().any(|end| path.ends_with(end))
 }
 
 impl Weights {

@@ -2,7 +2,7 @@
 
 use safetensors::Dtype;
 
-use super::safetensors::Stored;
+use super::table::Stored;
 use crate::checkpoint::view::{Byte, View};
 use crate::tensor::TensorType;
 
@@ -24,7 +24,7 @@ pub(in crate::checkpoint) fn floats(stored: &Stored) -> Result<View, String> {
         (Dtype::F32, _) => Ok(stored.view(TensorType::F32)),
         (Dtype::F16, _) => Ok(stored.view(TensorType::F16)),
         (Dtype::BF16, _) => Ok(stored.view(TensorType::BF16)),
-        (_, Some(format)) => Ok(stored.view(TensorType::I8).decoded(format)),
+        (_, Some(format)) => Ok(View::stored_bytes(stored.shape.clone(), format, stored.file, stored.position)),
         (other, _) => Err(format!("has type {other:?}; only F32, F16, BF16, FP8 and MXFP4 weights can be converted")),
     }
 }

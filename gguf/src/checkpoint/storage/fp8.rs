@@ -2,7 +2,8 @@
 
 use super::floats::{byte_format, floats};
 use super::quantization::Quantization;
-use super::safetensors::{Stored, Weights};
+use super::safetensors::Weights;
+use super::table::Stored;
 use crate::checkpoint::view::{BlockScales, View};
 
 /// The block of DeepSeek's FP8 format, which others adopted.
@@ -11,19 +12,19 @@ const USUAL_BLOCK: (u64, u64) = (128, 128);
 /// What follows the name of a weight's module in the name of its scales. This is how DeepSeek V4 and Mistral name them.
 const SCALES: [&str; 2] = [".scale", ".qscale_weight"];
 
-/// The name of an FP8 weight's scales. All kinds multiply.
-fn scales_of(weights: &Weights, name: &str) -> Option<String> {
+/// An FP8 weight's scales, with their name. All kinds multiply.
+fn scales_of<'w>(weights: &'w Weights, name: &str) -> Option<(String, &'w Stored)> {
     byte_format(weights.tensors.get(name)?.dtype)?;
     let beside = name.strip_suffix(".weight").into_iter().flat_map(|module| SCALES.map(|end| format!("{module}{end}")));
     let mut names = [format!("{name}_scale_inv"), format!("{name}_scale")].into_iter().chain(beside);
-    names.find(|name| weights.tensors.contains_key(name))
+    names.find_map(|name| weights.tensors.get(&name).map(|scales| (name, scales)))
 }
 
 /// Whether the tensor called `name` holds the scales of another.
 pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
     let stem = name.rsplit_once("_scale").map(|(stem, _)| stem.to_owned());
     let beside = name.rsplit_once('.').map(|(module, _)| format!("{module}.weight"));
-    stem.into_iter().chain(beside).any(|weight| scales_of(weights, &weight).is_some_and(|scales| scales == name))
+    stem.into_iter().chain(beside).any(|weight| scales_of(weights, &weight).is_some_and(|(scales, _)| scales == name))
 }
 
 /// The values of the tensor called `name`, if it has scales.
@@ -33,13 +34,12 @@ pub(super) fn decode(
     stored: &Stored,
     quantization: &Quantization,
 ) -> Result<Option<View>, String> {
-    let Some(scales_name) = scales_of(weights, name) else {
+    let Some((scales_name, scales)) = scales_of(weights, name) else {
         let needs_scales = quantization.declared && byte_format(stored.dtype).is_some();
         return if needs_scales { Err(format!("is FP8, but {name}_scale is missing")) } else { Ok(None) };
     };
     let values = floats(stored)?;
-    let scales =
-        floats(&weights.tensors[&scales_name]).map_err(|problem| format!("needs {scales_name}, which {problem}"))?;
+    let scales = floats(scales).map_err(|problem| format!("needs {scales_name}, which {problem}"))?;
     let block = block(&values, &scales.shape, quantization.block)
         .ok_or_else(|| format!("has shape {:?}, which scales of shape {:?} do not fit", values.shape, scales.shape))?;
     Ok(Some(BlockScales { values, scales, block }.view()))

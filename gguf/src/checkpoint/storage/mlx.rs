@@ -4,6 +4,8 @@
 //! same step adds to each norm the 1 that transformers adds when it runs. The kernels' shape is how mlx-lm itself
 //! tells that this was done. The `format` in a file's metadata cannot tell: other tools save MLX's weights too.
 
+use std::sync::Arc;
+
 use super::decode::{Model, Weight};
 use crate::checkpoint::folder::Folder;
 use crate::error::Result;
@@ -28,7 +30,7 @@ pub(in crate::checkpoint) fn undo(model: &mut Model, folder: &mut Folder) -> Res
     for (path, weight) in model {
         if path.ends_with(KERNEL) {
             // Moving an axis of length one moves no value.
-            weight.view.shape.swap(1, 2);
+            Arc::make_mut(&mut weight.view.shape).swap(1, 2);
         } else if path.ends_with("norm.weight") && !path.ends_with("linear_attn.norm.weight") {
             weight.view = weight.view.clone().map(|value| value - 1.0);
         }

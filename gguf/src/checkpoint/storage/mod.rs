@@ -3,16 +3,18 @@
 mod decode;
 mod floats;
 mod fp8;
+mod index;
 mod integers;
 pub(super) mod mlx;
 mod mxfp4;
 mod quantization;
 mod safetensors;
+mod table;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-pub(super) use self::decode::{Model, Weight, decode};
+pub(super) use self::decode::{Model, Weight, decode, skipped};
 pub(super) use self::floats::floats;
 pub(super) use self::quantization::Quantization;
 pub(super) use self::safetensors::Weights;

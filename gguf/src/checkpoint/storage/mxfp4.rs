@@ -3,7 +3,8 @@
 
 use safetensors::Dtype;
 
-use super::safetensors::{Stored, Weights};
+use super::safetensors::Weights;
+use super::table::Stored;
 use crate::checkpoint::view::View;
 use crate::tensor::TensorType;
 
@@ -12,8 +13,7 @@ const SCALES: &str = "_scales";
 
 /// Whether the tensor called `name` holds the scales of another.
 pub(super) fn is_scale(weights: &Weights, name: &str) -> bool {
-    let has_codes =
-        name.strip_suffix(SCALES).is_some_and(|stem| weights.tensors.contains_key(&format!("{stem}{CODES}")));
+    let has_codes = name.strip_suffix(SCALES).is_some_and(|stem| weights.tensors.contains(&format!("{stem}{CODES}")));
     has_codes || name.strip_suffix(".scale").is_some_and(|module| exponents(weights, module).is_some())
 }
 
@@ -26,7 +26,7 @@ fn exponents<'w>(weights: &'w Weights, module: &str) -> Option<&'w Stored> {
 fn decode_matrix(codes: &Stored, scales: &Stored) -> Result<View, String> {
     let are_bytes = matches!(scales.dtype, Dtype::U8 | Dtype::F8_E8M0);
     match scales.shape[..] {
-        [rows, blocks] if rows * blocks > 0 && are_bytes && codes.shape == [rows, 16 * blocks] => {
+        [rows, blocks] if rows * blocks > 0 && are_bytes && *codes.shape == [rows, 16 * blocks] => {
             Ok(View::mxfp4(codes.view(TensorType::I8), scales.view(TensorType::I8)))
         }
         _ => Err(format!(
@@ -48,7 +48,7 @@ pub(super) fn decode(weights: &Weights, name: &str, codes: &Stored) -> Result<Op
     if !are_bytes
         || scales.shape.len() != 3
         || scales.shape.contains(&0)
-        || codes.shape != [&scales.shape[..], &[16]].concat()
+        || *codes.shape != [&scales.shape[..], &[16]].concat()
     {
         return Err(format!(
             "has shape {:?}, where 16 bytes for each of its {:?} scales are expected",

@@ -72,7 +72,7 @@ impl Drafting {
 
     /// The blocks among `weights` that are wanted, named as further layers.
     pub fn decode(&self, weights: &Weights, quantization: &Quantization) -> Result<Model> {
-        let (blocks, _) = storage::decode(weights, quantization, |path| self.is_kept && self.holds(path))?;
+        let blocks = storage::decode(weights, quantization, |path| self.is_kept && self.holds(path))?;
         Ok(blocks.into_iter().map(|(path, weight)| (self.as_layer(path), weight)).collect())
     }
 
@@ -87,7 +87,7 @@ impl Drafting {
     }
 
     /// The blocks of the checkpoint at `base`. Only the files that hold them are fetched, and join `weights`.
-    pub fn borrow(
+    pub fn take_from(
         &self,
         base: &Path,
         translation: &Translation,

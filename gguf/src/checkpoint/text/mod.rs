@@ -13,6 +13,7 @@ mod rope;
 mod sampling;
 mod unused;
 
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
 pub use self::draft::DraftBlocks;
@@ -85,12 +86,16 @@ impl Checkpoint {
 
     /// As [`open`](Self::open), for the folder that `repository` was opened at.
     pub fn open_in(repository: &Repository, options: &CheckpointOptions) -> Result<Self> {
-        Self::from_storage(&Storage::new(repository.clone()), options)
+        Self::read(Storage::new(repository.clone()), options)
     }
 
     /// The text model in `storage`. No weights are fetched until the config has been accepted.
     pub fn from_storage(storage: &Storage, options: &CheckpointOptions) -> Result<Self> {
-        let repository = storage.repository();
+        Self::read(storage, options)
+    }
+
+    fn read(storage: impl Borrow<Storage>, options: &CheckpointOptions) -> Result<Self> {
+        let repository = &storage.borrow().repository().clone();
         let path = repository.path();
         let mut folder = Folder::open(repository)?;
         folder.check_is_checkpoint()?;
@@ -101,15 +106,16 @@ impl Checkpoint {
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         folder.fetch_documents()?;
-        let mut weights = storage.weights(&mut folder)?;
+        let mut weights = storage.borrow().weights(&mut folder)?;
         let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path);
-        let (mut model, mut skipped_tensors) = storage::decode(&weights, &quantization, is_text)?;
+        let mut model = storage::decode(&weights, &quantization, is_text)?;
+        let mut skipped_tensors = storage::skipped(&weights, is_text);
         if options.drafts_from.is_none() {
             model.extend(drafting.decode(&weights, &quantization)?);
         }
         mlx::undo(&mut model, &mut folder)?;
         if let Some(base) = &options.drafts_from {
-            model.extend(drafting.borrow(base, &translation, &mut weights, &mut folder)?);
+            model.extend(drafting.take_from(base, &translation, &mut weights, &mut folder)?);
         }
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
         naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
@@ -121,7 +127,9 @@ impl Checkpoint {
         if tied && family.can_tie_head() {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
         }
-        let (tensors, views) = naming::present(&model, &translation, &weights, &folder)?;
+        let (tensors, views) = naming::present(model, &translation, &weights, &folder)?;
+        // The stored tensors' names and the vocabulary can each take tens of megabytes, so they are not held together.
+        drop((storage, std::mem::take(&mut weights.tensors)));
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
         if translation.count(VOCABULARY) > 0 {
             translation.set(VOCABULARY, rows);
@@ -139,13 +147,7 @@ impl Checkpoint {
             metadata.set(key, value.clone());
         }
         let vocabulary = Vocabulary::read(&mut folder, dialect.tokenizer_class, rows as usize)?;
-        vocabulary.describe(options.tokenizer_pre.as_deref(), &mut folder, &mut metadata)?;
-        let templates = templates::read(&mut folder, &vocabulary.config)?;
-        let generation = folder.json("generation_config.json")?;
-        special::describe(&vocabulary, [&config, &generation], &templates, &mut folder, &mut metadata)?;
-        sampling::describe(&generation, &mut folder, &mut metadata);
-        templates::describe(&templates, &mut metadata);
-        card::respell_name(&mut metadata, |token| vocabulary.id(token).is_some());
+        describe_generation(vocabulary, options, &config, &mut folder, &mut metadata)?;
         check(path, &metadata, &tensors)?;
 
         let unused_config_keys = unused::report(&config, family, &mut folder);
@@ -191,6 +193,24 @@ impl Checkpoint {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
+}
+
+/// Sets the keys of the tokenizer, the chat templates and sampling.
+fn describe_generation(
+    vocabulary: Vocabulary,
+    options: &CheckpointOptions,
+    config: &Document,
+    folder: &mut Folder,
+    metadata: &mut Metadata,
+) -> Result<()> {
+    vocabulary.describe(options.tokenizer_pre.as_deref(), folder, metadata)?;
+    let templates = templates::read(folder, &vocabulary.config)?;
+    let generation = folder.json("generation_config.json")?;
+    special::describe(&vocabulary, [config, &generation], &templates, folder, metadata)?;
+    sampling::describe(&generation, folder, metadata);
+    templates::describe(&templates, metadata);
+    card::respell_name(metadata, |token| vocabulary.id(token).is_some());
+    Ok(())
 }
 
 /// The rows of the token embedding, which the token list must match. An adapter may have changed their number.

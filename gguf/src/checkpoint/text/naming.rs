@@ -19,7 +19,7 @@ const ALWAYS_F32: &[&str] =
 /// A layer and a GGUF name. Sorts as llama-quantize does: tensors outside the layers come first.
 type Place = (Option<u32>, String);
 /// What makes up one tensor: a whole, or the matrix of each expert.
-type Parts<'a> = BTreeMap<Option<u32>, (&'a Weight, View)>;
+type Parts = BTreeMap<Option<u32>, Weight>;
 
 /// Gives the model both an embedding and a head. A tied checkpoint may store either or both.
 pub(super) fn complete_ends(
@@ -60,7 +60,7 @@ pub(super) fn drop_tied_head(model: &mut Model, dialect: &Dialect, weights: &Wei
 
 /// The tensors of the GGUF model, each with the way to read it.
 pub(super) fn present(
-    model: &Model,
+    model: Model,
     translation: &Translation,
     weights: &Weights,
     folder: &Folder,
@@ -68,20 +68,20 @@ pub(super) fn present(
     let fault = |weight: &Weight, problem| weights.fault(&weight.source, weight.file, problem);
     let mut places: BTreeMap<Place, Parts> = BTreeMap::new();
     for (path, weight) in model {
-        let destinations = translation.dialect.destinations(path);
+        let destinations = translation.dialect.destinations(&path);
         if destinations.is_empty() {
             let family = translation.family.name;
             return Err(fault(
-                weight,
+                &weight,
                 format!("is not part of a {family} model, and leaving it out could change the results"),
             ));
         }
         for destination in destinations {
-            let view =
-                rearranged(weight.view.clone(), &destination, translation).map_err(|problem| fault(weight, problem))?;
+            let view = rearranged(weight.view.clone(), &destination, translation)
+                .map_err(|problem| fault(&weight, problem))?;
             let parts = places.entry((destination.layer, destination.name)).or_default();
-            if let Some((other, _)) = parts.insert(destination.expert, (weight, view)) {
-                return Err(fault(weight, format!("names the same weights as {}", other.source)));
+            if let Some(other) = parts.insert(destination.expert, Weight { view, ..weight.clone() }) {
+                return Err(fault(&weight, format!("names the same weights as {}", other.source)));
             }
         }
     }
@@ -92,7 +92,7 @@ pub(super) fn present(
         .map(|(name, values)| ((layer_of(name), name.clone()), View::vector(values)))
         .collect();
     for (place, parts) in places {
-        views.insert(place, join(parts).map_err(|(weight, problem)| fault(weight, problem))?);
+        views.insert(place, join(parts).map_err(|(weight, problem)| fault(&weight, problem))?);
     }
     let describe = |((_, name), view): (Place, View)| {
         let shape: Vec<_> = view.shape.iter().rev().copied().collect();
@@ -123,15 +123,16 @@ fn rearranged(mut view: View, destination: &Destination, translation: &Translati
 }
 
 /// Stacks experts that are stored one by one.
-fn join(mut parts: Parts<'_>) -> Result<View, (&Weight, String)> {
-    if let Some((whole, view)) = parts.remove(&None) {
+fn join(mut parts: Parts) -> Result<View, (Weight, String)> {
+    if let Some(whole) = parts.remove(&None) {
         return match parts.into_values().next() {
-            Some((part, _)) => Err((part, format!("names the same weights as {}", whole.source))),
-            None => Ok(view),
+            Some(part) => Err((part, format!("names the same weights as {}", whole.source))),
+            None => Ok(whole.view),
         };
     }
-    let mut stack: Vec<View> = Vec::new();
-    for (expert, (weight, view)) in parts {
+    let mut stack: Vec<View> = Vec::with_capacity(parts.len());
+    for (expert, weight) in parts {
+        let view = &weight.view;
         if expert != Some(stack.len() as u32) {
             return Err((weight, format!("is present, but the same matrix of expert {} is missing", stack.len())));
         }
@@ -142,7 +143,7 @@ fn join(mut parts: Parts<'_>) -> Result<View, (&Weight, String)> {
             );
             return Err((weight, problem));
         }
-        stack.push(view);
+        stack.push(weight.view);
     }
     Ok(View::stacked(stack))
 }

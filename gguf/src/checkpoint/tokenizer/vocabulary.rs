@@ -266,7 +266,7 @@ fn fit(mut by_id: TokensById, rows: u32) -> Result<Vec<Token>, String> {
     }
     let token = |id| by_id.remove(&id).unwrap_or_else(|| Token::new(format!("[PAD{id}]"), Kind::Unused));
     let tokens: Vec<_> = (0..rows).map(token).collect();
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::with_capacity(tokens.len());
     if let Some(text) = tokens.iter().map(|token| &token.text).find(|&text| !seen.insert(text)) {
         return Err(format!("token {text:?} has two ids, and llama.cpp cannot load such a vocabulary"));
     }

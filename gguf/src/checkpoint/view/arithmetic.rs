@@ -1,12 +1,11 @@
 //! The steps that change values. They compute in F32, and round once to the view's type.
 
-use std::sync::Arc;
-
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use half::{bf16, f16};
 
-use super::{Node, SCRATCH_BYTES, View, for_each_group, for_each_piece};
+use super::{Location, Node, SCRATCH_BYTES, View, for_each_group, for_each_piece};
 use crate::error::{Error, Result};
 use crate::repository::DataFile;
 use crate::tensor::TensorType;
@@ -75,12 +74,12 @@ impl Byte {
         }
     }
 
-    /// Reads the bytes of `inner` as BF16.
-    pub(super) fn read(self, inner: &View, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
+    /// Reads the bytes at `location` as BF16.
+    pub(super) fn read(self, location: Location, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
         let table: [_; 256] = std::array::from_fn(|code| bf16::from_f32(self.value(code as u8)).to_le_bytes());
         for (values, first) in out.as_chunks_mut().0.chunks_mut(WINDOW).zip((first..).step_by(WINDOW)) {
             let mut codes = vec![0; values.len()];
-            inner.read_items(files, first, &mut codes)?;
+            location.read(files, first, &mut codes)?;
             values.iter_mut().zip(codes).for_each(|(value, code)| *value = table[usize::from(code)]);
         }
         Ok(())
@@ -133,7 +132,7 @@ pub(crate) struct LowRank {
 
 impl LowRank {
     pub fn view(self) -> View {
-        View::new(self.base.shape.clone(), self.base.ty, Node::Merged(self))
+        View::new(self.base.shape.clone(), self.base.ty, Node::Merged(Box::new(self)))
     }
 
     pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {

@@ -19,36 +19,60 @@ use crate::tensor::TensorType;
 /// The most bytes that a step holds beside its output, unless it says otherwise.
 const SCRATCH_BYTES: usize = 1 << 18;
 
-/// A tensor whose data can be read on demand.
+/// A tensor whose data can be read on demand. A large model has one for each matrix of each expert, so they are small.
 #[derive(Clone, Debug)]
 pub(crate) struct View {
     /// The dimensions, row length last. None is zero.
-    pub shape: Vec<u64>,
+    pub shape: Arc<[u64]>,
     pub ty: TensorType,
-    node: Arc<Node>,
+    origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+enum Origin {
+    Stored(Location),
+    /// Floats of one byte.
+    Bytes(Location, Byte),
+    Computed(Arc<Node>),
+}
+
+/// Where a stored tensor starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Location {
+    file: usize,
+    position: u64,
+}
+
+impl Location {
+    fn read(self, files: &[Arc<DataFile>], offset: u64, out: &mut [u8]) -> Result<()> {
+        files[self.file].read_at(self.position + offset, out)
+    }
 }
 
 #[derive(Debug)]
 enum Node {
-    Stored { file: usize, position: u64 },
     Constant(Vec<u8>),
     Gathered(Gather),
     Transposed(View),
     Stacked(Vec<View>),
     Mxfp4 { codes: View, scales: View },
     Mapped(View, fn(f32) -> f32),
-    Bytes(View, Byte),
     Scaled(BlockScales),
-    Merged(LowRank),
+    Merged(Box<LowRank>),
 }
 
 impl View {
-    fn new(shape: Vec<u64>, ty: TensorType, node: Node) -> Self {
-        Self { shape, ty, node: Arc::new(node) }
+    fn new(shape: impl Into<Arc<[u64]>>, ty: TensorType, node: Node) -> Self {
+        Self { shape: shape.into(), ty, origin: Origin::Computed(Arc::new(node)) }
     }
 
-    pub fn stored(shape: Vec<u64>, ty: TensorType, file: usize, position: u64) -> Self {
-        Self::new(shape, ty, Node::Stored { file, position })
+    pub fn stored(shape: Arc<[u64]>, ty: TensorType, file: usize, position: u64) -> Self {
+        Self { shape, ty, origin: Origin::Stored(Location { file, position }) }
+    }
+
+    /// The values of a stored tensor of one-byte floats. BF16 holds each exactly.
+    pub fn stored_bytes(shape: Arc<[u64]>, format: Byte, file: usize, position: u64) -> Self {
+        Self { shape, ty: TensorType::BF16, origin: Origin::Bytes(Location { file, position }, format) }
     }
 
     pub fn vector(values: &[f32]) -> Self {
@@ -64,14 +88,14 @@ impl View {
 
     /// GGUF's blocks from 16 bytes of `codes` for each byte of `scales`.
     pub fn mxfp4(codes: Self, scales: Self) -> Self {
-        let mut shape = scales.shape.clone();
+        let mut shape = scales.shape.to_vec();
         shape[scales.shape.len() - 1] *= TensorType::MXFP4.block_len() as u64;
         Self::new(shape, TensorType::MXFP4, Node::Mxfp4 { codes, scales })
     }
 
     /// Cuts `axis` into `groups` of `parts` equal parts, and keeps those of each group that `order` lists.
     pub fn gathered(self, axis: usize, groups: u64, parts: u64, order: Vec<u64>) -> Self {
-        let mut shape = self.shape.clone();
+        let mut shape = self.shape.to_vec();
         shape[axis] = shape[axis] / parts * order.len() as u64;
         let run = self.shape[axis..].iter().product::<u64>() / groups / parts / self.ty.block_len() as u64;
         Self::new(shape, self.ty, Node::Gathered(Gather { inner: self, run, parts, order }))
@@ -79,20 +103,21 @@ impl View {
 
     /// Swaps the last two axes of a float tensor.
     pub fn transposed(self) -> Self {
-        let mut shape = self.shape.clone();
+        let mut shape = self.shape.to_vec();
         shape.swap(self.shape.len() - 2, self.shape.len() - 1);
         Self::new(shape, self.ty, Node::Transposed(self))
     }
 
     /// The same values in the same order, with other dimensions.
     pub fn reshaped(self, shape: Vec<u64>) -> Self {
-        Self { shape, ..self }
+        Self { shape: shape.into(), ..self }
     }
 
     /// Drops an axis of length one.
-    pub fn without_axis(mut self, axis: usize) -> Self {
-        self.shape.remove(axis);
-        self
+    pub fn without_axis(self, axis: usize) -> Self {
+        let mut shape = self.shape.to_vec();
+        shape.remove(axis);
+        self.reshaped(shape)
     }
 
     /// `function` of each value of a float tensor, in F32.
@@ -104,18 +129,14 @@ impl View {
         if self.ty == TensorType::F32 { self } else { self.map(|value| value) }
     }
 
-    /// The values of a tensor of one-byte floats. BF16 holds each exactly.
-    pub fn decoded(self, format: Byte) -> Self {
-        Self::new(self.shape.clone(), TensorType::BF16, Node::Bytes(self, format))
-    }
-
     fn items(&self) -> u64 {
         self.shape.iter().product::<u64>() / self.ty.block_len() as u64
     }
 
     /// Whether a small read costs nearly as much as a large one.
     pub fn is_transposed(&self) -> bool {
-        match &*self.node {
+        let Origin::Computed(node) = &self.origin else { return false };
+        match &**node {
             Node::Gathered(gather) => gather.inner.is_transposed(),
             node => matches!(node, Node::Transposed(_)),
         }
@@ -124,7 +145,7 @@ impl View {
     /// The data, if it is stored as presented. safetensors does not promise alignment, and callers
     /// may cast mapped bytes to floats, so misaligned data has to be read.
     pub fn mapped<'a>(&self, files: &'a [Arc<DataFile>]) -> Option<&'a [u8]> {
-        let Node::Stored { file, position } = *self.node else { return None };
+        let Origin::Stored(Location { file, position }) = self.origin else { return None };
         let size = self.ty.block_bytes() as u64;
         files[file].mapped(position, self.items() * size).filter(|_| position.is_multiple_of(size))
     }
@@ -134,7 +155,14 @@ impl View {
         if (self.ty, &self.shape) != (other.ty, &other.shape) {
             return Ok(false);
         }
-        if Arc::ptr_eq(&self.node, &other.node) {
+        let is_same = match (&self.origin, &other.origin) {
+            (Origin::Stored(own), Origin::Stored(theirs)) | (Origin::Bytes(own, _), Origin::Bytes(theirs, _)) => {
+                own == theirs
+            }
+            (Origin::Computed(own), Origin::Computed(theirs)) => Arc::ptr_eq(own, theirs),
+            _ => false,
+        };
+        if is_same {
             return Ok(true);
         }
         let total = self.items() * self.ty.block_bytes() as u64;
@@ -167,8 +195,12 @@ impl View {
 
     fn read_items(&self, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
         let size = self.ty.block_bytes();
-        match &*self.node {
-            Node::Stored { file, position } => files[*file].read_at(position + first * size as u64, out),
+        let node = match &self.origin {
+            Origin::Stored(location) => return location.read(files, first * size as u64, out),
+            Origin::Bytes(location, format) => return format.read(*location, files, first, out),
+            Origin::Computed(node) => node,
+        };
+        match &**node {
             Node::Constant(bytes) => {
                 out.copy_from_slice(&bytes[first as usize * size..][..out.len()]);
                 Ok(())
@@ -185,7 +217,6 @@ impl View {
                 values.iter_mut().for_each(|value| *value = function(*value));
                 Ok(())
             }),
-            Node::Bytes(inner, format) => format.read(inner, files, first, out),
             Node::Scaled(scaled) => self.compute(first, out, |first, values| scaled.read(files, first, values)),
             Node::Merged(merged) => self.compute(first, out, |first, values| merged.read(files, first, values)),
         }
