@@ -23,6 +23,5 @@ mod imatrix;
 mod models;
 mod presets;
 mod pretokenizers;
-mod shrunken;
 mod tokenizer;
 mod tools;
