@@ -1,4 +1,4 @@
-//! WordPiece, Unigram and RoBERTa's tokenizers, converted and run. `tests/tokenizers/encoder_vocabularies.py` made them.
+//! The tokenizers of encoders, converted and run. `tests/tokenizers/encoder_vocabularies.py` made them.
 
 use ggufkit_exec::{EncodeOptions, Tokenizer};
 use ggufkit_gguf::{Array, Metadata, TensorSource, Value, keys};

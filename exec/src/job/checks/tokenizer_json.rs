@@ -130,9 +130,12 @@ fn from_word_list(folder: &Path, config: &Json) -> Result<Json> {
         "added_tokens": [],
         "normalizer": {"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", "cls": [first, vocabulary[first]], "sep": [last, vocabulary[last]]},
+        "post_processor": {
+            "type": "BertProcessing", "cls": [first, vocabulary[first]], "sep": [last, vocabulary[last]],
+        },
         "model": {
-            "type": "WordPiece", "unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100,
+            "type": "WordPiece", "unk_token": unknown, "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
         },
     });
     tokenizer["model"]["vocab"] = vocabulary;

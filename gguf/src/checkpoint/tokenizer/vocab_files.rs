@@ -45,8 +45,9 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, class:
         // This step matches no known split, so the user is asked to name one.
         other => (Json::Null, json!([{"tokenizer_class": other}, bytes(false)])),
     };
+    let special = if is_roberta { ROBERTA_SPECIAL } else { &[END_OF_TEXT] };
     tokenizer.root = json!({
-        "added_tokens": added_tokens(folder, config, &vocab, if is_roberta { ROBERTA_SPECIAL } else { &[END_OF_TEXT] })?,
+        "added_tokens": added_tokens(folder, config, &vocab, special)?,
         "normalizer": normalizer,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
         "post_processor": is_roberta.then(|| json!({"type": "RobertaProcessing", "cls": ["<s>"], "sep": ["</s>"]})),

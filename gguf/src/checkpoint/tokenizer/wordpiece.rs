@@ -121,7 +121,7 @@ pub(super) fn describe(
     if normalizer.strips_accents {
         folder.warn(
             "GGUF's WordPiece strips accents only roughly: Korean, and text with combining marks, \
-             such as Hindi and Thai, get other ids",
+             such as Hindi, get other ids",
         );
     }
     if !normalizer.splits_han {
