@@ -87,7 +87,7 @@ def frame(first: str | None, last: str, special: list[str]) -> Any:
     return processors.TemplateProcessing(single=single, pair=f"{single} $B {last}", special_tokens=marks)
 
 
-def make_tokenizer(kind: str) -> Any:
+def make_tokenizer(kind: str, ranks: bool) -> Any:
     corpus = [SAMPLE, QUERY]
     if kind == "wordpiece":
         special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -119,7 +119,8 @@ def make_tokenizer(kind: str) -> Any:
         merges = [tuple(merge) for merge in json.loads(tokenizer.to_str())["model"]["merges"]]
         return transformers.RobertaTokenizer(vocab=tokenizer.get_vocab(), merges=merges)
     if kind == "qwen":
-        tokenizer.post_processor = frame(None, special[0], special)
+        if not ranks:
+            tokenizer.post_processor = frame(None, special[0], special)
         names = {"eos_token": special[0], "pad_token": special[0]}
     else:
         tokenizer.post_processor = frame("<s>", "</s>", special)
@@ -163,7 +164,7 @@ def scores(model: Any, tokenizer: Any, ids: torch.Tensor) -> torch.Tensor:
 def make(folder: Path, name: str, settings: dict[str, Any], kind: str, pooling: str) -> None:
     torch.manual_seed(0)
     shutil.rmtree(folder, ignore_errors=True)
-    make_tokenizer(kind).save_pretrained(folder)
+    make_tokenizer(kind, pooling == "rank").save_pretrained(folder)
     loader = getattr(transformers, name)
     size = len(Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab())
     model = loader(loader.config_class(vocab_size=size, **settings))

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::Command;
 
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -10,10 +9,9 @@ use serde_json::Value as Json;
 use crate::common::encoders::{Expected, encoder, encoders};
 use crate::common::number;
 use crate::models::{f16, scratch};
-use crate::tools::{ggufkit, json, llama, run};
+use crate::tools::{ggufkit, json, llama, run, run_whole};
 
 const MINILM: &str = "hf://sentence-transformers/all-MiniLM-L6-v2";
-const BETWEEN: &str = "<#next#>";
 
 #[derive(Deserialize)]
 struct Embedded {
@@ -21,12 +19,20 @@ struct Embedded {
     embeddings: Vec<Vec<f64>>,
 }
 
-fn llama_embedding(model: &Path, expected: &Expected) -> Command {
-    let prompt = |text: &String| expected.query.as_ref().map_or(text.clone(), |query| format!("{query}\t{text}"));
-    let prompts: Vec<_> = expected.texts.iter().map(prompt).collect();
-    let mut command = llama("embedding -dev none -fa off --embd-normalize -1 --embd-output-format array -c 1024 -m");
-    command.arg(model).args(["--embd-separator", BETWEEN, "-p", &prompts.join(BETWEEN)]);
-    command
+/// What llama-embedding gives for each text. It prints a reranker's score only as text, to three places.
+fn llama_embedding(model: &Path, expected: &Expected) -> Vec<Vec<f64>> {
+    let embed = |text: &String| {
+        let mut command = llama("embedding -dev none -fa off --embd-normalize -1 -c 1024 -m");
+        command.arg(model).arg("-p");
+        let Some(query) = &expected.query else {
+            let [vectors, _] = run_whole(command.args([text, "--embd-output-format", "array"]), "]]");
+            return serde_json::from_str::<Vec<Vec<f64>>>(&vectors).unwrap().remove(0);
+        };
+        let [scores, _] = run_whole(command.arg(format!("{query}\t{text}")), "rerank score");
+        let scores = scores.lines().filter_map(|line| line.strip_prefix("rerank score 0:"));
+        scores.map(|rest| rest.split_whitespace().next().unwrap().parse().unwrap()).take(1).collect()
+    };
+    expected.texts.iter().map(embed).collect()
 }
 
 fn least_cosine(found: &[Vec<f64>], expected: &[Vec<f64>]) -> f64 {
@@ -42,11 +48,12 @@ fn llama_cpp_gives_transformers_results_for_each_tiny_encoder() {
     let model = folder.path().join("m.gguf");
     let mut failures = Vec::new();
     // llama-embedding takes no model that has both stacks.
-    for (name, expected) in encoders().into_iter().filter(|(name, _)| name != "t5") {
+    for (name, mut expected) in encoders().into_iter().filter(|(name, _)| name != "t5") {
         run(ggufkit("convert --outtype F32").arg(encoder(&name)).arg("-o").arg(&model));
-        let mut found: Vec<Vec<f64>> = json(&mut llama_embedding(&model, &expected));
-        // Its rows are as long as a hidden state, however few scores there are.
-        found.iter_mut().for_each(|row| row.truncate(expected.results[0].len()));
+        let found = llama_embedding(&model, &expected);
+        if expected.query.is_some() {
+            expected.results.iter_mut().for_each(|scores| scores.truncate(1));
+        }
         let distance = expected.distance(&found);
         println!("{name}: {distance:.5}");
         failures.extend((distance > 5e-3).then(|| format!("{name} is off by {distance}")));
@@ -62,7 +69,7 @@ fn real_encoders_match_transformers_here_and_in_llama_cpp() {
         let model = f16(&format!("hf://{name}"));
         let ours: Embedded = json(ggufkit("embed --json -m").arg(&model).args(expected.arguments()));
         assert_eq!(ours.tokens, expected.tokens, "{name}");
-        let theirs: Vec<Vec<f64>> = json(&mut llama_embedding(&model, &expected));
+        let theirs = llama_embedding(&model, &expected);
         let cosines = [ours.embeddings, theirs].map(|found| least_cosine(&found, &expected.results));
         println!("{name}: least cosines here and in llama-embedding {cosines:?}");
         assert!(cosines.iter().all(|&cosine| cosine >= 0.9995), "{name}: {cosines:?}");
@@ -73,7 +80,10 @@ fn real_encoders_match_transformers_here_and_in_llama_cpp() {
 fn flan_t5_translates_in_llama_cpp() {
     let model = f16("hf://google/flan-t5-small");
     let prompt = "translate English to German: The house is wonderful.";
-    let [text, _] = run(llama("completion -dev none -no-cnv --temp 0 -n 20 -m").arg(&model).args(["-p", prompt]));
+    let [text, _] = run_whole(
+        llama("completion -dev none -no-cnv --temp 0 -n 20 -m").arg(&model).args(["-p", prompt]),
+        "[end of text]",
+    );
     // What transformers generates.
     assert!(text.contains("Das Haus ist schön."), "{text}");
 }

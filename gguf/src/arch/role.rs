@@ -117,8 +117,9 @@ impl FeedForwardPart {
 
 /// Whether llama.cpp applies a tensor of this name and this many dimensions value by value, and so takes only F32.
 pub(crate) fn is_elementwise(name: &str, dimensions: usize) -> bool {
-    // The shared expert's gate is a matrix of one row.
-    let is_vector = dimensions <= 1 && !(name.contains("ffn_gate_inp") && name.ends_with(".weight"));
+    // The shared expert's gate is a matrix of one row, and so is a classifier with one label.
+    let is_matrix = (name.contains("ffn_gate_inp") && name.ends_with(".weight")) || name == "cls.output.weight";
+    let is_vector = dimensions <= 1 && !is_matrix;
     let ends = [".bias", "_norm.weight", ".ssm_a", ".ssm_d", "ssm_conv1d.weight", "shortconv.conv.weight"];
     is_vector || ends.iter().any(|end| name.ends_with(end))
 }

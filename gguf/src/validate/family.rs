@@ -96,10 +96,10 @@ fn check_tensor_type(tensor: &TensorInfo) -> Option<Finding> {
     Some(Finding::error("tensor-type", format!("tensor {name} is {ty}, {problem}"), RECONVERT))
 }
 
-/// An embedding model, which states how it pools, adds EOS on purpose.
+/// An embedding model adds EOS on purpose.
 fn check_added_eos(metadata: &Metadata, model: &Description) -> Option<Finding> {
     let adds_eos = metadata.get(keys::ADD_EOS).and_then(Value::as_bool) == Some(true);
-    (adds_eos && metadata.get(&format!("{}.pooling_type", model.architecture)).is_none()).then(|| {
+    (adds_eos && !model.embeds()).then(|| {
         let message = "EOS is added to every prompt, on which llama-perplexity and llama-imatrix abort";
         Finding::warning("adds-eos", message, format!("run `ggufkit edit --set {}=false`", keys::ADD_EOS))
     })

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::text::ChatTemplate;
 use anyhow::{Context, Result};
+use ggufkit_gguf::internal::strict_json;
 use ggufkit_gguf::{Metadata, keys};
 use serde_json::{Value as Json, json};
 
@@ -118,6 +119,7 @@ pub fn read_text(folder: &Path, name: &str) -> Result<Option<String>> {
 
 /// An absent file reads as null.
 pub fn read_json(folder: &Path, name: &str) -> Result<Json> {
-    let json = read_text(folder, name)?.map_or(Ok(Json::Null), |text| serde_json::from_str(&text));
+    let text = read_text(folder, name)?.map(|text| if name == "config.json" { strict_json(&text) } else { text });
+    let json = text.map_or(Ok(Json::Null), |text| serde_json::from_str(&text));
     json.with_context(|| folder.join(name).display().to_string())
 }

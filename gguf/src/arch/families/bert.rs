@@ -307,6 +307,10 @@ const MODERN_DIALECT: Dialect = Dialect {
     ],
     ropes: &[],
     lists_layers: true,
+    prepare: |translation| {
+        translation.config.ignore(&["classifier_activation"]);
+        Ok(())
+    },
     finish: check_modern_layers,
     ..UNPAIRED_DIALECT
 };

@@ -56,7 +56,8 @@ impl Purpose {
         if pooling != Pooling::None {
             translation.set(POOLING, pooling as u32);
         }
-        if family.stacks == Stacks::Encoder {
+        // Without this, llama-embedding and llama-server run even T5's encoder causally.
+        if !family.has_head() {
             translation.set(CAUSAL, false);
         }
         Ok(Self { pooling, modules, answers })

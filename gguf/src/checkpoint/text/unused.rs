@@ -27,7 +27,7 @@ const HARMLESS: &[&str] = &[
     "use_cache", "cache_implementation", "attn_implementation", "reorder_and_upcast_attn", "chunk_size_feed_forward",
     "output_attentions", "output_hidden_states", "output_router_logits", "output_scores", "output_logits", "output_past",
     "return_dict*", "torchscript", "use_bfloat16", "tf_legacy_loss", "is_decoder", "ep_size", "chunk_size", "mamba_chunk_size",
-    "use_mamba_kernels", "num_logits_to_keep", "residual_in_fp32", "moe_shared_expert_overlap",
+    "deterministic_flash_attn", "reference_compile", "repad_logits_with_grad", "use_mamba_kernels", "num_logits_to_keep", "residual_in_fp32", "moe_shared_expert_overlap",
     // Sampling
     "do_sample", "temperature", "top_k", "top_p", "typical_p", "max_length", "min_length", "*_penalty", "num_beam*",
     "num_return_sequences", "early_stopping", "*ngram_size", "remove_invalid_values", "*suppress_tokens",
