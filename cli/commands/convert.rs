@@ -14,6 +14,7 @@ use crate::model::ModelArg;
 const EXAMPLE: &str = "\
 Examples:
   ggufkit convert hf://HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2.gguf
+  ggufkit convert hf://HuggingFaceTB/SmolVLM-256M-Instruct -o mmproj.gguf --mmproj
   ggufkit convert ./my-fine-tune -o model-F16.gguf --outtype F16 --split-max-size 2G";
 
 /// Turn a Hugging Face checkpoint into a GGUF file
@@ -31,6 +32,10 @@ pub struct Args {
     #[arg(long, value_name = "TYPE", default_value = "auto")]
     outtype: String,
 
+    /// Write the projector of a multimodal checkpoint in place of its text model, as F32, F16, BF16 or Q8_0
+    #[arg(long, conflicts_with_all = ["lora", "mtp", "mtp_from", "no_mtp", "tokenizer_pre", "verify"])]
+    mmproj: bool,
+
     #[command(flatten)]
     conversion: ConversionArgs,
 }
@@ -39,5 +44,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
     let mut recipe = Recipe::new(preset);
     recipe.keep_mxfp4 = true;
-    args.conversion.run(Quantize::with_outputs(args.source, vec![Output::new(args.output, recipe)]))
+    let mut job = Quantize::with_outputs(args.source, vec![Output::new(args.output, recipe)]);
+    job.projector = args.mmproj;
+    args.conversion.run(job)
 }

@@ -17,6 +17,7 @@ const SHOWN: usize = 8;
 const EXAMPLE: &str = "\
 Examples:
   ggufkit validate model.gguf
+  ggufkit validate model.gguf --mmproj mmproj.gguf
   ggufkit validate https://example.org/model-00001-of-00004.gguf --no-data";
 
 /// Check that a model is whole and that llama.cpp will load it
@@ -25,6 +26,10 @@ Examples:
 pub struct Args {
     /// GGUF file, shard, checkpoint folder or hf://owner/repo
     model: ModelArg,
+
+    /// Also check this projector, and that it fits the model
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<ModelArg>,
 
     /// Check only the headers; a remote model is then not downloaded
     #[arg(long)]
@@ -64,6 +69,7 @@ impl Report for Validation {
 
 pub fn run(args: Args) -> Result<Outcome> {
     let mut job = Validate::new(args.model);
+    job.projector = args.mmproj.map(Into::into);
     job.data = !args.no_data;
     job.strict = args.strict;
     let validation = job.run(&Terminal)?;

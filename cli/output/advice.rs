@@ -32,6 +32,8 @@ fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
         Refusal::NoSuchShard { .. } => "--dry-run lists the shards",
         Refusal::CalibrationByShards => "leave out --only-shard and --resume, since a calibration resumes by itself",
         Refusal::TooManyFiles { .. } => "raise `ulimit -n`, or write larger shards",
+        Refusal::ProjectorNeedsCheckpoint(_) => "to change the type of a projector file, leave out --mmproj",
+        Refusal::ProjectorInShards => "leave out --split-max-size, --split-max-tensors, --only-shard and --resume",
         Refusal::BadDivergenceLimit => "check --max-kld",
         Refusal::NothingToAccept { .. } => "check --accept",
         Refusal::ReportName(_) => "check --report",

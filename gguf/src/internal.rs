@@ -8,6 +8,7 @@ pub use crate::arch::description::{
 };
 pub use crate::arch::family::Activation;
 pub use crate::arch::keys::Keys;
+pub use crate::arch::projector::{CLAMPS, FixedTypes, Modality, Tower};
 pub use crate::arch::pruning::prune_layers;
 pub use crate::arch::role::{EMBEDDING, EXPERT_TABLE, FeedForwardPart, OUTPUT, Role};
 pub use crate::arch::rope::{Rope, RopeScaling};

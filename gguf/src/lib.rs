@@ -57,7 +57,7 @@ mod value;
 mod wire;
 mod write;
 
-pub use checkpoint::{Checkpoint, CheckpointOptions, DraftBlocks, Storage, open_model};
+pub use checkpoint::{Checkpoint, CheckpointOptions, DraftBlocks, Projector, Storage, open_model};
 pub use edit::{Action, Edit, EditPlan};
 pub use error::{Defect, Error, Result};
 pub use file_type::FileType;

@@ -1,6 +1,6 @@
 //! The text of the first screen.
 
-use ggufkit_exec::job::report::{Dimensions, SpecialToken, Summary, TokenizerSummary};
+use ggufkit_exec::job::report::{Dimensions, SpecialToken, Summary, TokenizerSummary, TowerSummary};
 
 use crate::output::Table;
 use crate::output::value::shorten;
@@ -10,12 +10,15 @@ pub fn table(summary: &Summary) -> Table {
     let files = if summary.files.len() > 1 { format!(", {} files", summary.files.len()) } else { String::new() };
     let guessed = if summary.file_type_guessed { " (guessed from the tensors)" } else { "" };
     let tokenizer = summary.tokenizer.as_ref();
+    let tower = |modality| summary.towers.iter().find(|tower| tower.modality == modality).and_then(describe_tower);
     let rows = [
         ("Model", Some(summary.path.clone())),
         ("Format", Some(format!("{}{files}", summary.format))),
         ("Name", summary.name.as_deref().map(shorten)),
         ("Architecture", summary.architecture.as_deref().map(shorten)),
         ("Dimensions", describe_dimensions(&summary.dimensions)),
+        ("Vision", tower("vision")),
+        ("Audio", tower("audio")),
         ("Context", summary.context_length.map(|tokens| format!("{tokens} tokens"))),
         ("Parameters", Some(format!("{} in {} tensors", size::human_count(summary.parameters), summary.tensor_count))),
         ("Size", Some(size::human(summary.size_bytes))),
@@ -54,6 +57,18 @@ fn describe_dimensions(dimensions: &Dimensions) -> Option<String> {
         (dimensions.experts_used, "used per token"),
     ];
     list(parts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", count.filter(|&n| n > 0)?))))
+}
+
+fn describe_tower(tower: &TowerSummary) -> Option<String> {
+    let parts = [
+        tower.projector_type.as_deref().map(shorten),
+        tower.layers.map(|layers| format!("{layers} layers")),
+        tower.width.map(|width| format!("{width} wide")),
+        tower.heads.map(|heads| format!("{heads} heads")),
+        tower.patch_size.map(|side| format!("patches of {side} pixels")),
+        tower.text_width.map(|width| format!("for a text model {width} wide")),
+    ];
+    list(parts.into_iter().flatten())
 }
 
 fn describe_tokenizer(tokenizer: &TokenizerSummary) -> String {

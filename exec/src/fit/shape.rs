@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use ggufkit_gguf::internal::{Attention, Description, FeedForwardPart, Keys, split_layer};
+use ggufkit_gguf::internal::{Attention, Description, FeedForwardPart, Keys, Modality, Tower, split_layer};
 use ggufkit_gguf::{KeyError, Metadata, TensorInfo, Totals};
 
 /// The architectures whose predicted working buffers have been compared with llama.cpp's own figures.
@@ -83,8 +83,10 @@ impl Shape {
             trained_context: 0,
         };
         if architecture == "clip" {
-            shape.encoders = Encoder::read_all(&keys)?;
-            shape.doubts.push("A projector's working buffer is estimated for one input of its native size.".into());
+            shape.encoders = Encoder::read_all(&keys, tensors)?;
+            shape
+                .doubts
+                .push("A projector's working buffer is estimated for the input that llama.cpp warms up with.".into());
         } else if metadata.text("general.type").as_deref() != Some("adapter") {
             shape.take_layers(&Description::outline(metadata, tensors)?, &keys)?;
         }
@@ -170,14 +172,21 @@ impl Encoder {
     /// Audio encoders descend from Whisper's, which takes 30 seconds as this many frames.
     const AUDIO_FRAMES: u64 = 1500;
 
-    fn read_all(keys: &Keys) -> Result<Vec<Self>, KeyError> {
+    fn read_all(keys: &Keys, tensors: &[TensorInfo]) -> Result<Vec<Self>, KeyError> {
         let side = (keys.count_or("vision.image_size", 0)? / keys.count_or("vision.patch_size", 1)?.max(1)) as u64;
-        let read = |(kind, positions)| {
+        let tower = Tower::read(Modality::Vision, keys.metadata, tensors).ok().flatten();
+        let patches = tower.map_or(side * side, |tower| tower.reserved_patches());
+        let read = |(kind, positions): (&str, u64)| {
             let get = |name| keys.count_or(&format!("{kind}.{name}"), 0).map(|count| count as u64);
             let width = get("embedding_length")?;
-            let feed_forward = get("feed_forward_length")?;
+            // Some files misstate it, and llama.cpp goes by the tensors.
+            let up = tensors.iter().find(|tensor| tensor.name() == format!("{}.blk.0.ffn_up.weight", &kind[..1]));
+            let feed_forward = match up {
+                Some(up) => up.rows().max(up.row_len()).min(u32::MAX.into()),
+                None => get("feed_forward_length")?,
+            };
             Ok(Self { positions, width, feed_forward, heads: get("attention.head_count")? })
         };
-        [("vision", side * side), ("audio", Self::AUDIO_FRAMES)].into_iter().map(read).collect()
+        [("vision", patches), ("audio", Self::AUDIO_FRAMES)].into_iter().map(read).collect()
     }
 }

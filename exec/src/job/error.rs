@@ -70,6 +70,15 @@ pub enum Refusal {
     #[error("it needs {needed} open files, and the process may have {limit}")]
     TooManyFiles { needed: u64, limit: u64 },
 
+    #[error("{} is a GGUF file, and a projector is taken from a checkpoint", .0.display())]
+    ProjectorNeedsCheckpoint(PathBuf),
+    #[error("a projector is written as F32, F16, BF16 or Q8_0, and not as {0}")]
+    ProjectorPreset(ggufkit_gguf::FileType),
+    #[error("llama.cpp loads a projector only from a single file, so it cannot be written in shards")]
+    ProjectorInShards,
+    #[error("ggufkit does not run projectors, so it can neither calibrate nor verify one")]
+    ProjectorCannotRun,
+
     #[error("there is no model to verify")]
     NoModel,
     #[error("the limit on the divergence must be a number, zero or more")]

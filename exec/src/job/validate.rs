@@ -1,14 +1,15 @@
 //! Checking a model's container, set, settings and data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ggufkit_gguf::repository::{Reach, split_address};
-use ggufkit_gguf::validate::{Finding, Severity, check_container, check_model};
+use ggufkit_gguf::validate::{Finding, Severity, check_container, check_model, check_projector_fits};
 use ggufkit_gguf::{CheckpointOptions, Error, Totals};
 use ggufkit_quant::check_data;
 use serde::Serialize;
 
+use super::source::Headers;
 use super::watch::Watch;
 use crate::hardware;
 use crate::job::{self, Observer, Refusal, Stage};
@@ -19,6 +20,8 @@ use crate::job::{self, Observer, Refusal, Stage};
 pub struct Validate {
     /// The model to check.
     pub model: PathBuf,
+    /// A projector, which is checked too: by itself, and for whether it fits the model.
+    pub projector: Option<PathBuf>,
     /// Whether tensor data is read. If not, a remote model is not downloaded.
     pub data: bool,
     /// Whether a warning makes the model invalid.
@@ -38,10 +41,16 @@ pub struct Validation {
     pub findings: Vec<Finding>,
 }
 
+/// What was read of one file.
+struct Checked {
+    headers: Option<Headers>,
+    data_checked: bool,
+}
+
 impl Validate {
     /// With its data.
     pub fn new(model: impl Into<PathBuf>) -> Self {
-        Self { model: model.into(), data: true, strict: false }
+        Self { model: model.into(), projector: None, data: true, strict: false }
     }
 
     /// Does the job.
@@ -51,15 +60,19 @@ impl Validate {
 
     fn execute(&self, watch: &Watch) -> Result<Validation> {
         let mut findings = Vec::new();
-        // A file that cannot be opened because of what it holds is invalid; one that is absent is an error.
-        let data_checked = match self.check(&mut findings, watch) {
-            Ok(data_checked) => data_checked,
-            Err(error) if matches!(error.downcast_ref(), Some(Error::Format { .. })) => {
-                findings.push(Finding::from_error(error.downcast()?)?);
-                false
+        let model = self.check_file(&self.model, &mut findings, watch)?;
+        let mut data_checked = model.data_checked;
+        if let Some(path) = &self.projector {
+            let of_model = findings.len();
+            let projector = self.check_file(path, &mut findings, watch)?;
+            for finding in &mut findings[of_model..] {
+                finding.message = format!("in the projector: {}", finding.message);
             }
-            Err(error) => return Err(error),
-        };
+            data_checked &= projector.data_checked;
+            if let Some((model, projector)) = model.headers.zip(projector.headers) {
+                findings.extend(check_projector_fits(&projector.metadata, &projector.tensors, &model.metadata));
+            }
+        }
         findings.sort_by_key(|finding| finding.severity);
         let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
         let errors = count(Severity::Error);
@@ -68,27 +81,41 @@ impl Validate {
         Ok(Validation { model: self.model.display().to_string(), valid, errors, warnings, data_checked, findings })
     }
 
-    /// Adds to `findings`, and returns whether the data was read.
-    fn check(&self, findings: &mut Vec<Finding>, watch: &Watch) -> Result<bool> {
-        let is_on_web = split_address(&self.model).is_some_and(|(scheme, _)| scheme != "hf");
+    /// Adds to `findings`. A file that cannot be opened because of what it holds is invalid; one that is absent is an
+    /// error.
+    fn check_file(&self, model: &Path, findings: &mut Vec<Finding>, watch: &Watch) -> Result<Checked> {
+        match self.check(model, findings, watch) {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Format { .. })) => {
+                findings.push(Finding::from_error(error.downcast()?)?);
+                Ok(Checked { headers: None, data_checked: false })
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn check(&self, model: &Path, findings: &mut Vec<Finding>, watch: &Watch) -> Result<Checked> {
+        let is_on_web = split_address(model).is_some_and(|(scheme, _)| scheme != "hf");
         ensure!(!(self.data && is_on_web), Refusal::DataAtWebAddress);
-        let repository = watch.locate(&self.model, if self.data { Reach::Whole } else { Reach::Headers })?;
+        let repository = watch.locate(model, if self.data { Reach::Whole } else { Reach::Headers })?;
         let headers = watch.headers_in(&repository)?;
-        findings.extend(headers.set.iter().flat_map(check_container));
-        let is_readable = !findings.iter().any(|finding| ["truncated", "big-endian"].contains(&finding.code));
-        findings.extend(watch.abandonable(move |_| Ok(check_model(&headers.metadata, &headers.tensors)))?);
+        let of_container: Vec<_> = headers.set.iter().flat_map(check_container).collect();
+        let is_readable = !of_container.iter().any(|finding| ["truncated", "big-endian"].contains(&finding.code));
+        findings.extend(of_container);
+        let (found, headers) =
+            watch.abandonable(move |_| Ok((check_model(&headers.metadata, &headers.tensors), headers)))?;
+        findings.extend(found);
         if !self.data || !is_readable {
-            return Ok(false);
+            return Ok(Checked { headers: Some(headers), data_checked: false });
         }
 
         // Its warnings were told when its headers were read.
-        let source = watch.open_quietly(&self.model, &repository, &CheckpointOptions::default())?.0.tensors;
+        let source = watch.open_quietly(model, &repository, &CheckpointOptions::default())?.0.tensors;
         let isa = hardware::isa()?;
         let meter = watch.meter(Stage::CheckingData, Totals::of(source.tensors()).bytes);
         for (index, tensor) in source.tensors().iter().enumerate() {
             findings.extend(check_data(&*source, index, isa)?);
             meter.add(tensor.byte_len());
         }
-        Ok(true)
+        Ok(Checked { headers: Some(headers), data_checked: true })
     }
 }

@@ -13,6 +13,7 @@ pub(crate) mod keys;
 mod outline;
 pub(crate) mod parts;
 pub(crate) mod pattern;
+pub(crate) mod projector;
 pub(crate) mod pruning;
 pub(crate) mod role;
 pub(crate) mod rope;

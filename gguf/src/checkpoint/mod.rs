@@ -1,11 +1,13 @@
 //! Hugging Face checkpoints.
 //!
 //! A [repository](crate::repository) gives bytes, [`Storage`] gives the tensors as they were trained, and a source
-//! presents some of them as a GGUF model. [`Checkpoint`] is the source of the text model.
+//! presents some of them as a GGUF model. [`Checkpoint`] is the source of the text model, and [`Projector`] of its
+//! towers for images and sound.
 
 mod adapter;
 mod card;
 pub(crate) mod folder;
+mod projector;
 mod storage;
 mod text;
 pub(crate) mod tokenizer;
@@ -14,6 +16,7 @@ mod view;
 
 use std::path::Path;
 
+pub use self::projector::Projector;
 pub use self::storage::Storage;
 pub use self::text::{Checkpoint, CheckpointOptions, DraftBlocks};
 use crate::error::Result;

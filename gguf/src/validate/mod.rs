@@ -6,6 +6,7 @@ pub(crate) mod label;
 mod loader;
 mod model;
 pub(crate) mod output;
+mod projector;
 pub(crate) mod template;
 mod types;
 mod vocabulary;
@@ -17,6 +18,7 @@ pub use container::check_container;
 pub use model::check_model;
 pub use output::Faults;
 pub(crate) use output::{misalignment, raise_alignment};
+pub use projector::check_projector_fits;
 pub(crate) use template::with_syntax_tree;
 pub(crate) use vocabulary::{PHI3_NAMES, PHI3_TOKENS};
 

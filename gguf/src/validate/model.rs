@@ -1,6 +1,6 @@
 //! The checks of a model, and which of them apply to it.
 
-use super::{Finding, RECONVERT, family, label, loader, template, vocabulary};
+use super::{Finding, RECONVERT, family, label, loader, projector, template, vocabulary};
 use crate::arch::Family;
 use crate::keys;
 use crate::metadata::Metadata;
@@ -15,6 +15,9 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
         metadata.iter().filter_map(|(key, value)| check_type(key, value, &architecture)).collect();
     let types_hold = findings.is_empty();
     findings.extend(label::check(metadata, tensors));
+    if let Some(of_towers) = projector::check(metadata, tensors) {
+        return [findings, of_towers].concat();
+    }
     match why_unchecked(metadata, tensors, &architecture) {
         Some(finding) => findings.push(finding),
         None => {

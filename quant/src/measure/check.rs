@@ -1,6 +1,6 @@
 //! Validation of tensor data.
 
-use ggufkit_gguf::internal::RECONVERT;
+use ggufkit_gguf::internal::{CLAMPS, RECONVERT};
 use ggufkit_gguf::validate::Finding;
 use ggufkit_gguf::{Result, TensorSource, TensorType};
 
@@ -17,7 +17,8 @@ pub fn check_data(source: &dyn TensorSource, tensor: usize, isa: Isa) -> Result<
         let message = format!("the values of tensor {name} are not checked, since {ty} cannot be decoded");
         return Ok(has_floats.then(|| Finding::note("not-checked", message, "none is needed")));
     };
-    if let Some(first) = statistics.first_not_finite {
+    let is_clamp = CLAMPS.iter().any(|end| name.ends_with(end));
+    if let Some(first) = statistics.first_not_finite.filter(|_| !is_clamp) {
         let place = format!("the first at row {}, column {}", first / info.row_len(), first % info.row_len());
         return Ok(Some(if ty.is_quantized() {
             let blocks = statistics.not_finite.div_ceil(ty.block_len() as u64);

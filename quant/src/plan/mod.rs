@@ -7,7 +7,7 @@ mod stream;
 
 use std::path::Path;
 
-use ggufkit_gguf::internal::Role;
+use ggufkit_gguf::internal::{FixedTypes, Role};
 use ggufkit_gguf::validate::Faults;
 use ggufkit_gguf::{Error, Layout, Result, Sharding, TensorInfo, TensorSource, TensorType, Writer, keys};
 
@@ -323,7 +323,8 @@ fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor
     let architecture = source.metadata().text(keys::ARCHITECTURE).unwrap_or("unnamed".into());
     let has_layers = source.metadata().get(&format!("{architecture}.block_count")).is_some()
         && tensors.iter().any(|tensor| tensor.info.layer().is_some());
-    if !has_layers && tensors.iter().any(|tensor| tensor.reason == Reason::Base && tensor.weighting.is_some()) {
+    let is_known = has_layers || FixedTypes::of(source.metadata()).is_some();
+    if !is_known && tensors.iter().any(|tensor| tensor.reason == Reason::Base && tensor.weighting.is_some()) {
         warnings.push(format!(
             "this {architecture} model is not laid out as llama.cpp's language models are, so its tensors are \
              quantized by shape; check the plan with --dry-run, and protect tensors with --tensor-type"

@@ -1,6 +1,6 @@
 //! Applying a recipe: explicit rules, then the preset, then what the rows and the evidence allow.
 
-use ggufkit_gguf::internal::{EMBEDDING, OUTPUT, Role};
+use ggufkit_gguf::internal::{EMBEDDING, FixedTypes, OUTPUT, Role};
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType};
 
 use super::stock::Mix;
@@ -15,7 +15,13 @@ impl Recipe {
         let tied = !tensors.iter().any(|tensor| tensor.name() == OUTPUT);
         self.check_rules(tensors)?;
         let mut mix = self.preset.map(|preset| Mix::new(preset, self.is_informed(), tied, metadata, tensors));
+        let projector = FixedTypes::of(metadata).zip(self.preset);
         let assign = |tensor: &&TensorInfo| {
+            if let Some(ty) = projector.as_ref().and_then(|(fixed, preset)| fixed.get(tensor, preset.base_type()))
+                && self.explicit(tensor, tied)?.is_none()
+            {
+                return Ok((ty, if ty == tensor.ty() { Reason::Kept } else { Reason::Mix }));
+            }
             let (wanted, reason) = match (self.explicit(tensor, tied)?, mix.as_mut().zip(Role::of(tensor))) {
                 // As in llama-quantize, the mix does not count a tensor that a rule has taken.
                 (Some(choice), _) => choice,

@@ -8,6 +8,8 @@ pub(crate) mod wording;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ggufkit_gguf::internal::Modality;
+use ggufkit_gguf::validate::check_projector_fits;
 
 use self::report::{FitAnswer, ModelFit};
 use super::source::Headers;
@@ -96,6 +98,7 @@ struct Question<'a> {
 impl Question<'_> {
     fn answer(&self, model: &Component) -> Result<ModelFit> {
         ensure!(model.shape.is_model(), Refusal::NotAModel(model.name.clone()));
+        self.warn_of_foreign_projectors(model);
         let mut settings = self.job.settings.clone();
         if settings.context == 0 {
             settings.context = model.shape.trained_context();
@@ -115,6 +118,16 @@ impl Question<'_> {
             verdict.max_context = verdict.max_context.min(limit);
         }
         Ok(ModelFit::new(model, &self.further, &settings, machine, verdict))
+    }
+
+    fn warn_of_foreign_projectors(&self, model: &Component) {
+        for part in self.further.iter().filter(|part| !Modality::all_in(&part.headers.metadata).is_empty()) {
+            for finding in check_projector_fits(&part.headers.metadata, &part.headers.tensors, &model.headers.metadata)
+            {
+                self.watch
+                    .note(Note::Source(format!("{} does not suit {}: {}", part.name, model.name, finding.message)));
+            }
+        }
     }
 
     /// What the engine allocates for `model` and the further files.

@@ -2,6 +2,7 @@
 
 pub(super) mod report;
 mod summary;
+mod towers;
 
 use std::path::PathBuf;
 

@@ -6,6 +6,7 @@ use ggufkit_gguf::{Metadata, TensorType};
 use serde::{Serialize, Serializer};
 
 pub use super::summary::{Dimensions, SpecialToken, Summary, TokenizerSummary, TypeShare};
+pub use super::towers::TowerSummary;
 use crate::render::value::Json;
 
 /// A model's summary, and the lists that were asked for.

@@ -9,6 +9,7 @@ use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType, Totals, Value, ke
 use serde::Serialize;
 
 use super::is_known;
+use super::towers::TowerSummary;
 use crate::job::source::{Headers, SourceFile};
 
 /// The bit of `general.file_type` that llama.cpp sets on a guess.
@@ -34,6 +35,9 @@ pub struct Summary {
     pub context_length: Option<u64>,
     pub dimensions: Dimensions,
     pub tokenizer: Option<TokenizerSummary>,
+    /// Of a projector.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub towers: Vec<TowerSummary>,
     pub types: Vec<TypeShare>,
 }
 
@@ -116,6 +120,7 @@ impl Summary {
                 experts_used: setting("expert_used_count"),
             },
             tokenizer: TokenizerSummary::read(metadata),
+            towers: TowerSummary::all_in(metadata),
             types,
             architecture,
         }

@@ -1,6 +1,7 @@
 //! Converting and quantizing.
 
 mod coverage;
+mod projector;
 pub(super) mod report;
 mod rounds;
 mod steps;
@@ -25,6 +26,8 @@ pub struct Quantize {
     pub source: PathBuf,
     /// How a checkpoint is read.
     pub checkpoint: CheckpointOptions,
+    /// Writes a multimodal checkpoint's projector, and not its text model.
+    pub projector: bool,
     /// What is written.
     pub outputs: Vec<Output>,
     /// How each output is cut into shards.
@@ -83,6 +86,7 @@ impl Quantize {
         Self {
             source: source.into(),
             checkpoint: CheckpointOptions::default(),
+            projector: false,
             outputs,
             sharding: Sharding::default(),
             keep_split: false,

@@ -98,6 +98,9 @@ impl Quantize {
     }
 
     fn open(&self, watch: &Watch) -> Result<(Source, Sharding)> {
+        if self.projector {
+            return Ok((self.open_projector(watch)?, Sharding::default()));
+        }
         let reach = match self.only_shard {
             _ if self.runs_model() => Reach::Whole,
             _ if self.dry_run => Reach::Headers,

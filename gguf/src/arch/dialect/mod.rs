@@ -64,7 +64,8 @@ pub(crate) enum TokenizerClass {
 
 /// The wrappers that may precede the decoder's tensors, in any number: each round of loading and saving with some
 /// versions of transformers adds one. `_orig_mod` is from `torch.compile`.
-const ROOTS: &[&str] = &["model.", "language_model.", "transformer.", "gpt_neox.", "backbone.", "_orig_mod."];
+const ROOTS: &[&str] =
+    &["model.", "language_model.", "text_model.", "transformer.", "gpt_neox.", "backbone.", "_orig_mod."];
 
 /// A tensor's name within the decoder.
 pub(crate) fn without_root(mut name: &str) -> &str {

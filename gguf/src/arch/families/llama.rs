@@ -7,7 +7,7 @@ pub(super) const FAMILIES: &[Family] = &[LLAMA, SMOLLM3];
 
 pub(super) const LLAMA: Family = Family {
     name: "llama",
-    dialects: &[LLAMA_DIALECT, MIXTRAL_DIALECT, mistral::NATIVE_LLAMA, mistral::NATIVE_MIXTRAL],
+    dialects: &[LLAMA_DIALECT, MIXTRAL_DIALECT, IDEFICS3_DIALECT, mistral::NATIVE_LLAMA, mistral::NATIVE_MIXTRAL],
     norm: NormKind::Rms,
     norm_bias: Absent,
     norms: Norms::BEFORE,
@@ -57,6 +57,25 @@ pub(super) const MIXTRAL_DIALECT: Dialect = Dialect {
     layer_names: &[names::NORMS, names::PAIRED_ATTENTION, names::SPARSE_BLOCK, names::EXPERTS],
     defaults: r#"{"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_key_value_heads": 8, "num_experts_per_tok": 2}"#,
     settings: &[settings::SIZES, settings::DENSE, settings::RMS_NORM, settings::ROUTING],
+    ..LLAMA_DIALECT
+};
+
+/// The text model of Idefics3 and SmolVLM.
+const IDEFICS3_DIALECT: Dialect = Dialect {
+    classes: &["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
+    model_types: &["idefics3", "smolvlm"],
+    applies: |config| config.get("model_type").is_none_or(|stated| stated == "llama"),
+    prepare: |translation| {
+        // Published configs keep these from the code that trained them.
+        translation.config.ignore(&[
+            "neftune_noise_alpha",
+            "perceiver_config",
+            "pixel_shuffle_factor",
+            "qk_layer_norms",
+        ]);
+        translation.config.ignore(&["add_cross_attention", "is_encoder_decoder", "tie_encoder_decoder"]);
+        Ok(())
+    },
     ..LLAMA_DIALECT
 };
 

@@ -52,7 +52,7 @@ impl Part {
         #[rustfmt::skip]
         const VISION: &[&str] = &[
             "visual.", "vision", "multi_modal_projector.", "mm_projector.", "patch_merger.", "pre_mm_projector_norm.",
-            "embed_vision.", "audio_tower.", "embed_audio.",
+            "embed_vision.", "audio_tower.", "embed_audio.", "connector.",
         ];
         if path.starts_with("mtp.") {
             Self::Draft

@@ -10,6 +10,7 @@ use crate::arch::dialect::translation::Translation;
 use crate::arch::keys::{EXPERTS, RENORMALISES};
 use crate::arch::{FAMILIES, Family, NATIVE_CLASS};
 use crate::checkpoint::folder::Folder;
+use crate::checkpoint::projector;
 use crate::document::Document;
 use crate::error::Result;
 
@@ -28,10 +29,11 @@ pub(super) fn read(folder: &mut Folder) -> Result<(Document, &'static Family, &'
         text.extend(keys.into_iter().filter(|(key, value)| is_shared(key) && !value.is_null()));
         keys = text;
     }
+    let advice = projector::advice(&config);
     config.root = keys.clone().into();
     let (family, dialect) = identify(&config, &name, class.is_some())?;
     if is_multimodal {
-        folder.warn("this is a multimodal checkpoint; only its text model is converted");
+        folder.warn(format!("this is a multimodal checkpoint; only its text model is converted: {advice}"));
     }
 
     let defaults: Map<String, Json> = serde_json::from_str(dialect.defaults).map_err(|error| config.error(error))?;
