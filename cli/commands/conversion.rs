@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail, ensure};
 use ggufkit_exec::job::Quantize;
-use ggufkit_gguf::arch::Pooling;
 use ggufkit_gguf::DraftBlocks;
+use ggufkit_gguf::arch::Pooling;
 
 use super::Outcome;
 use crate::compute::ComputeArgs;

@@ -101,7 +101,11 @@ impl<'a> Model<'a> {
 
     /// Checks that it gives logits.
     pub(crate) fn check_predicts(&self) -> Result<()> {
-        if self.description().predicts_tokens() { Ok(()) } else { Err(Error::Encoder { path: self.source.path().into() }) }
+        if self.description().predicts_tokens() {
+            Ok(())
+        } else {
+            Err(Error::Encoder { path: self.source.path().into() })
+        }
     }
 
     pub(crate) fn check_fits(&self, asked: usize, limit: usize) -> Result<()> {

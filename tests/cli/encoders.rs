@@ -86,7 +86,10 @@ fn verify_tells_a_worse_quant_from_a_better_one() {
 
     let limit = 1.0 - (low * high).sqrt();
     sandbox.run(&format!("verify high.gguf --against checkpoint --min-cosine {limit}")).ok();
-    assert_contains(&sandbox.run(&format!("verify low.gguf --against checkpoint --min-cosine {limit}")).exits(1), "below");
+    assert_contains(
+        &sandbox.run(&format!("verify low.gguf --against checkpoint --min-cosine {limit}")).exits(1),
+        "below",
+    );
 
     sandbox.run("convert checkpoint --pooling cls -o first.gguf").ok();
     assert_contains(&sandbox.run("verify first.gguf --against checkpoint").exits(1), "pooling_type");

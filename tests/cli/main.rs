@@ -36,6 +36,7 @@ mod parts;
 mod perplexity;
 mod planned;
 mod process;
+mod projectors;
 #[path = "../memory/headers.rs"]
 mod published;
 mod quantize;

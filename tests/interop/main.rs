@@ -24,5 +24,6 @@ mod imatrix;
 mod models;
 mod presets;
 mod pretokenizers;
+mod projectors;
 mod tokenizer;
 mod tools;

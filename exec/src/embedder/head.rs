@@ -2,9 +2,9 @@
 //!
 //! All but the norm is done once for a text, so it runs on the host in plain floats.
 
+use ggufkit_gguf::TensorSource;
 use ggufkit_gguf::arch::Pooling;
 use ggufkit_gguf::internal::{NormKind, Ranking};
-use ggufkit_gguf::TensorSource;
 
 use super::dot;
 use crate::error::{Error, Result};
@@ -71,7 +71,8 @@ impl Head {
             steps.extend((description.ranking == Ranking::Qwen).then_some(Step::Softmax));
         } else if pooling != Pooling::None {
             if source.find("dense_3.weight").is_some_and(|last| {
-                let rows = source.find("dense_2.weight").map_or(description.width as u64, |it| source.tensors()[it].rows());
+                let rows =
+                    source.find("dense_2.weight").map_or(description.width as u64, |it| source.tensors()[it].rows());
                 source.tensors()[last].row_len() != rows
             }) {
                 return refuse("its dense modules do not fit one another");
@@ -85,7 +86,14 @@ impl Head {
             (pooling, _) => pooling,
         };
         let final_norm = description.final_norm.map(load).transpose()?.flatten();
-        Ok(Self { width: description.width, norm: description.norm, epsilon: description.norm_epsilon, final_norm, pooling, steps })
+        Ok(Self {
+            width: description.width,
+            norm: description.norm,
+            epsilon: description.norm_epsilon,
+            final_norm,
+            pooling,
+            steps,
+        })
     }
 
     /// `hidden` holds a vector for each token.

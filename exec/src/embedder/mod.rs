@@ -55,7 +55,12 @@ impl Embedder<'_, '_> {
     fn last_hidden_states(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
         let size = self.runner.program().extent.batch;
         let stride = self.runner.program().residual.width;
-        let batch = |lane: usize, tokens: &[u32]| Batch { lane, position: lane * size, tokens: tokens.len(), ..Batch::default() };
+        let batch = |lane: usize, tokens: &[u32]| Batch {
+            lane,
+            position: lane * size,
+            tokens: tokens.len(),
+            ..Batch::default()
+        };
         for (lane, tokens) in tokens.chunks(size).enumerate() {
             self.runner.embed(tokens, batch(lane, tokens))?;
         }

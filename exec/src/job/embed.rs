@@ -72,10 +72,12 @@ impl Embed {
         let ranks = pooling == Pooling::Rank;
         ensure!(ranks == self.query.is_some(), if ranks { Refusal::NoQuery } else { Refusal::NoReranker });
         let inputs = Inputs::new(watch.tokenizer(model.source())?, model.source().metadata());
-        let encode = |text: &&str| self.query.as_ref().map_or_else(|| inputs.text(text), |query| inputs.pair(query, text));
+        let encode =
+            |text: &&str| self.query.as_ref().map_or_else(|| inputs.text(text), |query| inputs.pair(query, text));
         let tokens: Vec<_> = texts.iter().map(encode).collect::<Result<_, _>>()?;
 
-        let (longest, context) = tokens.iter().map(Vec::len).enumerate().max_by_key(|&(_, len)| len).unwrap_or_default();
+        let (longest, context) =
+            tokens.iter().map(Vec::len).enumerate().max_by_key(|&(_, len)| len).unwrap_or_default();
         model.check_context(context).with_context(|| format!("text {} is too long", longest + 1))?;
         let mut embedder = model.embedder(context.max(1), pooling)?;
         let meter = watch.meter(Stage::Scoring, tokens.iter().map(|tokens| tokens.len() as u64).sum());

@@ -37,13 +37,25 @@ pub(crate) enum LookupKind {
 impl Start {
     /// Just the rows of `embedding`.
     pub fn plain(embedding: Matrix) -> Self {
-        Self { embedding, norm_epsilon: None, scale: 1.0, positions: None, token_types: None, streams: 1, lookups: Vec::new() }
+        Self {
+            embedding,
+            norm_epsilon: None,
+            scale: 1.0,
+            positions: None,
+            token_types: None,
+            streams: 1,
+            lookups: Vec::new(),
+        }
     }
 
     /// The tensors of floats that it reads.
     pub fn tensors(&self) -> impl Iterator<Item = usize> {
         let scaled = self.lookups.iter().filter(|lookup| matches!(lookup.kind, LookupKind::Scaled(_)));
-        let tables = [&self.embedding].into_iter().chain(&self.positions).chain(&self.token_types).chain(scaled.map(|lookup| &lookup.table));
+        let tables = [&self.embedding]
+            .into_iter()
+            .chain(&self.positions)
+            .chain(&self.token_types)
+            .chain(scaled.map(|lookup| &lookup.table));
         tables.map(|table| table.tensor)
     }
 }

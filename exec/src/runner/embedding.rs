@@ -39,7 +39,8 @@ impl Embedder<'_> {
         let mean_square = || hidden.iter().map(|value| value * value).sum::<f32>() / hidden.len() as f32;
         let divisor = start.norm_epsilon.map_or(1.0, |epsilon| (mean_square() + epsilon).sqrt());
         hidden.iter_mut().for_each(|value| *value *= start.scale / divisor);
-        for (table, row) in [start.positions.zip(Some(position)), start.token_types.zip(Some(0))].into_iter().flatten() {
+        for (table, row) in [start.positions.zip(Some(position)), start.token_types.zip(Some(0))].into_iter().flatten()
+        {
             let mut learned = vec![0.0; hidden.len()];
             self.read_row(&table, row, &mut learned)?;
             hidden.iter_mut().zip(learned).for_each(|(value, learned)| *value += learned);

@@ -22,7 +22,8 @@ fn every_family_has_a_fixture() {
     let encoders = encoders.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
     let encoders = encoders.map(|path| Checkpoint::open(&path, &CheckpointOptions::default()).unwrap());
     let sources = all().into_iter().map(|name| open(&name).0).chain(encoders);
-    let covered: Vec<String> = sources.map(|source| source.metadata().text(keys::ARCHITECTURE).unwrap().into()).collect();
+    let covered: Vec<String> =
+        sources.map(|source| source.metadata().text(keys::ARCHITECTURE).unwrap().into()).collect();
     for family in FAMILIES {
         assert!(covered.iter().any(|name| name == family.name), "{} has no fixture", family.name);
     }

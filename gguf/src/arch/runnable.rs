@@ -1,6 +1,8 @@
 //! From an outline to a model that can run: its sizes are checked, and its constants read.
 
-use super::description::{Attention, Delta, Description, Experts, Gating, Layer, Mixer, NormKind, Pooling, Router, StateSpace};
+use super::description::{
+    Attention, Delta, Description, Experts, Gating, Layer, Mixer, NormKind, Pooling, Router, StateSpace,
+};
 use super::family::{Family, Position};
 use super::keys::*;
 use super::parts::When;

@@ -59,7 +59,11 @@ impl Description {
         let follows_layers = ["cls.", "dense_", "dec."].iter().any(|start| tensor.name().starts_with(start));
         let is_idle_head = tensor.name() == OUTPUT && !self.predicts_tokens();
         let is_table = tensor.name() == "per_layer_token_embd.weight";
-        self.is_draft(tensor) || is_idle_indexer || is_table || is_idle_head || (follows_layers && self.family.is_some())
+        self.is_draft(tensor)
+            || is_idle_indexer
+            || is_table
+            || is_idle_head
+            || (follows_layers && self.family.is_some())
     }
 
     /// Every difference between `tensors` and what the model should hold.

@@ -16,8 +16,8 @@ use ggufkit_gguf::{CheckpointOptions, TensorSource};
 use ggufkit_quant::{Precision, Recipe};
 
 use self::page::Destination;
-use self::retrieval::RetrievalSet;
 use self::report::{Predictions, Reference, Speed, Verification, VerifiedModel};
+use self::retrieval::RetrievalSet;
 use super::checks::Checker;
 use super::corpus::CorpusSummary;
 use super::source::Source;

@@ -153,7 +153,9 @@ impl VerifiedModel {
             (Some(Agreement { cosine_mean: Some(mean), cosine_error: Some(error), .. }), _) => {
                 (Estimate { value: 1.0 - mean, error }, "cosine distance")
             }
-            (Some(it), _) => (Estimate { value: it.score_difference, error: it.score_difference_error }, "score difference"),
+            (Some(it), _) => {
+                (Estimate { value: it.score_difference, error: it.score_difference_error }, "score difference")
+            }
             (None, predictions) => {
                 let estimate = predictions.map(|it| Estimate { value: it.kld_mean, error: it.kld_error });
                 (estimate.unwrap_or_default(), "KL divergence")

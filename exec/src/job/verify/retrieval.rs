@@ -60,7 +60,8 @@ impl RetrievalSet {
                 }
             }
             let query = (pooling != Pooling::Rank).then_some(first);
-            rankings.push(Ranking { query, candidates: (query.map_or(first, |query| query + 1)..inputs.len()).collect() });
+            rankings
+                .push(Ranking { query, candidates: (query.map_or(first, |query| query + 1)..inputs.len()).collect() });
         }
         rankings.retain(|ranking| ranking.candidates.len() > 1);
         ensure!(!rankings.is_empty(), Refusal::NoRanking(name));

@@ -139,7 +139,9 @@ impl<'b> Builder<'b> {
         let taps = self.extent.taps;
         // As in llama-imatrix, a tied embedding gets no sums.
         let tied = || self.optional_matrix("token_embd").filter(|_| taps.pauses);
-        if let Some(head) = self.optional_matrix("output").or_else(tied).filter(|_| taps.head && self.model.predicts_tokens()) {
+        if let Some(head) =
+            self.optional_matrix("output").or_else(tied).filter(|_| taps.head && self.model.predicts_tokens())
+        {
             let input = self.head_input();
             self.ops.push(tap(input, &[head], None, &mut self.values));
         }

@@ -34,8 +34,15 @@ impl<'a> Translation<'a> {
                 return Err(config.error(problem));
             }
         }
-        let mut translation =
-            Self { config, family, dialect, metadata: Metadata::default(), tensors: Vec::new(), other_keys: Metadata::default(), warnings: Vec::new() };
+        let mut translation = Self {
+            config,
+            family,
+            dialect,
+            metadata: Metadata::default(),
+            tensors: Vec::new(),
+            other_keys: Metadata::default(),
+            warnings: Vec::new(),
+        };
         dialect.settings.iter().try_for_each(|settings| translation.apply(settings))?;
         (dialect.prepare)(&mut translation)?;
         Ok(translation)

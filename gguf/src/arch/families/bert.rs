@@ -53,7 +53,8 @@ const POSITIONS: Name = ("embeddings.position_embeddings", "position_embd", &[])
 const OFFSET_POSITIONS: Name = (POSITIONS.0, POSITIONS.1, &[Rearrangement::LastRows(keys::CONTEXT)]);
 
 /// Buffers, and the heads of pretraining.
-const UNUSED: &[&str] = &["embeddings.position_ids", "embeddings.token_type_ids", "cls.", "lm_head.", "vocab_", "pooler."];
+const UNUSED: &[&str] =
+    &["embeddings.position_ids", "embeddings.token_type_ids", "cls.", "lm_head.", "vocab_", "pooler."];
 /// The same, without the pooler.
 const UNUSED_BY_RANKER: &[&str] = UNUSED.split_at(UNUSED.len() - 1).0;
 
@@ -85,7 +86,14 @@ const BERT_DIALECT: Dialect = Dialect {
 const BERT_RANKER: Dialect = Dialect {
     classes: &["BertForSequenceClassification"],
     model_types: &[],
-    global_names: &[WORDS, TYPES, POSITIONS, FIRST_NORM, ("pooler.dense", "cls", &[]), ("classifier", "cls.output", &[])],
+    global_names: &[
+        WORDS,
+        TYPES,
+        POSITIONS,
+        FIRST_NORM,
+        ("pooler.dense", "cls", &[]),
+        ("classifier", "cls.output", &[]),
+    ],
     skipped: UNUSED_BY_RANKER,
     ..BERT_DIALECT
 };
@@ -112,7 +120,11 @@ const ROBERTA: Dialect = Dialect {
 };
 
 const ROBERTA_RANKER: Dialect = Dialect {
-    classes: &["RobertaForSequenceClassification", "XLMRobertaForSequenceClassification", "CamembertForSequenceClassification"],
+    classes: &[
+        "RobertaForSequenceClassification",
+        "XLMRobertaForSequenceClassification",
+        "CamembertForSequenceClassification",
+    ],
     model_types: &[],
     global_names: &[
         WORDS,
@@ -199,7 +211,10 @@ const NOMIC_DIALECT: Dialect = Dialect {
     defaults: r#"{"type_vocab_size": 2, "rotary_emb_base": 1000}"#,
     settings: &[&[
         (keys::LAYERS, Count(&["num_hidden_layers", "n_layer"], Fallback::Required)),
-        (keys::CONTEXT, Count(&["max_trained_positions", "max_position_embeddings", "n_positions"], Fallback::Required)),
+        (
+            keys::CONTEXT,
+            Count(&["max_trained_positions", "max_position_embeddings", "n_positions"], Fallback::Required),
+        ),
         (keys::WIDTH, Count(&["hidden_size", "n_embd"], Fallback::Required)),
         (keys::FEED_FORWARD, Count(&["intermediate_size", "n_inner"], Times(4, keys::WIDTH))),
         (keys::HEADS, Count(&["num_attention_heads", "n_head"], Fallback::Required)),
@@ -228,7 +243,11 @@ const MODERN_BERT: Family = Family {
     norm_bias: Absent,
     norms: Norms::BEFORE,
     position: Position::RopeHalves,
-    pattern: Pattern::sliding(Sliding { full: Place::First, rope: SlidingRope::OwnBase(10_000.0), ..Sliding::every(3) }),
+    pattern: Pattern::sliding(Sliding {
+        full: Place::First,
+        rope: SlidingRope::OwnBase(10_000.0),
+        ..Sliding::every(3)
+    }),
     parts: &[
         &parts::embedding_and_head(Absent),
         &parts::fused_attention(Absent),
@@ -244,8 +263,11 @@ const MODERN_BERT: Family = Family {
     ..BERT
 };
 
-const MODERN_ENDS: [Name; 3] =
-    [("embeddings.tok_embeddings", "token_embd", &[]), ("embeddings.norm", "token_embd_norm", &[]), ("final_norm", "output_norm", &[])];
+const MODERN_ENDS: [Name; 3] = [
+    ("embeddings.tok_embeddings", "token_embd", &[]),
+    ("embeddings.norm", "token_embd_norm", &[]),
+    ("final_norm", "output_norm", &[]),
+];
 
 const MODERN_DIALECT: Dialect = Dialect {
     classes: &["ModernBertModel", "ModernBertForMaskedLM"],
@@ -301,7 +323,10 @@ const MODERN_RANKER: Dialect = Dialect {
         ("classifier", "cls.output", &[]),
     ],
     skipped: &[],
-    prepare: |translation| match (translation.config.text("classifier_pooling")?, translation.config.text("classifier_activation")?) {
+    prepare: |translation| match (
+        translation.config.text("classifier_pooling")?,
+        translation.config.text("classifier_activation")?,
+    ) {
         (Some("mean"), None | Some("gelu")) => Ok(()),
         (Some("mean"), Some(other)) => Err(translation.refuse(format!("classifier_activation is {other}"))),
         _ => Err(translation.refuse("classifier_pooling is not mean")),

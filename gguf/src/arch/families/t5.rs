@@ -108,10 +108,7 @@ const ENCODER_DIALECT: Dialect = Dialect {
     skipped: &["decoder.", "lm_head."],
     defaults: r#"{"n_positions": 512, "d_kv": 64, "relative_attention_num_buckets": 32, "tie_word_embeddings": true}"#,
     settings: &[SIZES],
-    fixed: &[
-        ("feed_forward_proj", &[r#""relu""#, r#""gated-gelu""#]),
-        ("relative_attention_max_distance", &["128"]),
-    ],
+    fixed: &[("feed_forward_proj", &[r#""relu""#, r#""gated-gelu""#]), ("relative_attention_max_distance", &["128"])],
     ropes: &[],
     tokenizer_class: TokenizerClass::Usually("T5Tokenizer"),
     ..UNPAIRED_DIALECT

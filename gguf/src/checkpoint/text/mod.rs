@@ -154,12 +154,7 @@ impl Checkpoint {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, family.name);
-        card::describe(
-            &mut folder,
-            name,
-            Totals::of(&tensors).parameters,
-            &mut metadata,
-        )?;
+        card::describe(&mut folder, name, Totals::of(&tensors).parameters, &mut metadata)?;
         for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
             metadata.set(key, value.clone());
         }

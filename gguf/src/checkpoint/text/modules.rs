@@ -102,7 +102,10 @@ fn config_of(home: &str, folder: &mut Folder) -> Result<Document> {
 }
 
 fn pooling(config: &Document) -> Result<Pooling> {
-    let named = |name: &str| config.get("pooling_mode").is_some_and(|it| it == name) || config.list("pooling_mode").iter().any(|it| it == name);
+    let named = |name: &str| {
+        config.get("pooling_mode").is_some_and(|it| it == name)
+            || config.list("pooling_mode").iter().any(|it| it == name)
+    };
     let is_set = |(flag, name, _): &&(&str, &str, _)| config.get(flag).is_some_and(|it| it == true) || named(name);
     match MODES.iter().filter(is_set).collect::<Vec<_>>()[..] {
         [&(_, _, Some(pooling))] => Ok(pooling),

@@ -13,8 +13,14 @@ use crate::error::Result;
 use crate::tensor::{TensorInfo, TensorType, split_layer};
 
 /// The ends of the names of matrices that llama.cpp's converter keeps in F32.
-const ALWAYS_F32: &[&str] =
-    &["position_embd.weight", "token_types.weight", "attn_rel_b.weight", "ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "indexer.proj.weight"];
+const ALWAYS_F32: &[&str] = &[
+    "position_embd.weight",
+    "token_types.weight",
+    "attn_rel_b.weight",
+    "ffn_gate_inp.weight",
+    "ffn_gate_inp_shexp.weight",
+    "indexer.proj.weight",
+];
 
 /// A layer and a GGUF name. Sorts as llama-quantize does: tensors outside the layers come first.
 type Place = (Option<u32>, String);

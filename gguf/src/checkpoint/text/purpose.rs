@@ -1,10 +1,10 @@
 //! Whether a checkpoint generates, embeds or ranks. Its class does not always tell.
 
 use super::modules::Modules;
+use crate::arch::Pooling;
 use crate::arch::dialect::translation::Translation;
 use crate::arch::family::Stacks;
 use crate::arch::keys::{CAUSAL, LABELS, POOLING};
-use crate::arch::Pooling;
 use crate::checkpoint::card;
 use crate::checkpoint::folder::Folder;
 use crate::checkpoint::storage::{Model, Weight};
@@ -34,7 +34,12 @@ pub(super) struct Purpose {
 
 impl Purpose {
     /// Finds it out, and sets its keys. A `chosen` pooling overrules all files.
-    pub fn read(chosen: Option<Pooling>, name: Option<&str>, translation: &mut Translation, folder: &mut Folder) -> Result<Self> {
+    pub fn read(
+        chosen: Option<Pooling>,
+        name: Option<&str>,
+        translation: &mut Translation,
+        folder: &mut Folder,
+    ) -> Result<Self> {
         let family = translation.family;
         let class = translation.config.list("architectures").first().and_then(|class| class.as_str());
         let classifies = class.is_some_and(|class| class.ends_with("ForSequenceClassification"));
@@ -84,7 +89,11 @@ impl Purpose {
         const NAMES: &str = "tokenizer.chat_templates";
         if self.answers {
             let mut names: Vec<String> = Vec::from_iter(
-                metadata.required::<Vec<&[u8]>>(NAMES).unwrap_or_default().into_iter().map(|name| String::from_utf8_lossy(name).into()),
+                metadata
+                    .required::<Vec<&[u8]>>(NAMES)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(|name| String::from_utf8_lossy(name).into()),
             );
             names.retain(|name| name != "rerank");
             names.push("rerank".into());
@@ -95,7 +104,12 @@ impl Purpose {
 }
 
 /// The pooling of a checkpoint whose files state none.
-fn guess(name: Option<&str>, class: Option<&str>, translation: &mut Translation, folder: &mut Folder) -> Result<Pooling> {
+fn guess(
+    name: Option<&str>,
+    class: Option<&str>,
+    translation: &mut Translation,
+    folder: &mut Folder,
+) -> Result<Pooling> {
     let (pooling, reason) = match translation.family.stacks {
         Stacks::FirstOfTwo | Stacks::EncoderAndDecoder => return Ok(Pooling::None),
         Stacks::Encoder => (Pooling::Mean, "no file says how this encoder pools"),
@@ -132,8 +146,13 @@ fn answering_head(model: &Model, translation: &Translation, folder: &mut Folder)
     let head = head.ok_or_else(|| folder.error(format!("the matrix {embedding} is missing")))?;
     let rows = head.view.shape[0];
     // The vocabulary is read again later, with its warnings.
-    let vocabulary = Vocabulary::read(&mut Folder::open(&folder.tokenizer_home)?, translation.dialect.tokenizer_class, rows as usize)?;
-    let id = |answer| vocabulary.id(answer).ok_or_else(|| folder.error(format!("a reranker needs the token {answer:?}")));
+    let vocabulary = Vocabulary::read(
+        &mut Folder::open(&folder.tokenizer_home)?,
+        translation.dialect.tokenizer_class,
+        rows as usize,
+    )?;
+    let id =
+        |answer| vocabulary.id(answer).ok_or_else(|| folder.error(format!("a reranker needs the token {answer:?}")));
     let ids = vec![id(ANSWERS[0])?.into(), id(ANSWERS[1])?.into()];
     Ok(Weight { view: head.view.clone().gathered(0, 1, rows, ids), ..head.clone() })
 }

@@ -1,7 +1,7 @@
 //! What a T5 checkpoint needs before its tensors are named.
 
-use crate::arch::family::Stacks;
 use crate::arch::dialect::translation::Translation;
+use crate::arch::family::Stacks;
 use crate::checkpoint::storage::{Model, Weights};
 use crate::checkpoint::view::View;
 use crate::error::Result;

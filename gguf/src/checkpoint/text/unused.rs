@@ -76,7 +76,8 @@ fn unused_keys(config: &Document, family: &Family) -> Vec<String> {
         let is_off = value.is_null() || (value == false && is_switch);
         let is_usual = (key == "is_causal" && value == true) || value.as_object().is_some_and(|keys| keys.is_empty());
         let is_moot = family.pattern.sliding.is_none() && key.ends_with(".sliding_attention");
-        let is_inherent = family.stacks != Stacks::Decoder && ["is_encoder_decoder", "num_decoder_layers"].contains(&key.as_str());
+        let is_inherent =
+            family.stacks != Stacks::Decoder && ["is_encoder_decoder", "num_decoder_layers"].contains(&key.as_str());
         if is_off || is_inherent || is_usual || is_moot || HARMLESS.iter().any(|pattern| matches(&key, pattern)) {
             continue;
         }

@@ -204,7 +204,8 @@ impl Cases {
             self.add(name, Op::Normalise(Normalise { norm, run, input, output, finish }), &[5], SINGLE);
         }
         let [first, second] = ["first", "second"].map(|name| values.intermediate(name, 301));
-        for activation in [Silu, Gelu, Sigmoid, ClampedSwiglu, LimitedSilu(5.0), Relu, ReluSquared, Softplus, Identity] {
+        for activation in [Silu, Gelu, Sigmoid, ClampedSwiglu, LimitedSilu(5.0), Relu, ReluSquared, Softplus, Identity]
+        {
             let op = Activate { activation, values: first, linear: Some(second) };
             self.add(format!("activation {activation:?}"), Op::Activate(op), &[3], SINGLE).magnitude = 12.0;
         }
