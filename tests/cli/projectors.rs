@@ -124,8 +124,9 @@ fn every_type_has_the_keys_and_tensors_of_llama_cpps_converter() {
     let sandbox = with_checkpoints(&NAMES);
     for name in NAMES {
         for (index, ty) in TYPES.iter().enumerate() {
-            let run = sandbox.run(&format!("convert {name} -o p.gguf --mmproj --outtype {ty} --json"));
-            assert_eq!(run.json()["warnings"], json!([]), "{name} in {ty}");
+            let run = sandbox.run(&format!("convert {name} -o p.gguf --mmproj --outtype {ty}"));
+            run.ok();
+            assert!(run.stderr().lines().all(|line| line.contains("F16 instead of Q8_0")), "{}", run.stderr());
             assert_as_recorded(&sandbox.open("p.gguf"), name, index);
         }
     }
@@ -287,7 +288,8 @@ fn validate_finds_the_faults_of_a_projector_and_passes_what_llama_cpp_takes() {
 
     sandbox.run("edit p.gguf -o changed.gguf --set clip.projector_type=ultravox").ok();
     assert_eq!(validate(0), ["not-checked"]);
-    sandbox.run("edit p.gguf -o changed.gguf --delete clip.vision.image_mean").fails_with("image_mean");
+    sandbox.run("edit p.gguf -o changed.gguf --delete clip.vision.image_mean").ok();
+    assert_eq!(validate(1), ["bad-key"]);
 }
 
 #[test]

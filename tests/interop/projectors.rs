@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::models::scratch;
-use crate::tools::{ggufkit, llama, run};
+use crate::tools::{ggufkit, llama, run, run_whole};
 
 const SMOLVLM: &str = "hf://HuggingFaceTB/SmolVLM-256M-Instruct";
 
@@ -50,16 +50,16 @@ fn each_type_of_projector_encodes_in_llama_cpp() {
     assert_eq!(checkpoints.len(), 8);
     for checkpoint in checkpoints {
         run(ggufkit("convert -o model.gguf").arg(&checkpoint).current_dir(&folder));
-        let mut inputs = vec![("--image disc.ppm", "image decoded")];
+        let mut inputs = vec![("--image disc.ppm", "image slice encoded")];
         if checkpoint.ends_with("gemma4") {
-            inputs.push(("--audio tone.wav", "audio decoded"));
+            inputs.push(("--audio tone.wav", "audio slice encoded"));
         }
         for ty in ["F32", "F16", "BF16", "Q8_0"] {
             run(ggufkit("convert -o mmproj.gguf --mmproj --outtype").arg(ty).arg(&checkpoint).current_dir(&folder));
             for (input, sign) in &inputs {
                 let arguments = format!("{input} -p What -n 1 -t 1 -v --image-min-tokens 8 --image-max-tokens 32");
-                let log = run(&mut mtmd(folder.path(), &arguments)).concat();
-                assert!(log.contains(sign), "{} in {ty}:\n{log}", checkpoint.display());
+                println!("{} in {ty}: {input}", checkpoint.display());
+                run_whole(&mut mtmd(folder.path(), &arguments), sign);
             }
         }
     }

@@ -47,7 +47,7 @@ pub fn run(command: &mut Command) -> [String; 2] {
     [stdout, stderr]
 }
 
-/// Runs llama-perplexity until its output holds `last_line`. On a busy machine it can exit before its
+/// Runs a llama.cpp program until its output holds `last_line`. On a busy machine it can exit before its
 /// logger has written everything.
 #[track_caller]
 pub fn run_whole(command: &mut Command, last_line: &str) -> [String; 2] {

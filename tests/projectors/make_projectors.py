@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer
 HERE = Path(__file__).parent
 # The tokens that go around an image or a sound.
 MARKERS = {
-    "idefics3": ["<image>", "<fake_token_around_image>", "<global-img>"],
+    "idefics3": ["<image>", "<fake_token_around_image>", "<global-img>", "\n\n"],
     "gemma3": ["<start_of_image>", "<end_of_image>"],
     "lfm2": ["<|image_start|>", "<|image_end|>", "<|img_thumbnail|>"],
     "pixtral": ["[IMG]", "[IMG_BREAK]", "[IMG_END]"],
@@ -38,6 +38,7 @@ TEXT = {
     "eos_token_id": 2,
     "pad_token_id": 0,
 }
+BOTH_KINDS = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "head_dim": 16}
 MROPE = {"rope_type": "default", "rope_theta": 500.0, "mrope_section": [2, 3, 3]}
 # Rows of 48 hold no whole blocks of Q8_0, like the rows of 4,304 in SigLIP. llama.cpp's converter needs three layers.
 TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -60,7 +61,7 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "gemma3": (
         "gemma3",
         {
-            "text_config": TEXT | {"head_dim": 16, "query_pre_attn_scalar": 16},
+            "text_config": TEXT | BOTH_KINDS | {"query_pre_attn_scalar": 16},
             "vision_config": TOWER | {"image_size": 32, "patch_size": 4, "vision_use_head": False},
             "mm_tokens_per_image": 16,
         },
@@ -112,14 +113,7 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "gemma4": (
         "gemma4",
         {
-            "text_config": TEXT
-            | {
-                "num_hidden_layers": 2,
-                "layer_types": ["sliding_attention", "full_attention"],
-                "head_dim": 16,
-                "global_head_dim": 32,
-                "hidden_size_per_layer_input": 0,
-            },
+            "text_config": TEXT | BOTH_KINDS | {"global_head_dim": 32, "hidden_size_per_layer_input": 0},
             "vision_config": TOWER
             | {
                 "num_key_value_heads": 2,

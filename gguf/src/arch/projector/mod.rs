@@ -172,8 +172,10 @@ impl FixedTypes {
 
     /// The type of `tensor` in a file whose matrices are mainly of type `main`, unless it is free to follow them.
     pub fn get(&self, tensor: &TensorInfo, main: TensorType) -> Option<TensorType> {
+        let in_layer = tensor.name().split_once(".blk.").and_then(|(_, rest)| rest.split_once('.'));
+        let name = in_layer.map_or(tensor.name(), |(_, name)| name);
         let mut modules = self.0.iter().flat_map(|kind| kind.modules());
-        let module = modules.find(|module| tensor.name().ends_with(&module.weight_name()))?;
+        let module = modules.find(|module| module.weight_name() == name)?;
         match module.precision {
             Precision::Any => None,
             Precision::Kernel if main == TensorType::F16 => Some(TensorType::F16),
