@@ -73,7 +73,7 @@ pub(crate) enum TokenizerClass {
 #[rustfmt::skip]
 const ROOTS: &[&str] = &[
     "model.", "language_model.", "transformer.", "gpt_neox.", "backbone.", "bert.", "roberta.", "distilbert.",
-    "_orig_mod.",
+    "text_model.", "_orig_mod.",
 ];
 /// What precedes a layer's number in a decoder that follows an encoder, and in that encoder.
 const DECODER_LAYERS: &str = "decoder.block.";
