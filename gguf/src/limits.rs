@@ -22,6 +22,16 @@ pub const SHARDS: u64 = 65_535;
 pub const LAYERS: u64 = 4096;
 /// Rows in a checkpoint's token embedding.
 pub const CHECKPOINT_TOKENS: u64 = 1 << 22;
+/// Weights in a row of a checkpoint's quantized matrix.
+pub const QUANTIZED_COLUMNS: u64 = 1 << 20;
+/// Bytes in the pickle of a `pytorch_model.bin`, which does not hold the tensors' data.
+pub const PICKLE_BYTES: u64 = 16 << 20;
+/// Instructions in that pickle. A tensor takes about 32.
+pub const PICKLE_INSTRUCTIONS: u64 = 1 << 20;
+/// Entries in the zip archive of a `pytorch_model.bin`.
+pub const ARCHIVE_ENTRIES: u64 = 1 << 16;
+/// Bytes in the name of such an entry, below the archive's folder.
+pub const ARCHIVE_NAME_BYTES: u64 = 256;
 /// Bytes in a token of tekken.json or of a file of tiktoken ranks.
 pub const RANKED_TOKEN_BYTES: u64 = 4096;
 /// Chat templates of a checkpoint.

@@ -31,6 +31,9 @@ pub enum Note {
     /// A doubt about a model that was read.
     #[error("{0}")]
     Source(String),
+    /// Which matrices of a quantized checkpoint are read without loss.
+    #[error("{0}")]
+    Repacked(String),
     /// A doubt about an output that is planned.
     #[error("{0}")]
     Output(String),
@@ -97,6 +100,7 @@ impl Note {
                 Level::Detail
             }
             Self::Repository(Notice::Retrying { .. } | Notice::RateLimited { .. } | Notice::WaitingForLock { .. })
+            | Self::Repacked(_)
             | Self::Coverage(_)
             | Self::Device(_)
             | Self::TextChanged { .. }

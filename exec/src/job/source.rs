@@ -146,6 +146,7 @@ impl Watch {
     /// Opens `model`, which was found in `repository`. `options` apply to a checkpoint.
     pub fn open_in(&self, model: &Path, repository: &Repository, options: &CheckpointOptions) -> Result<Source> {
         let (source, warnings) = self.open_quietly(model, repository, options)?;
+        source.origin.iter().filter_map(|origin| origin.repacking.clone()).for_each(|it| self.note(Note::Repacked(it)));
         warnings.into_iter().for_each(|warning| self.note(Note::Source(warning)));
         Ok(source)
     }

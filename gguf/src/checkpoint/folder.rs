@@ -53,7 +53,8 @@ impl Folder {
 
     /// Refuses a folder on the hub that has GGUF files in place of weights, whether or not it has a config.
     pub fn check_is_checkpoint(&self) -> Result<()> {
-        if self.repository.hub_id().is_none() || self.list(".").iter().any(|name| name.ends_with(".safetensors")) {
+        let is_weights = |name: &String| name.ends_with(".safetensors") || name.starts_with("pytorch_model");
+        if self.repository.hub_id().is_none() || self.list(".").iter().any(is_weights) {
             return Ok(());
         }
         if self.repository.files(usize::MAX)?.iter().any(|name| name.ends_with(".gguf")) {

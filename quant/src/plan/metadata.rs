@@ -81,6 +81,7 @@ fn record_file_type(metadata: &mut Metadata, recipe: &Recipe, tensors: &[TensorI
         (Some(preset), _) => preset,
         (None, Some(_)) if is_copy => return None,
         (None, Some(id)) => FileType::from_id(id.as_u64()?.try_into().ok()?)?,
+        (None, None) if recipe.keep_blocks => truth?,
         // The mix of a quantized source that has no label cannot be told from its main type.
         (None, None) => truth.filter(|truth| truth.base_type().is_float() || *truth == FileType::MXFP4_MOE)?,
     };

@@ -308,13 +308,30 @@ fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> 
     if !Codec::of(target).is_some_and(Codec::can_encode) {
         return Err(format!("tensor {name} cannot go from {source} to {target}, which can only be read"));
     }
-    if source.is_quantized() && !recipe.allow_requantize {
+    if source.is_quantized() && !recipe.allow_requantize && !(recipe.keep_blocks && target.is_float()) {
         return Err(format!(
             "tensor {name} is already {source}, and rounding twice loses quality; \
              start from the original model, or pass --allow-requantize"
         ));
     }
     Ok(())
+}
+
+/// What a preset does to the blocks of a quantized checkpoint.
+fn about_blocks(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor]) -> Option<String> {
+    let preset = recipe.preset.filter(|_| recipe.keep_blocks)?;
+    let has_blocks = |tensor: &&PlannedTensor| {
+        let ty = source.tensors()[tensor.source].ty();
+        ty.is_quantized() && ty != TensorType::MXFP4
+    };
+    let count = Some(tensors.iter().filter(has_blocks).count()).filter(|&count| count > 0)?;
+    Some(if preset.base_type().is_float() {
+        format!("{preset} expands the {count} repacked matrices; `convert` without --outtype keeps their blocks")
+    } else {
+        format!(
+            "{preset} does not apply to the {count} repacked matrices; `quantize --allow-requantize` rounds them again"
+        )
+    })
 }
 
 fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor]) -> Vec<String> {
@@ -332,6 +349,7 @@ fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor
     if recipe.calibration.is_some() && !tensors.iter().any(PlannedTensor::is_calibrated) {
         warnings.push("--calibrate has no effect: no matrix is rounded to blocks".into());
     }
+    warnings.extend(about_blocks(source, recipe, tensors));
     if recipe.leave_output && !any(Reason::LeftOutput) {
         let flag = Reason::LeftOutput;
         let other = Reason::OutputType;

@@ -19,7 +19,7 @@ impl Recipe {
             let (wanted, reason) = match (self.explicit(tensor, tied)?, mix.as_mut().zip(Role::of(tensor))) {
                 // As in llama-quantize, the mix does not count a tensor that a rule has taken.
                 (Some(choice), _) => choice,
-                _ if self.keep_mxfp4 && tensor.ty() == TensorType::MXFP4 => return Ok((tensor.ty(), Reason::Kept)),
+                _ if self.keeps(tensor.ty()) => return Ok((tensor.ty(), Reason::Kept)),
                 _ if self.chosen.contains_key(tensor.name()) => (self.chosen[tensor.name()], Reason::Chosen),
                 (None, None) => return Ok((tensor.ty(), Reason::Kept)),
                 (None, Some((mix, role))) => {

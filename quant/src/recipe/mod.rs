@@ -42,6 +42,9 @@ pub struct Recipe {
     pub allow_requantize: bool,
     /// Copy MXFP4 tensors whatever the preset. In a checkpoint they are the trained weights.
     pub keep_mxfp4: bool,
+    /// Copy all quantized tensors whatever the preset, unless it is one of floats: that expands them. In a checkpoint
+    /// they are the published weights.
+    pub keep_blocks: bool,
     /// Layers to drop. The rest are renumbered, and rules see their new names.
     pub pruned_layers: BTreeSet<usize>,
     /// Metadata to set in the output.
@@ -123,6 +126,12 @@ impl Recipe {
     /// Whether something will tell which columns matter.
     pub(crate) fn is_informed(&self) -> bool {
         self.imatrix.is_some() || self.calibration.is_some()
+    }
+
+    /// Whether a tensor of type `ty` is copied in spite of the preset.
+    pub(crate) fn keeps(&self, ty: TensorType) -> bool {
+        let wants_floats = self.preset.is_some_and(|preset| preset.base_type().is_float());
+        (self.keep_mxfp4 && ty == TensorType::MXFP4) || (self.keep_blocks && ty.is_quantized() && !wants_floats)
     }
 
     /// The presets whose types can all be written.

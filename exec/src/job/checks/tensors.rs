@@ -29,7 +29,8 @@ pub fn check(model: &dyn TensorSource, reference: &dyn TensorSource, skipped: &[
     }
     ensure!(missing.is_empty(), "it lacks the reference's {}", list(&missing));
     // A tied head may be stored a second time, in another type.
-    let added: Vec<_> = found.difference(&expected).filter(|name| *name != OUTPUT).cloned().collect();
+    let is_added = |name: &&String| *name != OUTPUT && !(name.ends_with("scale") && reference.find(name).is_some());
+    let added: Vec<_> = found.difference(&expected).filter(is_added).cloned().collect();
     ensure!(added.is_empty(), "it has {}, and the reference does not", list(&added));
     Ok(Status::Passed.since(match skipped {
         [] => "it has every tensor of the reference".into(),

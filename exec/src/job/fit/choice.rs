@@ -32,7 +32,8 @@ pub(super) fn candidates(place: &Path, watch: &Watch) -> Result<Vec<Candidate>> 
         _ => return Ok(Vec::new()),
     };
     let mut files = watch.locate(place, Reach::Headers)?.files(depth)?;
-    let has_weights = files.iter().any(|name| name.ends_with(".safetensors") && !name.contains('/'));
+    let is_weights = |name: &str| name.ends_with(".safetensors") || name.starts_with("pytorch_model");
+    let has_weights = files.iter().any(|name| is_weights(name) && !name.contains('/'));
     if has_weights && files.iter().any(|name| name == "config.json") {
         return Ok(Vec::new());
     }

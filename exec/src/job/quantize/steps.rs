@@ -114,8 +114,9 @@ impl Quantize {
         let mut outputs = self.outputs.clone();
         let mut plans = Vec::new();
         for output in &mut outputs {
-            // A checkpoint's MXFP4 experts are its trained weights, so there is no better original to start from.
+            // A checkpoint's blocks are its trained weights, so there is no better original to start from.
             output.recipe.keep_mxfp4 |= source.origin.is_some() && !output.recipe.allow_requantize;
+            output.recipe.keep_blocks |= source.origin.is_some() && !output.recipe.allow_requantize;
             output.recipe.calibration = None;
             if let Some(tuner) = tuner {
                 tuner.outline(output, &sharding)?;

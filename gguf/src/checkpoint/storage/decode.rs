@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::floats::floats;
 use super::integers::integers;
-use super::quantization::{Quantization, already_quantized};
-use super::safetensors::{Stored, Weights};
-use super::{fp8, mxfp4};
+use super::quantization::Quantization;
+use super::weights::{Stored, Weights};
+use super::{fp8, mxfp4, quantized};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;
 use crate::error::{Error, Result};
@@ -16,14 +16,7 @@ use crate::error::{Error, Result};
 const NOT_WEIGHTS: &[&str] = &[
     "rotary_emb.inv_freq", ".attn.bias", ".attention.bias", ".masked_bias",
     ".input_scale", ".input_scale_ub", "activation_scale", ".k_scale", ".v_scale", ".kv_scale",
-    ".qscale_act",
-];
-/// Tensors that give away a quantization which config.json does not declare.
-const PACKED: &[(&str, &str)] = &[
-    (".qweight", "GPTQ or AWQ"),
-    (".absmax", "bitsandbytes"),
-    (".SCB", "bitsandbytes"),
-    (".weight_packed", "compressed-tensors"),
+    ".qscale_act", ".input_global_scale", ".input_zero_point",
 ];
 
 /// One tensor of the model as transformers sees it.
@@ -44,24 +37,28 @@ pub(in crate::checkpoint) fn decode(
     quantization: &Quantization,
     wanted: impl Fn(&str) -> bool,
 ) -> Result<(Model, Vec<String>)> {
-    for (name, stored) in &weights.tensors {
-        if let Some((_, method)) = PACKED.iter().find(|(end, _)| name.ends_with(end)) {
-            return Err(weights.fault(name, stored.file, format!("shows that {}", already_quantized(method))));
-        }
-    }
+    let mut matrices = quantized::find(weights, quantization, |name| wanted(without_root(name)))?;
     let mut model = Model::new();
     let mut skipped = Vec::new();
     for (name, stored) in &weights.tensors {
         let path = without_root(name);
         if !wanted(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
             skipped.push(name.clone());
-        } else if !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
-            let fault = |problem| weights.fault(name, stored.file, problem);
-            let view = view(weights, name, stored, quantization).map_err(fault)?;
-            let path = path.strip_suffix(mxfp4::CODES).unwrap_or(path);
-            if let Some(other) = model.insert(path.into(), Weight { source: name.clone(), file: stored.file, view }) {
-                return Err(fault(format!("names the same weights as {}", other.source)));
+            continue;
+        }
+        let fault = |problem| weights.fault(name, stored.file, problem);
+        let is_accessory =
+            matrices.used.contains(&**name) || fp8::is_scale(weights, name) || mxfp4::is_scale(weights, name);
+        let (path, view) = match matrices.views.remove(&**name) {
+            Some(view) => (format!("{}.weight", path.rsplit_once('.').map_or(path, |(module, _)| module)), view),
+            None if is_accessory => continue,
+            None => {
+                let view = view(weights, name, stored, quantization).map_err(fault)?;
+                (path.strip_suffix(mxfp4::CODES).unwrap_or(path).into(), view)
             }
+        };
+        if let Some(other) = model.insert(path, Weight { source: name.clone(), file: stored.file, view }) {
+            return Err(fault(format!("names the same weights as {}", other.source)));
         }
     }
     Ok((model, skipped))

@@ -2,7 +2,7 @@
 
 use safetensors::Dtype;
 
-use super::safetensors::Stored;
+use super::weights::Stored;
 use crate::checkpoint::view::{Byte, View};
 use crate::tensor::TensorType;
 
@@ -25,6 +25,8 @@ pub(in crate::checkpoint) fn floats(stored: &Stored) -> Result<View, String> {
         (Dtype::F16, _) => Ok(stored.view(TensorType::F16)),
         (Dtype::BF16, _) => Ok(stored.view(TensorType::BF16)),
         (_, Some(format)) => Ok(stored.view(TensorType::I8).decoded(format)),
-        (other, _) => Err(format!("has type {other:?}; only F32, F16, BF16, FP8 and MXFP4 weights can be converted")),
+        (other, _) => Err(format!(
+            "has type {other:?}; only F32, F16, BF16 and FP8 weights, or codes with their scales, can be converted"
+        )),
     }
 }

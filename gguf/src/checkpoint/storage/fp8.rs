@@ -2,7 +2,7 @@
 
 use super::floats::{byte_format, floats};
 use super::quantization::Quantization;
-use super::safetensors::{Stored, Weights};
+use super::weights::{Stored, Weights};
 use crate::checkpoint::view::{BlockScales, View};
 
 /// The block of DeepSeek's FP8 format, which others adopted.

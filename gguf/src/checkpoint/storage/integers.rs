@@ -2,7 +2,7 @@
 
 use safetensors::Dtype;
 
-use super::safetensors::Stored;
+use super::weights::Stored;
 use crate::checkpoint::view::View;
 use crate::tensor::TensorType;
 

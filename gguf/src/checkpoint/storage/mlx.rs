@@ -1,6 +1,6 @@
-//! Undoing what MLX changes in Qwen3.5's weights when it saves them.
+//! Undoing what MLX changes in a model's weights when it saves them.
 //!
-//! mlx-lm stores a convolution kernel as `[channels, length, 1]` in place of `[channels, 1, length]`, and in the
+//! Experts are stacked under a name of its own. In Qwen3.5, mlx-lm stores a convolution kernel as `[channels, length, 1]` in place of `[channels, 1, length]`, and in the
 //! same step adds to each norm the 1 that transformers adds when it runs. The kernels' shape is how mlx-lm itself
 //! tells that this was done. The `format` in a file's metadata cannot tell: other tools save MLX's weights too.
 
@@ -8,6 +8,9 @@ use super::decode::{Model, Weight};
 use crate::checkpoint::folder::Folder;
 use crate::error::Result;
 
+const STACK: &str = ".switch_mlp.";
+/// A larger stack keeps its name, and is refused for it.
+const MOST_EXPERTS: u64 = 4096;
 const KERNEL: &str = "linear_attn.conv1d.weight";
 
 fn has_channels_last(kernel: &Weight) -> bool {
@@ -16,6 +19,28 @@ fn has_channels_last(kernel: &Weight) -> bool {
 
 /// Gives a model that MLX saved the values that transformers would store. Any other is left alone.
 pub(in crate::checkpoint) fn undo(model: &mut Model, folder: &mut Folder) -> Result<()> {
+    unstack_experts(model);
+    restore_kernels_and_norms(model, folder)
+}
+
+fn unstack_experts(model: &mut Model) {
+    let is_stack = |path: &String, weight: &mut Weight| {
+        path.contains(STACK) && matches!(weight.view.shape[..], [count, _, _] if count <= MOST_EXPERTS)
+    };
+    for (path, stack) in model.extract_if(.., is_stack).collect::<Vec<_>>() {
+        let count = stack.view.shape[0];
+        for expert in 0..count {
+            let mut name = path.replace(STACK, &format!(".experts.{expert}."));
+            if name.contains(".block_sparse_moe.") {
+                name = name.replace("gate_proj", "w1").replace("down_proj", "w2").replace("up_proj", "w3");
+            }
+            let view = stack.view.clone().gathered(0, 1, count, vec![expert]).without_axis(0);
+            model.insert(name, Weight { view, ..stack.clone() });
+        }
+    }
+}
+
+fn restore_kernels_and_norms(model: &mut Model, folder: &mut Folder) -> Result<()> {
     let kernels = model.iter().filter(|(path, _)| path.ends_with(KERNEL)).map(|(_, kernel)| kernel);
     let (changed, unchanged): (Vec<_>, Vec<_>) = kernels.partition(|kernel| has_channels_last(kernel));
     let Some(example) = changed.first() else { return Ok(()) };

@@ -1,13 +1,22 @@
 //! A checkpoint's weights as they are stored, and a decoder for each way of storing them.
 
+mod affine;
+mod bitsandbytes;
+mod compressed;
 mod decode;
 mod floats;
 mod fp8;
+mod gptq;
 mod integers;
 pub(super) mod mlx;
+mod module;
 mod mxfp4;
+mod nvfp4;
 mod quantization;
+mod quantized;
 mod safetensors;
+mod torch;
+mod weights;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
@@ -15,7 +24,7 @@ use std::sync::{Mutex, PoisonError};
 pub(super) use self::decode::{Model, Weight, decode};
 pub(super) use self::floats::floats;
 pub(super) use self::quantization::Quantization;
-pub(super) use self::safetensors::Weights;
+pub(super) use self::weights::Weights;
 use super::folder::Folder;
 use crate::error::Result;
 use crate::repository::Repository;

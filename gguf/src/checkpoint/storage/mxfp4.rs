@@ -3,7 +3,7 @@
 
 use safetensors::Dtype;
 
-use super::safetensors::{Stored, Weights};
+use super::weights::{Stored, Weights};
 use crate::checkpoint::view::View;
 use crate::tensor::TensorType;
 

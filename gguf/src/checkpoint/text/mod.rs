@@ -3,6 +3,7 @@
 //! Opening reads the JSON files and the safetensors headers, and checks everything that can be
 //! checked without the weights. Tensor data is rearranged as it is read.
 
+mod blocks;
 mod config;
 mod draft;
 mod layers;
@@ -55,10 +56,11 @@ pub struct CheckpointOptions {
     pub stand_ins: StandIns,
 }
 
-/// A folder of safetensors weights with its config and tokenizer.
+/// A folder of weights with its config and tokenizer.
 ///
 /// Tensors have their GGUF names, shapes and row order. Vectors, routers and position embeddings are
-/// F32; other matrices keep the type that they are stored in, except that FP8 becomes BF16.
+/// F32; other matrices keep the type that they are stored in, except that FP8 becomes BF16. Quantized ones
+/// have a type of blocks if one holds them exactly, and are otherwise expanded to floats.
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
@@ -72,6 +74,7 @@ pub struct Checkpoint {
     views: Vec<View>,
     panels: Panels,
     warnings: Vec<String>,
+    repacking: Option<String>,
     unused_config_keys: Vec<String>,
     skipped_tensors: Vec<String>,
 }
@@ -108,6 +111,7 @@ impl Checkpoint {
             model.extend(drafting.decode(&weights, &quantization)?);
         }
         mlx::undo(&mut model, &mut folder)?;
+        blocks::restore_orientation(&mut model, dialect);
         if let Some(base) = &options.drafts_from {
             model.extend(drafting.borrow(base, &translation, &mut weights, &mut folder)?);
         }
@@ -122,6 +126,7 @@ impl Checkpoint {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
         }
         let (tensors, views) = naming::present(&model, &translation, &weights, &folder)?;
+        let repacking = blocks::report(&tensors, &views, &mut folder);
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
         if translation.count(VOCABULARY) > 0 {
             translation.set(VOCABULARY, rows);
@@ -161,6 +166,7 @@ impl Checkpoint {
             views,
             panels: Panels::default(),
             warnings,
+            repacking,
             unused_config_keys,
             skipped_tensors,
         })
@@ -185,6 +191,11 @@ impl Checkpoint {
     /// Stored tensors that are left out on purpose, such as a vision tower or a mask. Every other one is used.
     pub fn skipped_tensors(&self) -> &[String] {
         &self.skipped_tensors
+    }
+
+    /// A sentence on the quantized matrices that keep every code and scale, if any do. A warning names the others.
+    pub fn repacking(&self) -> Option<&str> {
+        self.repacking.as_deref()
     }
 
     /// Ways in which the converted model may differ from what its author meant.

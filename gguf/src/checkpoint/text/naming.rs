@@ -1,8 +1,8 @@
 //! From a checkpoint's weights to GGUF's tensors: names, shapes, types and order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::rearrange;
+use super::{blocks, rearrange};
 use crate::arch::dialect::translation::Translation;
 use crate::arch::dialect::{Destination, Dialect};
 use crate::arch::role::is_elementwise;
@@ -92,7 +92,11 @@ pub(super) fn present(
         .map(|(name, values)| ((layer_of(name), name.clone()), View::vector(values)))
         .collect();
     for (place, parts) in places {
-        views.insert(place, join(parts).map_err(|(weight, problem)| fault(weight, problem))?);
+        let view = join(parts).map_err(|(weight, problem)| fault(weight, problem))?;
+        if let Some(factor) = view.factor() {
+            views.insert((place.0, place.1.replace(".weight", ".scale")), factor);
+        }
+        views.insert(place, view);
     }
     let describe = |((_, name), view): (Place, View)| {
         let shape: Vec<_> = view.shape.iter().rev().copied().collect();
@@ -109,8 +113,11 @@ fn rearranged(mut view: View, destination: &Destination, translation: &Translati
     if view.ty == TensorType::I32 {
         return Ok(view);
     }
-    if !view.ty.is_float() && !name.ends_with("_exps.weight") {
+    if view.ty == TensorType::MXFP4 && !name.ends_with("_exps.weight") {
         return Err(format!("is {}, which only experts may be", view.ty));
+    }
+    if view.ty == TensorType::NVFP4 && !blocks::takes_factor(translation.family, name) {
+        view = view.expanded();
     }
     for &change in destination.rearrangements {
         view = rearrange::apply(change, view, name.ends_with(".bias"), translation)?;
@@ -129,6 +136,10 @@ fn join(mut parts: Parts<'_>) -> Result<View, (&Weight, String)> {
             Some((part, _)) => Err((part, format!("names the same weights as {}", whole.source))),
             None => Ok(view),
         };
+    }
+    let types: BTreeSet<_> = parts.values().map(|(_, view)| view.ty.to_string()).collect();
+    if types.len() > 1 {
+        parts.values_mut().for_each(|(_, view)| *view = view.clone().expanded());
     }
     let mut stack: Vec<View> = Vec::new();
     for (expert, (weight, view)) in parts {

@@ -6,6 +6,7 @@ use crate::arch::dialect::Rearrangement;
 use crate::arch::dialect::translation::Translation;
 use crate::arch::keys::{HEADS, KEY_HEADS, LATENT_KEY_SIZE, LATENT_VALUE_SIZE, ROPE_DIMS, VALUE_HEADS};
 use crate::checkpoint::view::View;
+use crate::tensor::TensorType;
 
 /// An error completes a sentence about the tensor.
 pub(super) fn apply(
@@ -27,7 +28,7 @@ pub(super) fn apply(
     };
     let (parts, order) = match change {
         // MXFP4 experts are stored as GGUF wants them.
-        Rearrangement::Transpose if rows == last || !view.ty.is_float() => return Ok(view),
+        Rearrangement::Transpose if rows == last || view.ty == TensorType::MXFP4 => return Ok(view),
         Rearrangement::Transpose => return Ok(view.transposed()),
         Rearrangement::TransposeTo(key) => return transposed_to(view, translation.count(key)),
         Rearrangement::PlusOne => return Ok(view.map(|value| value + 1.0)),

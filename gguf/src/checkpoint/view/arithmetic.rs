@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use std::path::PathBuf;
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::{Node, SCRATCH_BYTES, View, for_each_group, for_each_piece};
@@ -15,7 +16,7 @@ use crate::tensor::TensorType;
 const WINDOW: usize = SCRATCH_BYTES;
 
 impl View {
-    pub(super) fn read_floats(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {
+    pub fn read_floats(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {
         fn widen<const N: usize>(bytes: &[u8], values: &mut [f32], convert: impl Fn([u8; N]) -> f32) {
             values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = convert(bytes));
         }
@@ -36,20 +37,50 @@ impl View {
         out: &mut [u8],
         make: impl Fn(u64, &mut [f32]) -> Result<()>,
     ) -> Result<()> {
-        fn narrow<const N: usize>(values: &[f32], out: &mut [u8], convert: impl Fn(f32) -> [u8; N]) {
-            out.as_chunks_mut().0.iter_mut().zip(values).for_each(|(bytes, &value)| *bytes = convert(value));
-        }
         let size = self.ty.block_bytes();
         for (out, first) in out.chunks_mut(WINDOW * size).zip((first..).step_by(WINDOW)) {
             let mut values = vec![0.0; out.len() / size];
             make(first, &mut values)?;
-            match self.ty {
-                TensorType::F16 => narrow(&values, out, |value| f16::from_f32(value).to_le_bytes()),
-                TensorType::BF16 => narrow(&values, out, |value| bf16::from_f32(value).to_le_bytes()),
-                _ => narrow(&values, out, f32::to_le_bytes),
-            }
+            store(self.ty, &values, out);
         }
         Ok(())
+    }
+
+    /// Whether every value of a float tensor passes `test`.
+    pub fn all(&self, files: &[Arc<DataFile>], test: impl Fn(f32) -> bool) -> Result<bool> {
+        let total = self.items();
+        for first in (0..total).step_by(WINDOW) {
+            let mut values = vec![0.0; (total - first).min(WINDOW as u64) as usize];
+            self.read_floats(files, first, &mut values)?;
+            if !values.into_iter().all(&test) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The whole of a small I32 tensor. A negative index reads as a huge one.
+    pub fn read_indices(&self, files: &[Arc<DataFile>]) -> Result<Vec<u32>> {
+        let mut words = vec![[0; 4]; self.items() as usize];
+        self.read_items(files, 0, words.as_flattened_mut())?;
+        Ok(words.into_iter().map(u32::from_le_bytes).collect())
+    }
+}
+
+/// Rounds `values` to the float type `ty`.
+pub(super) fn store(ty: TensorType, values: &[f32], out: &mut [u8]) {
+    fn each<T: Copy, const N: usize>(values: &[T], out: &mut [u8], convert: impl Fn(T) -> [u8; N]) {
+        out.as_chunks_mut().0.iter_mut().zip(values).for_each(|(bytes, &value)| *bytes = convert(value));
+    }
+    match ty {
+        TensorType::F16 => {
+            // Only slices are converted with vector instructions.
+            let mut halves = vec![f16::ZERO; values.len()];
+            halves.convert_from_f32_slice(values);
+            each(&halves, out, f16::to_le_bytes);
+        }
+        TensorType::BF16 => each(values, out, |value| bf16::from_f32(value).to_le_bytes()),
+        _ => each(values, out, f32::to_le_bytes),
     }
 }
 
@@ -62,7 +93,7 @@ pub(crate) enum Byte {
 }
 
 impl Byte {
-    fn value(self, code: u8) -> f32 {
+    pub(super) fn value(self, code: u8) -> f32 {
         match self {
             Self::E4M3 if code & 0x7f == 0x7f => f32::NAN,
             // Set into an F16, whose exponent bias is larger by 8, subnormals come out right too.

@@ -1,17 +1,27 @@
 //! Tensors that are computed from stored ones as they are read, in fixed memory.
 //!
 //! A view is a small tree: stored tensors at the leaves, and above them steps that move or change
-//! values. Every step can produce any run of items, which are values or, in MXFP4, blocks. All reads
+//! values. Every step can produce any run of items, which are values or blocks. All reads
 //! are positioned, so no page of a mapping becomes resident.
 
 mod arithmetic;
+mod blocks;
+mod codebook;
+mod codes;
+mod expansion;
+mod grouped;
 mod moves;
+mod nvfp4;
 pub(super) mod panels;
 
 use std::sync::Arc;
 
 pub(super) use self::arithmetic::{BlockScales, Byte, LowRank};
+pub(super) use self::codebook::Codebook;
+pub(super) use self::codes::Integers;
+pub(super) use self::grouped::{Grouped, Groups, Offset, Packing};
 use self::moves::Gather;
+pub(super) use self::nvfp4::Nvfp4;
 use crate::error::Result;
 use crate::repository::DataFile;
 use crate::tensor::TensorType;
@@ -35,11 +45,17 @@ enum Node {
     Gathered(Gather),
     Transposed(View),
     Stacked(Vec<View>),
+    Repeated(View),
     Mxfp4 { codes: View, scales: View },
     Mapped(View, fn(f32) -> f32),
     Bytes(View, Byte),
     Scaled(BlockScales),
     Merged(LowRank),
+    Integers(Integers),
+    Codebook(Codebook),
+    // These two give blocks or floats, as their view's type says.
+    Grouped { matrix: Box<Grouped>, obstacle: Option<&'static str> },
+    Nvfp4(Nvfp4),
 }
 
 impl View {
@@ -70,18 +86,32 @@ impl View {
     }
 
     /// Cuts `axis` into `groups` of `parts` equal parts, and keeps those of each group that `order` lists.
+    /// A cut through blocks expands them.
     pub fn gathered(self, axis: usize, groups: u64, parts: u64, order: Vec<u64>) -> Self {
         let mut shape = self.shape.clone();
         shape[axis] = shape[axis] / parts * order.len() as u64;
-        let run = self.shape[axis..].iter().product::<u64>() / groups / parts / self.ty.block_len() as u64;
-        Self::new(shape, self.ty, Node::Gathered(Gather { inner: self, run, parts, order }))
+        let values = self.shape[axis..].iter().product::<u64>() / groups / parts;
+        let inner = if values.is_multiple_of(self.ty.block_len() as u64) { self } else { self.expanded() };
+        let run = values / inner.ty.block_len() as u64;
+        Self::new(shape, inner.ty, Node::Gathered(Gather { inner, run, parts, order }))
     }
 
-    /// Swaps the last two axes of a float tensor.
+    /// A matrix of one row, `rows` times.
+    pub fn repeated(self, rows: u64) -> Self {
+        Self::new(vec![rows, self.shape[1]], self.ty, Node::Repeated(self))
+    }
+
+    /// Swaps the last two axes. Blocks are expanded.
     pub fn transposed(self) -> Self {
         let mut shape = self.shape.clone();
         shape.swap(self.shape.len() - 2, self.shape.len() - 1);
-        Self::new(shape, self.ty, Node::Transposed(self))
+        if let Node::Transposed(inner) = &*self.node
+            && inner.shape == shape
+        {
+            return inner.clone();
+        }
+        let inner = self.expanded();
+        Self::new(shape, inner.ty, Node::Transposed(inner))
     }
 
     /// The same values in the same order, with other dimensions.
@@ -95,9 +125,9 @@ impl View {
         self
     }
 
-    /// `function` of each value of a float tensor, in F32.
+    /// `function` of each value, in F32.
     pub fn map(self, function: fn(f32) -> f32) -> Self {
-        Self::new(self.shape.clone(), TensorType::F32, Node::Mapped(self, function))
+        Self::new(self.shape.clone(), TensorType::F32, Node::Mapped(self.expanded_to(TensorType::F32), function))
     }
 
     pub fn widened(self) -> Self {
@@ -117,6 +147,8 @@ impl View {
     pub fn is_transposed(&self) -> bool {
         match &*self.node {
             Node::Gathered(gather) => gather.inner.is_transposed(),
+            Node::Grouped { matrix, .. } => matrix.codes.is_transposed(),
+            Node::Stacked(parts) => parts[0].is_from_codes() && parts[0].is_transposed(),
             node => matches!(node, Node::Transposed(_)),
         }
     }
@@ -179,6 +211,9 @@ impl View {
             Node::Stacked(parts) => for_each_group(first, parts[0].items(), out, size, |part, first, piece| {
                 parts[part as usize].read_items(files, first, piece)
             }),
+            Node::Repeated(row) => {
+                for_each_group(first, row.items(), out, size, |_, first, piece| row.read_items(files, first, piece))
+            }
             Node::Mxfp4 { codes, scales } => moves::repack_mxfp4(codes, scales, files, first, out),
             Node::Mapped(inner, function) => self.compute(first, out, |first, values| {
                 inner.read_floats(files, first, values)?;
@@ -188,6 +223,11 @@ impl View {
             Node::Bytes(inner, format) => format.read(inner, files, first, out),
             Node::Scaled(scaled) => self.compute(first, out, |first, values| scaled.read(files, first, values)),
             Node::Merged(merged) => self.compute(first, out, |first, values| merged.read(files, first, values)),
+            Node::Integers(integers) => self.compute(first, out, |first, values| integers.read(files, first, values)),
+            Node::Codebook(codebook) => self.compute(first, out, |first, values| codebook.read(files, first, values)),
+            Node::Grouped { matrix, .. } => matrix.read(self.ty, files, first, out),
+            Node::Nvfp4(matrix) if self.ty == TensorType::NVFP4 => matrix.repack(files, first, out),
+            Node::Nvfp4(matrix) => self.compute(first, out, |first, values| matrix.expand(files, first, values)),
         }
     }
 }

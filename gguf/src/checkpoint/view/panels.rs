@@ -15,13 +15,18 @@ pub(crate) const PANEL_BYTES: usize = 12 << 20;
 pub(crate) const WINDOW_BYTES: Range<usize> = 16 << 10..PANEL_BYTES / 2;
 /// Panels kept: enough for the windows that a streaming pipeline has in flight.
 const CAPACITY: usize = 6;
+/// The most that they take together.
+const CAPACITY_BYTES: u64 = 3 * PANEL_BYTES as u64;
 
 /// Empty until a reader has filled it. Readers of the same panel wait for that one.
 type Panel = Arc<Mutex<Vec<u8>>>;
 
-/// Panels by tensor and offset, the latest used first.
+/// A tensor, and a range of its bytes.
+type Key = (usize, Range<u64>);
+
+/// Panels, the latest used first.
 #[derive(Debug, Default)]
-pub(crate) struct Panels(Mutex<VecDeque<((usize, u64), Panel)>>);
+pub(crate) struct Panels(Mutex<VecDeque<(Key, Panel)>>);
 
 impl Panels {
     /// Fills `out` from `offset` on in a tensor of `len` bytes, whose panels `make` produces from their offsets.
@@ -35,7 +40,7 @@ impl Panels {
     ) -> Result<()> {
         while !out.is_empty() {
             let start = offset - offset % panel_len;
-            let panel = self.claim((tensor, start));
+            let panel = self.claim((tensor, start..len.min(start + panel_len)));
             let mut bytes = panel.lock().unwrap_or_else(PoisonError::into_inner);
             if bytes.is_empty() {
                 let mut made = vec![0; panel_len.min(len - start) as usize];
@@ -50,12 +55,15 @@ impl Panels {
         Ok(())
     }
 
-    fn claim(&self, key: (usize, u64)) -> Panel {
+    fn claim(&self, key: Key) -> Panel {
         let mut panels = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let found = panels.iter().position(|(other, _)| *other == key).and_then(|index| panels.remove(index));
         let panel = found.map(|(_, panel)| panel).unwrap_or_default();
         panels.push_front((key, panel.clone()));
         panels.truncate(CAPACITY);
+        while panels.iter().map(|((_, range), _)| range.end - range.start).sum::<u64>() > CAPACITY_BYTES {
+            panels.pop_back();
+        }
         panel
     }
 }

@@ -1,0 +1,75 @@
+//! Writing given codes and scales as GGUF's blocks of 32 weights.
+//!
+//! | Type | Fields | Value |
+//! |---|---|---|
+//! | Q4_0 | scale, nibbles | `scale · (code − 8)` |
+//! | Q5_0 | scale, fifth bits, nibbles | `scale · (code − 16)` |
+//! | Q8_0 | scale, signed bytes | `scale · byte` |
+//! | Q4_1 | scale, bias, nibbles | `scale · code + bias` |
+//! | Q5_1 | scale, bias, fifth bits, nibbles | `scale · code + bias` |
+
+use half::f16;
+
+use crate::tensor::TensorType;
+
+pub(super) const LEN: usize = 32;
+
+/// Packs a row whose groups of `group` codes each have a scale, and a zero or a bias as `ty` needs.
+pub(super) fn pack(ty: TensorType, codes: &[u8], group: usize, scales: &[f32], offsets: &[f32], out: &mut [u8]) {
+    let row = Row { codes, group, scales, offsets };
+    match ty {
+        TensorType::Q4_0 => row.pack::<18>(out, Some(8), put_nibbles),
+        TensorType::Q5_0 => row.pack::<22>(out, Some(16), put_five_bits),
+        TensorType::Q8_0 => row.pack::<34>(out, Some(0), |codes, out| out.copy_from_slice(codes)),
+        TensorType::Q4_1 => row.pack::<20>(out, None, put_nibbles),
+        TensorType::Q5_1 => row.pack::<24>(out, None, put_five_bits),
+        _ => unreachable!("no grouped matrix is given the type {ty}"),
+    }
+}
+
+struct Row<'a> {
+    codes: &'a [u8],
+    group: usize,
+    scales: &'a [f32],
+    offsets: &'a [f32],
+}
+
+impl Row<'_> {
+    /// `zero` is the type's code for 0, or `None` if it has a bias.
+    fn pack<const BYTES: usize>(&self, out: &mut [u8], zero: Option<u8>, put: impl Fn(&[u8; LEN], &mut [u8])) {
+        let groups = out.as_chunks_mut::<BYTES>().0.chunks_mut(self.group / LEN).zip(self.codes.chunks(self.group));
+        for ((blocks, codes), (&scale, &offset)) in groups.zip(self.scales.iter().zip(self.offsets)) {
+            let scale = f16::from_f32(scale).to_le_bytes();
+            let bias = zero.is_none().then(|| f16::from_f32(offset).to_le_bytes());
+            let shift = zero.map_or(0, |zero| zero.wrapping_sub(offset as u8));
+            for (block, codes) in blocks.iter_mut().zip(codes.as_chunks::<LEN>().0) {
+                block[..2].copy_from_slice(&scale);
+                match bias {
+                    Some(bias) => {
+                        block[2..4].copy_from_slice(&bias);
+                        put(codes, &mut block[4..]);
+                    }
+                    None => put(&std::array::from_fn(|j| codes[j].wrapping_add(shift)), &mut block[2..]),
+                }
+            }
+        }
+    }
+}
+
+/// Byte j holds codes j (low) and j + 16.
+#[inline(always)]
+fn put_nibbles(codes: &[u8; LEN], out: &mut [u8]) {
+    let bytes: [u8; 16] = std::array::from_fn(|j| codes[j] & 15 | codes[j + 16] << 4);
+    out.copy_from_slice(&bytes);
+}
+
+/// Bit j of the first four bytes is the fifth bit of code j.
+#[inline(always)]
+fn put_five_bits(codes: &[u8; LEN], out: &mut [u8]) {
+    for (byte, &eight) in out.iter_mut().zip(codes.as_chunks().0) {
+        // The product moves the lowest bit of byte j to bit 56 + j.
+        let fifths = u64::from_le_bytes(eight) >> 4 & 0x0101_0101_0101_0101;
+        *byte = (fifths.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    }
+    put_nibbles(codes, &mut out[4..]);
+}

@@ -1,0 +1,74 @@
+//! Views of quantized weights, which keep their blocks until a step needs single values.
+
+use super::moves::Gather;
+use super::{Node, View};
+use crate::tensor::TensorType;
+
+impl View {
+    /// The view that a chain of moves starts from; of a stack, that of its first part.
+    fn origin(&self) -> &Self {
+        match &*self.node {
+            Node::Gathered(Gather { inner, .. }) | Node::Transposed(inner) | Node::Mapped(inner, _) => inner.origin(),
+            Node::Merged(merged) => merged.base.origin(),
+            Node::Stacked(parts) => parts[0].origin(),
+            _ => self,
+        }
+    }
+
+    /// Whether its values come from a quantized checkpoint's codes. FP8 and MXFP4 count as plain types.
+    pub fn is_from_codes(&self) -> bool {
+        matches!(*self.origin().node, Node::Grouped { .. } | Node::Nvfp4(_) | Node::Codebook(_))
+    }
+
+    /// Why a view that [is from codes](Self::is_from_codes) could not keep them, if the way they are stored is why.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        let origin = self.origin();
+        match &*origin.node {
+            Node::Grouped { obstacle, .. } => *obstacle,
+            Node::Nvfp4(_) if !origin.matrix_shape().1.is_multiple_of(TensorType::NVFP4.block_len() as u64) => {
+                Some("their rows are not whole blocks of 64")
+            }
+            Node::Codebook(_) => Some("no GGUF type has such codes and scales"),
+            _ => None,
+        }
+    }
+
+    /// The values of a view of blocks, in the float type that the checkpoint computes in. MXFP4 stays as it is.
+    pub fn expanded(self) -> Self {
+        let ty = match &*self.origin().node {
+            Node::Grouped { matrix, .. } => matrix.scales.ty,
+            _ => TensorType::BF16,
+        };
+        self.expanded_to(ty)
+    }
+
+    pub(super) fn expanded_to(self, ty: TensorType) -> Self {
+        if !self.ty.is_quantized() || !self.is_from_codes() {
+            return self;
+        }
+        let node = match &*self.node {
+            Node::Gathered(Gather { inner, run, parts, order }) => Node::Gathered(Gather {
+                inner: inner.clone().expanded_to(ty),
+                run: run * self.ty.block_len() as u64,
+                parts: *parts,
+                order: order.clone(),
+            }),
+            Node::Stacked(parts) => Node::Stacked(parts.iter().map(|part| part.clone().expanded_to(ty)).collect()),
+            _ => return Self { ty, ..self },
+        };
+        Self::new(self.shape, ty, node)
+    }
+
+    /// What multiplies the blocks of an NVFP4 view: one F32 for each matrix.
+    pub fn factor(&self) -> Option<Self> {
+        match &*self.node {
+            _ if self.ty != TensorType::NVFP4 => None,
+            Node::Nvfp4(matrix) => Some(matrix.factor.clone()),
+            Node::Gathered(gather) => gather.inner.factor(),
+            Node::Stacked(parts) => {
+                Some(Self::stacked(parts.iter().map(Self::factor).collect::<Option<_>>()?).without_axis(1))
+            }
+            _ => None,
+        }
+    }
+}
