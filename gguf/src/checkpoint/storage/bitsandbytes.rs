@@ -36,7 +36,7 @@ pub(super) fn four_bits(module: &Module) -> Result<View> {
     if stored.byte_len() != len.div_ceil(2) || stored.is_column_major {
         return Err(module.unexpected("weight", stored, format!("half a byte for each of {shape:?} weights")));
     }
-    let codes = View::stored(vec![stored.byte_len()], TensorType::I8, stored.file, stored.position);
+    let codes = View::stored([stored.byte_len()].into(), TensorType::I8, stored.file, stored.position);
     let ty = match state.dtype.as_str() {
         "float16" => TensorType::F16,
         "bfloat16" => TensorType::BF16,

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::floats::floats;
 use super::integers::integers;
 use super::quantization::Quantization;
-use super::weights::{Stored, Weights};
+use super::module::Module;
+use super::weights::Weights;
+use super::table::Stored;
 use super::{fp8, mxfp4, quantized};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;
@@ -31,37 +33,55 @@ pub(in crate::checkpoint) struct Weight {
 /// Weights by their names within the decoder.
 pub(in crate::checkpoint) type Model = BTreeMap<String, Weight>;
 
-/// The weights that are `wanted`, by their names within the decoder; and the names of the other tensors.
+/// The weights that are `wanted`, by their names within the decoder.
 pub(in crate::checkpoint) fn decode(
     weights: &Weights,
     quantization: &Quantization,
     wanted: impl Fn(&str) -> bool,
-) -> Result<(Model, Vec<String>)> {
-    let mut matrices = quantized::find(weights, quantization, |name| wanted(without_root(name)))?;
+) -> Result<Model> {
     let mut model = Model::new();
-    let mut skipped = Vec::new();
-    for (name, stored) in &weights.tensors {
-        let path = without_root(name);
-        if !wanted(path) || NOT_WEIGHTS.iter().any(|end| path.ends_with(end)) {
-            skipped.push(name.clone());
-            continue;
+    let mut add = |path: &str, name: &str, file: usize, view: View| {
+        match model.insert(path.into(), Weight { source: name.into(), file, view }) {
+            Some(other) => Err(weights.fault(name, file, format!("names the same weights as {}", other.source))),
+            None => Ok(()),
         }
-        let fault = |problem| weights.fault(name, stored.file, problem);
-        let is_accessory =
-            matrices.used.contains(&**name) || fp8::is_scale(weights, name) || mxfp4::is_scale(weights, name);
-        let (path, view) = match matrices.views.remove(&**name) {
-            Some(view) => (format!("{}.weight", path.rsplit_once('.').map_or(path, |(module, _)| module)), view),
-            None if is_accessory => continue,
-            None => {
-                let view = view(weights, name, stored, quantization).map_err(fault)?;
-                (path.strip_suffix(mxfp4::CODES).unwrap_or(path).into(), view)
-            }
-        };
-        if let Some(other) = model.insert(path, Weight { source: name.clone(), file: stored.file, view }) {
-            return Err(fault(format!("names the same weights as {}", other.source)));
+    };
+    let candidates = || weights.tensors.iter().filter(|(name, _)| wanted(without_root(name)) && is_weight(without_root(name)));
+    let mut used = Vec::new();
+    for (name, stored) in candidates() {
+        let Some((module, part)) = name.rsplit_once('.') else { continue };
+        let module = Module::new(weights, module, stored.file);
+        if let Some(view) = quantized::decode(&module, part, stored.dtype, quantization)? {
+            add(&format!("{}.weight", without_root(module.name)), name, stored.file, view)?;
+            used.extend(module.into_used());
         }
     }
-    Ok((model, skipped))
+    used.sort_unstable();
+    for (name, stored) in candidates().filter(|(name, _)| used.binary_search(name).is_err()) {
+        if !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
+            let view = view(weights, name, stored, quantization);
+            let view = view.map_err(|problem| weights.fault(name, stored.file, problem))?;
+            let path = without_root(name);
+            add(path.strip_suffix(mxfp4::CODES).unwrap_or(path), name, stored.file, view)?;
+        }
+    }
+    Ok(model)
+}
+
+/// The full names of the tensors that [`decode`] passes over.
+pub(in crate::checkpoint) fn skipped(weights: &Weights, wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let is_used = |path: &str| wanted(path) && is_weight(path);
+    weights
+        .tensors
+        .iter()
+        .map(|(name, _)| name)
+        .filter(|name| !is_used(without_root(name)))
+        .map(ToString::to_string)
+        .collect()
+}
+
+fn is_weight(path: &str) -> bool {
+    !NOT_WEIGHTS.iter().any(|end| path.ends_with(end))
 }
 
 impl Weights {

@@ -7,6 +7,7 @@ mod decode;
 mod floats;
 mod fp8;
 mod gptq;
+mod index;
 mod integers;
 pub(super) mod mlx;
 mod module;
@@ -15,13 +16,14 @@ mod nvfp4;
 mod quantization;
 mod quantized;
 mod safetensors;
+mod table;
 mod torch;
 mod weights;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-pub(super) use self::decode::{Model, Weight, decode};
+pub(super) use self::decode::{Model, Weight, decode, skipped};
 pub(super) use self::floats::floats;
 pub(super) use self::quantization::Quantization;
 pub(super) use self::weights::Weights;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use safetensors::Dtype;
 
 use super::floats::floats;
-use super::weights::{Stored, Weights};
+use super::table::Stored;
+use super::weights::Weights;
 use crate::checkpoint::view::{Groups, Offset, View};
 use crate::error::{Error, Result};
 use crate::limits;
@@ -42,17 +43,20 @@ impl<'w> Module<'w> {
     }
 
     pub fn has(&self, part: &str) -> bool {
-        self.weights.tensors.contains_key(&format!("{}.{part}", self.name))
+        self.weights.tensors.contains(&format!("{}.{part}", self.name))
     }
 
     /// A tensor that is not empty.
     pub fn get(&self, part: &str) -> Result<&'w Stored> {
-        let found = self.weights.tensors.get_key_value(&format!("{}.{part}", self.name));
+        let found = self.weights.tensors.entry(&format!("{}.{part}", self.name));
         let (name, stored) = found.ok_or_else(|| self.fault(part, "is missing"))?;
         if stored.shape.contains(&0) {
             return Err(self.fault(part, "is empty"));
         }
-        self.used.borrow_mut().push(name);
+        let mut used = self.used.borrow_mut();
+        if !used.contains(&name) {
+            used.push(name);
+        }
         Ok(stored)
     }
 
@@ -73,7 +77,7 @@ impl<'w> Module<'w> {
     /// A tensor of just this type and shape, as I8 or I32.
     pub fn integers(&self, part: &str, dtype: Dtype, shape: &[u64]) -> Result<View> {
         let stored = self.get(part)?;
-        if stored.dtype != dtype || stored.shape != shape {
+        if stored.dtype != dtype || *stored.shape != *shape {
             return Err(self.unexpected(part, stored, format!("{dtype:?} of shape {shape:?}")));
         }
         Ok(stored.view(if dtype.bitsize() == 8 { TensorType::I8 } else { TensorType::I32 }))

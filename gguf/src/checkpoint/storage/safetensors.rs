@@ -5,7 +5,7 @@ use std::io::Read;
 
 use safetensors::tensor::{Metadata as Header, TensorInfo as Entry};
 
-use super::weights::Stored;
+use super::table::Stored;
 use crate::checkpoint::folder::check_is_not_pointer;
 use crate::error::{Error, Result};
 use crate::limits;

@@ -28,7 +28,7 @@ impl Codebook {
     }
 
     pub fn view(self, shape: Vec<u64>, ty: TensorType) -> View {
-        View::new(shape, ty, Node::Codebook(self))
+        View::new(shape, ty, Node::Codebook(Box::new(self)))
     }
 
     pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {

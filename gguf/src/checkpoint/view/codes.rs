@@ -49,7 +49,7 @@ pub(crate) struct Integers {
 impl Integers {
     /// The integers as F32.
     pub fn view(self) -> View {
-        View::new(vec![self.streams.matrix_shape().0, self.columns], TensorType::F32, Node::Integers(self))
+        View::new(vec![self.streams.matrix_shape().0, self.columns], TensorType::F32, Node::Integers(Box::new(self)))
     }
 
     pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {

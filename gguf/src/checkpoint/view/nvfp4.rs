@@ -29,8 +29,12 @@ impl Nvfp4 {
     pub fn view(self) -> View {
         let (rows, groups) = self.scales.matrix_shape();
         let columns = groups * GROUP as u64;
-        let is_whole = columns.is_multiple_of(TensorType::NVFP4.block_len() as u64);
-        View::new(vec![rows, columns], if is_whole { TensorType::NVFP4 } else { TensorType::BF16 }, Node::Nvfp4(self))
+        let is_whole = self.has_whole_blocks();
+        View::new(vec![rows, columns], if is_whole { TensorType::NVFP4 } else { TensorType::BF16 }, Node::Nvfp4(Box::new(self)))
+    }
+
+    pub(super) fn has_whole_blocks(&self) -> bool {
+        (self.scales.matrix_shape().1 * GROUP as u64).is_multiple_of(TensorType::NVFP4.block_len() as u64)
     }
 
     fn read_groups(&self, files: &[Arc<DataFile>], first: u64, count: usize) -> Result<(Vec<[u8; 8]>, Vec<u8>)> {

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use self::objects::{Id, Object, Objects, Tensor};
-use super::weights::Stored;
+use super::table::Stored;
 use crate::checkpoint::folder::check_is_not_pointer;
 use crate::error::{Error, Result};
 use crate::repository::DataFile;
@@ -79,7 +79,7 @@ impl Contents {
         if is_column_major && !(shape.len() == 2 && matches!(size, 2 | 4) && is_dense(axes())) {
             return Err(format!("has shape {shape:?} and strides {strides:?}; make it contiguous, and save it again"));
         }
-        Ok(Stored { file, position: place.start + offset * size, dtype: *dtype, shape: shape.clone(), is_column_major })
+        Ok(Stored { file, position: place.start + offset * size, dtype: *dtype, shape: shape[..].into(), is_column_major })
     }
 }
 
