@@ -23,6 +23,7 @@ const TARGETS: &[Target] = &[
     Target { name: "hub", run: targets::hub::run, seeds: targets::hub::seeds },
     Target { name: "imatrix", run: targets::imatrix::run, seeds: targets::imatrix::seeds },
     Target { name: "logits", run: targets::logits::run, seeds: targets::logits::seeds },
+    Target { name: "pickle", run: targets::pickle::run, seeds: targets::pickle::seeds },
     Target { name: "sentencepiece", run: targets::sentencepiece::run, seeds: targets::sentencepiece::seeds },
     Target { name: "tekken", run: targets::tekken::run, seeds: targets::tekken::seeds },
     Target { name: "tiktoken", run: targets::tiktoken::run, seeds: targets::tiktoken::seeds },

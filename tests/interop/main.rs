@@ -23,5 +23,6 @@ mod imatrix;
 mod models;
 mod presets;
 mod pretokenizers;
+mod quantized;
 mod tokenizer;
 mod tools;

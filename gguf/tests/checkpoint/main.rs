@@ -1,11 +1,13 @@
 //! Checkpoints that the tests write by hand, read back as GGUF models.
 
 mod adapters;
+mod codes;
 mod drafts;
 mod families;
 mod limits;
 mod metadata;
 mod mistral;
+mod pickles;
 mod published;
 mod quantized;
 mod ranks;

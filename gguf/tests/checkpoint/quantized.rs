@@ -9,7 +9,7 @@ use crate::tensors::assert_holds;
 
 const UP: &str = "model.layers.0.mlp.up_proj";
 
-fn fp8(code: u8, dtype: Dtype) -> f32 {
+pub fn fp8(code: u8, dtype: Dtype) -> f32 {
     let (bits, bias) = if dtype == Dtype::F8_E4M3 { (3, 7) } else { (2, 15) };
     let (exponent, fraction) = (i32::from(code & 127) >> bits, f32::from(code % (1 << bits)) / (1 << bits) as f32);
     let magnitude =
@@ -112,18 +112,18 @@ fn mxfp4_experts_keep_every_code_and_scale() {
 
 #[test]
 fn other_methods_are_refused_by_name() {
+    let rotated = json!({"quant_method": "compressed-tensors", "transform_config": {"config_groups": {}}});
     for (config, method) in [
-        (json!({"quant_method": "awq"}), "awq"),
-        (json!({"load_in_4bit": true}), "bitsandbytes"),
-        (json!({"quant_method": "compressed-tensors", "format": "pack-quantized"}), "compressed-tensors"),
+        (json!({"quant_method": "hqq"}), "hqq"),
+        (json!({"quant_method": "awq", "version": "gemv"}), "awq (gemv)"),
+        (json!({"quant_method": "gptq", "checkpoint_format": "marlin"}), "gptq (marlin)"),
+        (json!({"quant_method": "compressed-tensors", "format": "marlin-24"}), "compressed-tensors (marlin-24)"),
+        (rotated, "compressed-tensors (with transforms)"),
+        (json!({"quant_algo": "W4A8_AWQ"}), "modelopt (W4A8_AWQ)"),
+        (json!({"bits": 4, "group_size": 32, "mode": "mxfp4"}), "MLX (mxfp4)"),
     ] {
         let mut sample = Sample::llama();
         sample.config["quantization_config"] = config;
         sample.save().assert_refused(&format!("already quantized with {method}; convert the"));
-    }
-    for (suffix, method) in [("qweight", "GPTQ or AWQ"), ("weight.absmax", "bitsandbytes")] {
-        let mut sample = Sample::llama();
-        sample.add(&format!("{UP}.{suffix}"), &[4]);
-        sample.save().assert_refused(&format!("already quantized with {method}"));
     }
 }

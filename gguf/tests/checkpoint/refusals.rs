@@ -20,7 +20,7 @@ fn configs_that_would_change_the_maths() {
         ("rope_scaling", json!({"rope_type": "dynamic", "factor": 8.0}), "dynamic rope scaling"),
         ("rope_parameters", json!([1e6]), "must be an object"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor is 0.5"),
-        ("quantization_config", json!({"quant_method": "gptq"}), "already quantized with gptq"),
+        ("quantization_config", json!({"quant_method": "hqq"}), "already quantized with hqq"),
         ("hidden_size", json!(null), "hidden_size is missing"),
         ("num_attention_heads", json!(0), "num_attention_heads must be an integer from 1"),
         ("num_attention_heads", json!(5), "do not make 5 heads"),
@@ -93,7 +93,7 @@ fn missing_files() {
         ("config.json", "notes.txt", "config.json is missing"),
         ("tokenizer.json", "vocab.json", "tokenizer.json is missing"),
         ("tokenizer.json", "tokenizer.model", "SentencePiece"),
-        ("model.safetensors", "pytorch_model.bin", "pickles such as pytorch_model.bin are never loaded"),
+        ("model.safetensors", "pytorch_model.bin", "not a file that torch.save wrote"),
         ("model.safetensors", "model-00001-of-00002.safetensors", "nor model.safetensors.index.json"),
     ] {
         let sample = Sample::llama();

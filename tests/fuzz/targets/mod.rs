@@ -9,6 +9,7 @@ pub mod gguf;
 pub mod hub;
 pub mod imatrix;
 pub mod logits;
+pub mod pickle;
 pub mod sentencepiece;
 pub mod tekken;
 pub mod tiktoken;

@@ -61,7 +61,7 @@ const SUPPORTED: &[Row] = &[
     ("zai-org--GLM-5", &[INDEXER]),
 ];
 
-/// These are refused for their format, and no other row has their model. They convert from the weights that they were
+/// These are published quantized, and no other row has their model. They also convert from the weights that they were
 /// made from.
 const SUPPORTED_UNQUANTIZED: &[Row] = &[
     ("Qwen2_VL", &[MULTIMODAL]),
@@ -73,23 +73,23 @@ const SUPPORTED_UNQUANTIZED: &[Row] = &[
     ("nvidia--Qwen3.6-35B-A3B-NVFP4", &[MULTIMODAL]),
 ];
 
-/// Each is refused for this method.
-pub const ALREADY_QUANTIZED: &[(&str, &str)] = &[
-    ("Qwen2_VL", "awq"),
-    ("moonshotai--Kimi-K2.5", "compressed-tensors"),
-    ("nvidia--DeepSeek-V3.1-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--DeepSeek-V4-Flash-NVFP4", "modelopt (MIXED_PRECISION)"),
-    ("nvidia--GLM-5-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--Gemma-4-26B-A4B-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--Gemma-4-31B-IT-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--Kimi-K2.5-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--MiniMax-M2.5-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4", "modelopt (MIXED_PRECISION)"),
-    ("nvidia--Qwen3-235B-A22B-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--Qwen3.5-397B-A17B-NVFP4", "modelopt (NVFP4)"),
-    ("nvidia--Qwen3.6-27B-NVFP4", "modelopt (MIXED_PRECISION)"),
-    ("nvidia--Qwen3.6-35B-A3B-NVFP4", "modelopt (MIXED_PRECISION)"),
+/// These convert from codes and scales.
+pub const QUANTIZED: &[&str] = &[
+    "Qwen2_VL",
+    "moonshotai--Kimi-K2.5",
+    "nvidia--DeepSeek-V3.1-NVFP4",
+    "nvidia--DeepSeek-V4-Flash-NVFP4",
+    "nvidia--GLM-5-NVFP4",
+    "nvidia--Gemma-4-26B-A4B-NVFP4",
+    "nvidia--Gemma-4-31B-IT-NVFP4",
+    "nvidia--Kimi-K2.5-NVFP4",
+    "nvidia--MiniMax-M2.5-NVFP4",
+    "nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4",
+    "nvidia--NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4",
+    "nvidia--Qwen3-235B-A22B-NVFP4",
+    "nvidia--Qwen3.5-397B-A17B-NVFP4",
+    "nvidia--Qwen3.6-27B-NVFP4",
+    "nvidia--Qwen3.6-35B-A3B-NVFP4",
 ];
 
 /// Each is refused for this class.
@@ -115,8 +115,8 @@ fn every_published_config_is_listed_once() {
     let names = files.filter_map(|file| Some(file.strip_suffix("_config.json")?.to_owned()));
     let published: BTreeSet<_> = names.filter(|name| !OTHER_FILES.iter().any(|end| name.ends_with(end))).collect();
 
-    let refused = ALREADY_QUANTIZED.iter().chain(UNSUPPORTED).map(|row| row.0);
-    let mut listed: Vec<_> = SUPPORTED.iter().map(|row| row.0).chain(refused).collect();
+    let others = QUANTIZED.iter().copied().chain(UNSUPPORTED.iter().map(|row| row.0));
+    let mut listed: Vec<_> = SUPPORTED.iter().map(|row| row.0).chain(others).collect();
     listed.sort_unstable();
     assert_eq!(listed, Vec::from_iter(&published));
 }

@@ -26,7 +26,8 @@ fn run_in_llama_cpp(folder: &Path) {
 
 #[test]
 fn every_supported_config_passes_the_main_job() {
-    for ((name, _), mut published) in catalogue::convertible() {
+    let quantized = catalogue::QUANTIZED.iter().map(|&name| (name, Published::read(name)));
+    for (name, mut published) in quantized.chain(catalogue::convertible().map(|(row, published)| (row.0, published))) {
         println!("{name}");
         let folder = scratch();
         shrink(&mut published.config, SMALL_VOCABULARY);

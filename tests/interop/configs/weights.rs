@@ -75,6 +75,11 @@ fn random_data(tensor: &Tensor, random: &mut fastrand::Rng) -> Vec<u8> {
             Values::Fp8 => period.push(random.u8(..) & 0xbf),
             Values::Scales => period.extend((0.04 + 0.02 * random.f32()).to_le_bytes()),
             Values::Fp4Pairs(_) => period.push(random.u8(..)),
+            // From 1/8 to 1/2.
+            Values::Fp8Scales => period.push(random.u8(0x20..=0x30)),
+            Values::Nibbles => period.extend(random.u32(..).to_le_bytes()),
+            Values::Steps => period.extend(bf16::from_f32(0.005 + 0.005 * random.f32()).to_le_bytes()),
+            Values::Shape(shape) => period.extend((shape[index] as i64).to_le_bytes()),
             Values::Exponents(_) => period.push(random.u8(119..=121)),
             Values::Indices { below } => period.extend(((index % below) as i64).to_le_bytes()),
         }

@@ -38,6 +38,12 @@ pub enum Values {
     Fp8,
     Scales,
     Fp4Pairs(Dtype),
+    Fp8Scales,
+    /// Words of eight codes.
+    Nibbles,
+    /// The scales of such codes.
+    Steps,
+    Shape([usize; 2]),
     /// Scales that are powers of two.
     Exponents(Dtype),
     Indices {
@@ -48,11 +54,12 @@ pub enum Values {
 impl Values {
     pub fn dtype(self) -> Dtype {
         match self {
-            Self::Bf16 | Self::Gains => Dtype::BF16,
+            Self::Bf16 | Self::Gains | Self::Steps => Dtype::BF16,
             Self::F32 | Self::Scales => Dtype::F32,
-            Self::Fp8 => Dtype::F8_E4M3,
+            Self::Fp8 | Self::Fp8Scales => Dtype::F8_E4M3,
+            Self::Nibbles => Dtype::I32,
             Self::Fp4Pairs(dtype) | Self::Exponents(dtype) => dtype,
-            Self::Indices { .. } => Dtype::I64,
+            Self::Indices { .. } | Self::Shape(_) => Dtype::I64,
         }
     }
 }
