@@ -4,8 +4,9 @@ import hashlib
 import json
 import sys
 
-from gguf import GGUFReader
 from gguf.quants import dequantize
+
+from gguf import GGUFReader
 
 hashes = {}
 for tensor in GGUFReader(sys.argv[1]).tensors:

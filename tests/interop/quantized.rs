@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use tempfile::TempDir;
 
 use crate::models::scratch;
-use crate::tools::{ggufkit, json, perplexities, run, tensor_types, variable};
+use crate::tools::{ggufkit, json, llama_perplexity, number_after, perplexities, run, run_whole, tensor_types, variable};
 
 fn in_tests(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)
@@ -60,10 +60,28 @@ fn blocks_outlast_a_preset_but_not_floats_or_requantizing() {
             ("F32", "F32", "expands the 7 repacked matrices"),
             ("Q8_0 --allow-requantize", "Q8_0", ""),
         ] {
-            let mut job = ggufkit(&format!("quantize . out.gguf {arguments} --force --verify -c 32 --chunks 1"));
+            let mut job = ggufkit(&format!("quantize . out.gguf {arguments} --verify -c 32 --chunks 1"));
             let said = run(job.current_dir(&folder)).concat();
             assert!(said.contains(expected), "{name}: {said}");
             assert_eq!(tensor_types(&[folder.path().join("out.gguf")])["blk.0.ffn_up.weight"], ty, "{name}");
         }
+    }
+}
+
+#[test]
+fn llama_cpp_applies_a_factor_wherever_nvfp4_is_kept() {
+    const MATRICES: &str = "attn_q attn_k attn_v attn_output attn_qkv attn_gate ffn_gate ffn_up ffn_down \
+        ffn_gate_exps ffn_up_exps ffn_down_exps ffn_gate_shexp ffn_up_shexp ffn_down_shexp \
+        ssm_in ssm_out ssm_alpha ssm_beta";
+    let folder = scratch();
+    let files = ["plain.gguf", "factored.gguf"].map(|name| folder.path().join(name));
+    for fixture in "llama3 mixtral qwen3 qwen3moe qwen35 qwen35moe gemma4-moe nemotron_h nemotron_h_moe".split(' ') {
+        run(ggufkit("convert --outtype F32 -o").arg(&files[0]).arg(in_tests("fixtures").join(fixture)));
+        let script = in_tests("interop/factor_matrices.py");
+        run(Command::new(variable("GGUFKIT_PYTHON")).arg(script).args(&files).args(MATRICES.split(' ')));
+        let [plain, factored] = files.each_ref().map(|model| {
+            number_after(&run_whole(&mut llama_perplexity(model, 32, 1), "Final estimate"), "Final estimate: PPL =")
+        });
+        assert!((plain / factored - 1.0).abs() < 1e-3, "{fixture}: {plain} and {factored}");
     }
 }

@@ -161,7 +161,7 @@ impl Folder {
     fn require(&self, name: &str) -> Result<()> {
         if !self.has(name) {
             return Err(self.error(format!(
-                "{name} is missing; a checkpoint folder holds config.json, tokenizer.json and safetensors weights"
+                "{name} is missing; a checkpoint folder holds config.json, tokenizer.json and weights"
             )));
         }
         Ok(())

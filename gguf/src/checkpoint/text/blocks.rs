@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::arch::Family;
-use crate::arch::dialect::{Dialect, Rearrangement};
+use crate::arch::dialect::translation::Translation;
+use crate::arch::dialect::{Destination, Rearrangement};
 use crate::checkpoint::folder::Folder;
-use crate::checkpoint::storage::Model;
-use crate::checkpoint::view::View;
-use crate::tensor::TensorInfo;
+use crate::checkpoint::storage::{Model, Weight};
+use crate::checkpoint::view::{BlockScales, View};
+use crate::tensor::{TensorInfo, TensorType};
 
 /// The families in which llama.cpp multiplies by an NVFP4 matrix's `.scale`. Others load it, and may ignore it.
-const SCALED_FAMILIES: &[&str] = &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "nemotron_h_moe"];
+const SCALED_FAMILIES: &[&str] = &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "nemotron_h", "nemotron_h_moe"];
 /// The matrices of those families for which it does.
 #[rustfmt::skip]
 const SCALED_MATRICES: &[&str] = &[
@@ -19,20 +19,37 @@ const SCALED_MATRICES: &[&str] = &[
     "ssm_in", "ssm_out", "ssm_alpha", "ssm_beta",
 ];
 
-/// Whether llama.cpp applies a factor to the tensor called `name`.
-pub(super) fn takes_factor(family: &Family, name: &str) -> bool {
-    let matrix = name.strip_suffix(".weight").and_then(|name| name.rsplit('.').next());
-    SCALED_FAMILIES.contains(&family.name) && matrix.is_some_and(|matrix| SCALED_MATRICES.contains(&matrix))
+/// Turns and expands the quantized matrices that the family cannot take as they are.
+pub(super) fn prepare(model: &mut Model, translation: &Translation) {
+    // In a feed-forward block, llama.cpp would multiply a bias by the factor too.
+    let has_biases = model.keys().any(|path| path.ends_with("up_proj.bias") || path.ends_with("down_proj.bias"));
+    let takes_factor = |place: &Destination| {
+        let matrix = place.name.strip_suffix(".weight").and_then(|name| name.rsplit('.').next()).unwrap_or_default();
+        SCALED_FAMILIES.contains(&translation.family.name)
+            && SCALED_MATRICES.contains(&matrix)
+            && !(has_biases && matrix.starts_with("ffn_"))
+    };
+    for (path, Weight { view, .. }) in model.iter_mut().filter(|(_, weight)| weight.view.is_from_codes()) {
+        let places = translation.dialect.destinations(path);
+        if view.ty == TensorType::NVFP4 && (places.is_empty() || !places.iter().all(takes_factor)) {
+            *view = view.clone().expanded();
+        }
+        // Quantizers replace GPT-2's transposed matrices with ordinary ones.
+        if view.shape.len() == 2 && places.iter().any(|it| it.rearrangements.contains(&Rearrangement::Transpose)) {
+            *view = view.clone().transposed();
+        }
+    }
 }
 
-/// Quantizers replace GPT-2's transposed matrices with ordinary ones. This turns them back.
-pub(super) fn restore_orientation(model: &mut Model, dialect: &Dialect) {
-    for (path, weight) in model.iter_mut().filter(|(_, weight)| weight.view.is_from_codes()) {
-        let places = dialect.destinations(path);
-        if weight.view.shape.len() == 2 && places.iter().any(|it| it.rearrangements.contains(&Rearrangement::Transpose))
-        {
-            weight.view = weight.view.clone().transposed();
+/// The product of a model's `own` factors for a matrix and NVFP4's. Own ones of another shape stay, to be refused.
+pub(super) fn combine_factors(own: Option<View>, factors: View) -> View {
+    match own {
+        Some(own) if own.shape == factors.shape => {
+            let count = own.shape[0];
+            let [values, scales] = [own.widened(), factors].map(|view| view.reshaped(vec![1, count]));
+            BlockScales { values, scales, block: (1, 1) }.view().without_axis(0)
         }
+        own => own.unwrap_or(factors),
     }
 }
 

@@ -126,10 +126,10 @@ impl Checkpoint {
             model.extend(drafting.decode(&weights, &quantization)?);
         }
         mlx::undo(&mut model, &mut folder)?;
-        blocks::restore_orientation(&mut model, dialect);
         if let Some(base) = &options.drafts_from {
             model.extend(drafting.take_from(base, &translation, &mut weights, &mut folder)?);
         }
+        blocks::prepare(&mut model, &translation);
         t5::prepare(&mut model, &translation, &weights)?;
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
         // A model that only embeds is often published without its head.

@@ -96,7 +96,10 @@ pub(super) fn present(
     for (place, parts) in places {
         let view = join(parts).map_err(|(weight, problem)| fault(&weight, problem))?;
         if let Some(factor) = view.factor() {
-            views.insert((place.0, place.1.replace(".weight", ".scale")), factor);
+            // Gemma 4's experts have factors of their own under that name, which sorts before the matrix's.
+            let place = (place.0, place.1.replace(".weight", ".scale"));
+            let factor = blocks::combine_factors(views.remove(&place), factor);
+            views.insert(place, factor);
         }
         views.insert(place, view);
     }
@@ -117,9 +120,6 @@ fn rearranged(mut view: View, destination: &Destination, translation: &Translati
     }
     if view.ty == TensorType::MXFP4 && !name.ends_with("_exps.weight") {
         return Err(format!("is {}, which only experts may be", view.ty));
-    }
-    if view.ty == TensorType::NVFP4 && !blocks::takes_factor(translation.family, name) {
-        view = view.expanded();
     }
     for &change in destination.rearrangements {
         view = rearrange::apply(change, view, name.ends_with(".bias"), translation)?;
