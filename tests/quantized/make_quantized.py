@@ -171,7 +171,8 @@ def bitsandbytes_4(weight: Tensor, kind: str, nested: bool, dtype: str, storage:
     stored = layer.state_dict()
     state = layer.weight.quant_state
     state.dtype = torch.float32
-    return Matrix(stored, bnb.functional.dequantize_4bit(layer.weight.data, state))
+    # For one code of FP4 the kernels give -0, and the table that is saved has +0.
+    return Matrix(stored, bnb.functional.dequantize_4bit(layer.weight.data, state) + 0.0)
 
 
 def bitsandbytes_8(weight: Tensor) -> Matrix:
@@ -269,7 +270,8 @@ def record(ty: str, values: Tensor) -> list[str]:
 
 def write_case(name: str, forms: list[tuple[str, Quantizer]]) -> dict[str, list[str]]:
     torch.manual_seed(0)
-    tensors, expected = {}, {}
+    tensors: dict[str, Tensor] = {}
+    expected = {}
     for index, (module, (target, rows, columns)) in enumerate(MODULES.items()):
         ty, quantize = forms[index % len(forms)]
         matrix = quantize(0.1 * torch.randn(rows, columns))
@@ -330,7 +332,8 @@ def main() -> None:
     write_rest()
     made = {name: {"section": it[0], "tensors": write_case(name, it[1])} for name, it in cases().items()}
     versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    (HERE / "cases.json").write_text(json.dumps({"versions": versions, "config": CONFIG, "cases": made}, indent=1) + "\n")
+    document = {"versions": versions, "config": CONFIG, "cases": made}
+    (HERE / "cases.json").write_text(json.dumps(document, indent=1) + "\n")
     write_pickles()
 
 

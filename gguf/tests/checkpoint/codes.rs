@@ -172,12 +172,15 @@ fn twins(fixture: &str, is_transposed: bool) -> [Sample; 2] {
     let mut floats = Sample::fixture(fixture);
     let mut bytes = Sample::fixture(fixture);
     bytes.config["quantization_config"] = json!({"quant_method": "compressed-tensors", "format": "int-quantized"});
-    for (name, tensor) in floats.tensors.clone() {
-        let &[rows, columns] = &tensor.shape[..] else { continue };
+    let shapes = floats.tensors.iter().map(|(name, tensor)| (name.clone(), tensor.shape.clone()));
+    let shapes = shapes.chain(floats.raw.iter().map(|(name, (_, shape, _))| (name.clone(), shape.clone())));
+    for (name, shape) in shapes.collect::<Vec<_>>() {
+        let &[rows, columns] = &shape[..] else { continue };
         if !(name.contains(".layers.") || name.contains(".h.")) || !name.ends_with(".weight") {
             continue;
         }
-        floats.add(&name, &tensor.shape);
+        floats.raw.remove(&name);
+        floats.add(&name, &shape);
         let values = &floats.tensors[&name].values;
         let (shape, at): (_, &dyn Fn(usize) -> usize) = match is_transposed {
             true => (vec![columns, rows], &|index| index % rows * columns + index / rows),
