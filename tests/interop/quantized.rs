@@ -9,7 +9,9 @@ use serde_json::Value as Json;
 use tempfile::TempDir;
 
 use crate::models::scratch;
-use crate::tools::{ggufkit, json, llama_perplexity, number_after, perplexities, run, run_whole, tensor_types, variable};
+use crate::tools::{
+    ggufkit, json, llama_perplexity, number_after, perplexities, run, run_whole, tensor_types, variable,
+};
 
 fn in_tests(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)

@@ -73,7 +73,8 @@ fn values(model: &Checkpoint, name: &str) -> (TensorType, Vec<f32>) {
 pub fn assert_is_case(model: &Checkpoint, case: &str) {
     for (name, expected) in cases()["cases"][case]["tensors"].as_object().unwrap() {
         let (ty, values) = values(model, name);
-        let hash: String = Sha256::digest(encode(&values, Dtype::F32)).iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash: String =
+            Sha256::digest(encode(&values, Dtype::F32)).iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(json!([ty.to_string(), hash]), *expected, "{case}: {name}");
     }
 }

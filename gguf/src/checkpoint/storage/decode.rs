@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::floats::floats;
 use super::integers::integers;
-use super::quantization::Quantization;
 use super::module::Module;
-use super::weights::Weights;
+use super::quantization::Quantization;
 use super::table::Stored;
+use super::weights::Weights;
 use super::{fp8, mxfp4, quantized};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;
@@ -40,13 +40,14 @@ pub(in crate::checkpoint) fn decode(
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Model> {
     let mut model = Model::new();
-    let mut add = |path: &str, name: &str, file: usize, view: View| {
-        match model.insert(path.into(), Weight { source: name.into(), file, view }) {
-            Some(other) => Err(weights.fault(name, file, format!("names the same weights as {}", other.source))),
-            None => Ok(()),
-        }
+    let mut add = |path: &str, name: &str, file: usize, view: View| match model
+        .insert(path.into(), Weight { source: name.into(), file, view })
+    {
+        Some(other) => Err(weights.fault(name, file, format!("names the same weights as {}", other.source))),
+        None => Ok(()),
     };
-    let candidates = || weights.tensors.iter().filter(|(name, _)| wanted(without_root(name)) && is_weight(without_root(name)));
+    let candidates =
+        || weights.tensors.iter().filter(|(name, _)| wanted(without_root(name)) && is_weight(without_root(name)));
     let mut used = Vec::new();
     for (name, stored) in candidates() {
         let Some((module, part)) = name.rsplit_once('.') else { continue };

@@ -2,8 +2,8 @@
 
 use super::floats::{byte_format, floats};
 use super::quantization::Quantization;
-use super::weights::Weights;
 use super::table::Stored;
+use super::weights::Weights;
 use crate::checkpoint::view::{BlockScales, View};
 
 /// The block of DeepSeek's FP8 format, which others adopted.

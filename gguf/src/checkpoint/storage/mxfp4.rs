@@ -3,8 +3,8 @@
 
 use safetensors::Dtype;
 
-use super::weights::Weights;
 use super::table::Stored;
+use super::weights::Weights;
 use crate::checkpoint::view::View;
 use crate::tensor::TensorType;
 

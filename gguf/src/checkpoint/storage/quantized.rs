@@ -11,7 +11,8 @@ use crate::error::Result;
 /// The matrix of `module`, if its tensor called `part` holds codes.
 pub(super) fn decode(module: &Module, part: &str, dtype: Dtype, quantization: &Quantization) -> Result<Option<View>> {
     let undeclared = |method: &str| {
-        let problem = format!("is quantized with {method}, but config.json does not say how; restore its quantization_config");
+        let problem =
+            format!("is quantized with {method}, but config.json does not say how; restore its quantization_config");
         Err(module.fault(part, problem))
     };
     let view = match (part, &quantization.method) {

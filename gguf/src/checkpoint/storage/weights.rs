@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-
 use super::index::Index;
 use super::table::{Table, TableBuilder};
 use super::{safetensors, torch};

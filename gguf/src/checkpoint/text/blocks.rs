@@ -10,7 +10,8 @@ use crate::checkpoint::view::{BlockScales, View};
 use crate::tensor::{TensorInfo, TensorType};
 
 /// The families in which llama.cpp multiplies by an NVFP4 matrix's `.scale`. Others load it, and may ignore it.
-const SCALED_FAMILIES: &[&str] = &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "nemotron_h", "nemotron_h_moe"];
+const SCALED_FAMILIES: &[&str] =
+    &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "nemotron_h", "nemotron_h_moe"];
 /// The matrices of those families for which it does.
 #[rustfmt::skip]
 const SCALED_MATRICES: &[&str] = &[

@@ -51,7 +51,9 @@ impl View {
                 parts: *parts,
                 order: order.clone(),
             }),
-            Some(Node::Stacked(parts)) => Node::Stacked(parts.iter().map(|part| part.clone().expanded_to(ty)).collect()),
+            Some(Node::Stacked(parts)) => {
+                Node::Stacked(parts.iter().map(|part| part.clone().expanded_to(ty)).collect())
+            }
             _ => return Self { ty, ..self },
         };
         Self::new(self.shape, ty, node)

@@ -30,7 +30,11 @@ impl Nvfp4 {
         let (rows, groups) = self.scales.matrix_shape();
         let columns = groups * GROUP as u64;
         let is_whole = self.has_whole_blocks();
-        View::new(vec![rows, columns], if is_whole { TensorType::NVFP4 } else { TensorType::BF16 }, Node::Nvfp4(Box::new(self)))
+        View::new(
+            vec![rows, columns],
+            if is_whole { TensorType::NVFP4 } else { TensorType::BF16 },
+            Node::Nvfp4(Box::new(self)),
+        )
     }
 
     pub(super) fn has_whole_blocks(&self) -> bool {

@@ -79,7 +79,13 @@ impl Contents {
         if is_column_major && !(shape.len() == 2 && matches!(size, 2 | 4) && is_dense(axes())) {
             return Err(format!("has shape {shape:?} and strides {strides:?}; make it contiguous, and save it again"));
         }
-        Ok(Stored { file, position: place.start + offset * size, dtype: *dtype, shape: shape[..].into(), is_column_major })
+        Ok(Stored {
+            file,
+            position: place.start + offset * size,
+            dtype: *dtype,
+            shape: shape[..].into(),
+            is_column_major,
+        })
     }
 }
 
