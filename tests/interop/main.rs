@@ -25,5 +25,6 @@ mod models;
 mod presets;
 mod pretokenizers;
 mod projectors;
+mod quantized;
 mod tokenizer;
 mod tools;

@@ -51,6 +51,7 @@ pub(super) struct Origin {
     tokenizer_folder: PathBuf,
     unused_keys: Vec<String>,
     skipped_tensors: Vec<String>,
+    pub repacking: Option<String>,
 }
 
 impl Origin {
@@ -60,6 +61,7 @@ impl Origin {
             tokenizer_folder: checkpoint.tokenizer_folder().into(),
             unused_keys: checkpoint.unused_config_keys().into(),
             skipped_tensors: checkpoint.skipped_tensors().into(),
+            repacking: checkpoint.repacking().map(String::from),
         }
     }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::floats::floats;
 use super::integers::integers;
-use super::quantization::{Quantization, already_quantized};
-use super::safetensors::Weights;
+use super::module::Module;
+use super::quantization::Quantization;
 use super::table::Stored;
-use super::{fp8, mxfp4};
+use super::weights::Weights;
+use super::{fp8, mxfp4, quantized};
 use crate::arch::dialect::without_root;
 use crate::checkpoint::view::View;
 use crate::error::{Error, Result};
@@ -17,14 +18,7 @@ use crate::error::{Error, Result};
 const NOT_WEIGHTS: &[&str] = &[
     "rotary_emb.inv_freq", ".attn.bias", ".attention.bias", ".masked_bias",
     ".input_scale", ".input_scale_ub", "activation_scale", ".k_scale", ".v_scale", ".kv_scale",
-    ".qscale_act",
-];
-/// Tensors that give away a quantization which config.json does not declare.
-const PACKED: &[(&str, &str)] = &[
-    (".qweight", "GPTQ or AWQ"),
-    (".absmax", "bitsandbytes"),
-    (".SCB", "bitsandbytes"),
-    (".weight_packed", "compressed-tensors"),
+    ".qscale_act", ".input_global_scale", ".input_zero_point",
 ];
 
 /// One tensor of the model as transformers sees it.
@@ -45,21 +39,31 @@ pub(in crate::checkpoint) fn decode(
     quantization: &Quantization,
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Model> {
-    for (name, stored) in weights.tensors.iter() {
-        if let Some((_, method)) = PACKED.iter().find(|(end, _)| name.ends_with(end)) {
-            return Err(weights.fault(name, stored.file, format!("shows that {}", already_quantized(method))));
+    let mut model = Model::new();
+    let mut add = |path: &str, name: &str, file: usize, view: View| match model
+        .insert(path.into(), Weight { source: name.into(), file, view })
+    {
+        Some(other) => Err(weights.fault(name, file, format!("names the same weights as {}", other.source))),
+        None => Ok(()),
+    };
+    let candidates =
+        || weights.tensors.iter().filter(|(name, _)| wanted(without_root(name)) && is_weight(without_root(name)));
+    let mut used = Vec::new();
+    for (name, stored) in candidates() {
+        let Some((module, part)) = name.rsplit_once('.') else { continue };
+        let module = Module::new(weights, module, stored.file);
+        if let Some(view) = quantized::decode(&module, part, stored.dtype, quantization)? {
+            add(&format!("{}.weight", without_root(module.name)), name, stored.file, view)?;
+            used.extend(module.into_used());
         }
     }
-    let mut model = Model::new();
-    for (name, stored) in weights.tensors.iter() {
-        let path = without_root(name);
-        if wanted(path) && is_weight(path) && !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
-            let fault = |problem| weights.fault(name, stored.file, problem);
-            let view = view(weights, name, stored, quantization).map_err(fault)?;
-            let path = path.strip_suffix(mxfp4::CODES).unwrap_or(path);
-            if let Some(other) = model.insert(path.into(), Weight { source: name.into(), file: stored.file, view }) {
-                return Err(fault(format!("names the same weights as {}", other.source)));
-            }
+    used.sort_unstable();
+    for (name, stored) in candidates().filter(|(name, _)| used.binary_search(name).is_err()) {
+        if !fp8::is_scale(weights, name) && !mxfp4::is_scale(weights, name) {
+            let view = view(weights, name, stored, quantization);
+            let view = view.map_err(|problem| weights.fault(name, stored.file, problem))?;
+            let path = without_root(name);
+            add(path.strip_suffix(mxfp4::CODES).unwrap_or(path), name, stored.file, view)?;
         }
     }
     Ok(model)

@@ -25,6 +25,6 @@ pub(in crate::checkpoint) fn floats(stored: &Stored) -> Result<View, String> {
         (Dtype::F16, _) => Ok(stored.view(TensorType::F16)),
         (Dtype::BF16, _) => Ok(stored.view(TensorType::BF16)),
         (_, Some(format)) => Ok(View::stored_bytes(stored.shape.clone(), format, stored.file, stored.position)),
-        (other, _) => Err(format!("has type {other:?}; only F32, F16, BF16, FP8 and MXFP4 weights can be converted")),
+        (other, _) => Err(format!("has type {other:?}; only floats, or codes with their scales, can be converted")),
     }
 }

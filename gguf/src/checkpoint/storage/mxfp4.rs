@@ -3,8 +3,8 @@
 
 use safetensors::Dtype;
 
-use super::safetensors::Weights;
 use super::table::Stored;
+use super::weights::Weights;
 use crate::checkpoint::view::View;
 use crate::tensor::TensorType;
 

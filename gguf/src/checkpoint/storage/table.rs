@@ -17,12 +17,21 @@ pub(in crate::checkpoint) struct Stored {
     pub dtype: Dtype,
     /// The dimensions, row length last.
     pub shape: Arc<[u64]>,
+    /// Whether it is a matrix of 16 or 32 bits that is stored column by column, as PyTorch may do.
+    pub is_column_major: bool,
 }
 
 impl Stored {
     /// The data as items of `ty`, which has the size of the stored type.
     pub fn view(&self, ty: TensorType) -> View {
+        if self.is_column_major {
+            return View::stored([self.shape[1], self.shape[0]].into(), ty, self.file, self.position).transposed();
+        }
         View::stored(self.shape.clone(), ty, self.file, self.position)
+    }
+
+    pub fn byte_len(&self) -> u64 {
+        self.shape.iter().product::<u64>() * self.dtype.bitsize() as u64 / 8
     }
 }
 
@@ -35,8 +44,14 @@ pub(in crate::checkpoint) struct Table {
 
 impl Table {
     pub fn get(&self, name: &str) -> Option<&Stored> {
-        let found = self.entries.binary_search_by(|(place, _)| self.names[place.clone()].cmp(name));
-        found.ok().map(|index| &self.entries[index].1)
+        self.entry(name).map(|(_, stored)| stored)
+    }
+
+    /// The tensor, with the table's own copy of its name.
+    pub fn entry(&self, name: &str) -> Option<(&str, &Stored)> {
+        let index = self.entries.binary_search_by(|(place, _)| self.names[place.clone()].cmp(name)).ok()?;
+        let (place, stored) = &self.entries[index];
+        Some((&self.names[place.clone()], stored))
     }
 
     pub fn contains(&self, name: &str) -> bool {

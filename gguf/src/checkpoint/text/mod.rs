@@ -3,6 +3,7 @@
 //! Opening reads the JSON files and the safetensors headers, and checks everything that can be
 //! checked without the weights. Tensor data is rearranged as it is read.
 
+mod blocks;
 mod config;
 mod draft;
 mod layers;
@@ -62,10 +63,11 @@ pub struct CheckpointOptions {
     pub stand_ins: StandIns,
 }
 
-/// A folder of safetensors weights with its config and tokenizer.
+/// A folder of weights with its config and tokenizer.
 ///
 /// Tensors have their GGUF names, shapes and row order. Vectors, routers and position embeddings are
-/// F32; other matrices keep the type that they are stored in, except that FP8 becomes BF16.
+/// F32; other matrices keep the type that they are stored in, except that FP8 becomes BF16. Quantized ones
+/// have a type of blocks if one holds them exactly, and are otherwise expanded to floats.
 #[derive(Debug)]
 pub struct Checkpoint {
     path: PathBuf,
@@ -79,6 +81,7 @@ pub struct Checkpoint {
     views: Vec<View>,
     panels: Panels,
     warnings: Vec<String>,
+    repacking: Option<String>,
     unused_config_keys: Vec<String>,
     skipped_tensors: Vec<String>,
 }
@@ -126,6 +129,7 @@ impl Checkpoint {
         if let Some(base) = &options.drafts_from {
             model.extend(drafting.take_from(base, &translation, &mut weights, &mut folder)?);
         }
+        blocks::prepare(&mut model, &translation);
         t5::prepare(&mut model, &translation, &weights)?;
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
         // A model that only embeds is often published without its head.
@@ -147,6 +151,7 @@ impl Checkpoint {
         let (tensors, views) = naming::present(model, dense, &translation, &weights, &folder)?;
         // The stored tensors' names and the vocabulary can each take tens of megabytes, so they are not held together.
         drop((storage, std::mem::take(&mut weights.tensors)));
+        let repacking = blocks::report(&tensors, &views, &mut folder);
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
         if translation.count(VOCABULARY) > 0 {
             translation.set(VOCABULARY, rows);
@@ -176,6 +181,7 @@ impl Checkpoint {
             views,
             panels: Panels::default(),
             warnings,
+            repacking,
             unused_config_keys,
             skipped_tensors,
         })
@@ -200,6 +206,11 @@ impl Checkpoint {
     /// Stored tensors that are left out on purpose, such as a vision tower or a mask. Every other one is used.
     pub fn skipped_tensors(&self) -> &[String] {
         &self.skipped_tensors
+    }
+
+    /// A sentence on the quantized matrices that keep every code and scale, if any do. A warning names the others.
+    pub fn repacking(&self) -> Option<&str> {
+        self.repacking.as_deref()
     }
 
     /// Ways in which the converted model may differ from what its author meant.

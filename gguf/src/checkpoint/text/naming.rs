@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::rearrange;
+use super::{blocks, rearrange};
 use crate::arch::dialect::translation::Translation;
 use crate::arch::dialect::{Destination, Dialect};
 use crate::arch::role::is_elementwise;
@@ -100,7 +100,14 @@ pub(super) fn present(
         .collect();
     views.extend(named.into_iter().map(|(name, view)| ((None, name), view)));
     for (place, parts) in places {
-        views.insert(place, join(parts).map_err(|(weight, problem)| fault(&weight, problem))?);
+        let view = join(parts).map_err(|(weight, problem)| fault(&weight, problem))?;
+        if let Some(factor) = view.factor() {
+            // Gemma 4's experts have factors of their own under that name, which sorts before the matrix's.
+            let place = (place.0, place.1.replace(".weight", ".scale"));
+            let factor = blocks::combine_factors(views.remove(&place), factor);
+            views.insert(place, factor);
+        }
+        views.insert(place, view);
     }
     let describe = |((_, name), view): (Place, View)| {
         let shape: Vec<_> = view.shape.iter().rev().copied().collect();
@@ -117,7 +124,7 @@ fn rearranged(mut view: View, destination: &Destination, translation: &Translati
     if view.ty == TensorType::I32 {
         return Ok(view);
     }
-    if !view.ty.is_float() && !name.ends_with("_exps.weight") {
+    if view.ty == TensorType::MXFP4 && !name.ends_with("_exps.weight") {
         return Err(format!("is {}, which only experts may be", view.ty));
     }
     for &change in destination.rearrangements {
@@ -137,6 +144,9 @@ fn join(mut parts: Parts) -> Result<View, (Weight, String)> {
             Some(part) => Err((part, format!("names the same weights as {}", whole.source))),
             None => Ok(whole.view),
         };
+    }
+    if parts.values().zip(parts.values().skip(1)).any(|(first, second)| first.view.ty != second.view.ty) {
+        parts.values_mut().for_each(|weight| weight.view = weight.view.clone().expanded());
     }
     let mut stack: Vec<View> = Vec::with_capacity(parts.len());
     for (expert, weight) in parts {
