@@ -1,5 +1,6 @@
 //! The `ggufkit` command line.
 
+mod adapter;
 mod commands;
 mod compute;
 mod corpus;

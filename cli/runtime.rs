@@ -70,7 +70,7 @@ impl FlagTable for Runtime {
         refused("rope-scaling rope-scale rope-freq-base rope-freq-scale", Takes::Text, CHANGE_THE_FILE),
         refused("yarn-orig-ctx yarn-ext-factor yarn-attn-factor", Takes::Text, CHANGE_THE_FILE),
         refused("yarn-beta-slow yarn-beta-fast", Takes::Text, CHANGE_THE_FILE),
-        refused("lora lora-scaled", Takes::Text, "merge the adapter into the model first"),
+        refused("lora-scaled", Takes::Text, "use --lora, and change adapter.lora.alpha with `ggufkit edit`"),
         refused("control-vector control-vector-scaled", Takes::Text, "control vectors are not applied"),
         refused("hf-repo hf-file hf-token model-url", Takes::Text, HUB_ADDRESS),
         refused("offline", Takes::Nothing, "set HF_HUB_OFFLINE=1 instead"),

@@ -34,9 +34,13 @@ pub struct ConversionArgs {
     #[arg(long, value_name = "NAME")]
     tokenizer_pre: Option<String>,
 
-    /// For a checkpoint: merge this PEFT adapter, a folder or hf://owner/repo, into its weights
+    /// Merge this adapter into the weights: a LoRA file, or for a checkpoint a PEFT folder or hf://owner/repo
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<ModelArg>,
+
+    /// For a PEFT adapter: the checkpoint that it was trained on, of which only config.json is read
+    #[arg(long, value_name = "MODEL")]
+    base: Option<ModelArg>,
 
     /// For a checkpoint: leave out its draft (MTP) blocks
     #[arg(long, conflicts_with_all = ["mtp", "mtp_from"])]
@@ -68,6 +72,7 @@ impl ConversionArgs {
     /// Adds the flags to `job`, and runs it.
     pub fn run(self, mut job: Quantize) -> Result<Outcome> {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
+        job.checkpoint.base = self.base.map(Into::into);
         job.checkpoint.lora = self.lora.map(Into::into);
         job.checkpoint.tokenizer_pre = self.tokenizer_pre;
         job.checkpoint.drafts_from = self.mtp_from.map(Into::into);

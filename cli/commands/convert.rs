@@ -16,7 +16,7 @@ Examples:
   ggufkit convert hf://HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2.gguf
   ggufkit convert ./my-fine-tune -o model-F16.gguf --outtype F16 --split-max-size 2G";
 
-/// Turn a Hugging Face checkpoint into a GGUF file
+/// Turn a Hugging Face checkpoint, or a PEFT adapter, into a GGUF file
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {

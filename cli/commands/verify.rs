@@ -18,7 +18,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
-    /// The models to judge
+    /// The models to judge; a LoRA file is judged on the reference without --lora
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<ModelArg>,
 
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "REFERENCE")]
     against: ModelArg,
 
-    /// For a checkpoint as the reference: the PEFT adapter that was merged into the models
+    /// Merge this adapter into the reference: a LoRA file, or for a checkpoint a PEFT folder
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<ModelArg>,
 

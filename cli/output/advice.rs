@@ -24,7 +24,11 @@ pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
 fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
     Some(match refusal {
         Refusal::NotAFile(_) => "make one with `ggufkit convert`",
-        Refusal::AdapterNeedsCheckpoint(_) => "--lora names the adapter",
+        Refusal::AdapterNeedsCheckpoint(_) => {
+            "give the checkpoint, or make a LoRA file for --lora with `ggufkit convert`"
+        }
+        Refusal::BaseWithoutAdapter(_) => "leave out --base, or merge an adapter with --lora",
+        Refusal::AdapterCannotRun => "convert it, then run `ggufkit verify FILE --against BASE --lora ADAPTER`",
         Refusal::DraftsNeedCheckpoint(_) => "give the checkpoint, or drop a file's last block with --prune-layers",
         Refusal::DataAtWebAddress => "pass --no-data, or download the file",
         Refusal::NotText { is_scored: true, .. } => "-bf takes the bytes as they are",

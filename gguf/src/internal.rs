@@ -30,5 +30,10 @@ pub use crate::validate::label::{is_true_label, label_of, size_label};
 pub use crate::validate::output::raise_alignment;
 pub use crate::validate::template::without_generation_tags;
 
+/// The layout of a LoRA file.
+pub mod lora {
+    pub use crate::lora::*;
+}
+
 /// The remedy for a fault that no edit can mend.
 pub const RECONVERT: &str = crate::validate::RECONVERT;

@@ -38,6 +38,7 @@ pub mod internal;
 mod journal;
 pub mod keys;
 pub mod limits;
+mod lora;
 mod memory;
 mod metadata;
 mod pretokenizers;
@@ -57,6 +58,7 @@ mod value;
 mod wire;
 mod write;
 
+pub use checkpoint::PeftAdapter;
 pub use checkpoint::{Checkpoint, CheckpointOptions, DraftBlocks, Storage, open_model};
 pub use edit::{Action, Edit, EditPlan};
 pub use error::{Defect, Error, Result};

@@ -78,7 +78,7 @@ fn an_adapter_is_merged_into_a_checkpoint_but_not_into_a_file() {
     sandbox.run("quantize checkpoint merged.gguf F32 --lora adapter").ok();
     // 4 × 0.5 × 0.5 is added to every weight, which may then be rounded to the checkpoint's type.
     assert!(values("merged.gguf").1.iter().zip(&base).all(|(merged, base)| (merged - base - 1.0).abs() < 0.01));
-    sandbox.run("quantize base.gguf out.gguf Q8_0 --lora adapter").fails_with("an adapter merges into a checkpoint");
+    sandbox.run("quantize base.gguf out.gguf Q8_0 --lora adapter").fails_with("a PEFT folder merges into a checkpoint");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! End-to-end tests of the binary, on generated files and with no network beyond a local server.
 
+mod adapters;
 mod bench;
 mod budget;
 mod calibrate;

@@ -1,5 +1,6 @@
 //! What the command-line tests and the interop suite share.
 
+pub mod adapters;
 pub mod defects;
 mod generated;
 mod importance;

@@ -9,6 +9,7 @@
 //! Models come from the Hugging Face hub. `--nocapture` shows the measured agreements, and `--ignored` repeats some
 //! tests on more text and presets.
 
+mod adapters;
 mod calibration;
 #[path = "../common/mod.rs"]
 mod common;

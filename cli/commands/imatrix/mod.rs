@@ -11,6 +11,7 @@ use ggufkit_quant::Precision;
 
 use self::destination::DestinationArgs;
 use super::Outcome;
+use crate::adapter::AdapterArgs;
 use crate::compute::ComputeArgs;
 use crate::corpus::CorpusArgs;
 use crate::model::ModelArg;
@@ -30,6 +31,9 @@ pub struct Args {
     /// GGUF file, shard, checkpoint folder or hf://owner/repo
     #[arg(short, long)]
     model: Option<ModelArg>,
+
+    #[command(flatten)]
+    adapter: AdapterArgs,
 
     #[command(flatten)]
     corpus: CorpusArgs,
@@ -81,6 +85,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         let model = args.model.context("a text needs a model to run it; give one with -m")?;
         let output = args.destination.output();
         let mut job = CollectImatrix::new(model, file, &output.path);
+        job.lora = args.adapter.path()?;
         job.output = output;
         job.text = text;
         job.from_chunk = args.from_chunk;
@@ -92,6 +97,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         job.run(&device, &Terminal)?
     } else {
         ensure!(!args.in_file.is_empty(), "give a model and a text (-m, -f), or matrices to merge (--in-file)");
+        ensure!(args.adapter.path()?.is_none(), "--lora needs a model and a text (-m, -f)");
         let writes = !args.show_statistics || args.destination.is_named();
         let mut job = MergeImatrices::new(args.in_file);
         job.context = text.context;

@@ -1,6 +1,6 @@
 //! The text of the first screen.
 
-use ggufkit_exec::job::report::{Dimensions, SpecialToken, Summary, TokenizerSummary};
+use ggufkit_exec::job::report::{AdapterSummary, Dimensions, SpecialToken, Summary, TokenizerSummary};
 
 use crate::output::Table;
 use crate::output::value::shorten;
@@ -15,6 +15,9 @@ pub fn table(summary: &Summary) -> Table {
         ("Format", Some(format!("{}{files}", summary.format))),
         ("Name", summary.name.as_deref().map(shorten)),
         ("Architecture", summary.architecture.as_deref().map(shorten)),
+        ("Adapter", summary.adapter.as_ref().and_then(describe_adapter)),
+        ("Adapts", summary.adapter.as_ref().and_then(|adapter| list(adapter.targets.iter().map(|name| shorten(name))))),
+        ("Base model", summary.adapter.as_ref().and_then(|adapter| adapter.base_model.as_deref().map(shorten))),
         ("Dimensions", describe_dimensions(&summary.dimensions)),
         ("Context", summary.context_length.map(|tokens| format!("{tokens} tokens"))),
         ("Parameters", Some(format!("{} in {} tensors", size::human_count(summary.parameters), summary.tensor_count))),
@@ -54,6 +57,17 @@ fn describe_dimensions(dimensions: &Dimensions) -> Option<String> {
         (dimensions.experts_used, "used per token"),
     ];
     list(parts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", count.filter(|&n| n > 0)?))))
+}
+
+fn describe_adapter(adapter: &AdapterSummary) -> Option<String> {
+    let ranks = adapter.ranks.first().zip(adapter.ranks.last());
+    let parts = [
+        adapter.r#type.as_deref().map(shorten),
+        ranks.map(|(low, high)| if low == high { format!("rank {low}") } else { format!("ranks {low} to {high}") }),
+        adapter.alpha.map(|alpha| format!("alpha {}", alpha as f32)),
+        Some(format!("{} pairs", adapter.pairs)),
+    ];
+    list(parts.into_iter().flatten())
 }
 
 fn describe_tokenizer(tokenizer: &TokenizerSummary) -> String {

@@ -10,6 +10,7 @@ use ggufkit_exec::job::{CompareLogits, Score};
 use ggufkit_quant::Precision;
 
 use super::Outcome;
+use crate::adapter::AdapterArgs;
 use crate::compute::ComputeArgs;
 use crate::corpus::CorpusArgs;
 use crate::links;
@@ -47,6 +48,9 @@ pub struct Args {
     /// GGUF file, shard, checkpoint folder or hf://owner/repo
     #[arg(short, long)]
     model: ModelArg,
+
+    #[command(flatten)]
+    adapter: AdapterArgs,
 
     #[command(flatten)]
     corpus: CorpusArgs,
@@ -97,6 +101,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let precision = if args.fast { Precision::Fast } else { Precision::Exact };
     if let Some(logits) = args.kl_divergence_base.as_ref().filter(|_| args.kl_divergence) {
         let mut job = CompareLogits::new(args.model, logits);
+        job.lora = args.adapter.path()?;
         job.text = args.corpus.options()?;
         job.precision = precision;
         args.format.print(&job.run(&device, &Terminal)?)?;
@@ -104,6 +109,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     }
 
     let mut job = Score::new(args.model);
+    job.lora = args.adapter.path()?;
     job.text = args.corpus.options()?;
     job.logits = args.kl_divergence_base;
     job.replace = args.force;

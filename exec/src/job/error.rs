@@ -48,7 +48,7 @@ impl std::error::Error for Error {}
 pub enum Refusal {
     #[error("{} is a folder, and not a GGUF file", .0.display())]
     NotAFile(PathBuf),
-    #[error("an adapter merges into a checkpoint, and {} is a file; give the checkpoint that it was made from", .0.display())]
+    #[error("a PEFT folder merges into a checkpoint, and {} is a file", .0.display())]
     AdapterNeedsCheckpoint(PathBuf),
     #[error("draft blocks are chosen when a checkpoint is converted, and {} is a file", .0.display())]
     DraftsNeedCheckpoint(PathBuf),
@@ -115,4 +115,13 @@ pub enum Refusal {
     NoChatTemplate,
     #[error("the prompt is empty, and this model has no start token to begin from")]
     EmptyPrompt,
+
+    #[error("only a PEFT adapter has a base, and {} is none", .0.display())]
+    BaseWithoutAdapter(PathBuf),
+    #[error("a LoRA file is written in F32, F16 or BF16")]
+    QuantizedAdapter,
+    #[error("an adapter cannot run without its base's weights")]
+    AdapterCannotRun,
+    #[error("a LoRA file is one file, as llama.cpp loads no shards of one")]
+    ShardedAdapter,
 }

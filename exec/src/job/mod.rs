@@ -6,6 +6,7 @@
 //!
 //! A failed check is not an error: the report tells. After an [`Error`], no partial output is left.
 
+mod adapter;
 pub(crate) mod checks;
 mod corpus;
 mod devices;

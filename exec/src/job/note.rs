@@ -50,6 +50,8 @@ pub enum Note {
     ContextOfLogits { file: PathBuf, made: usize, asked: usize },
     #[error("{model} has {} learned positions, so no sequence can be longer, whatever the context", super::fit::wording::grouped(*limit))]
     LearnedPositions { model: String, limit: u64 },
+    #[error("{0} quantized tensors take the adapter, and are read as F16")]
+    AdapterOnQuantized(usize),
     #[error("no tensor name contains {0}")]
     NoTensorMatches(String),
     #[error("the model has no output.weight to cover, as its embedding is tied")]
@@ -102,6 +104,7 @@ impl Note {
             | Self::TextChanged { .. }
             | Self::ContextOfLogits { .. }
             | Self::TiedOutput
+            | Self::AdapterOnQuantized(_)
             | Self::ShortCalibrationText { .. }
             | Self::ImatrixSuperseded
             | Self::BelowTarget { .. }

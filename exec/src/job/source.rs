@@ -105,7 +105,7 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
-    fn new(path: &Path, size_bytes: u64) -> Self {
+    pub(super) fn new(path: &Path, size_bytes: u64) -> Self {
         Self { path: path.display().to_string(), size_bytes }
     }
 }
@@ -161,6 +161,9 @@ impl Watch {
         let repository = repository.clone();
         let options = options.clone();
         let (source, warnings) = self.abandonable(move |watch| {
+            if let Some(opened) = watch.open_if_lora(&model, &repository, &options)? {
+                return Ok(opened);
+            }
             let name = model.display().to_string();
             if !repository.is_folder()? {
                 ensure!(options.lora.is_none(), Refusal::AdapterNeedsCheckpoint(model));
@@ -216,6 +219,9 @@ impl Watch {
                     files,
                     set: Some(set),
                 });
+            }
+            if ggufkit_gguf::PeftAdapter::is_in(&repository) {
+                return watch.adapter_headers(&repository);
             }
             let source = Checkpoint::open_in(&repository, &CheckpointOptions::default())?;
             source.warnings().iter().for_each(|warning| watch.note(Note::Source(warning.clone())));

@@ -57,7 +57,7 @@ fn name_of_folder(path: &Path) -> String {
 }
 
 /// The parts of a hub id, `owner/repo`.
-fn split_id(id: &str) -> Option<(&str, &str)> {
+pub(super) fn split_id(id: &str) -> Option<(&str, &str)> {
     let valid = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -14,6 +14,7 @@ mod view;
 
 use std::path::Path;
 
+pub use self::adapter::PeftAdapter;
 pub use self::storage::Storage;
 pub use self::text::{Checkpoint, CheckpointOptions, DraftBlocks};
 use crate::error::Result;

@@ -1,5 +1,6 @@
 //! Checks of a model's headers. What llama.cpp 9222 would refuse to load is an error.
 
+mod adapter;
 mod container;
 mod family;
 pub(crate) mod label;

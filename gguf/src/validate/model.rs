@@ -15,6 +15,10 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
         metadata.iter().filter_map(|(key, value)| check_type(key, value, &architecture)).collect();
     let types_hold = findings.is_empty();
     findings.extend(label::check(metadata, tensors));
+    if crate::lora::is_adapter(metadata) {
+        findings.extend(super::adapter::check(metadata, tensors));
+        return findings;
+    }
     match why_unchecked(metadata, tensors, &architecture) {
         Some(finding) => findings.push(finding),
         None => {
@@ -42,7 +46,7 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
 
 /// What keeps a model from being held to the architecture table, if anything does.
 fn why_unchecked(metadata: &Metadata, tensors: &[TensorInfo], architecture: &str) -> Option<Finding> {
-    let kind = metadata.text(keys::TYPE).filter(|kind| ["adapter", "imatrix", "mmproj"].contains(&&**kind));
+    let kind = metadata.text(keys::TYPE).filter(|kind| ["imatrix", "mmproj"].contains(&&**kind));
     let message = if let Some(kind) = kind {
         format!("this file is of type {kind}, so its tensors are not checked against a model's")
     } else if metadata.get(keys::ARCHITECTURE).is_none() {

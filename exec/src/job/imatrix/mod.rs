@@ -23,6 +23,8 @@ use crate::model::Model;
 pub struct CollectImatrix {
     /// The model to run.
     pub model: PathBuf,
+    /// An adapter to merge into it: a LoRA file, or for a checkpoint a PEFT folder.
+    pub lora: Option<PathBuf>,
     /// What it runs on.
     pub text: TextOptions,
     /// Skips this many chunks of the text.
@@ -44,6 +46,7 @@ impl CollectImatrix {
     pub fn new(model: impl Into<PathBuf>, text: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
         Self {
             model: model.into(),
+            lora: None,
             text: TextOptions::file(text),
             from_chunk: 0,
             earlier: Vec::new(),
@@ -62,7 +65,7 @@ impl CollectImatrix {
     fn execute(&self, device: &Device, watch: &Watch) -> Result<ImatrixSummary> {
         watch.protect(self.earlier.iter().chain(&self.text.file).map(PathBuf::as_path));
         let destination = self.output.reserve()?;
-        let source = watch.open(&self.model)?;
+        let source = watch.open_adapted(&self.model, self.lora.as_deref())?;
         // Only now are all of the model's files known.
         check_output(&self.output.path)?;
         let model = Model::load(&*source.tensors, &device.with_precision(self.precision))?;

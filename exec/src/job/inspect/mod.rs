@@ -1,5 +1,6 @@
 //! What a model is, from its headers.
 
+mod adapter;
 pub(super) mod report;
 mod summary;
 

@@ -5,6 +5,7 @@
 use ggufkit_gguf::{Metadata, TensorType};
 use serde::{Serialize, Serializer};
 
+pub use super::adapter::AdapterSummary;
 pub use super::summary::{Dimensions, SpecialToken, Summary, TokenizerSummary, TypeShare};
 use crate::render::value::Json;
 

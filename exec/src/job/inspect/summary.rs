@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType, Totals, Value, keys};
 use serde::Serialize;
 
+use super::adapter::AdapterSummary;
 use super::is_known;
 use crate::job::source::{Headers, SourceFile};
 
@@ -34,6 +35,7 @@ pub struct Summary {
     pub context_length: Option<u64>,
     pub dimensions: Dimensions,
     pub tokenizer: Option<TokenizerSummary>,
+    pub adapter: Option<AdapterSummary>,
     pub types: Vec<TypeShare>,
 }
 
@@ -116,6 +118,7 @@ impl Summary {
                 experts_used: setting("expert_used_count"),
             },
             tokenizer: TokenizerSummary::read(metadata),
+            adapter: AdapterSummary::read(metadata, tensors),
             types,
             architecture,
         }

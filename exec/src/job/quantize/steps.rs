@@ -106,6 +106,7 @@ impl Quantize {
         };
         let repository = watch.locate(&self.source, reach)?;
         let source = watch.open_in(&self.source, &repository, &self.checkpoint)?;
+        source.check_adapter_job(self.runs_model(), self.may_write_shards())?;
         ensure!(!self.keep_split || source.origin.is_none(), Refusal::CheckpointHasNoShards);
         Ok((source, if self.keep_split { mirror(&repository, watch)? } else { self.sharding.clone() }))
     }
@@ -117,6 +118,7 @@ impl Quantize {
             // A checkpoint's MXFP4 experts are its trained weights, so there is no better original to start from.
             output.recipe.keep_mxfp4 |= source.origin.is_some() && !output.recipe.allow_requantize;
             output.recipe.calibration = None;
+            source.extend_to_factors(&mut output.recipe)?;
             if let Some(tuner) = tuner {
                 tuner.outline(output, &sharding)?;
             }

@@ -21,6 +21,8 @@ use crate::model::Model;
 pub struct Score {
     /// The model to run.
     pub model: PathBuf,
+    /// An adapter to merge into it: a LoRA file, or for a checkpoint a PEFT folder.
+    pub lora: Option<PathBuf>,
     /// What it is scored on.
     pub text: TextOptions,
     /// Also saves its log-probabilities here, for [`CompareLogits`].
@@ -36,6 +38,7 @@ impl Score {
     pub fn new(model: impl Into<PathBuf>) -> Self {
         Self {
             model: model.into(),
+            lora: None,
             text: TextOptions::default(),
             logits: None,
             replace: false,
@@ -51,7 +54,7 @@ impl Score {
     fn execute(&self, device: &Device, watch: &Watch) -> Result<Scored> {
         watch.protect(self.text.file.as_deref());
         let _reservation = self.logits.as_deref().map(|path| self.reserve(path)).transpose()?;
-        let source = watch.open(&self.model)?;
+        let source = watch.open_adapted(&self.model, self.lora.as_deref())?;
         let model = Model::load(&*source.tensors, &device.with_precision(self.precision))?;
         let (corpus, summary) = self.text.load(&model, 0, watch)?;
 
@@ -93,6 +96,8 @@ impl Score {
 pub struct CompareLogits {
     /// The model to run.
     pub model: PathBuf,
+    /// An adapter to merge into it: a LoRA file, or for a checkpoint a PEFT folder.
+    pub lora: Option<PathBuf>,
     /// What a [`Score`] or llama-perplexity saved of the reference.
     pub logits: PathBuf,
     /// The most chunks, and a text that the file's tokens are checked against.
@@ -104,7 +109,13 @@ pub struct CompareLogits {
 impl CompareLogits {
     /// On every chunk of the file.
     pub fn new(model: impl Into<PathBuf>, logits: impl Into<PathBuf>) -> Self {
-        Self { model: model.into(), logits: logits.into(), text: TextOptions::default(), precision: Precision::Exact }
+        Self {
+            model: model.into(),
+            lora: None,
+            logits: logits.into(),
+            text: TextOptions::default(),
+            precision: Precision::Exact,
+        }
     }
 
     /// Does the job.
@@ -114,7 +125,7 @@ impl CompareLogits {
 
     fn execute(&self, device: &Device, watch: &Watch) -> Result<Divergence> {
         let mut reference = LogitsFile::open(&self.logits)?;
-        let source = watch.open(&self.model)?;
+        let source = watch.open_adapted(&self.model, self.lora.as_deref())?;
         let model = Model::load(&*source.tensors, &device.with_precision(self.precision))?;
         reference.check_vocabulary(&model)?;
         let (bos, summary) = self.text.match_reference(&model, &reference, watch)?;

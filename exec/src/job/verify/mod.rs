@@ -28,7 +28,7 @@ use crate::model::Model;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verify {
-    /// The models to judge.
+    /// The models to judge. A LoRA file stands for the reference with that file, and no other adapter, merged into it.
     pub models: Vec<PathBuf>,
     /// What they were made from.
     pub reference: PathBuf,
@@ -77,7 +77,8 @@ impl Verify {
         ensure!(!self.models.is_empty(), Refusal::NoModel);
         let reference =
             watch.open_in(&self.reference, &watch.locate(&self.reference, Reach::Whole)?, &self.checkpoint)?;
-        let models = self.models.iter().map(|model| watch.open(model)).collect::<Result<Vec<_>>>()?;
+        let models = self.models.iter().map(|model| watch.open_judged(model, &self.reference));
+        let models = models.collect::<Result<Vec<_>>>()?;
         Verifier::new(&self.options, reference, device, watch)?.run(&models, self.speed, watch)
     }
 }

@@ -14,7 +14,7 @@ use crate::document::Document;
 use crate::error::Result;
 
 /// Reads the text model's config, with transformers' defaults filled in, and finds its family.
-pub(super) fn read(folder: &mut Folder) -> Result<(Document, &'static Family, &'static Dialect)> {
+pub(in crate::checkpoint) fn read(folder: &mut Folder) -> Result<(Document, &'static Family, &'static Dialect)> {
     let mut config = if folder.has_mistral_format() { mistral::read(folder)? } else { folder.config()? };
     let class = config.list("architectures").first().and_then(Json::as_str).map(String::from);
     let name = class.clone().or(config.text("model_type")?.map(String::from));
@@ -60,7 +60,7 @@ fn identify(config: &Document, name: &str, is_class: bool) -> Result<(&'static F
 }
 
 /// The family's keys, and the tensors that hold settings.
-pub(super) fn translate<'a>(
+pub(in crate::checkpoint) fn translate<'a>(
     config: &'a Document,
     family: &'static Family,
     dialect: &'static Dialect,

@@ -3,12 +3,12 @@
 //! Opening reads the JSON files and the safetensors headers, and checks everything that can be
 //! checked without the weights. Tensor data is rearranged as it is read.
 
-mod config;
+pub(super) mod config;
 mod draft;
 mod layers;
 mod mistral;
 mod naming;
-mod rearrange;
+pub(super) mod rearrange;
 mod rope;
 mod sampling;
 mod unused;
@@ -45,8 +45,10 @@ pub struct CheckpointOptions {
     pub name: Option<String>,
     /// The value of `tokenizer.ggml.pre`, in place of the one that the tokenizer's structure implies.
     pub tokenizer_pre: Option<String>,
-    /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights.
+    /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights. A job also takes a LoRA file.
     pub lora: Option<PathBuf>,
+    /// For a [`PeftAdapter`](crate::PeftAdapter): the folder or `hf://` address of its base, in place of the one it names.
+    pub base: Option<PathBuf>,
     /// What becomes of draft blocks.
     pub drafts: DraftBlocks,
     /// The folder or `hf://` address of the model to take them from, for a fine-tune that has lost its own.
@@ -114,7 +116,7 @@ impl Checkpoint {
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
         naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
         if let Some(adapter) = &adapter {
-            skipped_tensors.extend(adapter.merge(&mut model, dialect, &mut weights, &mut folder)?);
+            skipped_tensors.extend(adapter.merge(&mut model, tied, dialect, &mut weights, &mut folder)?);
         }
         drafting.finish(&mut model, &mut skipped_tensors, &mut translation)?;
         folder.warnings.append(&mut translation.warnings);

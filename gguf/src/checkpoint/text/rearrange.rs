@@ -8,7 +8,7 @@ use crate::arch::keys::{HEADS, KEY_HEADS, LATENT_KEY_SIZE, LATENT_VALUE_SIZE, RO
 use crate::checkpoint::view::View;
 
 /// An error completes a sentence about the tensor.
-pub(super) fn apply(
+pub(in crate::checkpoint) fn apply(
     change: Rearrangement,
     view: View,
     is_bias: bool,

@@ -4,12 +4,14 @@
 //! values. Every step can produce any run of items, which are values or, in MXFP4, blocks. All reads
 //! are positioned, so no page of a mapping becomes resident.
 
+mod adapted;
 mod arithmetic;
 mod moves;
 pub(super) mod panels;
 
 use std::sync::Arc;
 
+pub(super) use self::adapted::Adapted;
 pub(super) use self::arithmetic::{BlockScales, Byte, LowRank};
 use self::moves::Gather;
 use crate::error::Result;
@@ -40,6 +42,7 @@ enum Node {
     Bytes(View, Byte),
     Scaled(BlockScales),
     Merged(LowRank),
+    Adapted(Adapted),
 }
 
 impl View {
@@ -187,6 +190,7 @@ impl View {
             }),
             Node::Bytes(inner, format) => format.read(inner, files, first, out),
             Node::Scaled(scaled) => self.compute(first, out, |first, values| scaled.read(files, first, values)),
+            Node::Adapted(matrix) => self.compute(first, out, |at, values| matrix.read(files, self.ty, at, values)),
             Node::Merged(merged) => self.compute(first, out, |first, values| merged.read(files, first, values)),
         }
     }
