@@ -91,8 +91,11 @@ pub fn pairs(tensors: &[TensorInfo]) -> Result<Vec<Pair>, String> {
 
 /// Whether llama.cpp 9222 loads a pair for the tensor `target` of this architecture, and then multiplies without it.
 pub fn is_ignored(architecture: &str, target: &str) -> bool {
-    const ANYWHERE: [&str; 4] =
-        ["position_embd.weight", "per_layer_token_embd.weight", "ffn_latent_down.weight", "ffn_latent_up.weight"];
+    #[rustfmt::skip]
+    const ANYWHERE: &[&str] = &[
+        "position_embd.weight", "token_types.weight", "per_layer_token_embd.weight", "cls.weight", "cls.output.weight",
+        "ffn_latent_down.weight", "ffn_latent_up.weight",
+    ];
     let name = split_layer(target).map_or(target, |(_, name)| name);
     let has_latent_attention = ["deepseek2", "glm-dsa", "mistral4"].contains(&architecture);
     let is_before_attention = name.starts_with("attn_") && name != "attn_output.weight" || name.starts_with("indexer.");

@@ -14,6 +14,7 @@ mod crashes;
 mod divergence;
 mod drafts;
 mod edit;
+mod encoders;
 mod faults;
 mod fit;
 mod fit_cases;

@@ -2,6 +2,7 @@
 
 pub mod adapters;
 pub mod defects;
+pub mod encoders;
 mod generated;
 mod importance;
 

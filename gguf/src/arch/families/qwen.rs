@@ -92,12 +92,17 @@ const QWEN3: Family = Family {
         &parts::gated_feed_forward(Absent),
         &parts::experts(Absent),
     ],
+    adjust: |model, _| {
+        model.ranking = Ranking::Qwen;
+        Ok(())
+    },
     ..UNPAIRED
 };
 
 const QWEN3_DIALECT: Dialect = Dialect {
-    classes: &["Qwen3ForCausalLM"],
+    classes: &["Qwen3ForCausalLM", "Qwen3Model", "Qwen3ForSequenceClassification"],
     model_types: &["qwen3"],
+    global_names: &[names::ENDS[0], names::ENDS[1], names::ENDS[2], ("score", "cls.output", &[])],
     layer_names: &[NORMS, ATTENTION, QK_NORMS, FEED_FORWARD],
     defaults: r#"{"use_sliding_window": false, "head_dim": 128}"#,
     tokenizer_class: TokenizerClass::Usually("Qwen2Tokenizer"),
@@ -114,8 +119,21 @@ const QWEN3_MOE_DIALECT: Dialect = Dialect {
     defaults: r#"{"use_sliding_window": false, "norm_topk_prob": false}"#,
     settings: &[SIZES, RMS_NORM, ROUTING, QWEN_EXPERTS],
     fixed: &[SILU, NO_DENSE_LAYERS, ("decoder_sparse_step", &["1"])],
+    finish: accept_restatements,
     ..QWEN3_DIALECT
 };
+
+/// Qwen3-Coder's config states two things that the class settles. Any other value of theirs goes unused.
+fn accept_restatements(translation: &mut Translation) -> Result<()> {
+    let config = translation.config;
+    if config.root["use_qk_norm"] == true {
+        config.ignore(&["use_qk_norm"]);
+    }
+    if config.root["shared_expert_intermediate_size"] == 0 {
+        config.ignore(&["shared_expert_intermediate_size"]);
+    }
+    Ok(())
+}
 
 const QWEN3_VL: Family = Family {
     name: "qwen3vl",

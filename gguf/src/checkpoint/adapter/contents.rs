@@ -64,14 +64,14 @@ impl Adapter {
     pub(super) fn contents(&self, weights: &mut Weights) -> Result<Contents> {
         let mut contents = Contents::default();
         let mut modules: BTreeMap<String, [Option<View>; 5]> = BTreeMap::new();
-        for (source, stored) in weights.add_adapter(&self.folder.repository, WEIGHTS, &self.config)? {
-            let name = source.strip_prefix("base_model.model.").unwrap_or(&source);
+        for (source, stored) in weights.add_adapter(&self.folder.repository, WEIGHTS, &self.config)?.iter() {
+            let name = source.strip_prefix("base_model.model.").unwrap_or(source);
             if Part::of(without_root(name)) != Part::Text {
-                contents.skipped.push(source);
+                contents.skipped.push(source.into());
                 continue;
             }
-            let view = floats(&stored).map_err(|problem| weights.fault(&source, stored.file, problem))?;
-            let weight = Weight { source: source.clone(), file: stored.file, view };
+            let view = floats(stored).map_err(|problem| weights.fault(source, stored.file, problem))?;
+            let weight = Weight { source: source.into(), file: stored.file, view };
             let module_before = |ends: &[&str]| ends.iter().find_map(|end| name.strip_suffix(end));
             let factor = FACTORS.iter().enumerate().find_map(|(slot, ends)| Some((slot, module_before(ends)?)));
             if let Some((slot, module)) = factor {
@@ -109,7 +109,7 @@ impl Adapter {
         }
         let outputs = b.shape[0];
         let problem = match (self.config.flag("use_dora")? == Some(true), &magnitudes) {
-            (true, Some(magnitudes)) if magnitudes.shape == [outputs] => None,
+            (true, Some(magnitudes)) if *magnitudes.shape == [outputs] => None,
             (true, _) => Some(format!("use_dora is set, so {module} needs {outputs} DoRA magnitudes")),
             (false, Some(_)) => Some(format!("{module} has DoRA magnitudes, and use_dora is not set")),
             (false, None) => None,

@@ -52,8 +52,9 @@ impl PeftAdapter {
     pub fn open_in(repository: &Repository, options: &CheckpointOptions) -> Result<Self> {
         let mut adapter = Adapter::read(repository)?;
         let has_usual_drafts = options.drafts == DraftBlocks::Usual && options.drafts_from.is_none();
-        if options.lora.is_some() || options.tokenizer_pre.is_some() || !has_usual_drafts {
-            let problem = "this is an adapter, so it has no tokenizer or draft blocks, and takes no other adapter";
+        if options.lora.is_some() || options.tokenizer_pre.is_some() || options.pooling.is_some() || !has_usual_drafts {
+            let problem =
+                "this is an adapter, so it has no tokenizer, pooling or draft blocks, and takes no other adapter";
             return Err(adapter.folder.error(problem));
         }
         let mut base = adapter.base(options.base.as_deref())?;
@@ -67,7 +68,7 @@ impl PeftAdapter {
         folder.warnings.extend(contents.warning());
         folder.warnings.extend(check_is_plain(&contents, &translation).map_err(|problem| folder.error(problem))?);
         let pairs = pairs::of(&contents.factors, alpha, &translation).map_err(|problem| folder.error(problem))?;
-        let is_tied = config.flag("tie_word_embeddings")? == Some(true) && family.can_tie_head();
+        let is_tied = config.flag("tie_word_embeddings")? == Some(true) && family.has_head() && family.can_tie_head();
         check_is_applied(&pairs, family.name, is_tied).map_err(|problem| folder.error(problem))?;
 
         let mut tensors = Vec::new();

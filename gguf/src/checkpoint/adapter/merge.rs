@@ -30,7 +30,7 @@ impl Adapter {
         Ok(adapter)
     }
 
-    /// `model` has both an embedding and a head, which the base's config may call `tied`. As in training, a change to
+    /// A decoder has both an embedding and a head, which the base's config may call `tied`. As in training, a change to
     /// one leaves the other alone, but for trained tokens.
     ///
     /// Returns the names of the adapter's tensors that are left out.
@@ -74,6 +74,7 @@ impl Adapter {
             changed.insert(path);
         }
         if self.config.flag("ensure_weight_tying")? == Some(true)
+            && ends.iter().all(|end| model.contains_key(end))
             && let (Some(from), Some(to)) =
                 (ends.iter().find(|end| changed.contains(*end)), ends.iter().find(|end| !changed.contains(*end)))
         {
@@ -97,7 +98,7 @@ impl Adapter {
     fn updated(&self, module: &str, base: &View, factors: &Factors, is_transposed: bool) -> Result<View> {
         let (a, b) = (factors.a.clone(), factors.b.clone());
         let (left, right) = if is_transposed { (a.transposed(), b.transposed()) } else { (b, a) };
-        if base.shape != [left.shape[0], right.shape[1]] {
+        if *base.shape != [left.shape[0], right.shape[1]] {
             return Err(self.folder.error(format!(
                 "{module} has shape {:?}, which lora_A {:?} and lora_B {:?} do not fit; is the adapter for another model?",
                 base.shape, factors.a.shape, factors.b.shape
@@ -119,7 +120,7 @@ impl Adapter {
         };
         let tokens: Option<Vec<_>> = list.and_then(|list| list.as_array()?.iter().map(Json::as_u64).collect());
         let tokens = tokens.ok_or_else(|| self.config.error(format!("{TOKENS} must list the tokens of {module}")))?;
-        if base.shape.len() != 2 || rows.shape != [tokens.len() as u64, base.shape[1]] {
+        if base.shape.len() != 2 || *rows.shape != [tokens.len() as u64, base.shape[1]] {
             return Err(self.folder.error(format!(
                 "{module} has shape {:?} and {} trained tokens, which rows of shape {:?} do not fit",
                 base.shape,

@@ -7,16 +7,21 @@ pub(super) mod config;
 mod draft;
 mod layers;
 mod mistral;
+mod modules;
 mod naming;
+mod purpose;
 pub(super) mod rearrange;
 mod rope;
 mod sampling;
+mod t5;
 mod unused;
 
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
 pub use self::draft::DraftBlocks;
 use self::draft::Drafting;
+use self::purpose::Purpose;
 use super::adapter::Adapter;
 use super::card;
 use super::folder::Folder;
@@ -25,7 +30,7 @@ use super::tokenizer::vocabulary::Vocabulary;
 use super::tokenizer::{special, templates};
 use super::view::View;
 use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
-use crate::arch::description::Description;
+use crate::arch::description::{Description, Pooling};
 use crate::arch::keys::VOCABULARY;
 use crate::arch::role::EMBEDDING;
 use crate::document::Document;
@@ -53,6 +58,8 @@ pub struct CheckpointOptions {
     pub drafts: DraftBlocks,
     /// The folder or `hf://` address of the model to take them from, for a fine-tune that has lost its own.
     pub drafts_from: Option<PathBuf>,
+    /// How it gives one vector for a text, in place of what its files say. Its dense modules are then left out.
+    pub pooling: Option<Pooling>,
     /// Files of weights whose data is elsewhere.
     pub stand_ins: StandIns,
 }
@@ -87,12 +94,16 @@ impl Checkpoint {
 
     /// As [`open`](Self::open), for the folder that `repository` was opened at.
     pub fn open_in(repository: &Repository, options: &CheckpointOptions) -> Result<Self> {
-        Self::from_storage(&Storage::new(repository.clone()), options)
+        Self::read(Storage::new(repository.clone()), options)
     }
 
     /// The text model in `storage`. No weights are fetched until the config has been accepted.
     pub fn from_storage(storage: &Storage, options: &CheckpointOptions) -> Result<Self> {
-        let repository = storage.repository();
+        Self::read(storage, options)
+    }
+
+    fn read(storage: impl Borrow<Storage>, options: &CheckpointOptions) -> Result<Self> {
+        let repository = &storage.borrow().repository().clone();
         let path = repository.path();
         let mut folder = Folder::open(repository)?;
         folder.check_is_checkpoint()?;
@@ -103,27 +114,41 @@ impl Checkpoint {
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         folder.fetch_documents()?;
-        let mut weights = storage.weights(&mut folder)?;
-        let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path);
-        let (mut model, mut skipped_tensors) = storage::decode(&weights, &quantization, is_text)?;
+        let name = options.name.as_deref().or(repository.hub_id());
+        let purpose = Purpose::read(options.pooling, name, &mut translation, &mut folder)?;
+        let mut weights = storage.borrow().weights(&mut folder)?;
+        let is_skipped = |path: &str| dialect.skipped.iter().any(|start| path.starts_with(start));
+        let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path) && !is_skipped(path);
+        let mut model = storage::decode(&weights, &quantization, is_text)?;
+        let mut skipped_tensors = storage::skipped(&weights, is_text);
         if options.drafts_from.is_none() {
             model.extend(drafting.decode(&weights, &quantization)?);
         }
         mlx::undo(&mut model, &mut folder)?;
         if let Some(base) = &options.drafts_from {
-            model.extend(drafting.borrow(base, &translation, &mut weights, &mut folder)?);
+            model.extend(drafting.take_from(base, &translation, &mut weights, &mut folder)?);
         }
+        t5::prepare(&mut model, &translation, &weights)?;
         let tied = config.flag("tie_word_embeddings")?.unwrap_or(false);
-        naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
+        // A model that only embeds is often published without its head.
+        let lacks_head = purpose.pooling != Pooling::None && !model.contains_key("lm_head.weight");
+        let tied = family.has_head() && (tied || lacks_head);
+        if family.has_head() {
+            naming::complete_ends(&mut model, tied, dialect, &weights, &mut folder)?;
+        }
         if let Some(adapter) = &adapter {
             skipped_tensors.extend(adapter.merge(&mut model, tied, dialect, &mut weights, &mut folder)?);
         }
         drafting.finish(&mut model, &mut skipped_tensors, &mut translation)?;
+        purpose.add_head(&mut model, &mut translation, &mut folder)?;
+        let dense = purpose.modules.dense_matrices(&mut translation, &mut weights, &mut folder)?;
         folder.warnings.append(&mut translation.warnings);
         if tied && family.can_tie_head() {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
         }
-        let (tensors, views) = naming::present(&model, &translation, &weights, &folder)?;
+        let (tensors, views) = naming::present(model, dense, &translation, &weights, &folder)?;
+        // The stored tensors' names and the vocabulary can each take tens of megabytes, so they are not held together.
+        drop((storage, std::mem::take(&mut weights.tensors)));
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
         if translation.count(VOCABULARY) > 0 {
             translation.set(VOCABULARY, rows);
@@ -131,23 +156,13 @@ impl Checkpoint {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, family.name);
-        card::describe(
-            &mut folder,
-            options.name.as_deref().or(repository.hub_id()),
-            Totals::of(&tensors).parameters,
-            &mut metadata,
-        )?;
-        for (key, value) in translation.metadata.iter() {
+        card::describe(&mut folder, name, Totals::of(&tensors).parameters, &mut metadata)?;
+        for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
             metadata.set(key, value.clone());
         }
         let vocabulary = Vocabulary::read(&mut folder, dialect.tokenizer_class, rows as usize)?;
-        vocabulary.describe(options.tokenizer_pre.as_deref(), &mut folder, &mut metadata)?;
-        let templates = templates::read(&mut folder, &vocabulary.config)?;
-        let generation = folder.json("generation_config.json")?;
-        special::describe(&vocabulary, [&config, &generation], &templates, &mut folder, &mut metadata)?;
-        sampling::describe(&generation, &mut folder, &mut metadata);
-        templates::describe(&templates, &mut metadata);
-        card::respell_name(&mut metadata, |token| vocabulary.id(token).is_some());
+        describe_generation(vocabulary, options, &config, &mut folder, &mut metadata)?;
+        purpose.add_template(&mut metadata);
         check(path, &metadata, &tensors)?;
 
         let unused_config_keys = unused::report(&config, family, &mut folder);
@@ -193,6 +208,24 @@ impl Checkpoint {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
+}
+
+/// Sets the keys of the tokenizer, the chat templates and sampling.
+fn describe_generation(
+    vocabulary: Vocabulary,
+    options: &CheckpointOptions,
+    config: &Document,
+    folder: &mut Folder,
+    metadata: &mut Metadata,
+) -> Result<()> {
+    vocabulary.describe(options.tokenizer_pre.as_deref(), folder, metadata)?;
+    let templates = templates::read(folder, &vocabulary.config)?;
+    let generation = folder.json("generation_config.json")?;
+    special::describe(&vocabulary, [config, &generation], &templates, folder, metadata)?;
+    sampling::describe(&generation, folder, metadata);
+    templates::describe(&templates, metadata);
+    card::respell_name(metadata, |token| vocabulary.id(token).is_some());
+    Ok(())
 }
 
 /// The rows of the token embedding, which the token list must match. An adapter may have changed their number.

@@ -48,7 +48,7 @@ impl Adapted {
     }
 
     fn view(self, ty: TensorType) -> View {
-        View::new(self.inner.shape.clone(), ty, Node::Adapted(self))
+        View::new(self.inner.shape.clone(), ty, Node::Adapted(Box::new(self)))
     }
 
     /// Reads values that `ty` can hold.
