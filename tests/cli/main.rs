@@ -14,6 +14,7 @@ mod crashes;
 mod divergence;
 mod drafts;
 mod edit;
+mod encoder_vocabularies;
 mod encoders;
 mod faults;
 mod fit;

@@ -82,8 +82,9 @@ impl Folder {
     }
 
     fn home_of(&self, name: &str) -> &Repository {
-        let is_tokenizer =
-            ["token", "tekken", "chat_template", "vocab.json", "merges.txt"].iter().any(|word| name.contains(word));
+        let is_tokenizer = ["token", "tekken", "chat_template", "vocab.", "merges.txt", "piece."]
+            .iter()
+            .any(|word| name.contains(word));
         if is_tokenizer { &self.tokenizer_home } else { &self.repository }
     }
 
@@ -173,7 +174,7 @@ pub fn strict_json(text: &str) -> String {
     pieces.replace_all(text, |found: &Captures| found.get(1).map_or("null", |it| it.as_str()).to_owned()).into()
 }
 
-fn parse_object(path: PathBuf, text: &str) -> Result<Document> {
+pub(super) fn parse_object(path: PathBuf, text: &str) -> Result<Document> {
     match serde_json::from_str(text) {
         Ok(root @ Json::Object(_)) => Ok(Document::new(path, root)),
         Ok(_) => Err(Error::model(&path, "this is not a JSON object")),
