@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::common::adapters::{Adapter, adapters};
 use crate::common::{assert_near, number};
-use crate::support::{Run, Sandbox, assert_contains, fixture, type_of};
+use crate::support::{Sandbox, assert_contains, fixture, type_of};
 
 /// A sandbox that holds the adapter as `adapter`, and its base as `checkpoint`, which its config names.
 fn sandbox_of(adapter: &Adapter) -> Sandbox {
@@ -143,8 +143,9 @@ fn what_llama_cpp_would_not_apply_is_refused() {
     set(&sandbox, "checkpoint/config.json", "tie_word_embeddings", json!(true));
     sandbox.run("convert adapter -o lora.gguf").fails_with("the embedding is also the head");
 
-    let mut command = sandbox.command("convert adapter -o lora.gguf --base");
-    Run::of(command.arg(fixture("deepseek3"))).fails_with("would ignore what adapts output.weight");
+    sandbox.write("checkpoint/config.json", std::fs::read(fixture("deepseek3").join("config.json")).unwrap());
+    set(&sandbox, "checkpoint/config.json", "tie_word_embeddings", json!(false));
+    sandbox.run("convert adapter -o lora.gguf").fails_with("would ignore what adapts output.weight");
 }
 
 #[test]
@@ -197,7 +198,7 @@ fn validate_finds_what_llama_cpp_would_refuse_or_ignore() {
             model.push(info, data).unwrap();
         }
         let report: Value =
-            serde_json::from_slice(&Sandbox::with(&model).run("validate m.gguf --json").0.stdout).unwrap();
+            serde_json::from_slice(&Sandbox::with(&model).run("validate m.gguf --no-data --json").0.stdout).unwrap();
         Value::from_iter(report["findings"].as_array().unwrap().iter().map(|finding| finding["code"].clone()))
     };
     let a = ("blk.0.ffn_up.weight.lora_a", [8, 2]);

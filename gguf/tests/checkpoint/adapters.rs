@@ -124,6 +124,37 @@ fn new_tokens_come_with_the_adapters_tokenizer() {
     assert_key(&model, "tokenizer.ggml.tokens", ggufkit_gguf::Array::of_strings(tokens));
 }
 
+/// The norms are not exact in F32, so values are compared within a tolerance.
+#[test]
+fn dora_gives_each_output_its_length() {
+    let cases = [
+        (Sample::llama as fn() -> Sample, DOWN, "blk.0.ffn_down.weight", false),
+        (Sample::llama, "model.embed_tokens", "token_embd.weight", true),
+        (|| Sample::gpt2(24, 4), "transformer.h.0.attn.c_attn", "blk.0.attn_qkv.weight", true),
+    ];
+    for (sample, module, name, is_transposed) in cases {
+        let mut merged = sample();
+        let mut adapter = adapter(json!({"use_dora": true}));
+        adapt(&mut adapter, &mut merged, module, 4, 2.0);
+        let weight = merged.tensors.get_mut(&format!("{}.weight", module.trim_start_matches("transformer."))).unwrap();
+        let magnitudes = format!("base_model.model.{module}.lora_magnitude_vector");
+        adapter.add(&magnitudes, &[weight.shape[usize::from(is_transposed)]]);
+        let columns = weight.shape[1];
+        for (output, length) in adapter.tensors[&magnitudes].values.iter().enumerate() {
+            let is_own = |index: &usize| output == if is_transposed { index % columns } else { index / columns };
+            let own: Vec<_> = (0..weight.values.len()).filter(is_own).collect();
+            let norm = own.iter().map(|&index| weight.values[index].powi(2)).sum::<f32>().sqrt();
+            own.iter().for_each(|&index| weight.values[index] *= length / norm);
+        }
+        let [found, expected] = [merge(&sample(), &adapter).unwrap(), merged.save().open()].map(|it| data(&it, name));
+        assert_eq!(found.len(), expected.len());
+        for (found, expected) in found.as_chunks().0.iter().zip(expected.as_chunks().0) {
+            let [found, expected] = [*found, *expected].map(f32::from_le_bytes);
+            assert!((found - expected).abs() <= 1e-5 * expected.abs(), "{name}: {found} against {expected}");
+        }
+    }
+}
+
 #[test]
 fn a_sum_beyond_f16_is_an_error() {
     let (mut base, mut adapter) = (Sample::llama(), adapter(json!({"lora_alpha": 1e7})));
