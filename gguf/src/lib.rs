@@ -39,6 +39,7 @@ pub mod internal;
 mod journal;
 pub mod keys;
 pub mod limits;
+mod lora;
 mod memory;
 mod metadata;
 mod pretokenizers;
@@ -58,7 +59,7 @@ mod value;
 mod wire;
 mod write;
 
-pub use checkpoint::{Checkpoint, CheckpointOptions, DraftBlocks, Projector, Storage, open_model};
+pub use checkpoint::{Checkpoint, CheckpointOptions, DraftBlocks, PeftAdapter, Projector, Storage, open_model};
 pub use edit::{Action, Edit, EditPlan};
 pub use error::{Defect, Error, Result};
 pub use file_type::FileType;

@@ -1,6 +1,6 @@
 //! The text of the first screen.
 
-use ggufkit_exec::job::report::{Dimensions, SpecialToken, Summary, TokenizerSummary, TowerSummary};
+use ggufkit_exec::job::report::{AdapterSummary, Dimensions, SpecialToken, Summary, TokenizerSummary, TowerSummary};
 
 use crate::output::Table;
 use crate::output::value::shorten;
@@ -16,6 +16,9 @@ pub fn table(summary: &Summary) -> Table {
         ("Format", Some(format!("{}{files}", summary.format))),
         ("Name", summary.name.as_deref().map(shorten)),
         ("Architecture", summary.architecture.as_deref().map(shorten)),
+        ("Adapter", summary.adapter.as_ref().and_then(describe_adapter)),
+        ("Adapts", summary.adapter.as_ref().and_then(|adapter| list(adapter.targets.iter().map(|name| shorten(name))))),
+        ("Base model", summary.adapter.as_ref().and_then(|adapter| adapter.base_model.as_deref().map(shorten))),
         ("Dimensions", describe_dimensions(&summary.dimensions)),
         ("Vision", tower("vision")),
         ("Audio", tower("audio")),
@@ -67,6 +70,17 @@ fn describe_tower(tower: &TowerSummary) -> Option<String> {
         tower.heads.map(|heads| format!("{heads} heads")),
         tower.patch_size.map(|side| format!("patches of {side} pixels")),
         tower.text_width.map(|width| format!("for a text model {width} wide")),
+    ];
+    list(parts.into_iter().flatten())
+}
+
+fn describe_adapter(adapter: &AdapterSummary) -> Option<String> {
+    let ranks = adapter.ranks.first().zip(adapter.ranks.last());
+    let parts = [
+        adapter.r#type.as_deref().map(shorten),
+        ranks.map(|(low, high)| if low == high { format!("rank {low}") } else { format!("ranks {low} to {high}") }),
+        adapter.alpha.map(|alpha| format!("alpha {}", alpha as f32)),
+        Some(format!("{} pairs", adapter.pairs)),
     ];
     list(parts.into_iter().flatten())
 }

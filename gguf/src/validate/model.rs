@@ -18,6 +18,10 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
     if let Some(of_towers) = projector::check(metadata, tensors) {
         return [findings, of_towers].concat();
     }
+    if crate::lora::is_adapter(metadata) {
+        findings.extend(super::adapter::check(metadata, tensors));
+        return findings;
+    }
     match why_unchecked(metadata, tensors, &architecture) {
         Some(finding) => findings.push(finding),
         None => {
@@ -45,7 +49,7 @@ pub fn check_model(metadata: &Metadata, tensors: &[TensorInfo]) -> Vec<Finding> 
 
 /// What keeps a model from being held to the architecture table, if anything does.
 fn why_unchecked(metadata: &Metadata, tensors: &[TensorInfo], architecture: &str) -> Option<Finding> {
-    let kind = metadata.text(keys::TYPE).filter(|kind| ["adapter", "imatrix", "mmproj"].contains(&&**kind));
+    let kind = metadata.text(keys::TYPE).filter(|kind| ["imatrix", "mmproj"].contains(&&**kind));
     let message = if let Some(kind) = kind {
         format!("this file is of type {kind}, so its tensors are not checked against a model's")
     } else if metadata.get(keys::ARCHITECTURE).is_none() {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType, Totals, Value, keys};
 use serde::Serialize;
 
+use super::adapter::AdapterSummary;
 use super::is_known;
 use super::towers::TowerSummary;
 use crate::job::source::{Headers, SourceFile};
@@ -38,6 +39,7 @@ pub struct Summary {
     /// Of a projector.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub towers: Vec<TowerSummary>,
+    pub adapter: Option<AdapterSummary>,
     pub types: Vec<TypeShare>,
 }
 
@@ -121,6 +123,7 @@ impl Summary {
             },
             tokenizer: TokenizerSummary::read(metadata),
             towers: TowerSummary::all_in(metadata),
+            adapter: AdapterSummary::read(metadata, tensors),
             types,
             architecture,
         }

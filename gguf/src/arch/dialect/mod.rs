@@ -128,11 +128,12 @@ impl Dialect {
     }
 
     /// The stored names of the token embedding and the output head: those that a model `has`, or else the usual ones.
+    /// That of the head is empty in a family without one.
     pub fn ends(&self, has: impl Fn(&str) -> bool) -> [String; 2] {
         ["token_embd", "output"].map(|end| {
             let rows = self.global_names.iter().filter(|(_, name, _)| *name == end);
             let aliases: Vec<_> = rows.map(|(module, ..)| format!("{module}.weight")).collect();
-            aliases.iter().find(|name| has(name)).unwrap_or(&aliases[0]).clone()
+            aliases.iter().find(|name| has(name)).or(aliases.first()).cloned().unwrap_or_default()
         })
     }
 }

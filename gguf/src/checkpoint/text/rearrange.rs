@@ -9,7 +9,7 @@ use crate::checkpoint::view::View;
 use crate::tensor::TensorType;
 
 /// An error completes a sentence about the tensor.
-pub(super) fn apply(
+pub(in crate::checkpoint) fn apply(
     change: Rearrangement,
     view: View,
     is_bias: bool,

@@ -4,6 +4,7 @@
 //! values. Every step can produce any run of items, which are values or blocks. All reads
 //! are positioned, so no page of a mapping becomes resident.
 
+mod adapted;
 mod arithmetic;
 mod blocks;
 mod codebook;
@@ -16,6 +17,7 @@ pub(super) mod panels;
 
 use std::sync::Arc;
 
+pub(super) use self::adapted::Adapted;
 pub(super) use self::arithmetic::{BlockScales, Byte, LowRank};
 pub(super) use self::codebook::Codebook;
 pub(super) use self::codes::Integers;
@@ -75,6 +77,7 @@ enum Node {
     // These two give blocks or floats, as their view's type says.
     Grouped { matrix: Box<Grouped>, obstacle: Option<&'static str> },
     Nvfp4(Box<Nvfp4>),
+    Adapted(Box<Adapted>),
 }
 
 impl View {
@@ -258,6 +261,7 @@ impl View {
                 Ok(())
             }),
             Node::Scaled(scaled) => self.compute(first, out, |first, values| scaled.read(files, first, values)),
+            Node::Adapted(matrix) => self.compute(first, out, |at, values| matrix.read(files, self.ty, at, values)),
             Node::Merged(merged) => self.compute(first, out, |first, values| merged.read(files, first, values)),
             Node::Integers(integers) => self.compute(first, out, |first, values| integers.read(files, first, values)),
             Node::Codebook(codebook) => self.compute(first, out, |first, values| codebook.read(files, first, values)),
