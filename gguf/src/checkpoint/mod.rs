@@ -16,8 +16,8 @@ mod view;
 
 use std::path::Path;
 
-pub use self::projector::Projector;
 pub use self::adapter::PeftAdapter;
+pub use self::projector::Projector;
 pub use self::storage::Storage;
 pub use self::text::{Checkpoint, CheckpointOptions, DraftBlocks};
 use crate::error::Result;
