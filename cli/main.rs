@@ -1,6 +1,7 @@
 //! The `ggufkit` command line.
 
 mod adapter;
+mod cache;
 mod commands;
 mod compute;
 mod corpus;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use ggufkit_exec::Device;
 
+use crate::cache::CacheArgs;
 use crate::compute::ComputeArgs;
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, noted, refused};
 
@@ -21,7 +22,6 @@ pub const LAZY_MODE: Flag =
 const BATCHES: &str = "only -ub sizes batches";
 const SCHEDULING: &str = "the system places threads and memory";
 const NO_SAMPLING: &str = "nothing is sampled";
-const UNQUANTIZED_CACHE: &str = "the cache is kept in f16 or better";
 const CHANGE_THE_FILE: &str = "models run as their metadata says; change it with `ggufkit edit`";
 
 #[derive(Debug)]
@@ -64,8 +64,6 @@ impl FlagTable for Runtime {
         noted("log-timestamps no-log-timestamps", Takes::Nothing, NO_LOG),
         noted("perf no-perf", Takes::Nothing, NO_LOG),
         refused("log-file", Takes::Text, "redirect stdout and stderr instead"),
-        refused("cache-type-k", Takes::Text, UNQUANTIZED_CACHE).unless(&["f16", "f32"]),
-        refused("cache-type-v", Takes::Text, UNQUANTIZED_CACHE).unless(&["f16", "f32"]),
         refused("override-kv", Takes::Text, CHANGE_THE_FILE),
         refused("rope-scaling rope-scale rope-freq-base rope-freq-scale", Takes::Text, CHANGE_THE_FILE),
         refused("yarn-orig-ctx yarn-ext-factor yarn-attn-factor", Takes::Text, CHANGE_THE_FILE),
@@ -77,7 +75,7 @@ impl FlagTable for Runtime {
     ];
 }
 
-/// The flags are left out of `--help`; docs/llama-cpp.md lists them.
+/// Most of the flags are left out of `--help`; docs/llama-cpp.md lists them.
 #[derive(Debug, clap::Args)]
 pub struct RuntimeArgs {
     #[arg(long, value_name = "N", hide = true, allow_negative_numbers = true)]
@@ -85,6 +83,9 @@ pub struct RuntimeArgs {
 
     #[arg(long, value_name = "N", hide = true, allow_negative_numbers = true, overrides_with = "ubatch_size")]
     ubatch_size: Option<isize>,
+
+    #[command(flatten)]
+    cache: CacheArgs,
 
     #[command(flatten)]
     table: TableArgs<Runtime>,
@@ -99,6 +100,7 @@ impl RuntimeArgs {
         let positive = |count: Option<isize>| usize::try_from(count?).ok()?.try_into().ok();
         let device =
             ComputeArgs { threads: positive(self.threads_batch).or(compute.threads), ..compute.clone() }.device()?;
+        let device = device.with_cache(self.cache.types());
         Ok(positive(self.ubatch_size).map(|batch| device.with_batch(batch)).unwrap_or(device))
     }
 }

@@ -6,12 +6,16 @@ use anyhow::Result;
 use ggufkit_exec::job::VerifyOptions;
 use ggufkit_quant::Precision;
 
+use crate::cache::CacheArgs;
 use crate::corpus::CorpusArgs;
 
 #[derive(Debug, clap::Args)]
 pub struct VerifyArgs {
     #[command(flatten)]
     corpus: CorpusArgs,
+
+    #[command(flatten)]
+    cache: CacheArgs,
 
     /// Exit with status 1 if a model's mean KL divergence is above this
     #[arg(long, value_name = "KLD")]
@@ -44,6 +48,7 @@ impl VerifyArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
         self.corpus.is_given()
+            || self.cache.is_given()
             || self.max_kld.is_some()
             || self.min_cosine.is_some()
             || !self.accept.is_empty()
@@ -55,6 +60,7 @@ impl VerifyArgs {
     pub fn options(&self) -> Result<VerifyOptions> {
         let mut options = VerifyOptions::default();
         options.text = self.corpus.options()?;
+        options.cache = self.cache.types();
         options.max_kld = self.max_kld;
         options.min_cosine = self.min_cosine;
         options.accept = self.accept.clone();

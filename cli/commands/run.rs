@@ -7,6 +7,7 @@ use ggufkit_exec::job::Generate;
 use ggufkit_exec::job::report::Completion;
 
 use super::Outcome;
+use crate::cache::CacheArgs;
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
 use crate::output::{self, Format, Report, Terminal, escape_lines};
@@ -53,6 +54,9 @@ pub struct Args {
     seed: u64,
 
     #[command(flatten)]
+    cache: CacheArgs,
+
+    #[command(flatten)]
     compute: ComputeArgs,
 
     #[command(flatten)]
@@ -77,7 +81,8 @@ pub fn run(args: Args) -> Result<Outcome> {
 
     let mut unshown = if args.chat { String::new() } else { args.prompt };
     let mut printed = Ok(());
-    let completion = job.stream(&args.compute.device()?, &Terminal, |text| {
+    let device = args.compute.device()?.with_cache(args.cache.types());
+    let completion = job.stream(&device, &Terminal, |text| {
         if !args.format.json {
             printed = output::print(escape_lines(&(std::mem::take(&mut unshown) + text)));
         }

@@ -12,7 +12,7 @@ use crate::backend::cpu;
 use crate::backend::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::fit::Offload;
-use crate::program::DEFAULT_BATCH;
+use crate::program::{CacheTypes, DEFAULT_BATCH};
 
 /// CPU threads, any GPUs, and how models are to use them. Models may share one.
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub struct Device {
     pub(crate) isa: Isa,
     pub(crate) precision: Precision,
     pub(crate) f32_cache: bool,
+    pub(crate) cache: CacheTypes,
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) offload: Offload,
     pub(crate) split: Vec<u64>,
@@ -68,6 +69,7 @@ impl Device {
             isa,
             precision: Precision::default(),
             f32_cache: false,
+            cache: CacheTypes::default(),
             gpus: Vec::new(),
             offload: Offload::default(),
             split: Vec::new(),
@@ -118,6 +120,11 @@ impl Device {
     /// Whether [`Self::with_f32_cache`] made it.
     pub fn has_f32_cache(&self) -> bool {
         self.f32_cache
+    }
+
+    /// The same device, on which models round their keys and values to these types.
+    pub fn with_cache(&self, cache: CacheTypes) -> Self {
+        Self { cache, ..self.clone() }
     }
 
     pub(crate) fn cpu_options(&self) -> cpu::Options {

@@ -85,6 +85,8 @@ pub enum Error {
     Encoder { path: PathBuf },
     #[error("{}: {problem}", path.display())]
     Pooling { path: PathBuf, problem: &'static str },
+    #[error("{}: its cache cannot be {ty}, since {problem}", path.display())]
+    CacheType { path: PathBuf, ty: ggufkit_gguf::TensorType, problem: String },
 }
 
 pub(crate) fn megabytes(bytes: u64) -> String {

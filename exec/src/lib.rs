@@ -45,7 +45,7 @@ pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplex
 /// The first name of [`fit`].
 pub use fit as plan;
 pub use model::{Model, OwnedModel};
-pub use program::DEFAULT_BATCH;
+pub use program::{CacheTypes, DEFAULT_BATCH};
 pub use sampler::Sampler;
 pub use schedule::predict_session;
 pub use session::Session;

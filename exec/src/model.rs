@@ -10,7 +10,7 @@ use ggufkit_gguf::{Error as SourceError, TensorSource};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::fit::Location;
-use crate::program::{Header, Program, runnable};
+use crate::program::{Header, Program, keeps_cache, runnable};
 
 /// A model that is ready to run. Each run plans its memory and then loads the weights; on the CPU
 /// they stay in the source's mapping where they can.
@@ -51,6 +51,10 @@ impl<'a> Model<'a> {
     /// Checks that `source` holds exactly its family's tensors, in types that can run on `device`.
     pub fn load(source: &'a dyn TensorSource, device: &Device) -> Result<Self> {
         let description = runnable(source.path(), source.metadata(), source.tensors())?;
+        device.cache.check(source.path(), &description)?;
+        if !device.cache.is_full() && !description.attentions().any(|attention| keeps_cache(&attention)) {
+            device.note("the types of the cache have no effect, since this model keeps no keys and values");
+        }
         let hyperparameters =
             Hyperparameters::read(source.metadata()).map_err(|error| SourceError::model(source.path(), error))?;
         let checked = Checked { device: device.clone(), description, hyperparameters, on_host: AtomicBool::new(false) };
@@ -86,7 +90,12 @@ impl<'a> Model<'a> {
     }
 
     pub(crate) fn header(&self) -> Header<'_> {
-        Header { path: self.source.path(), model: self.description(), tensors: self.source.tensors() }
+        Header {
+            path: self.source.path(),
+            model: self.description(),
+            tensors: self.source.tensors(),
+            cache: self.device().cache,
+        }
     }
 
     /// The longest context that can run. Only learned positions set a hard limit.

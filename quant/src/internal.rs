@@ -10,6 +10,7 @@ pub use crate::device::{RowLayout, table as gpu_table};
 pub use crate::dispatch;
 pub use crate::feedback::{Drift, LEAST_SAMPLES, Panels, Rounder};
 pub use crate::formats::float::{F16, F32, Float};
+pub use crate::formats::tabled::IQ4_LEVELS;
 pub use crate::matmul::WorkspacePlan;
 pub use crate::parallel::share;
 

@@ -3,10 +3,9 @@
 use ggufkit_exec::fit::{Override, Settings};
 use ggufkit_gguf::TensorType;
 
+use crate::cache::cache_type;
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, noted};
 use crate::runtime::{LAZY_MODES, LOAD_MODES};
-
-const CACHE_TYPES: [&str; 9] = ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"];
 
 const ALL_COUNTED: &str = "every weight is counted once, however it is loaded";
 
@@ -84,11 +83,6 @@ pub struct RunFlags {
 
     #[command(flatten)]
     pub loading: TableArgs<Loading>,
-}
-
-fn cache_type(name: &str) -> Result<TensorType, String> {
-    let ty = TensorType::from_name(name).filter(|_| CACHE_TYPES.contains(&&*name.to_lowercase()));
-    ty.ok_or_else(|| format!("expected one of {}", CACHE_TYPES.join(", ")))
 }
 
 fn layer_count(text: &str) -> Result<usize, String> {

@@ -34,7 +34,8 @@ impl Report for Divergence {
         let percent =
             |label: &str, value: f64, error: f64| format!("{label}: {:6.3} ± {:5.3} %", 100.0 * value, 100.0 * error);
         let means = &self.means;
-        let mut lines = vec![format!("Text: {}\n", escape(&self.corpus.to_string())), CHUNK_TITLES.into()];
+        let head = format!("Text: {}\n{}", escape(&self.corpus.to_string()), super::cache_line(self.cache));
+        let mut lines = vec![head, CHUNK_TITLES.into()];
         lines.extend((1..).zip(&self.running).map(|(chunk, means)| line(means, chunk)));
         lines.extend([
             "\n====== Perplexity statistics ======".into(),

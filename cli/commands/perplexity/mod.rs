@@ -5,6 +5,7 @@ mod divergence;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ggufkit_exec::CacheTypes;
 use ggufkit_exec::job::report::Scored;
 use ggufkit_exec::job::{CompareLogits, Score};
 use ggufkit_quant::Precision;
@@ -86,7 +87,13 @@ pub struct Args {
 }
 
 fn running_lines(scored: &Scored) -> String {
-    format!("Text: {}\n{}", escape(&scored.corpus.to_string()), running_line(&scored.running))
+    let text = escape(&scored.corpus.to_string());
+    format!("Text: {text}\n{}{}", cache_line(scored.cache), running_line(&scored.running))
+}
+
+/// Empty for a full cache.
+fn cache_line(cache: CacheTypes) -> String {
+    if cache.is_full() { String::new() } else { format!("Cache: {cache}\n") }
 }
 
 impl Report for Scored {

@@ -6,6 +6,7 @@ use ggufkit_gguf::internal::{Description, EXPERT_TABLE};
 use ggufkit_gguf::{Error as SourceError, Metadata, TensorInfo, TensorType};
 use ggufkit_quant::Codec;
 
+use super::CacheTypes;
 use crate::error::{Error, Result};
 
 /// A model without its tensor data. The tensors have no mismatch with the description.
@@ -14,6 +15,8 @@ pub(crate) struct Header<'h> {
     pub path: &'h Path,
     pub model: &'h Description,
     pub tensors: &'h [TensorInfo],
+    /// Models that run side by side may differ in this.
+    pub cache: CacheTypes,
 }
 
 /// The description of a model whose header shows that it can run.

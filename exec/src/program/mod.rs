@@ -6,6 +6,7 @@
 
 mod buffers;
 mod build;
+mod cache;
 mod fuse;
 mod header;
 pub(crate) mod op;
@@ -25,6 +26,8 @@ use ggufkit_gguf::TensorSource;
 use self::buffers::Assigner;
 use self::build::Builder;
 pub(crate) use self::build::residual_width;
+pub use self::cache::CacheTypes;
+pub(crate) use self::cache::keeps_cache;
 pub(crate) use self::header::{Header, runnable};
 use self::op::Op;
 use self::place::Placed;

@@ -19,7 +19,11 @@ fn program(folder: &Path, taps: Taps, rule: Option<&str>) -> Program {
     };
     let placement = Placement::new(source.tensors(), model.layers.len(), &offload, &[1]).unwrap();
     let extent = Extent { context: 64, batch: 16, logit_rows: 4, by_layer: true, attends_on_host: false, taps };
-    Program::new(Header { path: folder, model: &model, tensors: source.tensors() }, &placement, extent)
+    Program::new(
+        Header { path: folder, model: &model, tensors: source.tensors(), cache: CacheTypes::default() },
+        &placement,
+        extent,
+    )
 }
 
 fn first_layer(program: &Program) -> Vec<String> {

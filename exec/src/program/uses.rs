@@ -51,6 +51,7 @@ impl Op {
             Self::Transfer(op) if op.keeps_rest => vec![read(op.from.value), update(op.to.value)],
             Self::Transfer(op) => vec![read(op.from.value), result(op.to.value, op.finish)],
             Self::Rotate(op) => vec![update(op.values)],
+            Self::Round(op) => vec![update(op.values)],
             Self::Select(op) => {
                 let inputs = [op.queries, op.weights, op.pool.values, op.pool.scores];
                 inputs.into_iter().map(read).chain([write(op.chosen)]).collect()
@@ -110,6 +111,7 @@ impl Op {
             Self::Activate(_)
             | Self::Add(_)
             | Self::Transfer(_)
+            | Self::Round(_)
             | Self::Mix(_)
             | Self::RouteToAll(_)
             | Self::Combine(_)

@@ -82,7 +82,9 @@ pub fn predict_session(
         streamed: Vec::new(),
     };
     let gpus = vec![Traits::TYPICAL.limited_to(machine.max_buffer); machine.gpus.len()];
-    Ok(Schedule::new(Header { path, model: &model, tensors }, &request, &choices, device, &gpus)?.plan)
+    device.cache.check(path, &model)?;
+    let header = Header { path, model: &model, tensors, cache: device.cache };
+    Ok(Schedule::new(header, &request, &choices, device, &gpus)?.plan)
 }
 
 impl Schedule {

@@ -229,7 +229,7 @@ mod tests {
         let source = Checkpoint::open(folder.as_ref(), &CheckpointOptions::default()).unwrap();
         let device = Device::cpu(None, Isa::best()).unwrap();
         let model = runnable(source.path(), source.metadata(), source.tensors()).unwrap();
-        let header = Header { path: source.path(), model: &model, tensors: source.tensors() };
+        let header = Header { path: source.path(), model: &model, tensors: source.tensors(), cache: device.cache };
         let plan = |host, own| {
             let room = Room { host, gpus: vec![u64::MAX], own: vec![own], traits: vec![Traits::TYPICAL] };
             let (mut schedules, note) = search(&[header], &Request::session(64, 16), &device, &room).ok()?;

@@ -18,6 +18,7 @@ struct Table {
     nibbles: [u8; 256],
 }
 
+/// What the sixteen codes of IQ4_NL and IQ4_XS stand for, in rising order.
 pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 static IQ4: Table = Table::new(IQ4_LEVELS, 128);
 /// The 4-bit floats of the OCP microscaling formats, doubled.

@@ -115,8 +115,9 @@ impl Work {
     /// Puts the normalised and rotated queries, without their gates, and keys in the two scratch buffers.
     fn prepare_heads(&mut self, call: Call, op: &Attend) {
         let Heads { heads, kv_heads, size, .. } = op.shape;
-        let kinds = [(op.queries, heads), (op.keys, kv_heads)];
-        for (((value, heads), norm), ready) in kinds.into_iter().zip(op.norms).zip(&mut self.scratch) {
+        let kinds =
+            [(op.queries, heads, op.rotation), (op.keys, kv_heads, op.rotation.filter(|_| !op.has_rotated_keys))];
+        for (((value, heads, rotation), norm), ready) in kinds.into_iter().zip(op.norms).zip(&mut self.scratch) {
             let input = call.input(&self.buffers, value);
             let norm = norm.map(|norm| call.norm(norm));
             let stride = value.width / heads;
@@ -128,7 +129,7 @@ impl Work {
                         Some(norm) => math::normalise(simd, norm, &input[..size], out),
                         None => out.copy_from_slice(&input[..size]),
                     }
-                    if let Some(Rotation { rates, adjacent, .. }) = op.rotation {
+                    if let Some(Rotation { rates, adjacent, .. }) = rotation {
                         rotate(out, &self.rope.values[token * rates.len..][..rates.len], adjacent, 1.0);
                     }
                 });

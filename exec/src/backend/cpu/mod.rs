@@ -11,6 +11,7 @@ pub(super) mod math;
 mod mixture;
 mod pooled;
 mod project;
+mod round;
 mod scan;
 mod sizes;
 mod streams;
@@ -162,6 +163,7 @@ impl<'a> Backend<'a> for Cpu<'a> {
             Op::Scale(op) => work.scale(call, op),
             Op::Transfer(op) => work.transfer(call, op),
             Op::Rotate(op) => work.rotate(call, op),
+            Op::Round(op) => work.round(call, op),
             Op::Select(op) => work.select(call, op),
             Op::AttendPooled(op) => work.attend_pooled(call, op),
             Op::Convolve(op) => work.convolve(call, op),

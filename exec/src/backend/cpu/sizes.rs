@@ -56,6 +56,7 @@ impl Sizes {
                 | Op::Add(_)
                 | Op::Scale(_)
                 | Op::Transfer(_)
+                | Op::Round(_)
                 | Op::Scan(_)
                 | Op::RouteToAll(_)
                 | Op::Connect(_)

@@ -75,6 +75,7 @@ impl Score {
             running,
             corpus: summary,
             backend: model.backend(),
+            cache: device.cache,
         })
     }
 
@@ -136,6 +137,6 @@ impl CompareLogits {
             running.push(Means::of(so_far));
             meter.add(summary.context as u64);
         })?;
-        Ok(Divergence::new(source.name.clone(), &result, running, summary, model.backend()))
+        Ok(Divergence::new(source.name.clone(), &result, running, summary, &model))
     }
 }

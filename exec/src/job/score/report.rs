@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use crate::eval::{Comparison, Estimate};
 use crate::job::corpus::CorpusSummary;
+use crate::model::Model;
+use crate::program::CacheTypes;
 
 /// The percentiles that llama-perplexity prints.
 const KLD_PERCENTILES: [f64; 11] = [100.0, 99.9, 99.0, 95.0, 90.0, 50.0, 10.0, 5.0, 1.0, 0.1, 0.0];
@@ -23,6 +25,8 @@ pub struct Scored {
     #[serde(flatten)]
     pub corpus: CorpusSummary,
     pub backend: &'static str,
+    #[serde(skip_serializing_if = "CacheTypes::is_full")]
+    pub cache: CacheTypes,
 }
 
 /// The figures that are also given after each chunk. Probabilities run from 0 to 1.
@@ -71,6 +75,8 @@ pub struct Divergence {
     #[serde(flatten)]
     pub corpus: CorpusSummary,
     pub backend: &'static str,
+    #[serde(skip_serializing_if = "CacheTypes::is_full")]
+    pub cache: CacheTypes,
 }
 
 impl Means {
@@ -108,7 +114,7 @@ impl Divergence {
         result: &Comparison,
         running: Vec<Means>,
         corpus: CorpusSummary,
-        backend: &'static str,
+        run: &Model,
     ) -> Self {
         let base = result.reference_perplexity();
         let ratio = result.perplexity_ratio();
@@ -130,7 +136,8 @@ impl Divergence {
             delta_p_percentiles: Percentile::list(DELTA_PERCENTILES, |at| result.probability_change_percentiles(at)),
             running,
             corpus,
-            backend,
+            backend: run.backend(),
+            cache: run.device().cache,
         }
     }
 }

@@ -26,6 +26,7 @@ use crate::device::Device;
 use crate::eval::{Comparison, Corpus, compare};
 use crate::job::{self, Observer, Refusal, Stage, TextOptions};
 use crate::model::Model;
+use crate::program::CacheTypes;
 
 /// Measures how far models are from their reference, and checks their settings, tokenizers and templates.
 #[derive(Clone, Debug)]
@@ -59,6 +60,8 @@ pub struct VerifyOptions {
     pub precision: Option<Precision>,
     /// Also writes a page: FILE.html, or FILE.md with FILE.svg.
     pub page: Option<PathBuf>,
+    /// The cache of the judged models, whatever the device says. The reference keeps a full one.
+    pub cache: CacheTypes,
 }
 
 impl VerifyOptions {
@@ -116,8 +119,10 @@ impl<'o> Verifier<'o> {
         watch.protect(options.text.file.as_deref());
         let page = options.page.as_deref().map(Destination::new).transpose()?;
 
+        let device = &device.with_cache(CacheTypes::default());
         let model = Model::load(&*reference.tensors, device)?;
         let description = model.description();
+        options.cache.check(model.source().path(), description)?;
         let has_vectors = description.embeds() && model.pooling() != Pooling::Rank;
         ensure!(options.max_kld.is_none() || description.predicts_tokens(), Refusal::NoDivergence);
         ensure!(options.min_cosine.is_none() || has_vectors, Refusal::NoCosine);
@@ -149,7 +154,8 @@ impl<'o> Verifier<'o> {
         let sources: Vec<&dyn TensorSource> = models.iter().map(|model| &*model.tensors).collect();
         let device = self.device.with_precision(self.options.precision.unwrap_or_else(|| least_precision(&sources)));
         let reference = Model::load(&*self.reference.tensors, &device)?;
-        let loaded = sources.iter().map(|&source| Model::load(source, &device)).collect::<Result<Vec<_>, _>>()?;
+        let judged = device.with_cache(self.options.cache);
+        let loaded = sources.iter().map(|&source| Model::load(source, &judged)).collect::<Result<Vec<_>, _>>()?;
         let mut results = Vec::new();
         if let Some(corpus) = &self.corpus {
             let meter = self.summary.meter(Stage::Verifying, watch);
@@ -176,6 +182,7 @@ impl<'o> Verifier<'o> {
             reference: Reference::new(self.reference.name.clone(), reference.source(), perplexity),
             corpus: self.summary,
             backend: reference.backend(),
+            cache: self.options.cache,
             max_kld: self.options.max_kld,
             min_cosine: self.options.min_cosine,
             passed: verified.iter().all(|row| row.passed),

@@ -12,6 +12,7 @@ use crate::eval::{Comparison, Estimate};
 use crate::job::checks::Check;
 use crate::job::corpus::CorpusSummary;
 use crate::model::Model;
+use crate::program::CacheTypes;
 use crate::throughput::Workload;
 
 /// The short throughput test: a prompt, and tokens generated.
@@ -31,6 +32,9 @@ pub struct Verification {
     #[serde(flatten)]
     pub corpus: CorpusSummary,
     pub backend: &'static str,
+    /// That of the judged models.
+    #[serde(skip_serializing_if = "CacheTypes::is_full")]
+    pub cache: CacheTypes,
     pub max_kld: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_cosine: Option<f64>,

@@ -96,8 +96,10 @@ impl Builder<'_> {
     }
 
     /// Attention proper, with heads as long as the keys.
-    pub(super) fn attend(&mut self, layer: usize, attention: Attention, operands: Operands) -> Value {
-        let Operands { queries, keys, values, norms, rope } = operands;
+    pub(super) fn attend(&mut self, layer: usize, attention: Attention, mut operands: Operands) -> Value {
+        let rotation = operands.rope.filter(|rope| rope.dims > 1).map(|rope| self.rotation(rope));
+        let has_rotated_keys = self.round_for_cache(attention, rotation, &mut operands);
+        let Operands { queries, keys, values, norms, .. } = operands;
         if let Some(temperature) = attention.temperature {
             assert!(norms[0].is_none(), "no family has a norm of queries, which would undo this");
             self.ops.push(Op::Scale(Scale { values: queries, factor: Factor::Position(temperature) }));
@@ -116,7 +118,8 @@ impl Builder<'_> {
             shape: Heads { heads, kv_heads, size, cells: self.cells(window) },
             gated: attention.is_gated,
             norms,
-            rotation: rope.filter(|rope| rope.dims > 1).map(|rope| self.rotation(rope)),
+            rotation,
+            has_rotated_keys,
             scale: attention.scale,
             window,
             is_bidirectional,

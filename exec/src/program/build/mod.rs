@@ -1,6 +1,7 @@
 //! Listing a model's plain operations, in the order and the words of the papers. Each mechanism has a file.
 
 mod attention;
+mod cache;
 mod carried;
 mod feed_forward;
 mod latent;

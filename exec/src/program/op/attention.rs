@@ -56,6 +56,8 @@ pub(crate) struct Attend {
     /// RMS norms of each query head and each key head.
     pub norms: [Option<Normalisation>; 2],
     pub rotation: Option<Rotation>,
+    /// Whether the keys come rotated, so that only the queries still are.
+    pub has_rotated_keys: bool,
     /// Multiplies the scores.
     pub scale: f32,
     /// How many positions a token sees, its own included.
@@ -91,6 +93,7 @@ impl Attend {
             gated,
             norms: [None; 2],
             rotation: None,
+            has_rotated_keys: false,
             scale: (shape.size as f32).sqrt().recip(),
             window: None,
             is_bidirectional: false,

@@ -5,6 +5,7 @@ mod experts;
 mod layout;
 mod pooled;
 mod recurrent;
+mod round;
 mod streams;
 
 use ggufkit_gguf::internal::{Activation, Delta, NormKind, Temperature};
@@ -14,6 +15,7 @@ pub(crate) use self::experts::{Combine, Route, RouteToAll};
 pub(crate) use self::layout::{Span, Transfer};
 pub(crate) use self::pooled::{AttendPooled, Pool, Ring, Select};
 pub(crate) use self::recurrent::{Convolve, DeltaRule, Scan};
+pub(crate) use self::round::{Round, Rounding};
 pub(crate) use self::streams::{Connect, Mix};
 use super::tensors::{Constant, Matrix};
 use super::value::Value;
@@ -28,6 +30,7 @@ pub(crate) enum Op {
     Scale(Scale),
     Transfer(Transfer),
     Rotate(Rotate),
+    Round(Round),
     Attend(Attend),
     Select(Select),
     AttendPooled(AttendPooled),

@@ -2,7 +2,7 @@
 
 use super::launch::{Context, Launch, Resource, Scratch};
 use crate::backend::gpu::sizes::{memory_pieces, padded_head};
-use crate::program::op::{Attend, Heads, Memory, Rotate, Rotation};
+use crate::program::op::{Attend, Heads, Memory, Rotate, Rotation, Round, Rounding};
 
 /// The longest head whose tiles fit every device's workgroup memory.
 pub(crate) const LARGEST_HEAD: usize = 576;
@@ -76,6 +76,7 @@ impl Context<'_> {
             .with([("HEADS", op.shape.heads), ("KV_HEADS", op.shape.kv_heads), ("SIZE", op.shape.size)])
             .with([("QUADS", padded_head(op.shape) / 8), ("GATED", usize::from(op.gated))])
             .optional("WINDOW", op.window)
+            .optional("ROTATED_KEYS", op.has_rotated_keys.then_some(1))
             .optional("CHUNKED", op.is_chunked.then_some(1))
             .optional("BIDIRECTIONAL", op.is_bidirectional.then_some(1))
             .optional("BIASES_AT", self.at(op.distance_bias))
@@ -101,6 +102,23 @@ impl Context<'_> {
             .with([("HEADS", heads), ("SIZE", op.head_size), ("OFFSET", op.offset), ("UNDOES", usize::from(op.undoes))])
             .writes("out", self.buffer(op.values))
             .by_threads(heads * op.rotation.rates.len / 2, self.batch.tokens)
+    }
+
+    pub(super) fn round(&self, op: &Round) -> Launch {
+        let run = op.run().max(Rounding::BLOCK);
+        let kind = match op.rounding {
+            Rounding::Bf16 => ("BF16", 1),
+            Rounding::Bytes => ("BYTES", 1),
+            Rounding::Signed(levels) => ("SIGNED", levels),
+            Rounding::Offset(levels) => ("OFFSET", levels),
+            Rounding::Tabled => ("TABLED", 1),
+        };
+        self.launch("round")
+            .threads(Rounding::BLOCK)
+            .with([kind, ("WIDTH", op.values.width), ("RUN", run), ("ROTATES", usize::from(op.rotation.is_some()))])
+            .real("NORMALISER", (run as f32).sqrt().recip())
+            .writes("out", self.buffer(op.values))
+            .over([op.values.width.div_ceil(run), self.batch.tokens, 1])
     }
 
     /// Gives `launch` what `turn.wgsl` needs.

@@ -40,6 +40,7 @@ pub(super) fn launches(step: &Step, batch: &Batch, traits: &Traits, exact: bool)
         Op::Scale(op) => vec![context.scale(op)],
         Op::Transfer(op) => vec![context.transfer(op)],
         Op::Rotate(op) => vec![context.rotate(op)],
+        Op::Round(op) => vec![context.round(op)],
         Op::Connect(op) => vec![context.connect(op)],
         Op::Mix(op) => vec![context.mix(op)],
         Op::RouteToAll(op) => vec![context.elements(op.routes).with([("TO_ALL", 1)])],

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use ggufkit_quant::internal::IQ4_LEVELS;
 use minijinja::{Environment, Value};
 
 use super::launch::Kernel;
@@ -33,6 +34,7 @@ pub(in crate::backend::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
     "squares": [],
     "transfer": [],
     "rotate": ["turn"],
+    "round": [],
     "connect": [],
     "remember": [],
     "pool": ["turn"],
@@ -52,6 +54,7 @@ const OURS: &str = "the templates are part of the program, and tests fill in eac
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
+    environment.add_global("iq4_levels", IQ4_LEVELS.to_vec());
     for (name, files) in TEMPLATES {
         environment.add_template_owned(*name, files.concat().replace('$', "{{ p }}")).expect(OURS);
     }

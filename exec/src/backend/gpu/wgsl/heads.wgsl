@@ -74,7 +74,7 @@ fn {{ name }}_gained(head_at: u32, index: u32) -> f32 {
 
 fn {{ name }}_rotated(head_at: u32, index: u32, position: u32) -> f32 {
     var value = {{ name }}_gained(head_at, min(index, SIZE - 1u));
-  {% if PAIRS is defined and name != "values" %}
+  {% if PAIRS is defined and (name == "queries" or name == "keys" and ROTATED_KEYS is not defined) %}
     let within = min(index, 2u * PAIRS - 1u);
     let is_second = {{ "(within & 1u) == 1u" if ADJACENT else "within >= PAIRS" }};
     let other = {{ name }}_gained(head_at, {{ "within ^ 1u" if ADJACENT else "(within + PAIRS) % (2u * PAIRS)" }});

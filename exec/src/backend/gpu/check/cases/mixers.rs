@@ -31,6 +31,7 @@ impl Cases {
             let op = Attend {
                 norms: [(); 2].map(|()| gated.then(|| self.norm(size))),
                 rotation: Some(rotation(rotated, size == 128)),
+                has_rotated_keys: size == 64,
                 window,
                 is_chunked: size == 32,
                 cap: (size == 32).then_some(3.0),
@@ -51,6 +52,21 @@ impl Cases {
                 ..Attend::plain(Heads { heads: 4, kv_heads: 2, size: 32, cells: 256 }, false, &mut Values::default())
             };
             self.add(format!("attention both ways, {name}"), Op::Attend(op), &[200], 3.0 * HALF).magnitude = 4.0;
+        }
+    }
+
+    /// Few values, since one that lies between two levels may go either way. Rotating spreads that over a run.
+    pub(super) fn cache_rounding(&mut self) {
+        let kinds = [
+            ("BF16", Rounding::Bf16, 40, None),
+            ("Q8_0", Rounding::Bytes, 256, Some(256)),
+            ("Q4_0", Rounding::Signed(16), 128, Some(64)),
+            ("Q5_1", Rounding::Offset(32), 96, None),
+            ("IQ4_NL", Rounding::Tabled, 64, Some(64)),
+        ];
+        for (name, rounding, width, rotation) in kinds {
+            let op = Round { values: Values::default().intermediate("keys", width), rounding, rotation };
+            self.add(format!("rounding for a {name} cache"), Op::Round(op), &[2, 1], HALF / 2.0);
         }
     }
 

@@ -60,6 +60,7 @@ impl Cases {
         let mut cases = Self::empty();
         cases.products();
         cases.attention();
+        cases.cache_rounding();
         cases.elements();
         cases.experts();
         cases.layouts();
