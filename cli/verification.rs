@@ -1,18 +1,27 @@
 //! The flags that `verify` and `quantize --verify` share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use ggufkit_exec::job::VerifyOptions;
+use anyhow::{Result, ensure};
+use ggufkit_exec::job::{Chats, VerifyOptions};
 use ggufkit_quant::Precision;
 
 use crate::cache::CacheArgs;
 use crate::corpus::CorpusArgs;
 
+/// What `--chats` takes in place of a file.
+const BUILT_IN: &str = "built-in";
+
 #[derive(Debug, clap::Args)]
 pub struct VerifyArgs {
     #[command(flatten)]
     corpus: CorpusArgs,
+
+    /// Score the assistant's tokens in JSON Lines conversations, by category, in place of a text; without FILE, a
+    /// built-in set. -c cuts each conversation [default: 8192], and --chunks counts conversations
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = BUILT_IN)]
+    #[arg(conflicts_with_all = ["text", "escape"])]
+    chats: Option<PathBuf>,
 
     #[command(flatten)]
     cache: CacheArgs,
@@ -48,6 +57,7 @@ impl VerifyArgs {
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
         self.corpus.is_given()
+            || self.chats.is_some()
             || self.cache.is_given()
             || self.max_kld.is_some()
             || self.min_cosine.is_some()
@@ -60,6 +70,7 @@ impl VerifyArgs {
     pub fn options(&self) -> Result<VerifyOptions> {
         let mut options = VerifyOptions::default();
         options.text = self.corpus.options()?;
+        options.chats = self.chats.as_deref().map(chats).transpose()?;
         options.cache = self.cache.types();
         options.max_kld = self.max_kld;
         options.min_cosine = self.min_cosine;
@@ -68,4 +79,14 @@ impl VerifyArgs {
         options.page = self.report.clone();
         Ok(options)
     }
+}
+
+fn chats(path: &Path) -> Result<Chats> {
+    let is_model = path.extension().is_some_and(|extension| extension == "gguf");
+    ensure!(
+        !is_model,
+        "--chats took {} as its file; put it after the models, or write --chats={BUILT_IN}",
+        path.display()
+    );
+    Ok(if path.as_os_str() == BUILT_IN { Chats::BuiltIn } else { Chats::File(path.into()) })
 }

@@ -3,6 +3,7 @@
 //! `println!` panics when its pipe is closed, so commands write through this module instead.
 
 mod advice;
+mod breakdown;
 mod conversion;
 mod files;
 mod interrupt;

@@ -70,6 +70,7 @@ impl Report for Verification {
         if self.models.iter().any(|row| self.checks.iter().any(|check| check.fails(&row.path))) {
             notes += "If a difference was made on purpose, give --accept with the setting's key or the check's name.\n";
         }
-        format!("{head}\n{table}\n{checks}{}{notes}", if notes.is_empty() { "" } else { "\n" })
+        let breakdown = super::breakdown::text(self);
+        format!("{head}\n{table}\n{breakdown}{checks}{}{notes}", if notes.is_empty() { "" } else { "\n" })
     }
 }

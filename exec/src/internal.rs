@@ -3,7 +3,9 @@
 //! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
 
 pub use crate::eval::scoring_memory;
+pub use crate::job::score::tasks::count_tasks;
 pub use crate::job::text_file::read_text_file;
+pub use crate::job::verify::chats::count_conversations;
 pub use crate::session::session_memory;
 pub use crate::text::unescape;
 

@@ -3,7 +3,9 @@
 mod adapters;
 mod bench;
 mod budget;
+mod cache;
 mod calibrate;
+mod chats;
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
@@ -49,6 +51,7 @@ mod run;
 mod settings;
 mod split;
 mod support;
+mod tasks;
 mod templates;
 mod tokenize;
 mod validate;

@@ -87,7 +87,7 @@ fn llama_cpp_flags_are_noted_or_refused_by_name() {
     for flag in ["(-ngl)", "(-b)", "(-ot)", "(-ncmoe)", "--no-mmap", "(-s)", "(-v)", "off (-fa)"] {
         assert_contains(&noted.stderr(), flag);
     }
-    for flag in ["--hellaswag", "--ppl-stride 8", "--cache-type-v q4_0", "--lora-scaled x", "--rope-scale 2"] {
+    for flag in ["--ppl-stride 8", "--lora-scaled x", "--rope-scale 2"] {
         run(flag).fails_with(&format!("error: {flag} "));
     }
 }

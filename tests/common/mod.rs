@@ -5,6 +5,7 @@ pub mod defects;
 pub mod encoders;
 mod generated;
 mod importance;
+pub mod tasks;
 
 use std::process::Command;
 

@@ -18,6 +18,7 @@ struct Target {
 
 const TARGETS: &[Target] = &[
     Target { name: "charsmap", run: targets::charsmap::run, seeds: targets::charsmap::seeds },
+    Target { name: "chats", run: targets::chats::run, seeds: targets::chats::seeds },
     Target { name: "config", run: targets::config::run, seeds: targets::config::seeds },
     Target { name: "gguf", run: targets::gguf::run, seeds: targets::gguf::seeds },
     #[cfg(feature = "hub")]
@@ -26,6 +27,7 @@ const TARGETS: &[Target] = &[
     Target { name: "logits", run: targets::logits::run, seeds: targets::logits::seeds },
     Target { name: "pickle", run: targets::pickle::run, seeds: targets::pickle::seeds },
     Target { name: "sentencepiece", run: targets::sentencepiece::run, seeds: targets::sentencepiece::seeds },
+    Target { name: "tasks", run: targets::tasks::run, seeds: targets::tasks::seeds },
     Target { name: "tekken", run: targets::tekken::run, seeds: targets::tekken::seeds },
     Target { name: "tiktoken", run: targets::tiktoken::run, seeds: targets::tiktoken::seeds },
 ];

@@ -17,6 +17,7 @@ mod configs;
 mod docs;
 mod drop_in;
 mod encoders;
+mod evaluation;
 mod executors;
 mod families;
 mod files;

@@ -1,6 +1,7 @@
 //! `perplexity`: llama-perplexity's procedure, logits files and output.
 
 mod divergence;
+mod tasks;
 
 use std::path::PathBuf;
 
@@ -10,6 +11,7 @@ use ggufkit_exec::job::report::Scored;
 use ggufkit_exec::job::{CompareLogits, Score};
 use ggufkit_quant::Precision;
 
+use self::tasks::TaskArgs;
 use super::Outcome;
 use crate::adapter::AdapterArgs;
 use crate::compute::ComputeArgs;
@@ -25,24 +27,24 @@ const EXAMPLE: &str = "\
 Examples:
   ggufkit perplexity -m model.gguf -f wiki.test.raw --chunks 16
   ggufkit perplexity -m model-F16.gguf -f wiki.test.raw --save-all-logits base.kld
-  ggufkit perplexity -m model-Q4_K_M.gguf --kl-divergence-base base.kld --kl-divergence";
+  ggufkit perplexity -m model-Q4_K_M.gguf --kl-divergence-base base.kld --kl-divergence
+  ggufkit perplexity -m model.gguf -f wiki.test.raw -ctk q8_0 -ctv q8_0
+  ggufkit perplexity -m model.gguf --hellaswag -f hellaswag_val_full.txt";
 
-const ONE_PROCEDURE: &str = "only perplexity over separate chunks, and KL divergence, are measured";
+const ONE_PROCEDURE: &str = "perplexity is measured only over separate chunks";
 
 #[derive(Debug)]
 struct OtherProcedures;
 
 impl FlagTable for OtherProcedures {
     const FLAGS: &[Flag] = &[
-        refused("hellaswag winogrande multiple-choice", Takes::Nothing, ONE_PROCEDURE),
-        refused("hellaswag-tasks winogrande-tasks multiple-choice-tasks", Takes::Number, ONE_PROCEDURE),
         refused("ppl-stride", Takes::Number, ONE_PROCEDURE).unless(&["0"]),
         refused("ppl-output-type", Takes::Number, "--json lists the running values").unless(&["0"]),
         refused("p prompt", Takes::Text, "put the text in a file, and name it with -f"),
     ];
 }
 
-/// Measure how well a model predicts a text
+/// Measure how well a model predicts a text, or scores on HellaSwag, Winogrande and multiple-choice tasks
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
@@ -67,6 +69,9 @@ pub struct Args {
     /// Replace the logits file if it exists
     #[arg(long, requires = "kl_divergence_base", conflicts_with = "kl_divergence")]
     force: bool,
+
+    #[command(flatten)]
+    tasks: TaskArgs,
 
     /// Round activations to 8 bits: faster, but it raises the perplexity of models with outlying
     /// activations, such as GPT-2, by several percent
@@ -106,6 +111,12 @@ pub fn run(args: Args) -> Result<Outcome> {
     args.others.settle()?;
     let device = args.runtime.device(&args.compute)?;
     let precision = if args.fast { Precision::Fast } else { Precision::Exact };
+    if let Some(mut job) = args.tasks.job(&args.model, args.corpus.options()?)? {
+        job.lora = args.adapter.path()?;
+        job.precision = precision;
+        tasks::print(&job.run(&device, &Terminal)?, args.format)?;
+        return Ok(Outcome::Done);
+    }
     if let Some(logits) = args.kl_divergence_base.as_ref().filter(|_| args.kl_divergence) {
         let mut job = CompareLogits::new(args.model, logits);
         job.lora = args.adapter.path()?;

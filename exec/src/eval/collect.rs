@@ -3,7 +3,7 @@
 use ggufkit_gguf::{Error as SourceError, TensorSource};
 use ggufkit_quant::{Entry, Imatrix};
 
-use super::{Corpus, Evaluator, Perplexity, add_losses};
+use super::{Chunks, Corpus, Evaluator, Perplexity, add_losses};
 use crate::error::Result;
 use crate::model::Model;
 use crate::program::Taps;

@@ -2,32 +2,24 @@
 
 use std::ops::Range;
 
-use super::Corpus;
+use super::{Chunks, Corpus};
 use crate::backend::Observation;
 use crate::error::Result;
 use crate::fit::MemoryPlan;
 use crate::model::Model;
-use crate::program::{Batch, Taps};
+use crate::program::Batch;
 use crate::runner::{Observed, Runner};
 use crate::schedule::Request;
 
 /// Takes a group of chunks through one layer before any enters the next. So a single layer's cache
 /// serves the whole model, and a model that does not fit is read once for the group.
 pub(super) struct Evaluator<'c, 'a> {
-    corpus: &'c Corpus,
+    corpus: &'c dyn Chunks,
     runner: Runner<'a>,
     /// The chunks whose last hidden states are held, and what the taps saw of each.
     group: Range<usize>,
     observed: Vec<Vec<Observed>>,
     chunk: usize,
-}
-
-impl Corpus {
-    pub(super) fn request(&self, model: &Model) -> Request {
-        let context = self.context();
-        let chunks = Some(self.chunk_count());
-        Request { context, batch: model.device().batch, chunks, taps: Taps::default(), spare_per_logit: 0 }
-    }
 }
 
 /// The memory that scoring `corpus` is planned to take, and the most bytes that are then held on the
@@ -45,7 +37,7 @@ pub fn scoring_memory(model: &Model, corpus: &Corpus) -> Result<(MemoryPlan, Vec
 
 impl<'c, 'a> Evaluator<'c, 'a> {
     /// One for each of `models`, which share the memory and cut chunks into the same slices.
-    pub fn open(models: &[&Model<'a>], corpus: &'c Corpus, request: &Request) -> Result<Vec<Self>> {
+    pub fn open(models: &[&Model<'a>], corpus: &'c dyn Chunks, request: &Request) -> Result<Vec<Self>> {
         if !request.taps.layers {
             models.iter().try_for_each(|model| model.check_predicts())?;
         }
@@ -53,7 +45,7 @@ impl<'c, 'a> Evaluator<'c, 'a> {
         Ok(Runner::open(models, request)?.into_iter().map(evaluator).collect())
     }
 
-    pub fn one(model: &Model<'a>, corpus: &'c Corpus, request: &Request) -> Result<Self> {
+    pub fn one(model: &Model<'a>, corpus: &'c dyn Chunks, request: &Request) -> Result<Self> {
         Ok(Self::open(&[model], corpus, request)?.remove(0))
     }
 
@@ -68,10 +60,11 @@ impl<'c, 'a> Evaluator<'c, 'a> {
         let size = schedule.choices.batch;
         let lanes = schedule.lanes_per_chunk();
         let group = chunk..self.corpus.chunk_count().min(chunk + schedule.choices.chunks);
-        let context = self.corpus.context();
-        let batches = (0..group.len() * lanes).map(|lane| {
+        let corpus = self.corpus;
+        let batches = (0..group.len() * lanes).filter_map(|lane| {
             let position = lane % lanes * size;
-            Batch { lane, position, tokens: size.min(context - position), ..Batch::default() }
+            let tokens = size.min(corpus.targets(chunk + lane / lanes).len().saturating_sub(position));
+            (tokens > 0).then_some(Batch { lane, position, tokens, ..Batch::default() })
         });
         for batch in batches.clone() {
             let tokens = self.corpus.input(chunk + batch.lane / lanes, batch.position..batch.position + batch.tokens);
@@ -95,19 +88,20 @@ impl<'c, 'a> Evaluator<'c, 'a> {
     /// The scored positions, in slices that lie within a batch and whose logits fit the plan.
     pub fn slices(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let settings = &self.runner.schedule().choices;
-        let positions = self.corpus.scored();
         let rows = settings.logit_rows;
         let batch = settings.batch;
-        let mut start = positions.start;
-        std::iter::from_fn(move || {
-            let end = (start + rows).min((start + 1).next_multiple_of(batch)).min(positions.end);
-            (start < end).then(|| std::mem::replace(&mut start, end)..end)
+        self.corpus.scored(self.chunk).into_iter().flat_map(move |positions| {
+            let mut start = positions.start;
+            std::iter::from_fn(move || {
+                let end = (start + rows).min((start + 1).next_multiple_of(batch)).min(positions.end);
+                (start < end).then(|| std::mem::replace(&mut start, end)..end)
+            })
         })
     }
 
     /// The tokens that the positions of `slice` predict.
     pub fn next(&self, slice: &Range<usize>) -> &'c [u32] {
-        &self.corpus.tokens()[self.chunk * self.corpus.context()..][slice.start + 1..=slice.end]
+        &self.corpus.targets(self.chunk)[slice.start + 1..=slice.end]
     }
 
     fn run_head(&mut self, slice: &Range<usize>) -> Result<()> {

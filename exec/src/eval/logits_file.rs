@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use ggufkit_gguf::internal::StagedFile;
 use rayon::prelude::*;
 
-use super::{Comparison, Corpus, Evaluator, Perplexity};
+use super::{Chunks, Comparison, Corpus, Evaluator, Perplexity};
 use crate::backend::{Distribution, Observation};
 use crate::error::{Error, Result};
 use crate::model::Model;

@@ -3,6 +3,7 @@
 //! The text is cut into separate chunks, and the second half of each is scored, so that every
 //! scored token has context. Logits are made and used in slices, and never held whole.
 
+mod chunks;
 mod collect;
 mod corpus;
 mod evaluator;
@@ -11,6 +12,7 @@ mod statistics;
 
 use ggufkit_gguf::keys;
 
+pub(crate) use self::chunks::{Chunks, Sequence};
 pub(crate) use self::collect::add_sums;
 pub use self::collect::{CollectOptions, collect};
 pub use self::corpus::Corpus;
@@ -43,12 +45,41 @@ fn add_losses(evaluator: &mut Evaluator, result: &mut Perplexity) -> Result<()> 
     Ok(())
 }
 
+/// The log-probability of each scored token of each chunk. `progress` is told of each chunk that is done.
+pub(crate) fn log_probabilities(
+    model: &Model,
+    chunks: &dyn Chunks,
+    mut progress: impl FnMut(usize) + Send,
+) -> Result<Vec<Vec<f64>>> {
+    let mut evaluator = Evaluator::one(model, chunks, &chunks.request(model))?;
+    let of_chunk = |chunk| {
+        evaluator.enter(chunk)?;
+        let mut found = Vec::new();
+        for slice in evaluator.slices() {
+            found.extend(evaluator.score(slice, None)?.iter().map(|scored| -scored.loss));
+        }
+        progress(chunk);
+        Ok(found)
+    };
+    model.device().install(|| (0..chunks.chunk_count()).map(of_chunk).collect())
+}
+
 /// Compares each of `models` with `reference`, which runs only once. `progress` sees the running
 /// results after each chunk.
 pub fn compare(
     reference: &Model,
     models: &[Model],
     corpus: &Corpus,
+    progress: impl FnMut(&[Comparison]) + Send,
+) -> Result<Vec<Comparison>> {
+    compare_on(reference, models, corpus, progress)
+}
+
+/// As [`compare`], on any chunks.
+pub(crate) fn compare_on(
+    reference: &Model,
+    models: &[Model],
+    corpus: &dyn Chunks,
     mut progress: impl FnMut(&[Comparison]) + Send,
 ) -> Result<Vec<Comparison>> {
     models.iter().try_for_each(|model| check_same_vocabulary(reference, model))?;

@@ -86,6 +86,12 @@ impl Comparison {
         mean.estimate()
     }
 
+    /// The results of those tokens for which `keeps`, which has an item for each, is true.
+    pub(crate) fn only(&self, keeps: impl Iterator<Item = bool>) -> Self {
+        let kept = self.observations.iter().zip(keeps).filter(|(_, keeps)| *keeps);
+        Self { observations: kept.map(|(observation, _)| *observation).collect() }
+    }
+
     /// How many tokens were scored.
     pub fn tokens(&self) -> usize {
         self.observations.len()

@@ -48,6 +48,9 @@ pub struct CorpusSummary {
     pub chunks: usize,
     pub scored_tokens: usize,
     pub parse_special: bool,
+    /// Present if conversations were scored. The context is then that of the longest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversations: Option<usize>,
 }
 
 impl TextOptions {
@@ -106,7 +109,7 @@ impl TextOptions {
 
     fn summary(&self, text: String, context: usize, chunks: usize) -> CorpusSummary {
         let scored_tokens = chunks * (context - 1 - context / 2);
-        CorpusSummary { text, context, chunks, scored_tokens, parse_special: self.parse_special }
+        CorpusSummary { text, context, chunks, scored_tokens, parse_special: self.parse_special, conversations: None }
     }
 
     /// The first `count` tokens of the text.
@@ -148,6 +151,10 @@ impl CorpusSummary {
 impl std::fmt::Display for CorpusSummary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { text, context, chunks, scored_tokens, .. } = self;
+        if let Some(count) = self.conversations {
+            let counted = if count == 1 { "1 conversation".into() } else { format!("{count} conversations") };
+            return write!(f, "{text}, {counted} of up to {context} tokens, {scored_tokens} of the assistant's scored");
+        }
         let markers = if self.parse_special { "parsed as special tokens" } else { "read as plain text" };
         write!(f, "{text}, {chunks} chunks of {context} tokens, {scored_tokens} scored, chat markers {markers}")
     }

@@ -146,4 +146,9 @@ pub enum Refusal {
     AdapterCannotRun,
     #[error("a LoRA file is one file, as llama.cpp loads no shards of one")]
     ShardedAdapter,
+
+    #[error("conversations are scored in place of a text, so give only one of the two")]
+    ChatsAndText,
+    #[error("the reference has no chat template to render conversations with")]
+    ChatsWithoutTemplate,
 }

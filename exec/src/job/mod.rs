@@ -23,11 +23,11 @@ mod note;
 mod observer;
 mod quantize;
 mod repack;
-mod score;
+pub(crate) mod score;
 mod source;
 pub(crate) mod text_file;
 mod validate;
-mod verify;
+pub(crate) mod verify;
 mod watch;
 mod written;
 
@@ -46,9 +46,11 @@ pub use self::note::{Level, Note};
 pub use self::observer::{Observer, Progress, Stage, Unit};
 pub use self::quantize::{CalibrationOptions, Output, Quantize};
 pub use self::repack::{Merge, Split};
+pub use self::score::tasks::{ScoreTasks, TaskKind};
 pub use self::score::{CompareLogits, Score};
 pub use self::source::{Headers, open};
 pub use self::validate::Validate;
+pub use self::verify::chats::Chats;
 pub use self::verify::{Verify, VerifyOptions};
 
 /// What jobs give back.
@@ -66,8 +68,10 @@ pub mod report {
     pub use super::inspect::report::*;
     pub use super::quantize::report::*;
     pub use super::score::report::*;
+    pub use super::score::tasks::report::{Accuracy, TaskResult, TaskScores};
     pub use super::source::SourceFile;
     pub use super::validate::Validation;
+    pub use super::verify::breakdown::{Category, PartFigures, Positions};
     pub use super::verify::report::*;
     pub use super::written::{Written, WrittenFile};
 }

@@ -92,6 +92,10 @@ pub enum Note {
     /// An unfinished importance matrix may be saved at `path` and as `copies`. It had `earlier` chunks to begin with.
     #[error("chunks {chunks:?} of the text are saved in {} on the way", path.display())]
     KeepsImatrix { path: PathBuf, copies: Vec<PathBuf>, earlier: u32, chunks: Range<usize> },
+
+    /// Tasks, conversations or parts of them that are not scored.
+    #[error("{0}")]
+    LeftOut(String),
 }
 
 impl Note {
@@ -120,6 +124,7 @@ impl Note {
             | Self::BeyondTrainedContext { .. }
             | Self::LearnedPositions { .. }
             | Self::NoTensorMatches(_)
+            | Self::LeftOut(_)
             | Self::FewCalibrationTokens(_)
             | Self::ScoresCalibrationText
             | Self::NothingToCalibrate(_)

@@ -1,6 +1,6 @@
 //! Every family's tiny checkpoint against the values that transformers gave.
 
-use ggufkit_exec::{CollectOptions, Device, Model, collect, perplexity};
+use ggufkit_exec::{CacheTypes, CollectOptions, Device, Error, Model, collect, perplexity};
 use ggufkit_gguf::arch::FAMILIES;
 use ggufkit_gguf::{Checkpoint, CheckpointOptions, MemoryModel, TensorInfo, TensorSource, TensorType, keys};
 use ggufkit_quant::{Imatrix, Isa, Precision};
@@ -130,4 +130,29 @@ fn a_scale_tensor_multiplies_its_matrix() {
     let model = Model::load(&scaled, &exact()).unwrap();
     let mut session = model.session(expected.tokens.len(), 512).unwrap();
     assert!(distance(session.feed(&expected.tokens).unwrap(), expected.logits.last().unwrap()) < 1e-3);
+}
+
+/// Keys get their norm and rope apart from the queries, which must change nothing but the rounding.
+#[test]
+fn a_finely_rounded_cache_gives_nearly_the_logits_of_a_full_one() {
+    let mut compared = 0;
+    for name in all() {
+        let (source, expected) = open(&name);
+        let logits = |cache| {
+            let model = Model::load(&source, &exact().with_cache(cache))?;
+            Ok(model.session(expected.tokens.len(), 7)?.feed(&expected.tokens)?.to_vec())
+        };
+        let full = logits(CacheTypes::default()).unwrap();
+        for ty in [TensorType::BF16, TensorType::Q8_0] {
+            match logits(CacheTypes::new(ty, ty)) {
+                Err(Error::CacheType { .. }) => assert!(ty.is_quantized() || name == "deepseek4", "{name}"),
+                found => {
+                    let off = distance(&found.unwrap(), &full);
+                    assert!(off < 0.03, "{name} with {ty}: {off}");
+                    compared += usize::from(off > 0.0);
+                }
+            }
+        }
+    }
+    assert!(compared > all().len(), "{compared}");
 }

@@ -188,3 +188,15 @@ fn a_weight_above_f16_is_named_and_weights_below_it_keep_their_precision() {
     let rule = Override::parse_list("blk.1.ffn_up.weight=CPU").unwrap();
     assert_right(&source, &placed(1, default_with(|offload: &mut Offload| offload.overrides = rule)));
 }
+
+#[test]
+#[ignore = "needs a GPU driver"]
+fn a_quantized_cache_gives_nearly_the_logits_of_the_cpu() {
+    let cache = ggufkit_exec::CacheTypes::new(TensorType::Q8_0, TensorType::Q8_0);
+    for name in ["qwen3", "qwen35"] {
+        let (source, _) = open(name);
+        let [found, expected] = [on_gpu(), exact()].map(|device| logits(&source, &device.with_cache(cache)));
+        let off = distance(&found, &expected);
+        assert!(off < 3.0 * TOLERANCE && found != logits(&source, &on_gpu()), "{name}: {off}");
+    }
+}

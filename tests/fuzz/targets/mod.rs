@@ -4,6 +4,7 @@
 
 mod bundle;
 pub mod charsmap;
+pub mod chats;
 pub mod config;
 pub mod gguf;
 #[cfg(feature = "hub")]
@@ -12,6 +13,7 @@ pub mod imatrix;
 pub mod logits;
 pub mod pickle;
 pub mod sentencepiece;
+pub mod tasks;
 pub mod tekken;
 pub mod tiktoken;
 

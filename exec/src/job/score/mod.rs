@@ -1,6 +1,7 @@
 //! Perplexity and KL divergence, with llama-perplexity's procedure and logits files.
 
 pub(super) mod report;
+pub(crate) mod tasks;
 
 use std::path::{Path, PathBuf};
 

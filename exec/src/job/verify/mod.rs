@@ -1,6 +1,8 @@
 //! Comparing models with a reference.
 
+pub(super) mod breakdown;
 mod chart;
+pub(crate) mod chats;
 mod page;
 pub(super) mod report;
 mod retrieval;
@@ -15,6 +17,8 @@ use ggufkit_gguf::repository::Reach;
 use ggufkit_gguf::{CheckpointOptions, TensorSource};
 use ggufkit_quant::{Precision, Recipe};
 
+use self::breakdown::ScoredSet;
+use self::chats::Chats;
 use self::page::Destination;
 use self::report::{Predictions, Reference, Speed, Verification, VerifiedModel};
 use self::retrieval::RetrievalSet;
@@ -23,8 +27,7 @@ use super::corpus::CorpusSummary;
 use super::source::Source;
 use super::watch::Watch;
 use crate::device::Device;
-use crate::eval::{Comparison, Corpus, compare};
-use crate::job::{self, Observer, Refusal, Stage, TextOptions};
+use crate::job::{self, Observer, Refusal, TextOptions};
 use crate::model::Model;
 use crate::program::CacheTypes;
 
@@ -62,6 +65,9 @@ pub struct VerifyOptions {
     pub page: Option<PathBuf>,
     /// The cache of the judged models, whatever the device says. The reference keeps a full one.
     pub cache: CacheTypes,
+    /// Scores the assistant's tokens in these, in place of a text. The context of `text` then cuts each conversation,
+    /// and its chunks count conversations.
+    pub chats: Option<Chats>,
 }
 
 impl VerifyOptions {
@@ -106,7 +112,7 @@ pub(super) struct Verifier<'o> {
     reference: Source,
     checker: Checker,
     /// For a model that predicts tokens.
-    corpus: Option<Corpus>,
+    corpus: Option<ScoredSet>,
     /// For one that embeds or ranks.
     retrieval: Option<RetrievalSet>,
     summary: CorpusSummary,
@@ -126,9 +132,9 @@ impl<'o> Verifier<'o> {
         let has_vectors = description.embeds() && model.pooling() != Pooling::Rank;
         ensure!(options.max_kld.is_none() || description.predicts_tokens(), Refusal::NoDivergence);
         ensure!(options.min_cosine.is_none() || has_vectors, Refusal::NoCosine);
+        options.chats.iter().try_for_each(|_| model.check_predicts())?;
         let (corpus, retrieval, summary) = if description.predicts_tokens() {
-            let (corpus, summary) = options.text.load(&model, 0, watch)?;
-            model.check_context(corpus.context())?;
+            let (corpus, summary) = ScoredSet::load(options, &model, watch)?;
             // The user's text is taken for the divergence, so it cannot be a set of queries.
             let retrieval = description.embeds().then(|| RetrievalSet::load(&TextOptions::default(), &model, watch));
             (Some(corpus), retrieval.transpose()?, summary)
@@ -158,8 +164,7 @@ impl<'o> Verifier<'o> {
         let loaded = sources.iter().map(|&source| Model::load(source, &judged)).collect::<Result<Vec<_>, _>>()?;
         let mut results = Vec::new();
         if let Some(corpus) = &self.corpus {
-            let meter = self.summary.meter(Stage::Verifying, watch);
-            results = compare(&reference, &loaded, corpus, |_| meter.add(self.summary.context as u64))?;
+            results = corpus.compare(&reference, &loaded, watch)?;
         }
         let agreements = self.retrieval.as_ref().map(|set| set.compare(&reference, &loaded, watch)).transpose()?;
 
@@ -171,13 +176,17 @@ impl<'o> Verifier<'o> {
         let is_timed = (with_speed || self.page.is_some()) && self.corpus.is_some();
         for (index, model) in models.iter().enumerate() {
             let mut row = VerifiedModel::new(&model.name, &*model.tensors);
-            row.predictions = results.get(index).map(Predictions::of);
+            if let Some(result) = results.get(index) {
+                row.predictions = Some(Predictions::of(&result.overall));
+                row.categories = result.categories.clone();
+                row.positions = result.positions.clone();
+            }
             row.agreement = agreements.as_ref().map(|all| all[index]);
             row.speed = is_timed.then(|| Speed::measure(&*model.tensors, &device)).transpose()?;
             row.passed = self.options.admits(&row) && !checks.iter().any(|check| check.fails(&model.name));
             verified.push(row);
         }
-        let perplexity = results.first().map(Comparison::reference_perplexity);
+        let perplexity = results.first().map(|result| result.overall.reference_perplexity());
         let verification = Verification {
             reference: Reference::new(self.reference.name.clone(), reference.source(), perplexity),
             corpus: self.summary,

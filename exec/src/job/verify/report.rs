@@ -7,6 +7,7 @@ use ggufkit_gguf::{TensorSource, Totals};
 use ggufkit_quant::Precision;
 use serde::Serialize;
 
+use super::breakdown::{Category, Positions};
 use crate::device::Device;
 use crate::eval::{Comparison, Estimate};
 use crate::job::checks::Check;
@@ -71,6 +72,12 @@ pub struct VerifiedModel {
     pub passed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed: Option<Speed>,
+    /// Present if conversations were scored.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub categories: Vec<Category>,
+    /// Present if the context is long.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub positions: Vec<Positions>,
 }
 
 /// How a model's next-token predictions differ from the reference's.
@@ -148,7 +155,17 @@ impl VerifiedModel {
     /// Without any figures yet.
     pub(super) fn new(name: &str, source: &dyn TensorSource) -> Self {
         let (size_bytes, bpw) = size_of_model(source);
-        Self { path: name.into(), size_bytes, bpw, predictions: None, agreement: None, passed: true, speed: None }
+        Self {
+            path: name.into(),
+            size_bytes,
+            bpw,
+            predictions: None,
+            agreement: None,
+            passed: true,
+            speed: None,
+            categories: Vec::new(),
+            positions: Vec::new(),
+        }
     }
 
     /// The one figure that says how far it is from the reference, and that figure's name.

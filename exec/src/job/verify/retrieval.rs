@@ -74,7 +74,14 @@ impl RetrievalSet {
         let context = inputs.iter().map(Vec::len).max().unwrap_or(1);
         let scored_tokens = inputs.iter().map(Vec::len).sum();
         reference.check_context(context)?;
-        let summary = CorpusSummary { text: name, context, chunks: inputs.len(), scored_tokens, parse_special: false };
+        let summary = CorpusSummary {
+            text: name,
+            context,
+            chunks: inputs.len(),
+            scored_tokens,
+            parse_special: false,
+            conversations: None,
+        };
         Ok(Self { pooling, inputs, rankings, summary })
     }
 
