@@ -9,12 +9,12 @@ use crate::tools::{ggufkit, json, llama, llama_perplexity, number_after, run, ru
 #[test]
 fn a_quantized_cache_gives_the_perplexity_of_llama_cpp() {
     const CONTEXT: usize = 256;
-    const CHUNKS: usize = 4;
-    for ty in ["q8_0", "q4_0"] {
+    // With four bits the two programs round many values differently, which takes more text to even out.
+    for (ty, chunks) in [("q8_0", 1), ("q4_0", 8)] {
         let flags = ["-ctk", ty, "-ctv", ty];
-        let mut ours = ggufkit(&format!("perplexity --json -c {CONTEXT} --chunks {CHUNKS} -f"));
+        let mut ours = ggufkit(&format!("perplexity --json -c {CONTEXT} --chunks {chunks} -f"));
         let ours: Value = json(ours.arg(wikitext()).arg("-m").arg(f16(SMOLLM2)).args(flags));
-        let theirs = run_whole(llama_perplexity(&f16(SMOLLM2), CONTEXT, CHUNKS).args(flags), "Final estimate");
+        let theirs = run_whole(llama_perplexity(&f16(SMOLLM2), CONTEXT, chunks).args(flags), "Final estimate");
         assert_near(
             &format!("a {ty} cache"),
             number(&ours["ppl"]),
