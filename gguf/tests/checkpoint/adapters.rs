@@ -174,7 +174,7 @@ fn adapters_that_cannot_be_merged() {
         (json!({"r": 8}), None, "for another model?"),
         (json!({"rank_pattern": {"(": 4}}), None, "invalid pattern"),
         (json!({}), Some("model.layers.0.mlp.up_proj.lora_A.weight"), "needs one lora_A and one lora_B"),
-        (json!({}), Some("model.layers.5.mlp.up_proj.lora_A.weight"), "which the text model lacks"),
+        (json!({}), Some("model.layers.5.mlp.up_proj.lora_A.weight"), "needs one lora_A and one lora_B"),
         (json!({}), Some("score.weight"), "neither a LoRA matrix nor"),
         (json!({}), Some("model.norm.weight"), "the model's has [12]"),
     ] {
@@ -184,6 +184,12 @@ fn adapters_that_cannot_be_merged() {
         let error = merge(&Sample::llama(), &adapter).expect_err(expected);
         assert!(error.contains(expected), "{error:?} lacks {expected:?}");
     }
+
+    let mut adapter = adapter(json!({}));
+    adapter.add("model.layers.5.mlp.up_proj.lora_A.weight", &[4, 12]);
+    adapter.add("model.layers.5.mlp.up_proj.lora_B.weight", &[12, 4]);
+    let error = merge(&Sample::llama(), &adapter).unwrap_err();
+    assert!(error.contains("which the text model lacks"), "{error}");
 }
 
 #[test]
