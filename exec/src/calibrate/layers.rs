@@ -1,46 +1,34 @@
-//! The pass that rounds every matrix in turn.
+//! The pass that rounds every matrix in turn, for one output or for the rungs of a ladder.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
-use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource};
-use ggufkit_quant::internal::{LEAST_SAMPLES, has_choice};
-use ggufkit_quant::{Plan, PlannedTensor};
+use ggufkit_gguf::TensorSource;
+use ggufkit_quant::Plan;
+use ggufkit_quant::internal::{LEAST_SAMPLES, Rounder};
 
-use super::memory::Demand;
-use super::overlay::{Bytes, Calibrated};
-use super::pair::Pair;
-use super::store::{self, Key, Saved, Store};
+use super::assignment::{Assignment, CHUNKS_PER_NOISE, Moments, reserve};
+use super::lineup::Lineup;
+use super::overlay::Calibrated;
+use super::rung::Rung;
 use super::stream::Stream;
 use super::tap::{Original, Tap};
-use super::{Calibrator, Progress, sequences};
-use crate::device::Device;
+use super::{Calibrator, Progress, sequences, store};
 use crate::error::Result;
-use crate::eval::Corpus;
-use crate::model::Model;
 
-/// The name of the piece with both models' hidden states, which spares a resumed run the finished layers.
-const STATES: &str = "states";
 /// After saving the states, a pass works this many times as long as the save took, so saving takes 2% of its time.
 const WORK_PER_SAVE: u32 = 50;
-/// Chunks of text for each one of random tokens.
-const CHUNKS_PER_NOISE: usize = 8;
 
 struct Pass<'p> {
-    pair: Pair<'p>,
-    draft: &'p Calibrated<'p>,
-    result: &'p Calibrated<'p>,
-    store: &'p Store,
-    key: Key,
+    lineup: Lineup<'p>,
+    moments: Moments,
     original: Stream,
-    rounded: Stream,
+    rungs: Vec<Rung<'p>>,
     /// Experts' matrices that saw too few tokens for feedback.
     scarce: usize,
 }
 
-fn piece_name(tensor: usize) -> String {
-    format!("tensor-{tensor}")
-}
+/// The rounded experts of each tensor that a rung takes from one tap.
+type Rounded = Vec<(usize, Vec<Vec<u8>>)>;
 
 /// Adds sequences of random tokens, mostly early and so common ones. They wake the parts of a model
 /// that a narrow text leaves idle, and into which feedback would otherwise move its errors.
@@ -54,80 +42,42 @@ fn with_noise(mut sequences: Vec<Vec<u32>>, vocabulary: usize) -> Vec<Vec<u32>> 
     sequences
 }
 
-/// What a plan asks of a calibration.
-pub(super) struct Assignment {
-    /// The tensors as they run meanwhile. Floats stay as they are, and an untied embedding is
-    /// rounded plainly, as in the output.
-    drafted: Vec<TensorInfo>,
-    /// The source's tensors, with new types for the `wanted` ones.
-    finished: Vec<TensorInfo>,
-    wanted: BTreeSet<usize>,
-}
-
-impl Assignment {
-    pub fn of(source: &dyn TensorSource, plan: &Plan) -> Result<Self> {
-        if plan.tensors().len() != source.tensors().len() {
-            let problem = "layers cannot be pruned in a calibration; prune them first";
-            return Err(SourceError::model(source.path(), problem).into());
-        }
-        let mut all = Self { drafted: source.tensors().into(), finished: source.tensors().into(), wanted: [].into() };
-        for tensor in plan.tensors().iter().filter(|tensor| tensor.weighting.is_some()) {
-            all.drafted[tensor.source] = tensor.info.clone();
-            if tensor.is_calibrated() {
-                all.finished[tensor.source] = tensor.info.clone();
-                all.wanted.insert(tensor.source);
-            }
-        }
-        let is_matrix = |tensor: &PlannedTensor| tensor.weighting.is_some() && tensor.info.layer().is_some();
-        if all.wanted.is_empty() && plan.tensors().iter().any(is_matrix) {
-            let problem = "the plan asks for no calibration; set `Recipe::calibration` before planning";
-            return Err(SourceError::model(source.path(), problem).into());
-        }
-        Ok(all)
-    }
-
-    /// The most that a target size can ask: any matrix may be rounded, and any may keep its type.
-    pub fn largest(source: &dyn TensorSource) -> Self {
-        let tensors = source.tensors();
-        let wanted = (0..tensors.len()).filter(|&tensor| has_choice(&tensors[tensor])).collect();
-        Self { drafted: tensors.into(), finished: tensors.into(), wanted }
-    }
-
-    /// The device on which this runs in `room` bytes. With nothing to round, it takes none.
-    pub fn reserve(&self, model: &Model, corpus: &Corpus, room: u64) -> Result<Device> {
-        if self.wanted.is_empty() {
-            return Ok(model.device().clone());
-        }
-        let demand = Demand {
-            altered: &self.drafted,
-            wanted: &|tensor| self.wanted.contains(&tensor),
-            sequences: corpus.chunk_count() + corpus.chunk_count() / CHUNKS_PER_NOISE,
-            context: corpus.context(),
-            further: &|_| 0,
-        };
-        demand.reserve(model, room)
-    }
-}
-
-pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Progress) -> Result<Calibrated<'a>> {
-    let Calibrator { model, corpus, store, key, room } = calibrator;
+/// Rounds each plan into the folder of its calibrator. All are of one model and text, and there is at least one.
+pub(super) fn run<'a>(
+    outputs: &[(&Calibrator<'_, 'a>, &Plan)],
+    moments: Moments,
+    progress: Progress,
+) -> Result<Vec<Calibrated<'a>>> {
+    let Calibrator { model, corpus, room, .. } = outputs[0].0;
     let source = model.source();
-    let assignment = Assignment::of(source, plan)?;
-    let device = assignment.reserve(model, corpus, *room)?;
-    let Assignment { drafted, finished, wanted } = assignment;
-    let result = Calibrated::new(source, finished, device.isa);
-    if wanted.is_empty() {
-        return Ok(result);
+    let assignments = outputs.iter().map(|(_, plan)| Assignment::of(source, plan, moments));
+    let assignments = assignments.collect::<Result<Vec<_>>>()?;
+    let device = reserve(&assignments, moments, model, corpus, *room)?;
+    let results: Vec<_> = assignments.iter().map(|it| Calibrated::new(source, it.finished.clone(), device.isa)).collect();
+    if assignments.iter().all(|assignment| assignment.wanted.is_empty()) {
+        return Ok(results);
     }
-    let key = store::key([key, format!("{drafted:?}").as_bytes()]);
-    let draft = Calibrated::new(source, drafted, device.isa);
+    let drafts: Vec<_> = assignments.iter().map(|it| Calibrated::new(source, it.drafted.clone(), device.isa)).collect();
 
-    let mut pair = Pair::open(source, &draft, &device, corpus.context())?;
-    let taps = Tap::by_stage(pair.original.program(), |tensor| wanted.contains(&tensor));
+    let running: Vec<_> = drafts.iter().zip(&assignments).filter(|(_, it)| it.runs).map(|(draft, _)| draft).collect();
+    let mut lineup = Lineup::open(source, &running, &device, corpus.context())?;
+    let is_wanted = |tensor| assignments.iter().any(|assignment| assignment.wanted.contains(&tensor));
+    let taps = Tap::by_stage(lineup.original.program(), is_wanted);
     let sequences = with_noise(sequences(corpus), model.description().vocabulary);
-    let original = Stream::embed(&mut pair.original, &sequences)?;
-    let rounded = Stream::embed(&mut pair.altered, &sequences)?;
-    let mut pass = Pass { pair, draft: &draft, result: &result, store, key, original, rounded, scarce: 0 };
+    let original = Stream::embed(&mut lineup.original, &sequences)?;
+
+    let mut rungs = Vec::new();
+    let mut runners = lineup.altered.iter_mut().enumerate();
+    for (index, Assignment { drafted, wanted, runs, .. }) in assignments.iter().enumerate() {
+        let Calibrator { store, key, .. } = outputs[index].0;
+        let key = store::key([key, format!("{drafted:?} {moments:?}").as_bytes()]);
+        let running = match runs.then(|| runners.next()).flatten() {
+            Some((number, runner)) => Some((number, Stream::embed(runner, &sequences)?)),
+            None => None,
+        };
+        rungs.push(Rung { draft: &drafts[index], result: &results[index], wanted, store, key, running });
+    }
+    let mut pass = Pass { lineup, moments, original, rungs, scarce: 0 };
 
     let done = pass.take_stored(&taps);
     if done > 0 {
@@ -141,22 +91,16 @@ pub(super) fn run<'a>(calibrator: &Calibrator<'_, 'a>, plan: &Plan, progress: Pr
             pass.scarce
         ));
     }
-    Ok(result)
+    Ok(results)
 }
 
 impl Pass<'_> {
-    fn keep(&self, tensor: usize, piece: &Saved) {
-        self.draft.set(tensor, Some(Bytes::Stored(piece.clone())));
-        self.result.set(tensor, Some(Bytes::Stored(piece.clone())));
-    }
-
-    /// Takes the tensors of the first taps from an earlier run, and counts those taps.
+    /// Takes the tensors of the first taps from an earlier run, as far as every rung has them, and counts those taps.
     fn take_stored(&self, taps: &[Vec<Tap>]) -> usize {
-        let find = |&tensor: &usize| Some((tensor, self.store.find(&self.key, &piece_name(tensor))?));
-        let found: Vec<Vec<_>> =
-            taps.iter().flatten().map_while(|tap| tap.op.tensors.iter().map(find).collect()).collect();
-        found.iter().flatten().for_each(|(tensor, piece)| self.keep(*tensor, piece));
-        found.len()
+        let stored: Vec<_> = self.rungs.iter().map(|rung| rung.find_stored(taps)).collect();
+        let done = stored.iter().map(Vec::len).min().unwrap_or(0);
+        self.rungs.iter().zip(&stored).for_each(|(rung, stored)| rung.take(&stored[..done]));
+        done
     }
 
     /// Rounds at every tap but the first `done`.
@@ -165,7 +109,7 @@ impl Pass<'_> {
         let Some(next) = left.peek() else { return Ok(()) };
         let first = self.restore(next.stage)?;
         let mut next_save = Instant::now();
-        let tensors = self.pair.source.tensors();
+        let tensors = self.lineup.source.tensors();
         let weights = |tap: &Tap| tap.op.tensors.iter().map(|&tensor| tensors[tensor].elements() as f64).sum::<f64>();
         for stage in first..taps.len() {
             let all = taps[stage].iter().map(weights).sum::<f64>();
@@ -178,11 +122,13 @@ impl Pass<'_> {
             if left.peek().is_none() {
                 break;
             }
-            self.original.finish(&mut self.pair.original, stage)?;
-            self.rounded.finish(&mut self.pair.altered, stage)?;
+            self.original.finish(&mut self.lineup.original, stage)?;
+            for (runner, stream) in self.rungs.iter_mut().filter_map(|rung| rung.running.as_mut()) {
+                stream.finish(&mut self.lineup.altered[*runner], stage)?;
+            }
             let now = Instant::now();
             if now >= next_save {
-                self.save(stage + 1)?;
+                self.rungs.iter().try_for_each(|rung| rung.save_states(stage + 1, &self.original))?;
                 next_save = now + now.elapsed() * WORK_PER_SAVE;
             }
         }
@@ -191,61 +137,107 @@ impl Pass<'_> {
 
     /// Rounds the tensors of `tap`, and stores them.
     fn round(&mut self, tap: &Tap) -> Result<()> {
-        let pair = &mut self.pair;
-        let outputs = &mut Vec::new();
-        self.rounded.advance(&mut pair.altered, tap.stage, tap.step)?;
-        // A tied head is the embedding too, which must stay what the layers were fitted to.
-        let original = if tap.op.tensors == [pair.original.program().start.embedding.tensor] {
-            Original::Nothing
-        } else if tap.adds.is_some() {
-            *outputs = tap.wanted_outputs(pair.source, &mut pair.original, &mut self.original, &self.rounded)?;
-            Original::Outputs(outputs)
-        } else {
-            self.original.advance(&mut pair.original, tap.stage, tap.step)?;
-            Original::Inputs(&self.original)
-        };
-        let mut results = vec![Vec::new(); tap.op.tensors.len()];
-        for expert in 0..tap.op.experts {
-            let samples = tap.samples(expert, &self.rounded, original);
-            let rounder = pair.accumulator.rounder(&samples, tap.op.columns, original)?;
-            self.scarce += if samples.len() < LEAST_SAMPLES { results.len() } else { 0 };
-            for (&tensor, result) in tap.op.tensors.iter().zip(&mut results) {
-                let rows = pair.read(tensor, expert, tap.op.experts)?;
-                let ty = self.draft.tensors()[tensor].ty();
-                result.push(pair.round(&rounder, tensor, expert, &rows, ty)?.0);
-            }
+        for (runner, stream) in self.rungs.iter_mut().filter_map(|rung| rung.running.as_mut()) {
+            stream.advance(&mut self.lineup.altered[*runner], tap.stage, tap.step)?;
         }
-        for (&tensor, experts) in tap.op.tensors.iter().zip(results) {
-            self.keep(tensor, &self.store.save(&self.key, &piece_name(tensor), experts.iter().map(Vec::as_slice))?);
+        let empty = |rung: &Rung| rung.tensors(tap).into_iter().map(|tensor| (tensor, Vec::new())).collect();
+        let mut rounded: Vec<Rounded> = self.rungs.iter().map(empty).collect();
+        // A tied head is the embedding too, which must stay what the layers were fitted to.
+        let may_move = tap.op.tensors != [self.lineup.original.program().start.embedding.tensor];
+        match self.moments {
+            Moments::Own => self.round_alone(tap, may_move, &mut rounded[0])?,
+            Moments::Shared => self.round_together(tap, may_move, &mut rounded)?,
+        }
+        for (rung, rounded) in self.rungs.iter().zip(rounded) {
+            rounded.iter().try_for_each(|(tensor, experts)| rung.finish(*tensor, experts))?;
         }
         Ok(())
     }
 
-    /// Stores the streams, which are about to enter `stage`.
-    fn save(&self, stage: usize) -> Result<()> {
-        let stage = (stage as u64).to_le_bytes();
-        let hidden = self.original.residuals().chain(self.rounded.residuals());
-        Ok(self
-            .store
-            .save(&self.key, STATES, [&stage[..]].into_iter().chain(hidden.map(bytemuck::cast_slice)))
-            .map(drop)?)
+    /// Rounds the only rung with the moments of its own inputs.
+    fn round_alone(&mut self, tap: &Tap, may_move: bool, rounded: &mut Rounded) -> Result<()> {
+        let lineup = &mut self.lineup;
+        let rung = &self.rungs[0];
+        let stream = rung.stream().expect("a rung with moments of its own runs");
+        let outputs;
+        let original = if !may_move {
+            Original::Nothing
+        } else if tap.adds.is_some() {
+            outputs = tap.wanted_outputs(lineup.source, &mut lineup.original, &mut self.original, stream)?;
+            Original::Outputs(&outputs)
+        } else {
+            self.original.advance(&mut lineup.original, tap.stage, tap.step)?;
+            Original::Inputs(&self.original)
+        };
+        for expert in 0..tap.op.experts {
+            let samples = tap.samples(expert, stream, original);
+            let rounder = lineup.accumulator.rounder(&samples, tap.op.columns, original)?;
+            self.scarce += if samples.len() < LEAST_SAMPLES { rounded.len() } else { 0 };
+            round_expert(lineup, tap, expert, &rounder, rung, rounded)?;
+        }
+        Ok(())
     }
 
-    /// Takes the stored streams if they are not past `latest`, and gives the stage that the streams then enter.
+    /// Rounds all rungs with the moments of the original's inputs. One that runs adds its own drift.
+    fn round_together(&mut self, tap: &Tap, may_move: bool, rounded: &mut [Rounded]) -> Result<()> {
+        let lineup = &mut self.lineup;
+        self.original.advance(&mut lineup.original, tap.stage, tap.step)?;
+        let mut shortfalls = vec![Vec::new(); self.rungs.len()];
+        if tap.adds.is_some() && !lineup.altered.is_empty() {
+            let wanted = tap.gains(&mut lineup.original, &self.original)?;
+            for (rung, shortfalls) in self.rungs.iter().zip(&mut shortfalls) {
+                if let Some(stream) = rung.stream() {
+                    *shortfalls = tap.shortfalls(&mut lineup.original, &wanted, stream)?;
+                }
+            }
+        }
+        for expert in 0..tap.op.experts {
+            let samples = tap.samples(expert, &self.original, Original::Nothing);
+            let shared = lineup.accumulator.rounder(&samples, tap.op.columns, Original::Nothing)?;
+            self.scarce += if samples.len() < LEAST_SAMPLES { tap.op.tensors.len() } else { 0 };
+            for ((rung, shortfalls), rounded) in self.rungs.iter().zip(&shortfalls).zip(&mut *rounded) {
+                let Some(stream) = rung.stream().filter(|_| may_move && !rounded.is_empty()) else {
+                    round_expert(lineup, tap, expert, &shared, rung, rounded)?;
+                    continue;
+                };
+                let original =
+                    if tap.adds.is_some() { Original::Shortfalls(shortfalls) } else { Original::Inputs(&self.original) };
+                let samples = tap.samples(expert, stream, original);
+                let rounder = lineup.accumulator.follow(&shared, &samples, tap.op.columns, original)?;
+                round_expert(lineup, tap, expert, &rounder, rung, rounded)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the stored streams if all are at one stage that is not past `latest`. Gives the stage that is entered next.
     fn restore(&mut self, latest: usize) -> Result<usize> {
-        let Some(piece) = self.store.find(&self.key, STATES) else { return Ok(0) };
-        let mut stage = [0; 8];
-        piece.read(0, &mut stage)?;
-        let mut offset = stage.len();
-        let stage = u64::from_le_bytes(stage) as usize;
-        if stage > latest {
+        let stored = self.rungs.iter().map(Rung::find_states).collect::<Result<Option<Vec<_>>>>()?;
+        let Some(stored) = stored else { return Ok(0) };
+        let stage = stored[0].0;
+        if stage > latest || stored.iter().any(|(other, _)| *other != stage) {
             return Ok(0);
         }
-        let batches = self.original.batches.iter_mut().chain(&mut self.rounded.batches);
-        for values in batches.map(|batch| &mut batch.residual) {
-            piece.read(offset as u64, bytemuck::cast_slice_mut(values))?;
-            offset += size_of_val(&values[..]);
+        for (rung, (_, states)) in self.rungs.iter_mut().zip(&stored) {
+            rung.restore_states(states, &mut self.original)?;
         }
         Ok(stage)
     }
+}
+
+/// Adds one expert to each of the tensors in `rounded`.
+fn round_expert(
+    lineup: &Lineup,
+    tap: &Tap,
+    expert: usize,
+    rounder: &Rounder,
+    rung: &Rung,
+    rounded: &mut Rounded,
+) -> Result<()> {
+    for (tensor, experts) in rounded {
+        let rows = lineup.read(*tensor, expert, tap.op.experts)?;
+        let ty = rung.draft.tensors()[*tensor].ty();
+        experts.push(lineup.round(rounder, *tensor, expert, &rows, ty)?.0);
+    }
+    Ok(())
 }

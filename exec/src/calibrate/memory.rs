@@ -13,10 +13,10 @@ use crate::schedule::{Request, Room, search};
 /// Rows that a thread holds while it rounds, counted in every form that they take.
 const ROWS_IN_HAND: usize = 1024;
 
-/// A pass of a text through a model and an altered copy of it.
+/// A pass of a text through a model and altered copies of it.
 pub(super) struct Demand<'d> {
-    /// The tensors of the copy.
-    pub altered: &'d [TensorInfo],
+    /// The tensors of each copy.
+    pub altered: &'d [&'d [TensorInfo]],
     /// Whether the pass stops at the tensor with this index.
     pub wanted: &'d dyn Fn(usize) -> bool,
     pub sequences: usize,
@@ -26,18 +26,19 @@ pub(super) struct Demand<'d> {
     pub further: &'d dyn Fn(&[Vec<Tap>]) -> usize,
 }
 
-/// What each of the two models runs.
+/// What each of the models runs.
 pub(super) fn request(device: &Device, context: usize) -> Request {
     let taps = Taps { layers: true, head: true, pauses: true };
     Request { context, batch: device.batch, chunks: Some(1), taps, spare_per_logit: 0 }
 }
 
 impl Demand<'_> {
-    /// The model's device, limited to what this pass leaves of `room` bytes for running the two models.
+    /// The model's device, limited to what this pass leaves of `room` bytes for running the models.
     /// It fails if that is too little.
     pub fn reserve(&self, model: &Model, room: u64) -> Result<Device> {
         let device = model.device();
-        let headers = [model.header(), Header { tensors: self.altered, ..model.header() }];
+        let mut headers = vec![model.header()];
+        headers.extend(self.altered.iter().map(|&tensors| Header { tensors, ..model.header() }));
         let schedule =
             |host| search(&headers, &request(device, self.context), device, &Room { host, ..Room::of(device) });
 
@@ -62,7 +63,7 @@ impl Demand<'_> {
         let at_tap = |tap: &Tap| {
             let columns = tap.op.columns;
             let in_original = tap.adds.map_or(tap.held, |rows| program.residual.width + rows);
-            let activations = self.sequences * self.context * (tap.held + in_original);
+            let activations = self.sequences * self.context * (self.altered.len() * tap.held + in_original);
             let statistics = (2 * columns + tap.adds.unwrap_or(columns) + 2 * DEPTH) * columns;
             let in_hand = model.device().threads() * ROWS_IN_HAND * columns;
             let weights: u64 = tap.op.tensors.iter().map(|&tensor| tensors[tensor].byte_len()).sum();

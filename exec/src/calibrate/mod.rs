@@ -4,11 +4,13 @@
 //! time. Both stop before each matrix, which is then rounded to suit the inputs that it will really
 //! get. Only one layer's weights are ever held.
 
+mod assignment;
 mod layers;
 mod memory;
 mod moments;
 mod overlay;
-mod pair;
+mod lineup;
+mod rung;
 mod store;
 mod stream;
 mod survey;
@@ -19,7 +21,8 @@ use std::path::Path;
 use ggufkit_gguf::{Hashes, TensorType};
 use ggufkit_quant::{Costs, Plan};
 
-use self::layers::Assignment;
+pub(crate) use self::assignment::runs_in_ladder;
+use self::assignment::{Assignment, Moments, reserve};
 pub use self::overlay::Calibrated;
 use self::store::{Key, Store};
 pub use self::survey::survey;
@@ -56,7 +59,7 @@ impl<'c, 'a> Calibrator<'c, 'a> {
     /// The same, but it first refuses if there is too little memory to [calibrate](Self::calibrate) `plan`.
     pub fn for_plan(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path, plan: &Plan) -> Result<Self> {
         let room = Room::of(model.device()).host;
-        Assignment::of(model.source(), plan)?.reserve(model, corpus, room)?;
+        reserve(&[Assignment::of(model.source(), plan, Moments::Own)?], Moments::Own, model, corpus, room)?;
         Self::open(model, corpus, folder, room)
     }
 
@@ -64,8 +67,8 @@ impl<'c, 'a> Calibrator<'c, 'a> {
     /// calibrating whatever types that leads to.
     pub fn for_target(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path) -> Result<Self> {
         let room = Room::of(model.device()).host;
-        let passes =
-            [survey::reserve(model, corpus, room), Assignment::largest(model.source()).reserve(model, corpus, room)];
+        let largest = [Assignment::largest(model.source())];
+        let passes = [survey::reserve(model, corpus, room), reserve(&largest, Moments::Own, model, corpus, room)];
         // The figure in the refusal must suffice for both.
         let shortage = |error: &Error| match error {
             Error::CalibrationMemory { needed, .. } => *needed,
@@ -113,7 +116,27 @@ impl<'c, 'a> Calibrator<'c, 'a> {
     /// Rounds the matrices of `plan`, which is a plan of this model with every layer kept. The result
     /// is for [`Plan::write_from`], and reads from the folder.
     pub fn calibrate(&self, plan: &Plan, progress: Progress) -> Result<Calibrated<'a>> {
-        self.model.device().install(|| layers::run(self, plan, progress))
+        let mut rounded = self.model.device().install(|| layers::run(&[(self, plan)], Moments::Own, progress))?;
+        Ok(rounded.remove(0))
+    }
+
+    /// The calibration of the same model and text in another folder.
+    pub(crate) fn beside(&self, folder: &Path) -> Result<Self> {
+        Ok(Self { store: Store::open(folder)?, ..*self })
+    }
+
+    /// Refuses if there is too little memory to calibrate `plans` as one ladder.
+    pub(crate) fn check_ladder(model: &Model, corpus: &Corpus, plans: &[&Plan]) -> Result<()> {
+        let assignments = plans.iter().map(|plan| Assignment::of(model.source(), plan, Moments::Shared));
+        let assignments = assignments.collect::<Result<Vec<_>>>()?;
+        reserve(&assignments, Moments::Shared, model, corpus, Room::of(model.device()).host).map(drop)
+    }
+
+    /// Rounds several plans in one pass, each into the folder of its calibrator. The original model runs once, and its
+    /// moments serve all. No result depends on the other plans.
+    pub(crate) fn calibrate_ladder(rungs: &[(&Self, &Plan)], progress: Progress) -> Result<Vec<Calibrated<'a>>> {
+        let Some((first, _)) = rungs.first() else { return Ok(Vec::new()) };
+        first.model.device().install(|| layers::run(rungs, Moments::Shared, progress))
     }
 
     /// Deletes what the folder holds of this or an earlier calibration, and the folder if that is all.

@@ -76,24 +76,47 @@ impl Accumulator<'_> {
                 &self.device.cancel,
             ));
         }
-        let width = samples[0].original.len();
         let mut moments = self.product(columns, columns, true)?;
+        let drift = self.sum(samples, columns, original, Some(&mut moments))?;
+        Ok(Rounder::new(self.device.isa, moments.finish()?, drift, samples.len(), &self.device.cancel))
+    }
+
+    /// `shared`, which has the moments of the original's inputs, with the drift of these `samples`.
+    pub fn follow(&self, shared: &Rounder, samples: &[Sample], columns: usize, original: Original) -> Result<Rounder> {
+        let is_known = samples.len() >= LEAST_SAMPLES && !matches!(original, Original::Nothing);
+        Ok(shared.with_drift(if is_known { self.sum(samples, columns, original, None)? } else { Drift::None }))
+    }
+
+    /// The drift of `samples`. Their second moments are added to `moments` on the way.
+    fn sum(
+        &self,
+        samples: &[Sample],
+        columns: usize,
+        original: Original,
+        mut moments: Option<&mut Product>,
+    ) -> Result<Drift> {
+        let width = samples[0].original.len();
         let mut drift =
             (!matches!(original, Original::Nothing)).then(|| self.product(columns, width, false)).transpose()?;
         let (mut inputs, mut others) = <(Panels, Panels)>::default();
-        let are_outputs = matches!(original, Original::Outputs(_));
+        let are_outputs = matches!(original, Original::Outputs(_) | Original::Shortfalls(_));
         for samples in samples.chunks(DEPTH) {
             self.device.check_cancelled()?;
             inputs.fill(columns, samples.len(), |row| (samples[row].factor, samples[row].input, None));
-            moments.add(&inputs, &inputs)?;
+            if let Some(moments) = &mut moments {
+                moments.add(&inputs, &inputs)?;
+            }
             let Some(drift) = &mut drift else { continue };
             others.fill(width, samples.len(), |row| {
                 (samples[row].factor, samples[row].original, (!are_outputs).then_some(samples[row].input))
             });
             if are_outputs { drift.add(&inputs, &others) } else { drift.add(&others, &inputs) }?;
         }
-        let drift = drift.map(Product::finish).transpose()?;
-        let drift = drift.map_or(Drift::None, if are_outputs { Drift::Outputs } else { Drift::Inputs });
-        Ok(Rounder::new(self.device.isa, moments.finish()?, drift, samples.len(), &self.device.cancel))
+        Ok(match (drift.map(Product::finish).transpose()?, original) {
+            (None, _) | (_, Original::Nothing) => Drift::None,
+            (Some(sums), Original::Inputs(_)) => Drift::Inputs(sums),
+            (Some(sums), Original::Outputs(_)) => Drift::Outputs(sums),
+            (Some(sums), Original::Shortfalls(_)) => Drift::Shortfalls(sums),
+        })
     }
 }

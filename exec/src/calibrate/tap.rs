@@ -27,7 +27,7 @@ pub(super) struct Tap {
 /// One input of a matrix in the model as rounded so far.
 pub(super) struct Sample<'s> {
     pub input: &'s [f32],
-    /// The input in the original model, or the wanted output, or `input` again if neither is known.
+    /// The input in the original model, or the wanted output or the shortfall, or `input` again if neither is known.
     pub original: &'s [f32],
     /// Multiplies both: the weight of an expert's output.
     pub factor: f32,
@@ -40,6 +40,8 @@ pub(super) enum Original<'s> {
     Inputs(&'s Stream),
     /// For each batch.
     Outputs(&'s [Vec<f32>]),
+    /// For each batch, what the original matrix lacks of the wanted outputs when it gets these inputs.
+    Shortfalls(&'s [Vec<f32>]),
 }
 
 impl Tap {
@@ -106,6 +108,33 @@ impl Tap {
         Ok(wanted)
     }
 
+    /// For a matrix that adds: what the original one leaves of the hidden states of `stream`, which stands at this tap,
+    /// beside the share of them that is to be kept.
+    pub fn gains(&self, original: &mut Runner, stream: &Stream) -> Result<Vec<Vec<f32>>> {
+        let mut gains = Vec::new();
+        for before in &stream.batches {
+            let mut after = before.clone();
+            after.run(original, self.stage, self.step + 1..self.step + 2)?;
+            let kept = before.residual.iter().map(|value| (1.0 - RESIDUAL_SHARE) * value);
+            after.residual.iter_mut().zip(kept).for_each(|(value, kept)| *value -= kept);
+            gains.push(after.residual);
+        }
+        Ok(gains)
+    }
+
+    /// What the product of the original matrix would have to gain for `rounded` to have the `wanted` [gains](Self::gains).
+    pub fn shortfalls(&self, original: &mut Runner, wanted: &[Vec<f32>], rounded: &Stream) -> Result<Vec<Vec<f32>>> {
+        let Op::Project(op) = &original.program().stages[self.stage].steps[self.step + 1].op else {
+            unreachable!("the tap's matrix adds")
+        };
+        let factor = op.finish.factor;
+        let mut shortfalls = self.gains(original, rounded)?;
+        for (batch, wanted) in shortfalls.iter_mut().zip(wanted) {
+            batch.iter_mut().zip(wanted).for_each(|(value, wanted)| *value = (wanted - *value) / factor);
+        }
+        Ok(shortfalls)
+    }
+
     /// The inputs of `expert` in `stream`, which stands at this tap.
     pub fn samples<'s>(&self, expert: usize, stream: &'s Stream, original: Original<'s>) -> Vec<Sample<'s>> {
         let mut samples = Vec::new();
@@ -121,7 +150,7 @@ impl Tap {
                 let in_original = match original {
                     Original::Nothing => None,
                     Original::Inputs(other) => self.input_of_token(&other.batches[index], token, expert),
-                    Original::Outputs(all) => {
+                    Original::Outputs(all) | Original::Shortfalls(all) => {
                         all[index].chunks_exact(all[index].len() / paused.batch.tokens).nth(token)
                     }
                 };

@@ -11,6 +11,8 @@ mod factor;
 mod panels;
 mod sweep;
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 
 use self::factor::Factor;
@@ -40,6 +42,8 @@ pub enum Drift {
     Inputs(Panels),
     /// X̃ᵀ T, where T is what the matrix should give. It serves one matrix only.
     Outputs(Panels),
+    /// X̃ᵀ (T − X̃ Wᵀ), for one matrix W. Unlike `Outputs`, it holds with moments that are only near those of X̃.
+    Shortfalls(Panels),
 }
 
 /// Rounds the matrices that share one input. Once it is cancelled, it returns soon, and its results mean nothing.
@@ -51,7 +55,7 @@ pub struct Rounder {
 }
 
 struct Feedback {
-    factor: Factor,
+    factor: Arc<Factor>,
     drift: Drift,
     /// The share of the drift that is corrected.
     trust: f32,
@@ -70,8 +74,14 @@ impl Rounder {
         let scarcity = moments.depth as f32 / samples as f32;
         let factor = Factor::new(isa, &moments, DAMPING.0 + DAMPING.1 * scarcity, cancel);
         let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
-        let feedback = factor.map(|factor| Feedback { factor, drift, trust });
+        let feedback = factor.map(|factor| Feedback { factor: Arc::new(factor), drift, trust });
         Self { importance: squares.collect(), feedback, cancel: cancel.clone() }
+    }
+
+    /// The same moments, which are not factored again, with another drift.
+    pub fn with_drift(&self, drift: Drift) -> Self {
+        let feedback = self.feedback.as_ref().map(|own| Feedback { factor: own.factor.clone(), drift, trust: own.trust });
+        Self { importance: self.importance.clone(), feedback, cancel: self.cancel.clone() }
     }
 
     /// Encodes `matrix` into `out`, and gives the cost of the errors.

@@ -110,6 +110,10 @@ impl Band<'_> {
                     *pull = Line(std::array::from_fn(|lane| known.0[lane] + damping * weight.0[lane]));
                 }
             }
+            Drift::Shortfalls(product) => {
+                let len = pulls.lines.len();
+                pulls.lines.copy_from_slice(&product.lines[self.first / LANES * columns..][..len]);
+            }
         }
         let by_position = |panels: Panels, scale: f32| {
             let strips = panels.lines.chunks_exact(columns);

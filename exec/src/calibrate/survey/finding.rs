@@ -8,7 +8,7 @@ use ggufkit_quant::internal::{Rounder, candidate_types};
 use rayon::prelude::*;
 
 use super::sampling::spread;
-use crate::calibrate::pair::Pair;
+use crate::calibrate::lineup::Lineup;
 use crate::calibrate::stream::Stream;
 use crate::error::Result;
 use crate::program::tensors::codec;
@@ -36,23 +36,23 @@ impl Finding {
     /// Adds one expert's costs, and to `probe` its rounded weights, in the tensor's own type.
     pub fn add(
         &mut self,
-        pair: &Pair,
+        lineup: &Lineup,
         rounder: &Rounder,
         (expert, experts): (usize, usize),
         probe: Option<&mut Vec<u8>>,
     ) -> Result<()> {
         let tensor = self.tensor;
-        let info = &pair.source.tensors()[tensor];
-        let mut rows = pair.read(tensor, expert, experts)?;
+        let info = &lineup.source.tensors()[tensor];
+        let mut rows = lineup.read(tensor, expert, experts)?;
         let columns = info.row_len() as usize;
         let row_bytes = info.ty().bytes_for(info.row_len() as usize);
         let sampled = spread((SAMPLED_ROWS.0 / experts).max(SAMPLED_ROWS.1), rows.len() / row_bytes);
         let sample: Vec<_> = sampled.flat_map(|row| &rows[row * row_bytes..][..row_bytes]).copied().collect();
-        let (rounded, whole) = pair.round(rounder, tensor, expert, &rows, PROBE_TYPE)?;
-        let part = pair.round(rounder, tensor, expert, &sample, PROBE_TYPE)?.1;
+        let (rounded, whole) = lineup.round(rounder, tensor, expert, &rows, PROBE_TYPE)?;
+        let part = lineup.round(rounder, tensor, expert, &sample, PROBE_TYPE)?.1;
         self.probed += whole;
         self.costs.par_iter_mut().filter(|(ty, _)| *ty != info.ty()).try_for_each(|(ty, cost)| {
-            let of_sample = pair.round(rounder, tensor, expert, &sample, *ty)?.1;
+            let of_sample = lineup.round(rounder, tensor, expert, &sample, *ty)?.1;
             *cost += of_sample * if part > 0.0 { whole / part } else { (rows.len() / sample.len()) as f64 };
             Result::<()>::Ok(())
         })?;
@@ -61,11 +61,11 @@ impl Finding {
         let stored = stored.try_for_each_init(
             || vec![0.0; columns],
             |values, (out, rounded)| {
-                codec(PROBE_TYPE).decode(pair.accumulator.device.isa, rounded, values);
-                codec(info.ty()).encode(pair.accumulator.device.isa, values, None, out)
+                codec(PROBE_TYPE).decode(lineup.accumulator.device.isa, rounded, values);
+                codec(info.ty()).encode(lineup.accumulator.device.isa, values, None, out)
             },
         );
-        stored.map_err(|error| SourceError::model(pair.source.path(), format!("tensor {}: {error}", info.name())))?;
+        stored.map_err(|error| SourceError::model(lineup.source.path(), format!("tensor {}: {error}", info.name())))?;
         probe.append(&mut rows);
         Ok(())
     }

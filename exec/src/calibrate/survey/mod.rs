@@ -16,7 +16,7 @@ use super::Progress;
 use super::memory::Demand;
 use super::moments::squares;
 use super::overlay::{Bytes, Calibrated};
-use super::pair::Pair;
+use super::lineup::Lineup;
 use super::stream::Stream;
 use super::tap::{Original, Tap};
 use crate::device::Device;
@@ -46,9 +46,9 @@ pub(super) fn survey_within(
     let device = reserve(model, corpus, room)?;
     let altered = Calibrated::new(source, source.tensors().into(), device.isa);
     device.install(|| {
-        let pair = Pair::open(source, &altered, &device, corpus.context())?;
+        let lineup = Lineup::open(source, &[&altered], &device, corpus.context())?;
         let imatrix = Imatrix::new(corpus.context() as u32);
-        let mut survey = Survey { pair, altered: &altered, feedback, imatrix, findings: Vec::new() };
+        let mut survey = Survey { lineup, altered: &altered, feedback, imatrix, findings: Vec::new() };
         let divergences = survey.probe(&Sampling::new(model, corpus), progress)?;
         Ok((costs(source.tensors(), &survey.findings, &divergences), survey.imatrix))
     })
@@ -62,7 +62,7 @@ pub(super) fn reserve(model: &Model, corpus: &Corpus, room: u64) -> Result<Devic
     let sampling = Sampling::new(&model, corpus);
     let stream_bytes = sampling.probe_tokens * residual_width(model.description()) * size_of::<f32>();
     let demand = Demand {
-        altered: tensors,
+        altered: &[tensors],
         wanted: &|tensor| has_choice(&tensors[tensor]),
         sequences: sampling.guiding.len(),
         context: corpus.context(),
@@ -77,7 +77,7 @@ fn probes_per_layer(taps: &[Vec<Tap>]) -> usize {
 }
 
 struct Survey<'s> {
-    pair: Pair<'s>,
+    lineup: Lineup<'s>,
     altered: &'s Calibrated<'s>,
     feedback: bool,
     imatrix: Imatrix,
@@ -87,16 +87,16 @@ struct Survey<'s> {
 impl Survey<'_> {
     /// Gives the divergence of each finding that has a probe.
     fn probe(&mut self, sampling: &Sampling, progress: Progress) -> Result<Vec<Option<f64>>> {
-        let program = self.pair.original.program();
-        let tensors = self.pair.source.tensors();
+        let program = self.lineup.original.program();
+        let tensors = self.lineup.source.tensors();
         let taps = Tap::by_stage(program, |tensor| has_choice(&tensors[tensor]));
         let embedding = program.start.embedding;
         let depth = taps.len() - 1;
         let per_layer = probes_per_layer(&taps);
         self.imatrix.chunk_count = sampling.guiding.len() as u32;
 
-        let mut guide = Stream::embed(&mut self.pair.original, &sampling.guiding)?;
-        let mut reference = Stream::embed(&mut self.pair.original, &sampling.texts)?;
+        let mut guide = Stream::embed(&mut self.lineup.original, &sampling.guiding)?;
+        let mut reference = Stream::embed(&mut self.lineup.original, &sampling.texts)?;
         if has_choice(&tensors[embedding.tensor]) {
             self.probe_embedding(&embedding, &sampling.texts)?;
         }
@@ -109,11 +109,11 @@ impl Survey<'_> {
     }
 
     fn probe_embedding(&mut self, embedding: &Matrix, texts: &[Vec<u32>]) -> Result<()> {
-        let mut finding = Finding::new(embedding.tensor, self.pair.source.tensors());
+        let mut finding = Finding::new(embedding.tensor, self.lineup.source.tensors());
         let mut bytes = Vec::new();
-        let rounder = Rounder::weighted(vec![1.0; embedding.columns], &self.pair.accumulator.device.cancel);
-        finding.add(&self.pair, &rounder, (0, 1), Some(&mut bytes))?;
-        finding.stream = Some(self.with(finding.tensor, bytes, |pair| Stream::embed(&mut pair.altered, texts))?);
+        let rounder = Rounder::weighted(vec![1.0; embedding.columns], &self.lineup.accumulator.device.cancel);
+        finding.add(&self.lineup, &rounder, (0, 1), Some(&mut bytes))?;
+        finding.stream = Some(self.with(finding.tensor, bytes, |lineup| Stream::embed(&mut lineup.altered[0], texts))?);
         self.findings.push(finding);
         Ok(())
     }
@@ -128,31 +128,31 @@ impl Survey<'_> {
         reference: &mut Stream,
     ) -> Result<()> {
         let earlier = self.findings.len();
-        let steps = 0..self.pair.original.program().stages[stage].steps.len();
-        self.pair.original.load_steps(stage, steps)?;
+        let steps = 0..self.lineup.original.program().stages[stage].steps.len();
+        self.lineup.original.load_steps(stage, steps)?;
         for tap in taps {
             for (mut finding, bytes) in self.examine(tap, guide, probed)? {
                 if probed {
                     let mut stream = reference.clone();
-                    self.with(finding.tensor, bytes, |pair| stream.finish(&mut pair.altered, stage))?;
+                    self.with(finding.tensor, bytes, |lineup| stream.finish(&mut lineup.altered[0], stage))?;
                     finding.stream = Some(stream);
                 }
                 self.findings.push(finding);
             }
         }
         let probes = self.findings[..earlier].iter_mut().filter_map(|finding| finding.stream.as_mut());
-        probes.chain([guide, reference]).try_for_each(|stream| stream.finish(&mut self.pair.original, stage))
+        probes.chain([guide, reference]).try_for_each(|stream| stream.finish(&mut self.lineup.original, stage))
     }
 
     /// Scores the probes, which have passed the last layer, and then probes the `head` itself.
     fn score(&mut self, head: &[Tap], guide: &mut Stream, reference: &Stream) -> Result<Vec<Option<f64>>> {
         let streams: Vec<_> = self.findings.iter().filter_map(|finding| finding.stream.as_ref()).collect();
-        let mut found = self.pair.divergences(reference, &streams)?.into_iter();
+        let mut found = self.lineup.divergences(reference, &streams)?.into_iter();
         let mut all: Vec<_> =
             self.findings.iter().map(|finding| finding.stream.as_ref().and_then(|_| found.next())).collect();
         for tap in head {
             for (finding, bytes) in self.examine(tap, guide, true)? {
-                all.push(self.with(finding.tensor, bytes, |pair| pair.divergences(reference, &[reference]))?.pop());
+                all.push(self.with(finding.tensor, bytes, |lineup| lineup.divergences(reference, &[reference]))?.pop());
                 self.findings.push(finding);
             }
         }
@@ -160,19 +160,19 @@ impl Survey<'_> {
     }
 
     /// Runs `work` while the altered model has `bytes` for `tensor`.
-    fn with<T>(&mut self, tensor: usize, bytes: Vec<u8>, work: impl FnOnce(&mut Pair) -> Result<T>) -> Result<T> {
+    fn with<T>(&mut self, tensor: usize, bytes: Vec<u8>, work: impl FnOnce(&mut Lineup) -> Result<T>) -> Result<T> {
         self.altered.set(tensor, Some(Bytes::Held(bytes)));
-        self.pair.altered.forget_weights();
-        let result = work(&mut self.pair);
+        self.lineup.altered[0].forget_weights();
+        let result = work(&mut self.lineup);
         self.altered.set(tensor, None);
-        self.pair.altered.forget_weights();
+        self.lineup.altered[0].forget_weights();
         result
     }
 
     /// Rounds the tensors of `tap`. If they are `probed`, each comes with its probe's bytes.
     fn examine(&mut self, tap: &Tap, guide: &mut Stream, probed: bool) -> Result<Vec<(Finding, Vec<u8>)>> {
-        guide.advance(&mut self.pair.original, tap.stage, tap.step)?;
-        let tensors = self.pair.source.tensors();
+        guide.advance(&mut self.lineup.original, tap.stage, tap.step)?;
+        let tensors = self.lineup.source.tensors();
         let columns = tap.op.columns;
         let mut sums = Vec::new();
         let mut counts = Vec::new();
@@ -184,14 +184,14 @@ impl Survey<'_> {
             sums.extend(&squares);
             counts.push(samples.len() as u64);
             let rounder = match self.feedback {
-                true => self.pair.accumulator.rounder(&samples, columns, Original::Nothing)?,
-                false => Rounder::weighted(squares, &self.pair.accumulator.device.cancel),
+                true => self.lineup.accumulator.rounder(&samples, columns, Original::Nothing)?,
+                false => Rounder::weighted(squares, &self.lineup.accumulator.device.cancel),
             };
             for (finding, bytes) in &mut found {
-                finding.add(&self.pair, &rounder, (expert, tap.op.experts), probed.then_some(bytes))?;
+                finding.add(&self.lineup, &rounder, (expert, tap.op.experts), probed.then_some(bytes))?;
             }
         }
-        add_sums(&mut self.imatrix, self.pair.source, &tap.op.tensors, &sums, &counts)?;
+        add_sums(&mut self.imatrix, self.lineup.source, &tap.op.tensors, &sums, &counts)?;
         Ok(found)
     }
 }

@@ -1,4 +1,4 @@
-//! A model beside an altered copy of itself, each able to stop within a layer.
+//! A model beside altered copies of itself, each able to stop within a layer.
 
 use ggufkit_gguf::{Error as SourceError, TensorSource, TensorType};
 use ggufkit_quant::Matrix;
@@ -17,32 +17,35 @@ use crate::program::tensors::codec;
 use crate::runner::Runner;
 use crate::schedule::Room;
 
-pub(super) struct Pair<'a> {
+pub(super) struct Lineup<'a> {
     pub source: &'a dyn TensorSource,
     pub original: Runner<'a>,
-    pub altered: Runner<'a>,
+    pub altered: Vec<Runner<'a>>,
     pub accumulator: Accumulator<'a>,
 }
 
-impl<'a> Pair<'a> {
-    /// Loads both models on `device`, which comes from [`Demand::reserve`](super::memory::Demand::reserve).
+impl<'a> Lineup<'a> {
+    /// Loads all models on `device`, which comes from [`Demand::reserve`](super::memory::Demand::reserve).
     pub fn open(
         source: &'a dyn TensorSource,
-        altered: &'a Calibrated<'a>,
+        altered: &[&'a Calibrated<'a>],
         device: &'a Device,
         context: usize,
     ) -> Result<Self> {
         let room = Room::of(device);
-        let models = [&Model::load(source, device)?, &Model::load(altered, device)?];
-        let mut runners = Runner::open(&models, &request(device, context))?;
+        let mut models = vec![Model::load(source, device)?];
+        for &copy in altered {
+            models.push(Model::load(copy, device)?);
+        }
+        let mut runners = Runner::open(&Vec::from_iter(&models), &request(device, context))?;
         let on_gpu =
             |index: usize| runners.iter().map(|runner| runner.schedule().plan.gpus[index].total()).sum::<u64>();
         let gpu = (0..device.gpus.len()).find(|&index| on_gpu(index) > 0);
         let gpu =
             gpu.map(|index| (&device.gpus[index], room.traits[index], room.gpus[index].saturating_sub(on_gpu(index))));
         let accumulator = Accumulator { device, gpu };
-        let altered = runners.remove(1);
-        Ok(Self { source, original: runners.remove(0), altered, accumulator })
+        let original = runners.remove(0);
+        Ok(Self { source, original, altered: runners, accumulator })
     }
 
     /// The bytes of one of the `experts` of `tensor`. They are read, since a mapping would stay resident.
@@ -73,7 +76,7 @@ impl<'a> Pair<'a> {
         Ok((out, cost))
     }
 
-    /// The mean KL divergence of each of `streams`, under the altered head, from `reference` under the original's.
+    /// The mean KL divergence of each of `streams`, under the first copy's head, from `reference` under the original's.
     /// For an encoder, it is the mean cosine distance between their tokens' vectors.
     pub fn divergences(&mut self, reference: &Stream, streams: &[&Stream]) -> Result<Vec<f64>> {
         let program = self.original.program();
@@ -98,8 +101,8 @@ impl<'a> Pair<'a> {
                 run_head(&mut self.original, reference)?;
                 self.original.wait()?;
                 for (stream, sum) in streams.iter().zip(&mut sums) {
-                    run_head(&mut self.altered, stream)?;
-                    let scored = self.altered.score(&vec![0; tokens], Some(&mut self.original))?;
+                    run_head(&mut self.altered[0], stream)?;
+                    let scored = self.altered[0].score(&vec![0; tokens], Some(&mut self.original))?;
                     *sum += scored.iter().map(|observed| observed.divergence).sum::<f64>();
                 }
                 count += tokens;
