@@ -9,6 +9,7 @@ mod inputs;
 mod links;
 mod llama_flags;
 mod model;
+mod naming;
 mod output;
 mod pooling;
 mod process;
@@ -17,11 +18,13 @@ mod sharding;
 mod size;
 mod verification;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::{Command, Outcome};
+use output::{Failure, Style};
 
 const AFTER_HELP: &str = "\
 Example:
@@ -35,6 +38,9 @@ Exit status: 0 done, 1 a check failed, 2 a usage, input or I/O error.";
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    style: Style,
 }
 
 fn main() -> ExitCode {
@@ -43,21 +49,42 @@ fn main() -> ExitCode {
     }
     let arguments = llama_flags::translate(links::expand(std::env::args_os().collect()));
     // In llama.cpp's tools, the last of a repeated flag counts.
-    let matches = Cli::command().args_override_self(links::is_acting()).get_matches_from(arguments);
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = Cli::command().args_override_self(links::is_acting()).try_get_matches_from(&arguments);
+    let matches = matches.unwrap_or_else(|error| refuse(&error, &arguments));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| refuse(&error, &arguments));
+    cli.style.adopt();
+    output::set_owes_json(
+        matches.subcommand().is_some_and(|(_, flags)| matches!(flags.try_get_one("json"), Ok(Some(&true)))),
+    );
     inputs::protect(&matches);
-    match process::prepare().and_then(|()| cli.command.run()) {
-        Ok(Outcome::Done) => ExitCode::SUCCESS,
-        Ok(Outcome::CheckFailed) => ExitCode::from(1),
-        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+    let status = match process::prepare().and_then(|()| cli.command.run()) {
+        Ok(Outcome::Done) => 0,
+        Ok(Outcome::CheckFailed) => 1,
+        Err(error) if output::is_closed_pipe(&error) => 0,
         Err(error) => {
-            output::error(&error);
+            Failure::of(&error).report();
             if let Some(ggufkit_exec::Error::GpuLost { .. }) = output::cause(&error) {
                 process::exit_at_once(2);
             }
-            ExitCode::from(2)
+            2
         }
+    };
+    output::exit_event(status.into());
+    ExitCode::from(status)
+}
+
+/// Ends a run whose `arguments` could not be parsed, or ask only for help.
+fn refuse(error: &clap::Error, arguments: &[OsString]) -> ! {
+    let has = |flag: &str| arguments.iter().take_while(|argument| *argument != "--").any(|argument| argument == flag);
+    if error.use_stderr() {
+        Style::only_events(has("--events")).adopt();
+        output::set_owes_json(has("--json"));
+        Failure::of_usage(error).report_to_programs();
     }
+    if output::has_events() {
+        process::exit_at_once(error.exit_code());
+    }
+    error.exit()
 }
 
 #[cfg(test)]

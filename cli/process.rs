@@ -35,11 +35,13 @@ fn stop(status: i32) -> ! {
         output::note("interrupted before any output was written");
     }
     advice.iter().for_each(output::note);
+    output::Failure::of_interrupt().report_to_programs();
     exit_at_once(status)
 }
 
 /// Skips the exit handlers of libraries. A GPU driver's can wait for ever on a device that is busy or lost.
 pub fn exit_at_once(status: i32) -> ! {
+    output::exit_event(status);
     #[cfg(unix)]
     signal_hook::low_level::exit(status);
     #[cfg(not(unix))]

@@ -56,7 +56,7 @@ impl FlagTable for Runtime {
         noted("temp", Takes::Text, NO_SAMPLING),
         noted("warmup no-warmup", Takes::Nothing, "there is no warm-up run"),
         noted("check-tensors", Takes::Nothing, "every layer is always checked for NaN and infinity"),
-        noted("v verbose log-verbose", Takes::Nothing, NO_LOG),
+        noted("log-verbose", Takes::Nothing, NO_LOG),
         noted("verbosity log-verbosity", Takes::Number, NO_LOG),
         noted("log-disable", Takes::Nothing, NO_LOG),
         noted("log-colors", Takes::Switch, NO_LOG),

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ggufkit_exec::job::Quantize;
 use ggufkit_gguf::DraftBlocks;
 use ggufkit_gguf::arch::Pooling;
@@ -10,6 +10,7 @@ use ggufkit_gguf::arch::Pooling;
 use super::Outcome;
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
+use crate::naming::NamingArgs;
 use crate::output::{Format, Terminal};
 use crate::sharding::ShardingArgs;
 use crate::verification::VerifyArgs;
@@ -60,6 +61,9 @@ pub struct ConversionArgs {
     mtp_from: Option<ModelArg>,
 
     #[command(flatten)]
+    naming: NamingArgs,
+
+    #[command(flatten)]
     pub compute: ComputeArgs,
 
     #[command(flatten)]
@@ -77,6 +81,7 @@ impl ConversionArgs {
     /// Adds the flags to `job`, and runs it.
     pub fn run(self, mut job: Quantize) -> Result<Outcome> {
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
+        self.naming.apply(&mut job.checkpoint)?;
         job.checkpoint.base = self.base.map(Into::into);
         job.checkpoint.lora = self.lora.map(Into::into);
         job.checkpoint.tokenizer_pre = self.tokenizer_pre;
@@ -95,10 +100,10 @@ impl ConversionArgs {
 
         let device = if job.runs_model() { self.compute.device()? } else { self.compute.cpu()? };
         let report = job.run(&device, &Terminal)?;
-        self.format.print(&report)?;
-        if let Some(obstacle) = report.obstacle {
-            bail!(obstacle);
+        if let Some(obstacle) = &report.obstacle {
+            return Err(self.format.print_failed(&report, anyhow!(obstacle.clone())));
         }
+        self.format.print(&report)?;
         Ok(Outcome::of_check(report.passed()))
     }
 }

@@ -11,14 +11,14 @@ pub fn cause<E: std::error::Error + Send + Sync + 'static>(error: &anyhow::Error
     error.downcast_ref().or_else(|| error.downcast_ref::<job::Error>()?.find())
 }
 
-pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
+pub fn for_error(error: &anyhow::Error) -> Option<String> {
     #[cfg(unix)]
     if let Some(ggufkit_gguf::Error::Io { cause, .. }) = cause(error)
         && rustix::io::Errno::from_io_error(cause) == Some(rustix::io::Errno::MFILE)
     {
-        return Some("every shard of an input is open at once, so raise `ulimit -n`");
+        return Some("every shard of an input is open at once, so raise `ulimit -n`".into());
     }
-    cause(error).and_then(for_refusal)
+    cause(error).and_then(for_refusal).map(Into::into)
 }
 
 fn for_refusal(refusal: &Refusal) -> Option<&'static str> {

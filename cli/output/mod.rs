@@ -4,10 +4,13 @@
 
 mod advice;
 mod conversion;
+mod events;
+mod failure;
 mod files;
 mod interrupt;
 pub mod perplexity;
 pub mod progress;
+mod style;
 mod terminal;
 mod verification;
 pub mod written;
@@ -23,14 +26,24 @@ pub use ggufkit_exec::internal::render::{Table, escape, escape_lines, escape_mar
 use serde::Serialize;
 
 pub use self::advice::cause;
+use self::events::Event;
+pub use self::failure::{Failure, set_owes_json};
 pub use self::files::save;
 pub use self::interrupt::advice_on_interrupt;
+pub use self::style::{Style, has_events, is_quiet, is_verbose};
 pub use self::terminal::Terminal;
 
 /// A command's result. Its text and its JSON come from the same value.
 pub trait Report: Serialize {
     /// The form for people, ending in a newline. Strings from files go through [`escape`] or a [`Table`].
+    ///
+    /// It is a few lines, unless [`is_verbose`].
     fn text(&self) -> String;
+
+    /// Whether it says only that all went well, so that `-q` leaves it out. A report of data does not.
+    fn is_receipt(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -43,8 +56,28 @@ pub struct Format {
 impl Format {
     /// Prints `report`. A closed pipe is ignored, so that a failed check still sets the exit status.
     pub fn print(self, report: &impl Report) -> Result<()> {
+        if !self.json && is_quiet() && report.is_receipt() {
+            return Ok(());
+        }
         let rendered = if self.json { json(report)? } else { report.text() };
         print(rendered).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+    }
+
+    /// Prints the `report` of a command that ends in `error`, which its JSON then holds too. Gives the error back.
+    pub fn print_failed(self, report: &impl Report, error: anyhow::Error) -> anyhow::Error {
+        #[derive(Serialize)]
+        struct Failed<'a, R> {
+            #[serde(flatten)]
+            report: &'a R,
+            error: Failure,
+        }
+        // That error matters more than one in printing.
+        let _ = if self.json {
+            json(&Failed { report, error: Failure::of(&error) }).and_then(print)
+        } else {
+            self.print(report)
+        };
+        error
     }
 }
 
@@ -60,12 +93,17 @@ pub fn json_line(value: &impl Serialize) -> Result<String> {
 
 /// Writes `bytes` to stdout at once. A closed pipe is an error that `main` turns into success.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    set_owes_json(false);
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).context(StdoutFailed)
 }
 
 /// Writes `text`, which is already escaped, to stderr: for results that llama.cpp's tools put there.
 pub fn print_to_stderr(text: &str) -> Result<()> {
+    if has_events() {
+        text.lines().for_each(|message| events::send(&Event::Message { level: "log", message }));
+        return Ok(());
+    }
     progress::suspend(|| io::stderr().write_all(text.as_bytes())).context("cannot write to standard error")
 }
 
@@ -87,12 +125,21 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Tells the user of something that may make the result worse than they expect.
 pub fn warn(message: impl Display) {
-    tell("warning", &message.to_string());
+    remark("warning", &message.to_string());
 }
 
 /// Tells the user of something that was done for them.
 pub fn note(message: impl Display) {
-    tell("note", &message.to_string());
+    remark("note", &message.to_string());
+}
+
+/// Tells the user of something that matters only under `-v`.
+pub fn detail(message: impl Display) {
+    if has_events() {
+        remark("detail", &message.to_string());
+    } else if is_verbose() {
+        note(message);
+    }
 }
 
 /// As [`note`], unless it has been said before: a sweep would repeat it for every test.
@@ -103,15 +150,17 @@ pub fn note_once(message: &str) {
     }
 }
 
-/// Prints `error` and its causes, leaving out a cause that an outer message already quotes.
-pub fn error(error: &anyhow::Error) {
-    let mut message = error.to_string();
-    for cause in error.chain().skip(1).map(ToString::to_string) {
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
+/// Ends the stream of events, if there is one.
+pub fn exit_event(status: i32) {
+    events::send(&Event::Exit { status });
+}
+
+fn remark(level: &str, message: &str) {
+    if has_events() {
+        events::send(&Event::Message { level, message });
+    } else if !is_quiet() {
+        tell(level, message);
     }
-    tell("error", &advice::added(message, advice::for_error(error)));
 }
 
 fn tell(level: &str, message: &str) {

@@ -4,11 +4,23 @@ use std::fmt::Write;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use indicatif::{
+    HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressState, ProgressStyle,
+};
 
 use super::escape;
 
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
+    MultiProgress::with_draw_target(if is_wanted() {
+        ProgressDrawTarget::stderr()
+    } else {
+        ProgressDrawTarget::hidden()
+    })
+});
+
+fn is_wanted() -> bool {
+    !super::is_quiet() && !super::has_events()
+}
 
 /// A bar for `total` bytes.
 pub fn bytes(label: &str, total: u64) -> ProgressBar {
@@ -45,7 +57,7 @@ impl Share {
     pub fn set(&self, done: f64) {
         self.bar.set_position((done * Self::STEPS as f64) as u64);
         let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.bar.is_hidden() && last_line.elapsed() >= Self::BETWEEN_LINES {
+        if is_wanted() && self.bar.is_hidden() && last_line.elapsed() >= Self::BETWEEN_LINES {
             let label = self.bar.prefix();
             let left = time_left(self.bar.elapsed(), done);
             super::tell("progress", &format!("{label} {:.0}%, {left} left", 100.0 * done));

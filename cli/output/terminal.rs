@@ -1,4 +1,4 @@
-//! The observer of every job: a bar for each stage, and a line for each note.
+//! The observer of every job: a bar for each stage, and a line for each note, as `-v`, `-q` and `--events` allow.
 
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -8,7 +8,7 @@ use ggufkit_gguf::Totals;
 use indicatif::ProgressBar;
 
 use super::progress::{self, Share};
-use super::{advice, interrupt};
+use super::{advice, events, interrupt};
 
 #[derive(Clone, Copy)]
 pub struct Terminal;
@@ -32,6 +32,9 @@ impl Bar {
 
 impl Observer for Terminal {
     fn progress(&self, progress: &Progress) {
+        if super::has_events() {
+            return events::progress(progress);
+        }
         static BARS: LazyLock<Mutex<HashMap<(Stage, String), Bar>>> = LazyLock::new(Mutex::default);
         let mut bars = BARS.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (progress.stage, progress.subject.to_owned());
@@ -55,7 +58,10 @@ impl Observer for Terminal {
         match (note, note.level()) {
             (Note::Planned { from, to }, _) => log_sizes(*from, *to),
             (Note::Device(_), _) => super::note_once(&message),
-            (_, Level::Detail) => interrupt::remember(note),
+            (_, Level::Detail) => {
+                interrupt::remember(note);
+                super::detail(message);
+            }
             (_, Level::Info) => super::note(message),
             (_, Level::Warning) => super::warn(message),
         }

@@ -16,6 +16,7 @@ pub use crate::arch::tensors::TensorMismatch;
 pub use crate::bpe::alphabet;
 pub use crate::bpe::merging::merge;
 pub use crate::charsmap::Charsmap;
+pub use crate::checkpoint::card::{apply_overrides, describe_fine_tune, describe_sources};
 pub use crate::checkpoint::folder::strict_json;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
 pub use crate::files::{

@@ -2,7 +2,7 @@
 //! work is refused.
 
 use crate::llama_flags::{Flag, FlagTable, Takes, noted, refused};
-use crate::runtime::{FUSED_ATTENTION, HUB_ADDRESS, LAZY_MODE, LOAD_MODE, MAPPED, NO_LOG, PLACED};
+use crate::runtime::{FUSED_ATTENTION, HUB_ADDRESS, LAZY_MODE, LOAD_MODE, MAPPED, PLACED};
 
 const F16_CACHE: &str = "the cache is f16, or f32 with --f32-cache";
 const PLACEMENT: &str = "start the program under taskset, numactl or nice instead";
@@ -21,7 +21,6 @@ impl FlagTable for Unswept {
         LOAD_MODE,
         LAZY_MODE,
         noted("poll", Takes::Text, "threads do not poll").unless(&["0"]),
-        noted("v verbose", Takes::Nothing, NO_LOG),
         refused("cache-type-k cache-type-v", Takes::Text, F16_CACHE).unless(&["f16"]),
         refused("embeddings", Takes::Text, "only text generation is timed").unless(&["0"]),
         refused("C cpu-mask", Takes::Text, PLACEMENT).unless(&["0x0", "0"]),

@@ -171,11 +171,13 @@ impl Watch {
                 let has_usual_drafts = options.drafts == DraftBlocks::Usual && options.drafts_from.is_none();
                 ensure!(has_usual_drafts, Refusal::DraftsNeedCheckpoint(model));
                 let tensors = Arc::new(Cancellable(Box::new(Gguf::open_in(&repository)?), watch.cancel()));
-                return Ok((Source { name, tensors, origin: None }, Vec::new()));
+                let mut source = Source { name, tensors, origin: None };
+                source.relabel(None, &options);
+                return Ok((source, Vec::new()));
             }
             let checkpoint = Checkpoint::open_in(&repository, &options)?;
             let warnings = checkpoint.warnings().to_vec();
-            let origin = Some(Origin::of(&checkpoint));
+            let origin = Some(Origin::of(&checkpoint, &options));
             let tensors = Arc::new(Cancellable(Box::new(checkpoint), watch.cancel()));
             Ok((Source { name, tensors, origin }, warnings))
         })?;

@@ -5,7 +5,7 @@
 //! towers for images and sound.
 
 mod adapter;
-mod card;
+pub(crate) mod card;
 pub(crate) mod folder;
 mod projector;
 mod storage;

@@ -6,7 +6,8 @@ use std::process::Stdio;
 
 use super::mock::{Fault, MockHub, Stored, commit_id};
 use super::{
-    CONVERT, TEMPLATE, WEIGHTS, assert_cache_is_sound, cached, checkpoint_files, converted_locally, retrained,
+    CONVERT, TEMPLATE, WEIGHTS, assert_cache_is_sound, cached, checkpoint_files, converted_at, converted_locally,
+    retrained,
 };
 use crate::support::{Run, Sandbox, assert_contains};
 
@@ -77,7 +78,7 @@ fn a_new_commit_replaces_the_cached_one_only_once_it_is_whole() {
     let (sandbox, hub) = warm();
     let older = sandbox.read("out.gguf");
     let files = retrained(checkpoint_files("llama"));
-    let newer = converted_locally(&files);
+    let newer = converted_at(1, &files);
     assert!(older != newer);
     let offline = || {
         sandbox.run(&CONVERT.replace("out.gguf", "offline.gguf")).ok();

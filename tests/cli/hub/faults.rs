@@ -1,9 +1,7 @@
 //! A download through a bad network gives the right file or an error, and leaves the cache sound.
 
 use super::mock::{Fault, MockHub};
-use super::{
-    CONVERT, TEMPLATE, WEIGHTS, assert_cache_is_sound, cached, checkpoint_files, converted_locally, retrained,
-};
+use super::{CONVERT, TEMPLATE, WEIGHTS, assert_cache_is_sound, cached, checkpoint_files, converted_at, retrained};
 use crate::support::{Run, Sandbox, assert_contains};
 
 const AT_ONCE: &str = "Retry-After: 0\r\n";
@@ -17,7 +15,7 @@ fn a_fault_at_any_request_gives_the_right_file_or_an_error_and_a_rerun_is_right(
     let older = checkpoint_files("llama");
     let mut newer = retrained(older.clone());
     newer.insert(TEMPLATE.into(), super::Stored::new(TEMPLATE, older[TEMPLATE].bytes.to_ascii_lowercase().repeat(2)));
-    let expected = [&older, &newer].map(converted_locally);
+    let expected = [converted_at(0, &older), converted_at(1, &newer)];
     let hub = MockHub::serve(older);
     hub.state().commits.push(newer);
     let mut random = fastrand::Rng::with_seed(16);

@@ -44,8 +44,13 @@ fn retrained(mut files: Commit) -> Commit {
 
 /// What [`CONVERT`] should write: the conversion of `files` in a folder, which has the name of one in the cache.
 fn converted_locally(files: &Commit) -> Vec<u8> {
+    converted_at(0, files)
+}
+
+/// The same, for the commit with this number.
+fn converted_at(commit: usize, files: &Commit) -> Vec<u8> {
     let sandbox = Sandbox::new();
-    let folder = "models--owner--repo/snapshots/local";
+    let folder = &format!("models--owner--repo/snapshots/{}", mock::commit_id(commit));
     std::fs::create_dir_all(sandbox.path(folder)).unwrap();
     files.iter().for_each(|(name, file)| sandbox.write(&format!("{folder}/{name}"), &file.bytes));
     sandbox.run(&CONVERT.replace("hf://owner/repo", folder)).ok();

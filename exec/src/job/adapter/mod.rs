@@ -71,16 +71,20 @@ impl Watch {
         let adapter = Gguf::open_in(&adapter)?;
         let mut bare = options.clone();
         bare.lora = None;
+        bare.name = None;
+        bare.metadata.clear();
         let (mut source, mut warnings) = self.open_quietly(model, repository, &bare)?;
         ensure!(!source.is_adapter(), Refusal::NotAModel(source.name));
         let skipped = adapter.tensors().iter().find(|tensor| lora::is_skipped(tensor.name()));
         warnings.extend(skipped.map(|norm| format!("as in llama.cpp, norms such as {} are not adapted", norm.name())));
 
+        let description = adapter.metadata().clone();
         let merged = Merged::new(source.tensors, Arc::new(adapter), hardware::isa()?)?;
         if merged.expanded() > 0 {
             self.note(Note::AdapterOnQuantized(merged.expanded()));
         }
         source.tensors = Arc::new(merged);
+        source.relabel(Some(&description), options);
         Ok(Some((source, warnings)))
     }
 }

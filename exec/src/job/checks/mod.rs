@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use crate::text::Tokenizer;
 use anyhow::{Context, Result, ensure};
-use ggufkit_gguf::{Checkpoint, TensorSource, keys};
+use ggufkit_gguf::{Checkpoint, CheckpointOptions, TensorSource, keys};
 use ggufkit_quant::Recipe;
 use serde::Serialize;
 
@@ -49,16 +49,19 @@ pub(super) struct Origin {
     folder: PathBuf,
     /// An adapter's folder, if it brings a tokenizer.
     tokenizer_folder: PathBuf,
+    /// The chat template that was given in place of its own.
+    template: Option<String>,
     unused_keys: Vec<String>,
     skipped_tensors: Vec<String>,
     pub repacking: Option<String>,
 }
 
 impl Origin {
-    pub fn of(checkpoint: &Checkpoint) -> Self {
+    pub fn of(checkpoint: &Checkpoint, options: &CheckpointOptions) -> Self {
         Self {
             folder: checkpoint.path().into(),
             tokenizer_folder: checkpoint.tokenizer_folder().into(),
+            template: options.chat_template.clone(),
             unused_keys: checkpoint.unused_config_keys().into(),
             skipped_tensors: checkpoint.skipped_tensors().into(),
             repacking: checkpoint.repacking().map(String::from),
@@ -153,9 +156,7 @@ impl Checker {
     pub fn new(reference: Arc<dyn TensorSource>, origin: Option<Origin>) -> Result<Self> {
         let metadata = reference.metadata();
         let tokenizer = Tokenizer::from_metadata(metadata).with_context(|| reference.path().display().to_string())?;
-        let read = |origin: Origin| {
-            Source::read(&origin.folder, &origin.tokenizer_folder, metadata).map(|source| (origin, source))
-        };
+        let read = |origin: Origin| Source::read(&origin, metadata).map(|source| (origin, source));
         let checkpoint = origin.map(read).transpose()?;
         Ok(Self { reference, tokenizer, checkpoint, accepted: BTreeSet::new() })
     }

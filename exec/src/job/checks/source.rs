@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::source_tokenizer::SourceTokenizer;
 use super::templates::Templates;
-use super::tokenizer_json;
+use super::{Origin, tokenizer_json};
 
 const DEFAULT_TEMPLATE: &str = "default";
 const TEMPLATE_FOLDER: &str = "additional_chat_templates";
@@ -27,8 +27,9 @@ pub struct Source {
 }
 
 impl Source {
-    /// Reads the checkpoint in `folder` with the tokenizer in `tokenizer_folder`. It converts to `converted`.
-    pub fn read(folder: &Path, tokenizer_folder: &Path, converted: &Metadata) -> Result<Self> {
+    /// Reads the checkpoint at `origin`, which converts to `converted`.
+    pub fn read(origin: &Origin, converted: &Metadata) -> Result<Self> {
+        let Origin { folder, tokenizer_folder, .. } = origin;
         let mut config = json!({});
         for name in ["special_tokens_map.json", "tokenizer_config.json"] {
             let Json::Object(entries) = read_json(tokenizer_folder, name)? else { continue };
@@ -45,7 +46,8 @@ impl Source {
         let stop_ids = stated.filter_map(|id| u32::try_from(id.as_u64()?).ok()).collect();
 
         let mut templates = Templates::new();
-        for (name, text) in template_texts(tokenizer_folder, &config)? {
+        let given = origin.template.clone().map(|text| (DEFAULT_TEMPLATE.into(), text));
+        for (name, text) in template_texts(tokenizer_folder, &config)?.into_iter().chain(given) {
             let mut template = ChatTemplate::new(text);
             template.bos_token = token_text(&config, "bos").map(Into::into);
             template.eos_token = token_text(&config, "eos").map(Into::into);

@@ -1,7 +1,8 @@
 //! Comparing models with a reference.
 
-mod chart;
+pub(in crate::job) mod chart;
 mod page;
+pub(in crate::job) mod quality;
 pub(super) mod report;
 mod retrieval;
 mod seal;

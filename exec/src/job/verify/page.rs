@@ -129,6 +129,7 @@ fn distinct_parts(names: &[&str]) -> Vec<String> {
 fn method(model: &dyn TensorSource) -> &'static str {
     let has = |prefix| model.metadata().iter().any(|(key, _)| key.starts_with(prefix));
     match (has("quantize.calibration."), has("quantize.imatrix.")) {
+        _ if !model.tensors().iter().any(|tensor| tensor.ty().is_quantized()) => chart::FLOAT,
         (true, _) => "calibrated",
         (_, true) => "importance matrix",
         _ => "plain",

@@ -52,7 +52,8 @@ impl PeftAdapter {
     pub fn open_in(repository: &Repository, options: &CheckpointOptions) -> Result<Self> {
         let mut adapter = Adapter::read(repository)?;
         let has_usual_drafts = options.drafts == DraftBlocks::Usual && options.drafts_from.is_none();
-        if options.lora.is_some() || options.tokenizer_pre.is_some() || options.pooling.is_some() || !has_usual_drafts {
+        let sets_tokenizer = options.tokenizer_pre.is_some() || options.chat_template.is_some();
+        if options.lora.is_some() || sets_tokenizer || options.pooling.is_some() || !has_usual_drafts {
             let problem =
                 "this is an adapter, so it has no tokenizer, pooling or draft blocks, and takes no other adapter";
             return Err(adapter.folder.error(problem));
@@ -89,8 +90,8 @@ impl PeftAdapter {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, family.name);
-        let name = options.name.as_deref().or(repository.hub_id());
-        card::describe(folder, name, Totals::of(&tensors).parameters, &mut metadata)?;
+        card::describe(folder, Totals::of(&tensors).parameters, &mut metadata)?;
+        card::apply_overrides(options, &mut metadata);
         metadata.set(keys::TYPE, lora::FILE_KIND);
         metadata.set(lora::KIND, "lora");
         metadata.set(lora::ALPHA, alpha);

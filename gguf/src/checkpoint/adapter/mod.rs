@@ -12,9 +12,11 @@ use regex_lite::Regex;
 use serde_json::Value as Json;
 
 pub use self::file::PeftAdapter;
+use super::card;
 use super::folder::Folder;
 use crate::document::Document;
 use crate::error::Result;
+use crate::metadata::Metadata;
 use crate::repository::Repository;
 
 const CONFIG: &str = "adapter_config.json";
@@ -65,6 +67,16 @@ impl Adapter {
             return Err(refuse(format!("init_lora_weights is {start}, an adapter for changed base weights")));
         }
         Ok(Self { folder, config })
+    }
+
+    /// What its name and its card say. The card counts among the files of `base`.
+    pub fn description(&self, base: &mut Folder) -> Result<Metadata> {
+        let mut folder = Folder::open(&self.folder.repository)?;
+        let mut metadata = Metadata::default();
+        card::describe(&mut folder, 0, &mut metadata)?;
+        base.documents.append(&mut folder.documents);
+        base.warnings.append(&mut folder.warnings);
+        Ok(metadata)
     }
 
     /// The factor of B × A in `module`.

@@ -42,7 +42,7 @@ pub struct Projector {
 
 impl Projector {
     /// Opens the projector of the checkpoint in `folder`, or of the one at an `hf://` address. One that would not
-    /// convert faithfully is an error. Of the `options`, only the name and the stand-ins apply.
+    /// convert faithfully is an error. Of the `options`, only the name, the metadata and the stand-ins apply.
     pub fn open(folder: &Path, options: &CheckpointOptions) -> Result<Self> {
         let repository = Repository::open_with(folder, &Access::default(), &options.stand_ins)?;
         Self::from_storage(&Storage::new(repository), options)
@@ -75,8 +75,8 @@ impl Projector {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, PROJECTOR_ARCHITECTURE);
-        let name = options.name.as_deref().or(repository.hub_id());
-        card::describe(&mut folder, name, Totals::of(&tensors).parameters, &mut metadata)?;
+        card::describe(&mut folder, Totals::of(&tensors).parameters, &mut metadata)?;
+        card::apply_overrides(options, &mut metadata);
         metadata.set(keys::TYPE, "mmproj");
         for (key, value) in translation.metadata.iter() {
             metadata.set(key, value.clone());

@@ -42,6 +42,7 @@ use crate::repository::{Access, Repository, StandIns};
 use crate::source::TensorSource;
 use crate::tensor::{TensorInfo, Totals};
 use crate::validate::{self, Finding, Severity};
+use crate::value::Value;
 
 /// What a checkpoint's files cannot say for themselves.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +50,11 @@ use crate::validate::{self, Finding, Severity};
 pub struct CheckpointOptions {
     /// The model's name, or its `owner/repo` on the hub. The default comes from the folder's name.
     pub name: Option<String>,
+    /// Descriptive keys to set, such as `general.author`, after the name. `None` removes a key, or all the keys that begin
+    /// with one that ends in a dot.
+    pub metadata: Vec<(String, Option<Value>)>,
+    /// The text of a Jinja template, in place of the default chat template.
+    pub chat_template: Option<String>,
     /// The value of `tokenizer.ggml.pre`, in place of the one that the tokenizer's structure implies.
     pub tokenizer_pre: Option<String>,
     /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights. A job also takes a LoRA file.
@@ -117,8 +123,7 @@ impl Checkpoint {
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         folder.fetch_documents()?;
-        let name = options.name.as_deref().or(repository.hub_id());
-        let purpose = Purpose::read(options.pooling, name, &mut translation, &mut folder)?;
+        let purpose = Purpose::read(options.pooling, options.name.as_deref(), &mut translation, &mut folder)?;
         let mut weights = storage.borrow().weights(&mut folder)?;
         let is_skipped = |path: &str| dialect.skipped.iter().any(|start| path.starts_with(start));
         let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path) && !is_skipped(path);
@@ -161,7 +166,11 @@ impl Checkpoint {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, family.name);
-        card::describe(&mut folder, name, Totals::of(&tensors).parameters, &mut metadata)?;
+        card::describe(&mut folder, Totals::of(&tensors).parameters, &mut metadata)?;
+        if let Some(adapter) = &adapter {
+            card::describe_fine_tune(&adapter.description(&mut folder)?, &mut metadata);
+        }
+        card::apply_overrides(options, &mut metadata);
         for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
             metadata.set(key, value.clone());
         }
@@ -230,7 +239,7 @@ fn describe_generation(
     metadata: &mut Metadata,
 ) -> Result<()> {
     vocabulary.describe(options.tokenizer_pre.as_deref(), folder, metadata)?;
-    let templates = templates::read(folder, &vocabulary.config)?;
+    let templates = templates::read(folder, &vocabulary.config, options.chat_template.as_deref())?;
     let generation = folder.json("generation_config.json")?;
     special::describe(&vocabulary, [config, &generation], &templates, folder, metadata)?;
     sampling::describe(&generation, folder, metadata);

@@ -15,8 +15,8 @@ const EXTRA_FOLDER: &str = "additional_chat_templates";
 /// Templates by name. Names hold only ASCII letters, digits and `_`, because they end up in keys.
 pub(in crate::checkpoint) type Templates = BTreeMap<String, String>;
 
-/// As in transformers, template files replace whatever the tokenizer's config holds.
-pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document) -> Result<Templates> {
+/// As in transformers, template files replace whatever the tokenizer's config holds. One that is `given` is the default.
+pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document, given: Option<&str>) -> Result<Templates> {
     let mut found = Vec::new();
     found.extend(folder.text("chat_template.jinja")?.map(|text| (DEFAULT.to_owned(), text)));
     for file in folder.list(EXTRA_FOLDER) {
@@ -30,6 +30,7 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder, config: &Document) -> Res
     if found.is_empty() {
         found = embedded(&folder.json("chat_template.json")?)?;
     }
+    found.extend(given.map(|text| (DEFAULT.to_owned(), text.to_owned())));
     if found.is_empty() && folder.tokenizer_files().is_some_and(|files| files.are_mistrals()) {
         folder.warn(
             "Mistral's tokenizer files hold no chat template, so the model has none; \
