@@ -23,7 +23,7 @@ pub enum Reach {
 pub struct Access {
     /// How much will be read.
     pub reach: Reach,
-    /// Hears of downloads and waits.
+    /// Hears of downloads, uploads and waits.
     pub listener: Arc<dyn Listener>,
 }
 
@@ -50,6 +50,9 @@ impl fmt::Debug for Access {
 pub trait Listener: Send + Sync {
     /// `done` of the `total` bytes of `file` have been downloaded, or checked in the cache.
     fn progress(&self, _file: &str, _done: u64, _total: u64) {}
+
+    /// `done` of the `total` bytes of a large `file` have been uploaded. After a fault, `done` can go back.
+    fn upload_progress(&self, _file: &str, _done: u64, _total: u64) {}
 
     /// Something happened that explains a delay, or that bears on the result.
     fn notice(&self, _notice: &Notice) {}

@@ -30,6 +30,8 @@ use std::sync::Arc;
 
 pub use self::access::{Access, Listener, Notice, Reach};
 pub(crate) use self::file::DataFile;
+#[cfg(feature = "hub")]
+pub use self::hub::upload;
 pub use self::stand_in::{RemoteFile, StandIns};
 use crate::error::{Error, Result};
 use crate::file::InputFile;

@@ -1,4 +1,4 @@
-//! An `hf://` address, or something that the hub answers: a listing or a header field.
+//! An `hf://` address, or something that the hub answers: a listing, a header field or a step of an upload.
 
 use anyhow::{Result, ensure};
 
@@ -17,6 +17,9 @@ pub fn seeds() -> Result<Vec<Vec<u8>>> {
         format!(r#"{{"sha": "{hash}", "siblings": [{{"rfilename": "a/b.json"}}]}}"#),
         format!(r#"[{{"type": "file", "path": "a", "oid": "{hash}", "size": 3, "lfs": {{"oid": "f", "size": 3}}}}]"#),
         format!(r#"{{"format_version": 1, "files": {{"a": {{"size": 3, "blob_id": "{hash}"}}}}}}"#),
+        r#"{"files": [{"path": "m.gguf", "uploadMode": "lfs", "shouldIgnore": false}]}"#.into(),
+        r#"{"objects": [{"actions": {"upload": {"href": "a", "header": {"chunk_size": "600", "1": "b", "2": "c"}}}}]}"#
+            .into(),
     ];
     Ok(seeds.map(String::into_bytes).into())
 }

@@ -5,6 +5,7 @@ pub(super) mod fields;
 mod file;
 mod ranged;
 mod stream;
+mod write;
 
 use std::error::Error as _;
 use std::io;
@@ -20,6 +21,7 @@ pub(super) use self::file::{HttpFile, Published};
 pub(super) use self::ranged::Pieces;
 pub(crate) use self::ranged::RangedFile;
 pub(super) use self::stream::Stream;
+pub(super) use self::write::{Payload, Reply, Request};
 use super::{Listener, Notice};
 
 /// How long a server may be silent, as in Python's client.
@@ -29,6 +31,8 @@ pub(super) const RETRIES: usize = 5;
 /// Each later pause is three times the one before.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const REDIRECTS: usize = 10;
+/// How often a thread that waits asks whether to give up.
+pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 pub(super) struct Client {
     /// For a file on the hub: the hub's address, and the token that is sent there and nowhere else.
@@ -99,8 +103,13 @@ impl Client {
         }
     }
 
+    /// The token, if `url` is at the hub's own address.
+    fn token_for(&self, url: &Url) -> Option<&str> {
+        let (endpoint, token) = self.hub.as_ref()?;
+        token.as_deref().filter(|_| endpoint.origin() == url.origin())
+    }
+
     fn pause(&self, length: Duration) -> io::Result<()> {
-        const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
         let start = Instant::now();
         while let Some(left) = length.checked_sub(start.elapsed()) {
             if self.listener.is_cancelled() {
@@ -144,19 +153,13 @@ impl Attempt<'_> {
 
     fn send_once(self, method: &Method, url: &Url, range: Option<(u64, u64)>) -> Result<Response, Failure> {
         let mut request = self.http()?.request(method.clone(), url.clone()).header(ACCEPT_ENCODING, "identity");
-        if let Some((endpoint, Some(token))) = &self.client.hub
-            && endpoint.origin() == url.origin()
-        {
+        if let Some(token) = self.client.token_for(url) {
             request = request.bearer_auth(token);
         }
         if let Some((first, last)) = range {
             request = request.header(RANGE, format!("bytes={first}-{last}"));
         }
-        request.send().map_err(|error| match error {
-            error if error.is_builder() => Failure::lasting(describe(error)),
-            error if error.is_timeout() && !error.is_connect() => Failure::Stalled,
-            error => Failure::Passing(describe(error), None),
-        })
+        request.send().map_err(failure_to_send)
     }
 
     fn http(&self) -> Result<&reqwest::blocking::Client, Failure> {
@@ -172,6 +175,14 @@ impl Attempt<'_> {
             .build();
         let http = built.map_err(|error| Failure::lasting(format!("cannot set up HTTP: {}", describe(error))))?;
         Ok(slot.get_or_init(|| http))
+    }
+}
+
+fn failure_to_send(error: reqwest::Error) -> Failure {
+    match error {
+        error if error.is_builder() => Failure::lasting(describe(error)),
+        error if error.is_timeout() && !error.is_connect() => Failure::Stalled,
+        error => Failure::Passing(describe(error), None),
     }
 }
 

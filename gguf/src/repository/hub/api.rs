@@ -28,7 +28,7 @@ pub struct Api {
     id: String,
 }
 
-fn join<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
+pub fn join<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
     let mut url = base.clone();
     if let Ok(mut path) = url.path_segments_mut() {
         path.pop_if_empty().extend(segments);
@@ -38,8 +38,7 @@ fn join<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
 
 impl Api {
     pub fn new(address: &Address, settings: &Settings, listener: &Arc<dyn Listener>) -> io::Result<Self> {
-        let endpoint = Url::parse(&settings.endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let endpoint = endpoint.ok_or_else(|| io::Error::other("HF_ENDPOINT is not a web address"))?;
+        let endpoint = settings.endpoint_url()?;
         let client = |timeout| Client::for_hub(endpoint.clone(), settings.token.clone(), timeout, listener.clone());
         let Address { owner, repo, .. } = address;
         Ok(Self {
@@ -84,6 +83,18 @@ impl Api {
         let content = len.and_then(|len| Content::new(len.parse().ok()?, hash?));
         content
             .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "the server gives no length and hash to check it by"))
+    }
+
+    /// The whole of a small file, held to its hash.
+    pub fn read(&self, commit: &str, name: &str, content: &Content) -> io::Result<Vec<u8>> {
+        let url = self.url(commit, name);
+        let (bytes, _) = self.files.persist(name, RETRIES, |attempt| get(attempt, &url))?;
+        let mut hasher = content.hasher();
+        hasher.update(&bytes);
+        if hasher.finish() != content.hash {
+            return Err(io::Error::new(ErrorKind::InvalidData, "what arrived does not match the file's hash"));
+        }
+        Ok(bytes)
     }
 
     pub fn file(&self, commit: &str, name: &str, content: &Content) -> HttpFile {

@@ -43,10 +43,15 @@ impl Content {
         (is_hexadecimal(hash, 64) || is_hexadecimal(hash, 40)).then(|| Self { len, hash: hash.into() })
     }
 
+    /// Whether it is stored in LFS or Xet, and not in Git itself.
+    pub fn is_large(&self) -> bool {
+        self.hash.len() == 64
+    }
+
     pub fn hasher(&self) -> Hasher {
-        match self.hash.len() {
-            64 => Hasher::Large(sha2::Sha256::new()),
-            _ => Hasher::Git(sha1::Sha1::new_with_prefix(format!("blob {}\0", self.len))),
+        match self.is_large() {
+            true => Hasher::Large(sha2::Sha256::new()),
+            false => Hasher::Git(sha1::Sha1::new_with_prefix(format!("blob {}\0", self.len))),
         }
     }
 }
@@ -82,7 +87,7 @@ pub fn is_commit(text: &str) -> bool {
     is_hexadecimal(text, 40)
 }
 
-fn is_hexadecimal(text: &str, digits: usize) -> bool {
+pub fn is_hexadecimal(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 

@@ -6,6 +6,7 @@ mod blobs;
 mod cache;
 mod listing;
 mod settings;
+pub mod upload;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -311,5 +312,6 @@ pub fn parse_for_fuzzing(input: &[u8]) -> bool {
         fields::rate_limit_reset(&text).is_some(),
         fields::next_page(&text).is_some(),
     ];
-    is_field.contains(&true) || address.is_some() || listings.iter().any(Option::is_some)
+    let is_about_upload = upload::parse_for_fuzzing(input);
+    is_field.contains(&true) || is_about_upload || address.is_some() || listings.iter().any(Option::is_some)
 }

@@ -1,12 +1,15 @@
 //! The environment, read as `huggingface_hub` 2.8 reads it.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::Url;
+
 use crate::repository::http::DEFAULT_TIMEOUT;
 
-const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
+pub const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 
 pub struct Settings {
     pub endpoint: String,
@@ -14,6 +17,7 @@ pub struct Settings {
     pub cache: PathBuf,
     pub is_offline: bool,
     pub uses_links: bool,
+    pub uses_xet: bool,
     /// How long the hub may be silent about a repository, and in a download.
     pub listing_timeout: Duration,
     pub download_timeout: Duration,
@@ -30,6 +34,11 @@ impl Settings {
         Self::read(&Environment { variable: &|name| std::env::var_os(name), home })
     }
 
+    pub fn endpoint_url(&self) -> io::Result<Url> {
+        let endpoint = Url::parse(&self.endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        endpoint.ok_or_else(|| io::Error::other("HF_ENDPOINT is not a web address"))
+    }
+
     fn read(environment: &Environment) -> Self {
         let caches = environment.path(&["XDG_CACHE_HOME"]).unwrap_or_else(|| environment.expand("~/.cache"));
         let home = environment.path(&["HF_HOME"]).unwrap_or_else(|| caches.join("huggingface"));
@@ -43,6 +52,7 @@ impl Settings {
             cache: environment.path(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or_else(|| home.join("hub")),
             is_offline: environment.is_true(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]),
             uses_links: !environment.is_true(&["HF_HUB_DISABLE_SYMLINKS"]),
+            uses_xet: !environment.is_true(&["HF_HUB_DISABLE_XET"]),
             listing_timeout: environment.timeout("HF_HUB_ETAG_TIMEOUT"),
             download_timeout: environment.timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
         }
