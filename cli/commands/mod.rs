@@ -17,6 +17,7 @@ mod man;
 mod merge;
 mod perplexity;
 mod quantize;
+mod release;
 mod run;
 mod split;
 mod tokenize;
@@ -50,6 +51,7 @@ pub enum Command {
     Merge(merge::Args),
     Convert(convert::Args),
     Quantize(Box<quantize::Args>),
+    Release(Box<release::Args>),
     Imatrix(imatrix::Args),
     Verify(verify::Args),
     Perplexity(perplexity::Args),
@@ -76,6 +78,7 @@ impl Command {
             Self::Merge(args) => merge::run(args),
             Self::Convert(args) => convert::run(args),
             Self::Quantize(args) => quantize::run(*args),
+            Self::Release(args) => release::run(*args),
             Self::Imatrix(args) => imatrix::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Perplexity(args) => perplexity::run(args),

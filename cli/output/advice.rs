@@ -55,6 +55,13 @@ fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
         Refusal::NoChange => "give --set, --set-file, --delete, --rename or a tensor flag",
         Refusal::NoOverallHash(_) => "leave out --no-layer",
         Refusal::NotOurSettings => "leave out -fa, -ctk, -ctv, -np, --swa-full and further files",
+        Refusal::ReleaseOfAdapter => "run `ggufkit release BASE FOLDER --lora ADAPTER`",
+        Refusal::NotARepository(_) => "check --repo",
+        Refusal::NameTemplate { .. } => "check --names",
+        Refusal::AmbiguousTag { .. } => "leave one of the two out, or change the files' names with --model-name",
+        Refusal::NoProjector => "--no-mmproj releases the text model alone",
+        Refusal::SourceFails(_) => "--accept takes the name of a check whose failure is intended",
+        Refusal::NoRoomForRelease { .. } => "choose fewer --quants, or use --upload with --delete-after-upload",
         Refusal::BadTemperature => "check --temp",
         Refusal::NoChatTemplate => {
             "leave out --chat, or add one with `ggufkit edit --set-file tokenizer.chat_template=FILE`"

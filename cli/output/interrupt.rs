@@ -22,6 +22,7 @@ pub fn advice_on_interrupt(finished: &[PathBuf]) -> Vec<String> {
 fn advise(note: &Note, finished: &[PathBuf]) -> Option<String> {
     match note {
         Note::KeepsShards => Some("run the same command again to write the shards that are missing".into()),
+        Note::KeepsRelease(_) => Some("run the same command again to go on with the release".into()),
         Note::KeepsCalibration(folder) => {
             // This succeeds only if there is nothing to go on from.
             let _ = std::fs::remove_dir(folder);

@@ -52,7 +52,8 @@ fn digest(source: &dyn TensorSource, tensors: std::ops::Range<usize>, progress: 
     Ok(hexadecimal(&state.finalize()))
 }
 
-pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
+/// `bytes` in lower-case hexadecimal.
+pub fn hexadecimal(bytes: &[u8]) -> String {
     let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
     bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::render::size::human;
+
 /// The result of a job.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -146,4 +148,25 @@ pub enum Refusal {
     AdapterCannotRun,
     #[error("a LoRA file is one file, as llama.cpp loads no shards of one")]
     ShardedAdapter,
+
+    #[error("{} is a file, and a release needs a folder", .0.display())]
+    NotAFolder(PathBuf),
+    #[error("{} holds the source, whose card a release would replace; name another folder", .0.display())]
+    ReleaseIntoSource(PathBuf),
+    #[error("an adapter is released merged into its base")]
+    ReleaseOfAdapter,
+    #[error("{0} is not of the form owner/repo")]
+    NotARepository(String),
+    #[error("the template for names, {template}, {problem}")]
+    NameTemplate { template: String, problem: &'static str },
+    #[error("the quant {0} is given twice")]
+    RepeatedQuant(String),
+    #[error("for the tag {tag}, llama.cpp's -hf would take {picked}")]
+    AmbiguousTag { tag: String, picked: String },
+    #[error("the projector cannot be written")]
+    NoProjector,
+    #[error("no quant would pass its checks, since the conversion itself fails these: {}", .0.join("; "))]
+    SourceFails(Vec<String>),
+    #[error("not enough disk space in {}: {} are needed and {} are free", folder.display(), human(*needed), human(*free))]
+    NoRoomForRelease { folder: PathBuf, needed: u64, free: u64 },
 }

@@ -82,6 +82,27 @@ pub enum Note {
     #[error("with an alignment below 32, llama.cpp may abort on the file")]
     SmallAlignment,
 
+    #[error("making {0}")]
+    Making(String),
+    #[error("some rows are not a multiple of 256, and get other types than usual in {}", .0.join(", "))]
+    Fallbacks(Vec<String>),
+    #[error("{} is not as it was written, and does not count as finished", .0.display())]
+    ChangedSinceRelease(PathBuf),
+    #[error("{} is not as ggufkit would write it, and is kept; delete it to get a new one", .0.display())]
+    KeptAsChanged(PathBuf),
+    #[error("in {place}, but not part of this release, and left in place: {}", list_files(files))]
+    NotOfRelease { place: String, files: Vec<PathBuf> },
+    #[error("no quant passed, so the card and the manifest are still those of an earlier run")]
+    CardOutdated,
+    #[error("the card in the folder and the one on the hub each have text of their own; the hub's stays in its history")]
+    CardsDiffer,
+    #[error("there is no template for Ollama, since {0}; Ollama will guess one")]
+    NoOllamaTemplate(String),
+    #[error("there is no Modelfile, since every quant is sharded and Ollama runs only whole files")]
+    NoModelfile,
+    #[error("{} keeps what is finished", .0.display())]
+    KeepsRelease(PathBuf),
+
     /// The plan of a conversion's first output is settled.
     #[error("{} bytes of tensors become {}", from.bytes, to.bytes)]
     Planned { from: Totals, to: Totals },
@@ -98,7 +119,7 @@ impl Note {
     /// How much it matters.
     pub fn level(&self) -> Level {
         match self {
-            Self::Planned { .. } | Self::KeepsCalibration(_) | Self::KeepsShards | Self::KeepsImatrix { .. } => {
+            Self::Planned { .. } | Self::KeepsCalibration(_) | Self::KeepsShards | Self::KeepsRelease(_) | Self::KeepsImatrix { .. } => {
                 Level::Detail
             }
             Self::Repository(Notice::Retrying { .. } | Notice::RateLimited { .. } | Notice::WaitingForLock { .. })
@@ -113,6 +134,9 @@ impl Note {
             | Self::ImatrixSuperseded
             | Self::BelowTarget { .. }
             | Self::OldShardsRemoved { .. }
+            | Self::Making(_)
+            | Self::Fallbacks(_)
+            | Self::NoModelfile
             | Self::HeaderRestored(_) => Level::Info,
             Self::Repository(_)
             | Self::Source(_)
@@ -124,6 +148,12 @@ impl Note {
             | Self::ScoresCalibrationText
             | Self::NothingToCalibrate(_)
             | Self::OldShardsLeft(_)
+            | Self::ChangedSinceRelease(_)
+            | Self::KeptAsChanged(_)
+            | Self::NotOfRelease { .. }
+            | Self::CardOutdated
+            | Self::CardsDiffer
+            | Self::NoOllamaTemplate(_)
             | Self::SmallAlignment => Level::Warning,
         }
     }

@@ -45,7 +45,7 @@ impl<T: Observer + ?Sized> Observer for Arc<T> {
 pub struct Progress<'a> {
     /// What is being done.
     pub stage: Stage,
-    /// The file that is downloaded, or the GPU that is checked. Otherwise it is empty.
+    /// The file that is downloaded or uploaded, or the GPU that is checked. Otherwise it is empty.
     pub subject: &'a str,
     /// In the stage's [unit](Stage::unit).
     pub done: u64,
@@ -75,6 +75,7 @@ pub enum Stage {
     ComparingLogits,
     Verifying,
     CheckingKernels,
+    Uploading,
 }
 
 /// What a stage counts.
@@ -102,6 +103,7 @@ impl Stage {
             | Self::Hashing
             | Self::ComparingData
             | Self::Copying
+            | Self::Uploading
             | Self::Writing => Unit::Bytes,
             Self::Collecting | Self::Scoring | Self::ComparingLogits | Self::Verifying => Unit::Tokens,
             Self::MeasuringSensitivity | Self::Calibrating => Unit::Shares,
@@ -113,6 +115,7 @@ impl Stage {
     pub fn label(self) -> &'static str {
         match self {
             Self::Downloading => "Downloading",
+            Self::Uploading => "Uploading",
             Self::Reading => "Reading",
             Self::CheckingData | Self::CheckingKernels => "Checking",
             Self::Hashing => "Hashing",

@@ -41,6 +41,11 @@ impl Watch {
         result.map_err(|error| super::Error(watch.check().err().unwrap_or(error)))
     }
 
+    /// A link to the same observer, for files that the job reads and may replace later.
+    pub fn apart(&self) -> Self {
+        Self { observer: self.observer.clone(), inputs: Arc::default() }
+    }
+
     pub fn note(&self, note: Note) {
         self.observer.note(&note);
     }
@@ -105,6 +110,11 @@ impl Listener for Watch {
     fn progress(&self, file: &str, done: u64, total: u64) {
         let is_over = done >= total;
         self.observer.progress(&Progress { stage: Stage::Downloading, subject: file, done, total, is_over });
+    }
+
+    fn upload_progress(&self, file: &str, done: u64, total: u64) {
+        let is_over = done >= total;
+        self.observer.progress(&Progress { stage: Stage::Uploading, subject: file, done, total, is_over });
     }
 
     fn notice(&self, notice: &Notice) {

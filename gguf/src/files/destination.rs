@@ -73,6 +73,11 @@ pub fn check_output_folder(path: &Path) -> Result<()> {
     })
 }
 
+/// The bytes that can still be written in `folder`, if the system tells.
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    system::free_bytes(folder)
+}
+
 fn check_apart(path: &Path, inputs: &Inputs) -> Result<()> {
     let Some(input) = inputs.find(path) else { return Ok(()) };
     let input = input.display();

@@ -15,7 +15,7 @@ mod staged;
 
 pub(crate) use self::claim::Claim;
 pub(crate) use self::destination::{check_destinations, check_whole_model_name};
-pub use self::destination::{check_output, check_output_folder};
+pub use self::destination::{check_output, check_output_folder, free_bytes};
 pub(crate) use self::durable::{sync, sync_folder_of};
 pub(crate) use self::identity::{Identity, link_count};
 pub use self::inputs::{Protection, protect_input};

@@ -84,6 +84,8 @@ pub struct Repository {
     store: Arc<dyn Store>,
     path: PathBuf,
     hub_id: Option<String>,
+    /// On the hub: the commit, and the address with it.
+    pinned: Option<(String, String)>,
     access: Access,
 }
 
@@ -101,13 +103,13 @@ impl Repository {
     }
 
     pub(crate) fn open_with(address: &Path, access: &Access, stand_ins: &StandIns) -> Result<Self> {
-        let at = |store: Arc<dyn Store>, path: PathBuf| Self { store, path, hub_id: None, access: access.clone() };
+        let at = |store: Arc<dyn Store>, path: PathBuf| Self { store, path, hub_id: None, pinned: None, access: access.clone() };
         match split_address(address) {
             None => Ok(at(Arc::new(folder::Folder { stand_ins: stand_ins.clone() }), address.into())),
             #[cfg(feature = "hub")]
             Some(("hf", rest)) => {
                 let (hub, path) = hub::Hub::open(rest, access)?;
-                Ok(Self { hub_id: Some(hub.id()), ..at(Arc::new(hub), path) })
+                Ok(Self { hub_id: Some(hub.id()), pinned: Some(hub.pinned()), ..at(Arc::new(hub), path) })
             }
             #[cfg(feature = "hub")]
             Some(_) => {
@@ -129,6 +131,16 @@ impl Repository {
     /// `owner/repo`, for a model on the hub.
     pub fn hub_id(&self) -> Option<&str> {
         self.hub_id.as_deref()
+    }
+
+    /// The commit that its files are of, for a model on the hub.
+    pub fn commit(&self) -> Option<&str> {
+        self.pinned.as_ref().map(|(commit, _)| commit.as_str())
+    }
+
+    /// An `hf://` address that will name these files whatever is committed later.
+    pub fn pinned_address(&self) -> Option<&str> {
+        self.pinned.as_ref().map(|(_, address)| address.as_str())
     }
 
     /// Whether the address names a folder. One that names nothing is an error.

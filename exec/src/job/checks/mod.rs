@@ -54,6 +54,8 @@ pub(super) struct Origin {
     unused_keys: Vec<String>,
     skipped_tensors: Vec<String>,
     pub repacking: Option<String>,
+    pub is_multimodal: bool,
+    pub has_draft_blocks: bool,
 }
 
 impl Origin {
@@ -65,6 +67,8 @@ impl Origin {
             unused_keys: checkpoint.unused_config_keys().into(),
             skipped_tensors: checkpoint.skipped_tensors().into(),
             repacking: checkpoint.repacking().map(String::from),
+            is_multimodal: checkpoint.is_multimodal(),
+            has_draft_blocks: checkpoint.has_draft_blocks(),
         }
     }
 

@@ -14,6 +14,7 @@ use ggufkit_gguf::{CheckpointOptions, FileType, Sharding};
 use ggufkit_quant::{Recipe, Target};
 
 use self::report::Conversion;
+pub(super) use self::rounds::bytes_read;
 use super::watch::Watch;
 use crate::device::Device;
 use crate::job::{self, Observer, VerifyOptions};

@@ -69,7 +69,7 @@ impl<'a> Rounds<'a> {
     }
 }
 
-pub(super) fn bytes_read(source: &dyn TensorSource, plans: &[Plan]) -> u64 {
+pub(in crate::job) fn bytes_read(source: &dyn TensorSource, plans: &[Plan]) -> u64 {
     let read: HashSet<_> = plans.iter().flat_map(Plan::tensors).map(|tensor| tensor.source).collect();
     read.into_iter().map(|index| source.tensors()[index].byte_len()).sum()
 }

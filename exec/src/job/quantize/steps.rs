@@ -32,7 +32,7 @@ struct Planned<'a> {
 }
 
 impl Quantize {
-    pub(super) fn execute(&self, device: &Device, watch: &Watch) -> Result<Conversion> {
+    pub(in crate::job) fn execute(&self, device: &Device, watch: &Watch) -> Result<Conversion> {
         self.check_options(watch)?;
         let (source, sharding) = self.open(watch)?;
         let tuner = self.is_tuned().then(|| Tuner::new(self, &source, device, watch)).transpose()?;

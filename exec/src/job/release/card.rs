@@ -34,7 +34,6 @@ pub(super) struct Subject<'s> {
     pub manifest: &'s Manifest,
     pub metadata: &'s Metadata,
     pub description: &'s Description,
-    pub has_modelfile: bool,
 }
 
 /// `text` as part of a paragraph.
@@ -167,7 +166,7 @@ impl Subject<'_> {
                 (files, "ollama create my-model -f Modelfile".into())
             }
         };
-        let takes_ollama = self.has_modelfile && best.files.len() == 1 && !self.ranks();
+        let takes_ollama = best.files.len() == 1 && !self.ranks();
         format!("llama-server {llama}{mode}\n{}", if takes_ollama { &ollama } else { "" })
     }
 

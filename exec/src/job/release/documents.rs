@@ -24,7 +24,7 @@ pub(super) const CARD: &str = "README.md";
 const SUMS: &str = "SHA256SUMS";
 const MODELFILE: &str = "Modelfile";
 /// What the hub gives Ollama with a model.
-pub(super) const OLLAMA_FILES: [&str; 3] = ["template", "system", "params"];
+pub(super) const OLLAMA_FILES: [&str; 2] = ["template", "params"];
 const LONGEST_PROMPT: usize = 2000;
 
 pub(super) struct Documents<'d> {
@@ -35,8 +35,8 @@ pub(super) struct Documents<'d> {
 }
 
 /// The texts of `OLLAMA_FILES`.
-fn ollama_texts(ollama: &Ollama) -> [Option<String>; 3] {
-    [ollama.template.clone(), ollama.system.clone(), Some(ollama.params.clone())]
+fn ollama_texts(ollama: &Ollama) -> [Option<String>; 2] {
+    [ollama.template.clone(), Some(ollama.params.clone())]
 }
 
 /// The names that the small files of a release would have.
@@ -105,7 +105,12 @@ impl<'d> Documents<'d> {
             watch.note(Note::NoOllamaTemplate(why.clone()));
         }
         let projector = parts.iter().find(|part| part.kind == PartKind::Projector).map(|part| &*part.files[0].path);
-        let modelfile = recommended(&quants).map(|best| ollama.modelfile(&best.files[0].path, projector));
+        // Ollama runs no sharded model.
+        let whole: Vec<_> = quants.iter().copied().filter(|part| part.files.len() == 1).collect();
+        let modelfile = recommended(&whole).map(|best| ollama.modelfile(&best.files[0].path, projector));
+        if modelfile.is_none() {
+            watch.note(Note::NoModelfile);
+        }
         let mut texts = vec![(CHART, Some(draw(&quants)?)), (SUMS, Some(sums)), (MODELFILE, modelfile)];
         texts.extend(OLLAMA_FILES.into_iter().zip(ollama_texts(&ollama)));
         Ok(texts)
@@ -113,7 +118,7 @@ impl<'d> Documents<'d> {
 
     fn write_card(&self, remote: Option<String>, watch: &Watch) -> Result<ReleaseFile> {
         let path = self.folder.path.join(CARD);
-        let local = if path.exists() { watch.read_verbatim(&path)? } else { String::new() };
+        let local = if path.exists() { watch.apart().read_verbatim(&path)? } else { String::new() };
         let remote = remote.filter(|remote| !has_additions_of(&local, remote));
         let earlier = match &remote {
             Some(remote) if has_additions_of(remote, &local) => remote,
@@ -124,7 +129,7 @@ impl<'d> Documents<'d> {
             None => &local,
         };
         let description = &self.outline.description;
-        let subject = Subject { manifest: &self.manifest, metadata: self.metadata, description, has_modelfile: true };
+        let subject = Subject { manifest: &self.manifest, metadata: self.metadata, description };
         let text = merge(&subject.card(), earlier);
         // A card with the user's text keeps the bytes that it was saved with, until it has to change.
         let saved = read(&path)?.filter(|_| text == local && has_additions(&local));

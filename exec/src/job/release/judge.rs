@@ -23,8 +23,9 @@ const MOST_DIVERGENCE: f64 = 2.0;
 const LEAST_COSINE: f64 = 0.8;
 /// The context for which a quant's memory is given, if the model was trained for so much.
 const MEMORY_CONTEXT: u64 = 8192;
-/// The recommended quant is the smallest within this KL divergence, or within a tenth of it in an encoder's measure.
-const GOOD_DIVERGENCE: f64 = 0.04;
+/// The recommended quant is the smallest within this distance: a KL divergence or a reranker's score, or a cosine.
+const GOOD_DIVERGENCE: f64 = 0.03;
+const GOOD_COSINE_DISTANCE: f64 = 0.002;
 
 pub(super) struct Judge<'a> {
     options: VerifyOptions,
@@ -130,8 +131,8 @@ pub(super) fn beaten_by<'p>(part: &Part, quants: &[&'p Part]) -> Option<&'p Part
 /// The smallest of `quants` that is good, or else the best.
 pub(super) fn recommended<'p>(quants: &[&'p Part]) -> Option<&'p Part> {
     let is_good = |part: &&Part| {
-        let is_divergence = part.judgement.as_ref().is_some_and(|judgement| judgement.measure == "KL divergence");
-        distance(part) <= if is_divergence { GOOD_DIVERGENCE } else { GOOD_DIVERGENCE / 10.0 }
+        let is_cosine = part.judgement.as_ref().is_some_and(|judgement| judgement.measure == "cosine distance");
+        distance(part) < if is_cosine { GOOD_COSINE_DISTANCE } else { GOOD_DIVERGENCE }
     };
     let best = || quants.iter().copied().min_by(|first, second| distance(first).total_cmp(&distance(second)));
     quants.iter().copied().filter(is_good).min_by_key(|part| part.size_bytes()).or_else(best)

@@ -15,6 +15,7 @@ mod own_text;
 mod quant;
 pub(super) mod report;
 mod steps;
+#[cfg_attr(not(feature = "hub"), path = "upload_absent.rs")]
 mod upload;
 
 use std::path::PathBuf;

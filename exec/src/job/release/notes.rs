@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
-use ggufkit_gguf::internal::{DRAFTS_LEFT_OUT, TEXT_ONLY};
+use ggufkit_gguf::internal::{DRAFTS_APART, TEXT_ONLY};
 
 use crate::job::{Note, Observer, Progress};
 
@@ -26,8 +26,8 @@ impl<O: Observer> Observer for Concise<O> {
 
     fn note(&self, note: &Note) {
         let sentence = note.to_string();
-        // A release has files for these parts of a model, or says why it has none.
-        let is_untrue = sentence.contains(TEXT_ONLY) || sentence.contains(DRAFTS_LEFT_OUT);
+        // A release has files for these parts of a model, unless it is told to leave them out.
+        let is_untrue = sentence.contains(TEXT_ONLY) || sentence.contains(DRAFTS_APART);
         let is_new = self.said.lock().unwrap_or_else(PoisonError::into_inner).insert(sentence);
         if matches!(note, Note::Repository(_)) || (is_new && !is_untrue) {
             self.observer.note(note);

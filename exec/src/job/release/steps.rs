@@ -69,6 +69,7 @@ impl Release {
         let _assembly = (!self.is_partial).then(|| run.folder.claim_all()).transpose()?;
         let tags = work.unmade.iter().map(|wanted| &wanted.tag).chain(work.unjudged.iter().map(|part| &part.tag));
         let claims = tags.map(|tag| run.folder.claim(tag)).collect::<Result<Vec<_>>>()?;
+        watch.note(Note::KeepsRelease(self.folder.clone()));
         run.make(work, device)?;
         drop(claims);
 

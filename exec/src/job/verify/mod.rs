@@ -145,6 +145,15 @@ impl<'o> Verifier<'o> {
         self.checker.accept_recipe(recipe);
     }
 
+    /// The checks that the reference fails against its own files, and that any model made from it would fail too.
+    pub fn failures_of_reference(self, watch: &Watch) -> Result<Vec<String>> {
+        let Self { checker, reference, .. } = self;
+        let name = reference.name.clone();
+        let checks = watch.abandonable(move |_| Ok(checker.run(&[(reference.name, reference.tensors)])))?;
+        let failed = checks.iter().filter(|check| check.fails(&name));
+        Ok(failed.map(|check| format!("{}: {}", check.name, check.verdict.detail)).collect())
+    }
+
     /// Compares `models` with the reference, which runs only once, and perhaps times them.
     pub fn run(self, models: &[Source], with_speed: bool, watch: &Watch) -> Result<Verification> {
         let sources: Vec<&dyn TensorSource> = models.iter().map(|model| &*model.tensors).collect();

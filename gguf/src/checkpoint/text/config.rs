@@ -14,6 +14,9 @@ use crate::checkpoint::projector;
 use crate::document::Document;
 use crate::error::Result;
 
+/// The start of the warning for a checkpoint that has towers.
+pub const TEXT_ONLY: &str = "this is a multimodal checkpoint; only its text model is converted";
+
 /// Reads the text model's config, with transformers' defaults filled in, and finds its family.
 pub(in crate::checkpoint) fn read(folder: &mut Folder) -> Result<(Document, &'static Family, &'static Dialect)> {
     let mut config = if folder.has_mistral_format() { mistral::read(folder)? } else { folder.config()? };
@@ -33,7 +36,7 @@ pub(in crate::checkpoint) fn read(folder: &mut Folder) -> Result<(Document, &'st
     config.root = keys.clone().into();
     let (family, dialect) = identify(&config, &name, class.is_some())?;
     if is_multimodal {
-        folder.warn(format!("this is a multimodal checkpoint; only its text model is converted: {advice}"));
+        folder.warn(format!("{TEXT_ONLY}: {advice}"));
     }
 
     let defaults: Map<String, Json> = serde_json::from_str(dialect.defaults).map_err(|error| config.error(error))?;

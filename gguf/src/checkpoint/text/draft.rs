@@ -25,6 +25,9 @@ pub enum DraftBlocks {
     Alone,
 }
 
+/// The end of the warning for draft blocks that convert only by themselves.
+pub const DRAFTS_APART: &str = "llama.cpp after build 9222 takes them as a file of their own";
+
 /// The modules that Qwen keeps beside a draft block, under the names that others give them within it.
 const BESIDE_BLOCK: &[(&str, &str)] = &[
     ("fc.", "eh_proj."),
@@ -147,7 +150,7 @@ impl Drafting {
             (DraftBlocks::Dropped, ..) => return Ok(()),
             (_, true, Drafts::Later) => format!(
                 "the draft layers, which only speculative decoding uses, are left out; the model has {layers} blocks. \
-                 llama.cpp after build 9222 takes them as a file of their own"
+                 {DRAFTS_APART}"
             ),
             (_, true, _) => format!(
                 "the draft layers, which only speculative decoding uses, are left out; the model has {layers} blocks"

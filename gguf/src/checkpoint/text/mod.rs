@@ -20,7 +20,8 @@ mod unused;
 use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
-pub use self::draft::DraftBlocks;
+pub use self::config::TEXT_ONLY;
+pub use self::draft::{DRAFTS_APART, DraftBlocks};
 use self::draft::Drafting;
 use self::purpose::Purpose;
 use super::adapter::Adapter;
@@ -31,6 +32,8 @@ use super::tokenizer::vocabulary::Vocabulary;
 use super::tokenizer::{special, templates};
 use super::view::View;
 use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
+use crate::arch::dialect::without_root;
+use crate::arch::family::Drafts;
 use crate::arch::description::{Description, Pooling};
 use crate::arch::keys::VOCABULARY;
 use crate::arch::role::EMBEDDING;
@@ -92,6 +95,8 @@ pub struct Checkpoint {
     repacking: Option<String>,
     unused_config_keys: Vec<String>,
     skipped_tensors: Vec<String>,
+    is_multimodal: bool,
+    has_draft_blocks: bool,
 }
 
 impl Checkpoint {
@@ -129,6 +134,10 @@ impl Checkpoint {
         let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path) && !is_skipped(path);
         let mut model = storage::decode(&weights, &quantization, is_text)?;
         let mut skipped_tensors = storage::skipped(&weights, is_text);
+        let is_stored = |is_part: &dyn Fn(&str) -> bool| skipped_tensors.iter().any(|name| is_part(without_root(name)));
+        let is_multimodal = is_stored(&|path| Part::of(path) == Part::Vision);
+        let has_drafts = options.drafts_from.is_some() || is_stored(&|path| drafting.holds(path));
+        let has_draft_blocks = has_drafts && !matches!(family.drafts, Drafts::Refused);
         if options.drafts_from.is_none() {
             model.extend(drafting.decode(&weights, &quantization)?);
         }
@@ -195,6 +204,8 @@ impl Checkpoint {
             repacking,
             unused_config_keys,
             skipped_tensors,
+            is_multimodal,
+            has_draft_blocks,
         })
     }
 
@@ -217,6 +228,16 @@ impl Checkpoint {
     /// Stored tensors that are left out on purpose, such as a vision tower or a mask. Every other one is used.
     pub fn skipped_tensors(&self) -> &[String] {
         &self.skipped_tensors
+    }
+
+    /// Whether its weights hold a tower for images or sound, which is left to a [`Projector`](crate::Projector).
+    pub fn is_multimodal(&self) -> bool {
+        self.is_multimodal
+    }
+
+    /// Whether it has draft blocks that convert [alone](DraftBlocks::Alone).
+    pub fn has_draft_blocks(&self) -> bool {
+        self.has_draft_blocks
     }
 
     /// A sentence on the quantized matrices that keep every code and scale, if any do. A warning names the others.

@@ -81,6 +81,13 @@ impl Hub {
         format!("{}/{}", self.address.owner, self.address.repo)
     }
 
+    /// The commit, and the address with it.
+    pub fn pinned(&self) -> (String, String) {
+        let commit = &self.listing.commit;
+        let address = format!("hf://{}@{commit}/{}", self.id(), self.address.path);
+        (commit.clone(), address.trim_end_matches('/').into())
+    }
+
     fn check_address(&self, path: &Path) -> Result<(), String> {
         if self.has(path) {
             let is_gguf = self.address.path.to_lowercase().ends_with(".gguf");
