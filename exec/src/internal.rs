@@ -3,6 +3,7 @@
 //! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
 
 pub use crate::eval::scoring_memory;
+pub use crate::job::release::own_text::rewrite_card;
 pub use crate::job::text_file::read_text_file;
 pub use crate::session::session_memory;
 pub use crate::text::unescape;

@@ -43,6 +43,7 @@ mod projectors;
 mod published;
 mod quantize;
 mod recipes;
+mod release;
 mod released;
 mod report;
 mod run;

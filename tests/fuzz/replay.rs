@@ -17,6 +17,7 @@ struct Target {
 }
 
 const TARGETS: &[Target] = &[
+    Target { name: "card", run: targets::card::run, seeds: targets::card::seeds },
     Target { name: "charsmap", run: targets::charsmap::run, seeds: targets::charsmap::seeds },
     Target { name: "config", run: targets::config::run, seeds: targets::config::seeds },
     Target { name: "gguf", run: targets::gguf::run, seeds: targets::gguf::seeds },

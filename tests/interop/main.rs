@@ -27,5 +27,6 @@ mod presets;
 mod pretokenizers;
 mod projectors;
 mod quantized;
+mod release;
 mod tokenizer;
 mod tools;

@@ -23,7 +23,7 @@ mod naming;
 mod note;
 mod observer;
 mod quantize;
-mod release;
+pub(crate) mod release;
 mod repack;
 mod score;
 mod source;

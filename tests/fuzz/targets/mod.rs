@@ -3,6 +3,7 @@
 //! `run` gives an error for an input that is refused, and panics on a fault. `seeds` makes valid inputs.
 
 mod bundle;
+pub mod card;
 pub mod charsmap;
 pub mod config;
 pub mod gguf;

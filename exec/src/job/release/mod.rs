@@ -11,7 +11,7 @@ mod manifest;
 mod names;
 mod notes;
 mod outline;
-mod own_text;
+pub(crate) mod own_text;
 mod quant;
 pub(super) mod report;
 mod steps;

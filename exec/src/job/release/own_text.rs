@@ -117,6 +117,11 @@ pub(super) fn merge(card: &Card, earlier: &str) -> String {
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
 }
 
+/// For fuzzing: `earlier`, rewritten as a card with this body.
+pub fn rewrite_card(body: &str, earlier: &str) -> String {
+    merge(&Card { fields: vec!["tags: [\"gguf\"]".into()], body: body.into() }, earlier)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

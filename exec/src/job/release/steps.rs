@@ -66,6 +66,9 @@ impl Release {
             Run { job: self, input: &input, outline: &outline, folder, uploader, parts: vec![], made: vec![], watch };
         let work = run.take_stock()?;
         self.check_disk(&work.unmade, &run.folder)?;
+        if let Some(uploader) = &mut run.uploader {
+            uploader.prepare()?;
+        }
         let _assembly = (!self.is_partial).then(|| run.folder.claim_all()).transpose()?;
         let tags = work.unmade.iter().map(|wanted| &wanted.tag).chain(work.unjudged.iter().map(|part| &part.tag));
         let claims = tags.map(|tag| run.folder.claim(tag)).collect::<Result<Vec<_>>>()?;
@@ -131,9 +134,6 @@ impl<'a> Run<'a> {
     }
 
     fn make(&mut self, work: Work, device: &Device) -> Result<()> {
-        if let Some(uploader) = &mut self.uploader {
-            uploader.prepare()?;
-        }
         for part in self.parts.clone() {
             self.publish(&part)?;
         }
