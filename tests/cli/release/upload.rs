@@ -11,7 +11,7 @@ use crate::support::{Run, Sandbox, assert_contains};
 const TWO: &str = "--quants Q4_0,Q8_0";
 
 fn upload(sandbox: &Sandbox, hub: &UploadHub, rest: &str) -> Run {
-    let arguments = release("out", &format!("--upload hf://{} {rest}", hub::REPOSITORY));
+    let arguments = release("out", &format!("--upload hf://owner/tiny-GGUF {rest}"));
     Run::of(sandbox.command(&arguments).envs(hub.environment()))
 }
 
