@@ -20,11 +20,11 @@ pub use crate::checkpoint::card::{apply_overrides, describe_fine_tune, describe_
 pub use crate::checkpoint::folder::strict_json;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
 pub use crate::checkpoint::{DRAFTS_APART, TEXT_ONLY};
-pub use crate::hash::hexadecimal;
 pub use crate::files::{
     OldShards, Protection, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder,
     free_bytes, open_file_limit, protect_input, sibling,
 };
+pub use crate::hash::hexadecimal;
 pub use crate::pretokenizers::{Bos, LATER_NAMES, SCHEMES, Scheme, Side, Spaces, Spelling, Step};
 #[cfg(feature = "hub")]
 pub use crate::repository::hub::parse_for_fuzzing;

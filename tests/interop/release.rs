@@ -24,7 +24,7 @@ fn each_tag_gives_llama_cpp_its_own_file() {
     std::fs::create_dir_all(repository.join("refs")).unwrap();
     std::fs::write(repository.join("refs/main"), COMMIT).unwrap();
     let checkpoint = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/llama");
-    let ladder = "Q3_K_M,IQ4_XS,Q4_K_M,Q4_K_L,Q5_K_M,Q6_K,Q6_K_L,Q8_0,F16,70K";
+    let ladder = "Q3_K_M,IQ4_XS,Q4_K_M,Q4_K_L,Q5_K_M,Q6_K,Q6_K_L,Q8_0,F16,90K";
     let flags = format!("release --json --quants {ladder} --calibration-chunks 4 --max-kld 20 --split-max-size 150K");
     let report: Json = json(ggufkit(&flags).arg(checkpoint).arg(repository.join("snapshots").join(COMMIT)));
 

@@ -30,7 +30,8 @@ fn total(report: &Released) -> String {
 fn listing(report: &Released) -> Table {
     let mut table = Table::new(&["File", ">Size"]);
     for file in files(report) {
-        table.row([file.path.clone(), if file.size_bytes == 0 { "small".into() } else { size::human(file.size_bytes) }]);
+        table
+            .row([file.path.clone(), if file.size_bytes == 0 { "small".into() } else { size::human(file.size_bytes) }]);
     }
     table
 }

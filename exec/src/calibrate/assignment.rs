@@ -79,7 +79,13 @@ impl Assignment {
 }
 
 /// The device on which `all` run together in `room` bytes. With nothing to round, they take none.
-pub(super) fn reserve(all: &[Assignment], moments: Moments, model: &Model, corpus: &Corpus, room: u64) -> Result<Device> {
+pub(super) fn reserve(
+    all: &[Assignment],
+    moments: Moments,
+    model: &Model,
+    corpus: &Corpus,
+    room: u64,
+) -> Result<Device> {
     if all.iter().all(|assignment| assignment.wanted.is_empty()) {
         return Ok(model.device().clone());
     }

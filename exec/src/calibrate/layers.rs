@@ -53,7 +53,8 @@ pub(super) fn run<'a>(
     let assignments = outputs.iter().map(|(_, plan)| Assignment::of(source, plan, moments));
     let assignments = assignments.collect::<Result<Vec<_>>>()?;
     let device = reserve(&assignments, moments, model, corpus, *room)?;
-    let results: Vec<_> = assignments.iter().map(|it| Calibrated::new(source, it.finished.clone(), device.isa)).collect();
+    let results: Vec<_> =
+        assignments.iter().map(|it| Calibrated::new(source, it.finished.clone(), device.isa)).collect();
     if assignments.iter().all(|assignment| assignment.wanted.is_empty()) {
         return Ok(results);
     }
@@ -200,8 +201,11 @@ impl Pass<'_> {
                     round_expert(lineup, tap, expert, &shared, rung, rounded)?;
                     continue;
                 };
-                let original =
-                    if tap.adds.is_some() { Original::Shortfalls(shortfalls) } else { Original::Inputs(&self.original) };
+                let original = if tap.adds.is_some() {
+                    Original::Shortfalls(shortfalls)
+                } else {
+                    Original::Inputs(&self.original)
+                };
                 let samples = tap.samples(expert, stream, original);
                 let rounder = lineup.accumulator.follow(&shared, &samples, tap.op.columns, original)?;
                 round_expert(lineup, tap, expert, &rounder, rung, rounded)?;

@@ -6,10 +6,10 @@
 
 mod assignment;
 mod layers;
+mod lineup;
 mod memory;
 mod moments;
 mod overlay;
-mod lineup;
 mod rung;
 mod store;
 mod stream;

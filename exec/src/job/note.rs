@@ -84,7 +84,7 @@ pub enum Note {
 
     #[error("making {0}")]
     Making(String),
-    #[error("some rows are not a multiple of 256, and get other types than usual in {}", .0.join(", "))]
+    #[error("some rows are no multiple of the usual blocks, and get other types in {}", .0.join(", "))]
     Fallbacks(Vec<String>),
     #[error("{} is not as it was written, and does not count as finished", .0.display())]
     ChangedSinceRelease(PathBuf),
@@ -94,7 +94,9 @@ pub enum Note {
     NotOfRelease { place: String, files: Vec<PathBuf> },
     #[error("no quant passed, so the card and the manifest are still those of an earlier run")]
     CardOutdated,
-    #[error("the card in the folder and the one on the hub each have text of their own; the hub's stays in its history")]
+    #[error(
+        "the card in the folder and the one on the hub each have text of their own; the hub's stays in its history"
+    )]
     CardsDiffer,
     #[error("there is no template for Ollama, since {0}; Ollama will guess one")]
     NoOllamaTemplate(String),
@@ -119,9 +121,11 @@ impl Note {
     /// How much it matters.
     pub fn level(&self) -> Level {
         match self {
-            Self::Planned { .. } | Self::KeepsCalibration(_) | Self::KeepsShards | Self::KeepsRelease(_) | Self::KeepsImatrix { .. } => {
-                Level::Detail
-            }
+            Self::Planned { .. }
+            | Self::KeepsCalibration(_)
+            | Self::KeepsShards
+            | Self::KeepsRelease(_)
+            | Self::KeepsImatrix { .. } => Level::Detail,
             Self::Repository(Notice::Retrying { .. } | Notice::RateLimited { .. } | Notice::WaitingForLock { .. })
             | Self::Repacked(_)
             | Self::Coverage(_)

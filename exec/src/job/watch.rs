@@ -36,14 +36,21 @@ impl Watch {
     pub fn run<T>(observer: impl Observer + 'static, job: impl FnOnce(&Self) -> Result<T>) -> super::Result<T> {
         let watch = Self::new(observer);
         let result = watch.check().and_then(|()| job(&watch));
-        // A thread that was abandoned may still have a clone.
-        drop(std::mem::take(&mut *watch.inputs.lock().unwrap_or_else(PoisonError::into_inner)));
+        watch.release_inputs();
         result.map_err(|error| super::Error(watch.check().err().unwrap_or(error)))
     }
 
-    /// A link to the same observer, for files that the job reads and may replace later.
-    pub fn apart(&self) -> Self {
-        Self { observer: self.observer.clone(), inputs: Arc::default() }
+    /// Runs `work`, whose inputs the job may replace afterwards.
+    pub fn apart<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
+        let watch = Self { observer: self.observer.clone(), inputs: Arc::default() };
+        let result = work(&watch);
+        watch.release_inputs();
+        result
+    }
+
+    /// A thread that has ended or was abandoned may still have a clone, so dropping is not enough.
+    fn release_inputs(&self) {
+        drop(std::mem::take(&mut *self.inputs.lock().unwrap_or_else(PoisonError::into_inner)));
     }
 
     pub fn note(&self, note: Note) {

@@ -103,7 +103,13 @@ impl Repository {
     }
 
     pub(crate) fn open_with(address: &Path, access: &Access, stand_ins: &StandIns) -> Result<Self> {
-        let at = |store: Arc<dyn Store>, path: PathBuf| Self { store, path, hub_id: None, pinned: None, access: access.clone() };
+        let at = |store: Arc<dyn Store>, path: PathBuf| Self {
+            store,
+            path,
+            hub_id: None,
+            pinned: None,
+            access: access.clone(),
+        };
         match split_address(address) {
             None => Ok(at(Arc::new(folder::Folder { stand_ins: stand_ins.clone() }), address.into())),
             #[cfg(feature = "hub")]

@@ -80,7 +80,8 @@ impl Rounder {
 
     /// The same moments, which are not factored again, with another drift.
     pub fn with_drift(&self, drift: Drift) -> Self {
-        let feedback = self.feedback.as_ref().map(|own| Feedback { factor: own.factor.clone(), drift, trust: own.trust });
+        let feedback =
+            self.feedback.as_ref().map(|own| Feedback { factor: own.factor.clone(), drift, trust: own.trust });
         Self { importance: self.importance.clone(), feedback, cancel: self.cancel.clone() }
     }
 

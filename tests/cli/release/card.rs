@@ -7,7 +7,8 @@ use crate::support::{Run, assert_contains};
 #[test]
 fn it_takes_the_sources_licence_and_names_the_repository() {
     let sandbox = llama();
-    let front = "license: other\nlicense_name: own\nlicense_link: LICENSE\nlanguage: [en, \"no\"]\ntags: [safetensors, chat]";
+    let front =
+        "license: other\nlicense_name: own\nlicense_link: LICENSE\nlanguage: [en, \"no\"]\ntags: [safetensors, chat]";
     sandbox.write("checkpoint/README.md", format!("---\n{front}\n---\n"));
     sandbox.run(&release("out", "--quants Q8_0 --repo me/tiny-GGUF").replace("name tiny", "name maker/tiny")).ok();
     let card = text(&sandbox, "out/README.md");
@@ -32,10 +33,13 @@ tags: ["gguf","chat"]
 #[test]
 fn a_quant_that_is_larger_and_worse_than_another_is_marked() {
     let sandbox = llama();
-    sandbox.run("release checkpoint out --model-name tiny --quants BF16,Q4_1 --quick -c 128 --chunks 2 --max-kld 20").ok();
+    sandbox
+        .run("release checkpoint out --model-name tiny --quants BF16,Q4_1 --quick -c 128 --chunks 2 --max-kld 20")
+        .ok();
     let report = sandbox.run(&release("out", "--quants Q4_0,IQ4_NL --json")).json();
     let parts = ["Q4_0", "IQ4_NL", "Q4_1", "BF16"].map(|tag| part(&report, tag));
-    let place = |part: &serde_json::Value| [&part["files"][0]["size_bytes"], &part["judgement"]["distance"]].map(number);
+    let place =
+        |part: &serde_json::Value| [&part["files"][0]["size_bytes"], &part["judgement"]["distance"]].map(number);
     for part in parts {
         let is_beaten = parts.iter().any(|other| place(other)[0] < place(part)[0] && place(other)[1] < place(part)[1]);
         assert_eq!(part["beaten_by"].is_string(), is_beaten, "{part}");
@@ -59,7 +63,8 @@ fn a_users_text_survives_and_the_table_follows_the_files() {
 
     sandbox.run(&release("out", "--quants Q4_0")).ok();
     let card = text(&sandbox, "out/README.md");
-    for once in ["license: mit", "Written before any quant.", "My advice.", "My thanks.", "## Quants", "| [Q4", "| [Q8"] {
+    for once in ["license: mit", "Written before any quant.", "My advice.", "My thanks.", "## Quants", "| [Q4", "| [Q8"]
+    {
         assert_eq!(card.matches(once).count(), 1, "{once} in {card}");
     }
     assert_eq!(text(&sandbox, "out/params"), "{\"temperature\": 0.1}");

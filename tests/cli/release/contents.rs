@@ -78,11 +78,11 @@ fn a_ladder_calibrates_each_mechanism_about_as_well_as_a_run_of_its_own() {
 #[test]
 fn tiers_sizes_names_and_shards() {
     let sandbox = llama();
-    sandbox.run(&release("out", "--quants q4_k_l,70K,F16 --names {model}.{tag} --split-max-size 150K")).ok();
+    sandbox.run(&release("out", "--quants q4_k_l,90K,F16 --names {model}.{tag} --split-max-size 150K")).ok();
     let shards = ["F16/tiny.F16-00001-of-00002.gguf", "F16/tiny.F16-00002-of-00002.gguf"];
-    let whole = ["tiny-imatrix.gguf", "tiny.70KB.gguf", "tiny.Q4_K_L.gguf"];
+    let whole = ["tiny-imatrix.gguf", "tiny.90KB.gguf", "tiny.Q4_K_L.gguf"];
     assert_eq!(models(&sandbox, "out"), [&shards[..], &whole].concat());
-    assert!((60_000..=70_000).contains(&sandbox.read("out/tiny.70KB.gguf").len()));
+    assert!((85_000..=90_000).contains(&sandbox.read("out/tiny.90KB.gguf").len()));
     let tier = sandbox.open("out/tiny.Q4_K_L.gguf");
     assert_eq!(["token_embd.weight", "output.weight"].map(|name| type_of(&tier, name)), [TensorType::Q8_0; 2]);
     assert_ne!(type_of(&tier, "blk.0.ffn_up.weight"), TensorType::Q8_0);

@@ -9,7 +9,7 @@ fn bad_requests_leave_no_folder() {
         ("--quants Q4_Z", "a tier (Q2_K_L"),
         ("--quants 15", "or a size such as"),
         ("--quants Q8_0,q8_0", "Q8_0 is given twice"),
-        ("--quants 1K", "1"),
+        ("--quants 1K", "the smallest that its types"),
         ("--quants F16,BF16", "for the tag F16, llama.cpp's -hf would take tiny-BF16.gguf"),
         ("--quants Q4_0,IQ4_NL --names q4_0-{tag}", "for the tag Q4_0"),
         ("--names {model}", "has no {tag}"),
@@ -32,7 +32,7 @@ fn bad_requests_leave_no_folder() {
 fn a_conversion_that_would_fail_every_quant_stops_the_run() {
     let sandbox = llama();
     let config = String::from_utf8(sandbox.read("checkpoint/config.json")).unwrap();
-    sandbox.write("checkpoint/config.json", config.replacen('{', "{\"mystery_scale\": 3,", 1));
+    sandbox.write("checkpoint/config.json", config.replacen('{', "{\"is_causal\": false,", 1));
     sandbox.run(&release("out", "--quants Q8_0")).fails_with("config_keys: may affect the maths");
     assert_eq!(super::models(&sandbox, "out"), [""; 0]);
     sandbox.run(&release("out", "--quants Q8_0 --accept config_keys")).ok();

@@ -57,7 +57,8 @@ fn separate_jobs_give_the_files_of_one_run() {
     let sandbox = llama();
     for flag in ["", "--no-calibrate"] {
         sandbox.run(&release("whole", &format!("{THREE} {flag}"))).ok();
-        let start = |tag| sandbox.command(&release("out", &format!("--only {tag} {flag}"))).stdout(Stdio::null()).spawn();
+        let start =
+            |tag| sandbox.command(&release("out", &format!("--only {tag} {flag}"))).stdout(Stdio::null()).spawn();
         for job in ["Q4_0", "Q5_1", "Q8_0"].map(start) {
             assert!(job.unwrap().wait().unwrap().success());
         }

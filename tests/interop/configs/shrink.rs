@@ -73,6 +73,8 @@ fn shrink_layers(text: &mut Json) {
     let through = |key: &str, kind: &str| Some(text[key].as_array()?.iter().position(|it| it == kind)? + 1);
     let mut layers = match text["model_type"].as_str().unwrap() {
         "gemma3_text" => 6,
+        // Three layers take image features, and the last must not.
+        "qwen3_vl_text" | "qwen3_vl_moe_text" => 4,
         "llama4_text" | "deepseek_v4" | "deepseek_ref" => 4,
         _ => through("layer_types", "full_attention")
             .or(through("layers_block_type", "attention"))

@@ -38,7 +38,13 @@ pub(super) struct Tuner<'a> {
 
 impl CalibrationOptions {
     /// The name of the text, and its chunks.
-    pub(in crate::job) fn load(&self, source: &Source, model: &Model, context: usize, watch: &Watch) -> Result<(String, Corpus)> {
+    pub(in crate::job) fn load(
+        &self,
+        source: &Source,
+        model: &Model,
+        context: usize,
+        watch: &Watch,
+    ) -> Result<(String, Corpus)> {
         let most = self.chunks.map_or(DEFAULT_CHUNKS, NonZeroUsize::get);
         let tokenizer = watch.tokenizer(&*source.tensors)?;
         let bos = tokenizer.bos_to_add();

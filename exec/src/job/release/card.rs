@@ -140,7 +140,9 @@ impl Subject<'_> {
             _ => "",
         };
         let version = env!("CARGO_PKG_VERSION");
-        format!("Quants of {origin}, made by ggufkit {version}{rounding}. Each was run beside the source, and passed its checks.")
+        format!(
+            "Quants of {origin}, made by ggufkit {version}{rounding}. Each was run beside the source, and passed its checks."
+        )
     }
 
     /// A link to the file of `part`, or to the folder of its shards.
@@ -173,7 +175,8 @@ impl Subject<'_> {
     fn table(&self, quants: &[&Part], best: &Part, example: &Judgement) -> String {
         let mut measure = inline(&example.measure);
         measure.get_mut(..1).map(str::make_ascii_uppercase);
-        let mut lines = vec![format!("| Quant | Size | Memory | {measure} | Quality |"), "|---|--:|--:|--:|---|".into()];
+        let mut lines =
+            vec![format!("| Quant | Size | Memory | {measure} | Quality |"), "|---|--:|--:|--:|---|".into()];
         for (part, judgement) in quants.iter().filter_map(|part| Some((part, part.judgement.as_ref()?))) {
             let words = in_words(judgement.distance, &judgement.measure);
             let quality = match beaten_by(part, quants) {

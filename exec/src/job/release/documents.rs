@@ -118,7 +118,7 @@ impl<'d> Documents<'d> {
 
     fn write_card(&self, remote: Option<String>, watch: &Watch) -> Result<ReleaseFile> {
         let path = self.folder.path.join(CARD);
-        let local = if path.exists() { watch.apart().read_verbatim(&path)? } else { String::new() };
+        let local = if path.exists() { watch.apart(|watch| watch.read_verbatim(&path))? } else { String::new() };
         let remote = remote.filter(|remote| !has_additions_of(&local, remote));
         let earlier = match &remote {
             Some(remote) if has_additions_of(remote, &local) => remote,

@@ -68,13 +68,14 @@ impl<'a> Judge<'a> {
 
     /// Verifies the quants that start with these files. The reference runs once.
     pub fn run(&self, firsts: &[PathBuf]) -> Result<Vec<Judgement>> {
-        // These files will be moved, so they do not join the job's inputs.
-        let watch = self.watch.apart();
-        let models = firsts.iter().map(|path| watch.open(path)).collect::<Result<Vec<_>>>()?;
-        let verifier = Verifier::new(&self.options, self.source.clone(), self.device, &watch)?;
-        let verification = verifier.run(&models, false, &watch)?;
-        let rows = verification.models.iter().zip(&models);
-        Ok(rows.map(|(row, model)| self.judgement(&verification, row, &*model.tensors)).collect())
+        // These files will be moved or deleted, so they do not join the job's inputs.
+        self.watch.apart(|watch| {
+            let models = firsts.iter().map(|path| watch.open(path)).collect::<Result<Vec<_>>>()?;
+            let verifier = Verifier::new(&self.options, self.source.clone(), self.device, watch)?;
+            let verification = verifier.run(&models, false, watch)?;
+            let rows = verification.models.iter().zip(&models);
+            Ok(rows.map(|(row, model)| self.judgement(&verification, row, &*model.tensors)).collect())
+        })
     }
 
     fn judgement(&self, verification: &Verification, row: &VerifiedModel, model: &dyn TensorSource) -> Judgement {
@@ -124,7 +125,8 @@ fn distance(part: &Part) -> f64 {
 
 /// The best of `quants` that is both smaller than `part` and closer to the source.
 pub(super) fn beaten_by<'p>(part: &Part, quants: &[&'p Part]) -> Option<&'p Part> {
-    let better = quants.iter().filter(|other| other.size_bytes() < part.size_bytes() && distance(other) < distance(part));
+    let better =
+        quants.iter().filter(|other| other.size_bytes() < part.size_bytes() && distance(other) < distance(part));
     better.copied().min_by(|first, second| distance(first).total_cmp(&distance(second)))
 }
 

@@ -88,6 +88,7 @@ impl<'a> Ladder<'a> {
         let path = folder.work(quant.tag()).join(self.outline.names.quant(quant.tag()));
         let mut recipe = quant.recipe(self.source.origin.is_some());
         match self.job.rounding {
+            _ if quant.is_of_floats() => {}
             Rounding::Calibrated => recipe.calibration = Some(self.outline.calibration(self.device)),
             // The smallest types of a size need an importance matrix.
             Rounding::Plain if quant.target().is_none() => {}
@@ -106,7 +107,8 @@ impl<'a> Ladder<'a> {
         let is_calibrated = self.job.rounding == Rounding::Calibrated;
         // A calibration's folder is as large as its output.
         let copies = if is_calibrated { 2 } else { 1 };
-        let fits_disk = |len: usize| plans[..len].iter().map(|it| copies * it.layout().total_bytes()).sum::<u64>() <= room;
+        let fits_disk =
+            |len: usize| plans[..len].iter().map(|it| copies * it.layout().total_bytes()).sum::<u64>() <= room;
         let mut len = (2..=plans.len()).take_while(|&len| fits_disk(len)).last().unwrap_or(1);
         while is_calibrated {
             match Calibrator::check_ladder(&self.model, &self.outline.corpus, &Vec::from_iter(&plans[..len])) {

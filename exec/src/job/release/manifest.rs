@@ -124,7 +124,7 @@ impl Manifest {
         if !path.exists() {
             return Ok(None);
         }
-        let parsed = Self::parse(&watch.apart().read_verbatim(path)?);
+        let parsed = Self::parse(&watch.apart(|watch| watch.read_verbatim(path))?);
         parsed.map(Some).with_context(|| format!("{} is no manifest that this ggufkit can read", path.display()))
     }
 

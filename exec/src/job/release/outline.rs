@@ -47,7 +47,10 @@ pub(super) struct Wanted {
 
 pub(super) enum Making {
     /// `runs` says whether a calibration runs this quant beside the original.
-    Quant { quant: Quant, runs: bool },
+    Quant {
+        quant: Quant,
+        runs: bool,
+    },
     Conversion(Box<Quantize>),
     Imatrix,
 }
@@ -118,7 +121,8 @@ impl Outline {
             let path = PathBuf::from(self.names.quant(tag));
             let mut recipe = quant.recipe(input.headers.origin.is_some());
             // An importance matrix gives a preset the same types as a calibration does.
-            recipe.calibration = (job.rounding != Rounding::Plain).then(|| self.calibration(device));
+            let is_informed = job.rounding != Rounding::Plain && !quant.is_of_floats();
+            recipe.calibration = is_informed.then(|| self.calibration(device));
             if let Some(target) = quant.target() {
                 recipe = target.choose(source, &recipe, &Costs::new(), &path, &job.sharding)?;
             }

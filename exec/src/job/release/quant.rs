@@ -69,6 +69,10 @@ impl Quant {
         self.size.map(Target::Bytes)
     }
 
+    pub(super) fn is_of_floats(&self) -> bool {
+        matches!(self.preset, Some(FileType::F32 | FileType::F16 | FileType::BF16))
+    }
+
     pub(super) fn most_bytes(&self) -> Option<u64> {
         self.size
     }

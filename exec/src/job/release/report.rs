@@ -4,12 +4,12 @@
 
 use serde::Serialize;
 
+use super::Release;
 use super::documents::planned_documents;
 use super::input::Input;
 use super::judge::{beaten_by, recommended};
 pub use super::manifest::{Judgement, Part, PartKind, ReleaseFile, ReleaseSource};
 use super::outline::{Outline, Wanted};
-use super::Release;
 use crate::job::verify::quality::in_words;
 
 /// What a release wrote, or would write.
