@@ -50,7 +50,7 @@ pub use sampler::Sampler;
 pub use schedule::predict_session;
 pub use session::Session;
 pub use text::{
-    ChatError, ChatTemplate, Conversation, EncodeOptions, Message, Tokenizer, TokenizerError, built_in_calibration,
-    isolate_chat_templates, sample_text,
+    ChatError, ChatTemplate, Conversation, EncodeOptions, Message, Ollama, Tokenizer, TokenizerError,
+    built_in_calibration, isolate_chat_templates, sample_text,
 };
 pub use throughput::Workload;
