@@ -3,6 +3,7 @@
 //! | Variable | Value |
 //! |---|---|
 //! | `LLAMA_CPP_BIN` | The folder of llama.cpp's programs |
+//! | `GGUFKIT_OLLAMA` | The program `ollama`, version 0.24 |
 //! | `GGUFKIT_PYTHON` | A Python that has the `gguf` package |
 //! | `GGUFKIT_SHARED` | A folder with `text/wikitext2-test.txt`, llama.cpp's test vocabularies in `vocab/`, published `configs/`, and `qwen3-tokenizer/` |
 //!
@@ -23,6 +24,7 @@ mod files;
 mod hub;
 mod imatrix;
 mod models;
+mod ollama;
 mod presets;
 mod pretokenizers;
 mod projectors;
