@@ -18,6 +18,7 @@ mod configs;
 mod docs;
 mod drop_in;
 mod encoders;
+mod evaluation;
 mod executors;
 mod families;
 mod files;

@@ -169,4 +169,8 @@ pub enum Refusal {
     SourceFails(Vec<String>),
     #[error("not enough disk space in {}: {} are needed and {} are free", folder.display(), human(*needed), human(*free))]
     NoRoomForRelease { folder: PathBuf, needed: u64, free: u64 },
+    #[error("conversations are scored in place of a text, so give only one of the two")]
+    ChatsAndText,
+    #[error("the reference has no chat template to render conversations with")]
+    ChatsWithoutTemplate,
 }

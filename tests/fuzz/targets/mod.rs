@@ -5,6 +5,7 @@
 mod bundle;
 pub mod card;
 pub mod charsmap;
+pub mod chats;
 pub mod config;
 pub mod gguf;
 #[cfg(feature = "hub")]
@@ -13,6 +14,7 @@ pub mod imatrix;
 pub mod logits;
 pub mod pickle;
 pub mod sentencepiece;
+pub mod tasks;
 pub mod tekken;
 pub mod tiktoken;
 

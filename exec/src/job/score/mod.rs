@@ -1,6 +1,7 @@
 //! Perplexity and KL divergence, with llama-perplexity's procedure and logits files.
 
 pub(super) mod report;
+pub(crate) mod tasks;
 
 use std::path::{Path, PathBuf};
 
@@ -75,6 +76,7 @@ impl Score {
             running,
             corpus: summary,
             backend: model.backend(),
+            cache: device.cache,
         })
     }
 
@@ -136,6 +138,6 @@ impl CompareLogits {
             running.push(Means::of(so_far));
             meter.add(summary.context as u64);
         })?;
-        Ok(Divergence::new(source.name.clone(), &result, running, summary, model.backend()))
+        Ok(Divergence::new(source.name.clone(), &result, running, summary, &model))
     }
 }
