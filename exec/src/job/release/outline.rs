@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::internal::Description;
-use ggufkit_gguf::{DraftBlocks, FileType, Layout, Totals};
-use ggufkit_quant::{Calibration, Costs, Plan, Precision};
+use ggufkit_gguf::{DraftBlocks, FileType, Layout};
+use ggufkit_quant::{Calibration, Costs, Plan, Precision, Reason};
 
 use super::input::Input;
 use super::manifest::{PartKind, ReleaseFile, digest};
@@ -16,7 +16,7 @@ use crate::device::Device;
 use crate::eval::Corpus;
 use crate::job::corpus::DEFAULT_CONTEXT;
 use crate::job::watch::Watch;
-use crate::job::{Note, Quantize, Refusal};
+use crate::job::{Chats, Note, Quantize, Refusal};
 use crate::model::Model;
 
 pub(super) const IMATRIX: &str = "imatrix";
@@ -89,7 +89,11 @@ impl Outline {
         let (dataset, corpus) = job.calibration.load(&input.headers, &model, context, watch)?;
         let dataset = Path::new(&dataset).file_name().unwrap_or_default().to_string_lossy().into_owned();
 
-        let scored = job.verification.text.file.as_deref().map(|file| watch.read_bytes(file)).transpose()?;
+        let scored = match &job.verification.chats {
+            Some(Chats::File(path)) => Some(path),
+            _ => job.verification.text.file.as_ref(),
+        };
+        let scored = scored.map(|file| watch.read_bytes(file)).transpose()?;
         let judgement_key = digest(format!("{:?} {:?}", job.verification, scored.map(digest)));
         let mut outline = Self { names, description, corpus, dataset, wanted: Vec::new(), judgement_key };
         if !job.is_partial {
@@ -132,7 +136,7 @@ impl Outline {
                 Some(bytes) => files = vec![unwritten(files.remove(0).path, bytes)],
                 None => plan.check_imatrix()?,
             }
-            if plan.tensors().iter().any(|tensor| matches!(tensor.reason, ggufkit_quant::Reason::Fallback(_))) {
+            if plan.tensors().iter().any(|tensor| matches!(tensor.reason, Reason::Fallback(_))) {
                 fallbacks.push(tag.to_owned());
             }
             plan.warnings().iter().for_each(|warning| watch.note(Note::Output(warning.clone())));
@@ -154,7 +158,7 @@ impl Outline {
         if job.rounding != Rounding::Plain {
             let tensors = input.headers.tensors.tensors();
             let matrices = tensors.iter().filter(|tensor| tensor.layer().is_some() && tensor.shape().len() > 1);
-            let sums = matrices.map(|tensor| Totals::of(std::slice::from_ref(tensor)).parameters / tensor.shape()[1]);
+            let sums = matrices.map(|tensor| tensor.elements() / tensor.shape()[1]);
             let files = vec![unwritten(self.names.imatrix(), sums.sum::<u64>() * size_of::<f32>() as u64)];
             self.wanted.push(Wanted::new(PartKind::Imatrix, IMATRIX, &self.text_key(), files, Making::Imatrix));
         }

@@ -1,7 +1,7 @@
 //! Comparing models with a reference.
 
-pub(in crate::job) mod chart;
 pub(super) mod breakdown;
+pub(in crate::job) mod chart;
 pub(crate) mod chats;
 mod page;
 pub(in crate::job) mod quality;
