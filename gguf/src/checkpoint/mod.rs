@@ -5,7 +5,7 @@
 //! towers for images and sound.
 
 mod adapter;
-mod card;
+pub(crate) mod card;
 pub(crate) mod folder;
 mod projector;
 mod storage;
@@ -19,7 +19,7 @@ use std::path::Path;
 pub use self::adapter::PeftAdapter;
 pub use self::projector::Projector;
 pub use self::storage::Storage;
-pub use self::text::{Checkpoint, CheckpointOptions, DraftBlocks};
+pub use self::text::{Checkpoint, CheckpointOptions, DRAFTS_APART, DraftBlocks, TEXT_ONLY};
 use crate::error::Result;
 use crate::reader::Gguf;
 use crate::repository::{Access, Repository};

@@ -1,9 +1,10 @@
 //! Comparing models with a reference.
 
 pub(super) mod breakdown;
-mod chart;
+pub(in crate::job) mod chart;
 pub(crate) mod chats;
 mod page;
+pub(in crate::job) mod quality;
 pub(super) mod report;
 mod retrieval;
 mod seal;
@@ -153,6 +154,15 @@ impl<'o> Verifier<'o> {
     /// Accepts the differences from the reference that `recipe` asks for, such as overridden keys.
     pub fn accept_recipe(&mut self, recipe: &Recipe) {
         self.checker.accept_recipe(recipe);
+    }
+
+    /// The checks that the reference fails against its own files, and that any model made from it would fail too.
+    pub fn failures_of_reference(self, watch: &Watch) -> Result<Vec<String>> {
+        let Self { checker, reference, .. } = self;
+        let name = reference.name.clone();
+        let checks = watch.abandonable(move |_| Ok(checker.run(&[(reference.name, reference.tensors)])))?;
+        let failed = checks.iter().filter(|check| check.fails(&name));
+        Ok(failed.map(|check| format!("{}: {}", check.name, check.verdict.detail)).collect())
     }
 
     /// Compares `models` with the reference, which runs only once, and perhaps times them.

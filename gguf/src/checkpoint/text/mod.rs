@@ -20,8 +20,9 @@ mod unused;
 use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
-pub use self::draft::DraftBlocks;
+pub use self::config::TEXT_ONLY;
 use self::draft::Drafting;
+pub use self::draft::{DRAFTS_APART, DraftBlocks};
 use self::purpose::Purpose;
 use super::adapter::Adapter;
 use super::card;
@@ -32,6 +33,8 @@ use super::tokenizer::{special, templates};
 use super::view::View;
 use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
 use crate::arch::description::{Description, Pooling};
+use crate::arch::dialect::without_root;
+use crate::arch::family::Drafts;
 use crate::arch::keys::VOCABULARY;
 use crate::arch::role::EMBEDDING;
 use crate::document::Document;
@@ -42,6 +45,7 @@ use crate::repository::{Access, Repository, StandIns};
 use crate::source::TensorSource;
 use crate::tensor::{TensorInfo, Totals};
 use crate::validate::{self, Finding, Severity};
+use crate::value::Value;
 
 /// What a checkpoint's files cannot say for themselves.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +53,11 @@ use crate::validate::{self, Finding, Severity};
 pub struct CheckpointOptions {
     /// The model's name, or its `owner/repo` on the hub. The default comes from the folder's name.
     pub name: Option<String>,
+    /// Descriptive keys to set, such as `general.author`, after the name. `None` removes a key, or all the keys that begin
+    /// with one that ends in a dot.
+    pub metadata: Vec<(String, Option<Value>)>,
+    /// The text of a Jinja template, in place of the default chat template.
+    pub chat_template: Option<String>,
     /// The value of `tokenizer.ggml.pre`, in place of the one that the tokenizer's structure implies.
     pub tokenizer_pre: Option<String>,
     /// The folder or `hf://` address of a PEFT LoRA adapter, to be merged into the weights. A job also takes a LoRA file.
@@ -86,6 +95,8 @@ pub struct Checkpoint {
     repacking: Option<String>,
     unused_config_keys: Vec<String>,
     skipped_tensors: Vec<String>,
+    is_multimodal: bool,
+    has_draft_blocks: bool,
 }
 
 impl Checkpoint {
@@ -117,13 +128,16 @@ impl Checkpoint {
         let adapter = options.lora.as_deref().map(|path| Adapter::open(path, &mut folder)).transpose()?;
 
         folder.fetch_documents()?;
-        let name = options.name.as_deref().or(repository.hub_id());
-        let purpose = Purpose::read(options.pooling, name, &mut translation, &mut folder)?;
+        let purpose = Purpose::read(options.pooling, options.name.as_deref(), &mut translation, &mut folder)?;
         let mut weights = storage.borrow().weights(&mut folder)?;
         let is_skipped = |path: &str| dialect.skipped.iter().any(|start| path.starts_with(start));
         let is_text = |path: &str| Part::of(path) == Part::Text && !drafting.holds(path) && !is_skipped(path);
         let mut model = storage::decode(&weights, &quantization, is_text)?;
         let mut skipped_tensors = storage::skipped(&weights, is_text);
+        let is_stored = |is_part: &dyn Fn(&str) -> bool| skipped_tensors.iter().any(|name| is_part(without_root(name)));
+        let is_multimodal = is_stored(&|path| Part::of(path) == Part::Vision);
+        let has_drafts = options.drafts_from.is_some() || is_stored(&|path| drafting.holds(path));
+        let has_draft_blocks = has_drafts && !matches!(family.drafts, Drafts::Refused);
         if options.drafts_from.is_none() {
             model.extend(drafting.decode(&weights, &quantization)?);
         }
@@ -161,7 +175,11 @@ impl Checkpoint {
 
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, family.name);
-        card::describe(&mut folder, name, Totals::of(&tensors).parameters, &mut metadata)?;
+        card::describe(&mut folder, Totals::of(&tensors).parameters, &mut metadata)?;
+        if let Some(adapter) = &adapter {
+            card::describe_fine_tune(&adapter.description(&mut folder)?, &mut metadata);
+        }
+        card::apply_overrides(options, &mut metadata);
         for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
             metadata.set(key, value.clone());
         }
@@ -186,6 +204,8 @@ impl Checkpoint {
             repacking,
             unused_config_keys,
             skipped_tensors,
+            is_multimodal,
+            has_draft_blocks,
         })
     }
 
@@ -210,6 +230,16 @@ impl Checkpoint {
         &self.skipped_tensors
     }
 
+    /// Whether its weights hold a tower for images or sound, which is left to a [`Projector`](crate::Projector).
+    pub fn is_multimodal(&self) -> bool {
+        self.is_multimodal
+    }
+
+    /// Whether it has draft blocks that convert [alone](DraftBlocks::Alone).
+    pub fn has_draft_blocks(&self) -> bool {
+        self.has_draft_blocks
+    }
+
     /// A sentence on the quantized matrices that keep every code and scale, if any do. A warning names the others.
     pub fn repacking(&self) -> Option<&str> {
         self.repacking.as_deref()
@@ -230,7 +260,7 @@ fn describe_generation(
     metadata: &mut Metadata,
 ) -> Result<()> {
     vocabulary.describe(options.tokenizer_pre.as_deref(), folder, metadata)?;
-    let templates = templates::read(folder, &vocabulary.config)?;
+    let templates = templates::read(folder, &vocabulary.config, options.chat_template.as_deref())?;
     let generation = folder.json("generation_config.json")?;
     special::describe(&vocabulary, [config, &generation], &templates, folder, metadata)?;
     sampling::describe(&generation, folder, metadata);
