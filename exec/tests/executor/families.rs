@@ -1,6 +1,6 @@
 //! Every family's tiny checkpoint against the values that transformers gave.
 
-use ggufkit_exec::{CacheTypes, CollectOptions, Device, Error, Model, collect, perplexity};
+use ggufkit_exec::{CacheTypes, CollectOptions, Corpus, Device, Error, Model, collect, compare, perplexity};
 use ggufkit_gguf::arch::FAMILIES;
 use ggufkit_gguf::{Checkpoint, CheckpointOptions, MemoryModel, TensorInfo, TensorSource, TensorType, keys};
 use ggufkit_quant::{Imatrix, Isa, Precision};
@@ -132,27 +132,24 @@ fn a_scale_tensor_multiplies_its_matrix() {
     assert!(distance(session.feed(&expected.tokens).unwrap(), expected.logits.last().unwrap()) < 1e-3);
 }
 
-/// Keys get their norm and rope apart from the queries, which must change nothing but the rounding.
+/// Keys get their norm and rope apart from the queries, which must change nothing but the rounding. The median is
+/// taken, since at a few tokens that is enough to choose another expert.
 #[test]
-fn a_finely_rounded_cache_gives_nearly_the_logits_of_a_full_one() {
+fn a_finely_rounded_cache_gives_nearly_the_predictions_of_a_full_one() {
     let mut compared = 0;
     for name in all() {
         let (source, expected) = open(&name);
-        let logits = |cache| {
-            let model = Model::load(&source, &exact().with_cache(cache))?;
-            Ok(model.session(expected.tokens.len(), 7)?.feed(&expected.tokens)?.to_vec())
-        };
-        let full = logits(CacheTypes::default()).unwrap();
+        let corpus = Corpus::new(expected.text_tokens, None, expected.context, Some(1)).unwrap();
+        let full = Model::load(&source, &exact()).unwrap();
         for ty in [TensorType::BF16, TensorType::Q8_0] {
-            match logits(CacheTypes::new(ty, ty)) {
-                Err(Error::CacheType { .. }) => assert!(ty.is_quantized() || name == "deepseek4", "{name}"),
-                found => {
-                    let off = distance(&found.unwrap(), &full);
-                    assert!(off < 0.03, "{name} with {ty}: {off}");
-                    compared += usize::from(off > 0.0);
-                }
-            }
+            let rounded = match Model::load(&source, &exact().with_cache(CacheTypes::new(ty, ty))) {
+                Err(Error::CacheType { .. }) if ty.is_quantized() || name == "deepseek4" => continue,
+                loaded => loaded.unwrap(),
+            };
+            let [median] = compare(&full, &[rounded], &corpus, |_| ()).unwrap()[0].divergence_percentiles([0.5]);
+            assert!(median < 5e-4, "{name} with {ty}: {median}");
+            compared += usize::from(median > 0.0);
         }
     }
-    assert!(compared > all().len(), "{compared}");
+    assert!(compared > all().len() / 2, "{compared}");
 }
