@@ -23,7 +23,7 @@ const FINE_BITS: f64 = 6.5;
 pub(crate) enum Moments {
     /// Those of the model as rounded so far.
     Own,
-    /// Those of the original, which are summed and factored once for all rungs of a ladder.
+    /// Those of the original, which are summed once for all rungs of a ladder.
     Shared,
 }
 
@@ -95,7 +95,9 @@ pub(super) fn reserve(
     let in_ladder = |tap: &Tap| {
         let shortfalls = tap.adds.map_or(0, |rows| tap.held + running.len() * rows);
         let bytes = |it: &Assignment| tap.op.tensors.iter().map(|&tensor| it.finished[tensor].byte_len()).sum::<u64>();
-        size_of::<f32>() * sequences * corpus.context() * shortfalls + all.iter().map(bytes).sum::<u64>() as usize
+        let moments = 2 * tap.op.columns * tap.op.columns;
+        size_of::<f32>() * (sequences * corpus.context() * shortfalls + moments)
+            + all.iter().map(bytes).sum::<u64>() as usize
     };
     let demand = Demand {
         altered: &running,

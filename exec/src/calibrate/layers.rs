@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Plan;
-use ggufkit_quant::internal::{LEAST_SAMPLES, Rounder};
+use ggufkit_quant::internal::{Drift, LEAST_SAMPLES, Rounder};
 
 use super::assignment::{Assignment, CHUNKS_PER_NOISE, Moments, reserve};
 use super::lineup::Lineup;
@@ -193,22 +193,39 @@ impl Pass<'_> {
             }
         }
         for expert in 0..tap.op.experts {
-            let samples = tap.samples(expert, &self.original, Original::Nothing);
-            let shared = lineup.accumulator.rounder(&samples, tap.op.columns, Original::Nothing)?;
-            self.scarce += if samples.len() < LEAST_SAMPLES { tap.op.tensors.len() } else { 0 };
+            let unmoved = tap.samples(expert, &self.original, Original::Nothing);
+            self.scarce += if unmoved.len() < LEAST_SAMPLES { tap.op.tensors.len() } else { 0 };
+            // An expert gets other tokens in each rung.
+            let can_share = tap.op.routing.is_none() && unmoved.len() >= LEAST_SAMPLES;
+            let accumulator = &lineup.accumulator;
+            let shared = can_share.then(|| accumulator.moments(&unmoved, tap.op.columns)).transpose()?;
+            // What rounds every rung that has no drift to undo.
+            let mut common = None;
             for ((rung, shortfalls), rounded) in self.rungs.iter().zip(&shortfalls).zip(&mut *rounded) {
-                let Some(stream) = rung.stream().filter(|_| may_move && !rounded.is_empty()) else {
-                    round_expert(lineup, tap, expert, &shared, rung, rounded)?;
+                if rounded.is_empty() {
                     continue;
-                };
-                let original = if tap.adds.is_some() {
-                    Original::Shortfalls(shortfalls)
+                }
+                let own;
+                let rounder = if let Some(stream) = rung.stream().filter(|_| may_move) {
+                    let original = match tap.adds {
+                        Some(_) => Original::Shortfalls(shortfalls),
+                        None => Original::Inputs(&self.original),
+                    };
+                    let samples = tap.samples(expert, stream, original);
+                    own = match &shared {
+                        Some(shared) => accumulator.follow(shared, &unmoved, &samples, original)?,
+                        None => accumulator.rounder(&samples, tap.op.columns, original)?,
+                    };
+                    &own
                 } else {
-                    Original::Inputs(&self.original)
+                    let rounder = match (common.take(), &shared) {
+                        (Some(rounder), _) => rounder,
+                        (None, Some(shared)) => accumulator.factored(shared.clone(), Drift::None, unmoved.len()),
+                        (None, None) => accumulator.rounder(&unmoved, tap.op.columns, Original::Nothing)?,
+                    };
+                    &*common.insert(rounder)
                 };
-                let samples = tap.samples(expert, stream, original);
-                let rounder = lineup.accumulator.follow(&shared, &samples, tap.op.columns, original)?;
-                round_expert(lineup, tap, expert, &rounder, rung, rounded)?;
+                round_expert(lineup, tap, expert, rounder, rung, rounded)?;
             }
         }
         Ok(())

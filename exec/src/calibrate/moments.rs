@@ -53,6 +53,29 @@ pub(super) fn squares(samples: &[Sample], columns: usize) -> Vec<f32> {
     sums
 }
 
+/// The samples whose errors stand for all, each with its factor: all of the largest, and an even choice of the rest.
+/// An error is large beside the `moments` of its columns.
+fn telling_errors(moments: &Panels, unmoved: &[Sample], samples: &[Sample]) -> Vec<(usize, f32)> {
+    const LARGEST: usize = 32;
+    const STRIDE: usize = 16;
+    let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
+    let mut sorted = diagonal.clone();
+    sorted.sort_by(f32::total_cmp);
+    let floor = sorted[sorted.len() / 2].max(f32::MIN_POSITIVE);
+    let weights: Vec<_> = diagonal.iter().map(|moment| floor / (moment + floor)).collect();
+
+    let size = |(sample, unmoved): (&Sample, &Sample)| {
+        let errors = sample.input.iter().zip(unmoved.input).map(|(value, original)| value - original);
+        errors.zip(&weights).map(|(error, weight)| weight * error * error).sum::<f32>()
+    };
+    let sizes: Vec<_> = samples.par_iter().zip(unmoved).with_min_len(64).map(size).collect();
+    let mut order: Vec<_> = (0..samples.len()).collect();
+    order.sort_by(|&first, &second| sizes[second].total_cmp(&sizes[first]));
+    let (largest, rest) = order.split_at(samples.len() / LARGEST);
+    let rest = rest.iter().step_by(STRIDE).map(|&index| (index, (STRIDE as f32).sqrt()));
+    largest.iter().map(|&index| (index, 1.0)).chain(rest).collect()
+}
+
 impl Accumulator<'_> {
     fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product> {
         if let Some((gpu, traits, room)) = self.gpu {
@@ -78,13 +101,46 @@ impl Accumulator<'_> {
         }
         let mut moments = self.product(columns, columns, true)?;
         let drift = self.sum(samples, columns, original, Some(&mut moments))?;
-        Ok(Rounder::new(self.device.isa, moments.finish()?, drift, samples.len(), &self.device.cancel))
+        Ok(self.factored(moments.finish()?, drift, samples.len()))
     }
 
-    /// `shared`, which has the moments of the original's inputs, with the drift of these `samples`.
-    pub fn follow(&self, shared: &Rounder, samples: &[Sample], columns: usize, original: Original) -> Result<Rounder> {
-        let is_known = samples.len() >= LEAST_SAMPLES && !matches!(original, Original::Nothing);
-        Ok(shared.with_drift(if is_known { self.sum(samples, columns, original, None)? } else { Drift::None }))
+    pub fn factored(&self, moments: Panels, drift: Drift, samples: usize) -> Rounder {
+        Rounder::new(self.device.isa, moments, drift, samples, &self.device.cancel)
+    }
+
+    /// The second moments of `samples`, of which there are some.
+    pub fn moments(&self, samples: &[Sample], columns: usize) -> Result<Panels> {
+        let mut moments = self.product(columns, columns, true)?;
+        self.sum(samples, columns, Original::Nothing, Some(&mut moments))?;
+        moments.finish()
+    }
+
+    /// Nearly what [`rounder`](Self::rounder) gives, from the `shared` moments of the original's inputs `unmoved`.
+    ///
+    /// The moments of the inputs' errors are added to them. Without those, undoing the drift would overshoot where the
+    /// original has hardly any input, and by more in each layer.
+    pub fn follow(
+        &self,
+        shared: &Panels,
+        unmoved: &[Sample],
+        samples: &[Sample],
+        original: Original,
+    ) -> Result<Rounder> {
+        let columns = shared.depth;
+        let mut moments = self.product(columns, columns, true)?;
+        let mut errors = Panels::default();
+        for chosen in telling_errors(shared, unmoved, samples).chunks(DEPTH) {
+            self.device.check_cancelled()?;
+            errors.fill(columns, chosen.len(), |row| {
+                let (index, factor) = chosen[row];
+                (factor, samples[index].input, Some(unmoved[index].input))
+            });
+            moments.add(&errors, &errors)?;
+        }
+        let mut moments = moments.finish()?;
+        let sums = bytemuck::cast_slice_mut::<_, f32>(&mut moments.lines);
+        sums.iter_mut().zip(bytemuck::cast_slice::<_, f32>(&shared.lines)).for_each(|(sum, shared)| *sum += shared);
+        Ok(self.factored(moments, self.sum(samples, columns, original, None)?, samples.len()))
     }
 
     /// The drift of `samples`. Their second moments are added to `moments` on the way.

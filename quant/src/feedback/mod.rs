@@ -11,8 +11,6 @@ mod factor;
 mod panels;
 mod sweep;
 
-use std::sync::Arc;
-
 use rayon::prelude::*;
 
 use self::factor::Factor;
@@ -55,7 +53,7 @@ pub struct Rounder {
 }
 
 struct Feedback {
-    factor: Arc<Factor>,
+    factor: Factor,
     drift: Drift,
     /// The share of the drift that is corrected.
     trust: f32,
@@ -74,15 +72,8 @@ impl Rounder {
         let scarcity = moments.depth as f32 / samples as f32;
         let factor = Factor::new(isa, &moments, DAMPING.0 + DAMPING.1 * scarcity, cancel);
         let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
-        let feedback = factor.map(|factor| Feedback { factor: Arc::new(factor), drift, trust });
+        let feedback = factor.map(|factor| Feedback { factor, drift, trust });
         Self { importance: squares.collect(), feedback, cancel: cancel.clone() }
-    }
-
-    /// The same moments, which are not factored again, with another drift.
-    pub fn with_drift(&self, drift: Drift) -> Self {
-        let feedback =
-            self.feedback.as_ref().map(|own| Feedback { factor: own.factor.clone(), drift, trust: own.trust });
-        Self { importance: self.importance.clone(), feedback, cancel: self.cancel.clone() }
     }
 
     /// Encodes `matrix` into `out`, and gives the cost of the errors.
