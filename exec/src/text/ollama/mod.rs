@@ -22,9 +22,7 @@ use self::format::{Format, LaterSystem};
 use self::reference::Reference;
 use super::{ChatError, ChatTemplate, Tokenizer, TokenizerError};
 
-/// For these architectures, `ollama create` chooses a renderer of Ollama's own, whatever the template.
-const OWN_RENDERERS: [&str; 5] = ["gemma4", "laguna", "nemotron_h", "nemotron_h_moe", "nemotron_h_omni"];
-/// For these, Ollama adds BOS unless the file forbids it. For the others it goes by the vocabulary, as llama.cpp does.
+/// For these architectures, Ollama adds BOS unless the file forbids it. For others it does as llama.cpp does.
 const BOS_BY_DEFAULT: [&str; 9] =
     ["deepseek2", "gemma3", "laguna", "lfm2", "lfm2moe", "llama4", "mistral3", "qwen3", "qwen3moe"];
 
@@ -40,7 +38,7 @@ pub struct Ollama {
     pub why_no_template: Option<String>,
     /// A JSON object: the text that ends an answer, and the settings in `general.sampling.*` that Ollama has.
     pub params: String,
-    has_own_renderer: bool,
+    architecture: String,
 }
 
 /// Why there is no Go template.
@@ -74,13 +72,14 @@ impl Ollama {
             params: params::json(metadata, chat.as_ref().and_then(|chat| chat.stop.as_deref())),
             template: chat.map(|chat| go::template(&chat.format)),
             why_no_template,
-            has_own_renderer: OWN_RENDERERS.contains(&&*architecture),
+            architecture: architecture.into(),
         }
     }
 
     /// A `Modelfile` for `ollama create`. The paths start at its folder.
     ///
-    /// Ollama 0.24 cannot run a sharded model, so `model` should be a whole file.
+    /// Ollama 0.24 cannot load shards. If `model` is one, the Modelfile names the merged file, and says how to make it.
+    /// A projector with which Ollama could not load the model is left out, with a comment.
     pub fn modelfile(&self, model: &str, projector: Option<&str>) -> String {
         modelfile::text(self, model, projector)
     }

@@ -160,9 +160,17 @@ fn the_models_text_stays_text() {
 }
 
 #[test]
-fn the_modelfile_says_when_ollama_ignores_the_template() {
+fn the_modelfile_says_what_ollama_cannot_use() {
     let mut model = model("", CHATML);
     assert!(!Ollama::of(&model).modelfile("m.gguf", None).contains("code of its own"));
     model.set(keys::ARCHITECTURE, "gemma4");
-    assert!(Ollama::of(&model).modelfile("m.gguf", None).contains("code of its own"));
+    let modelfile = Ollama::of(&model).modelfile("m.gguf", Some("mmproj.gguf"));
+    assert!(modelfile.contains("code of its own") && modelfile.contains("# mmproj.gguf is left out"), "{modelfile}");
+    assert!(!modelfile.contains("FROM ./mmproj.gguf"), "{modelfile}");
+}
+
+#[test]
+fn the_modelfile_of_a_sharded_model_names_the_merged_file() {
+    let modelfile = Ollama::of(&Metadata::default()).modelfile("Q8_0/m-00001-of-00002.gguf", None);
+    assert!(modelfile.ends_with("merge Q8_0/m-00001-of-00002.gguf Q8_0/m.gguf\nFROM ./Q8_0/m.gguf\n"), "{modelfile}");
 }
