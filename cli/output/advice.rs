@@ -11,14 +11,14 @@ pub fn cause<E: std::error::Error + Send + Sync + 'static>(error: &anyhow::Error
     error.downcast_ref().or_else(|| error.downcast_ref::<job::Error>()?.find())
 }
 
-pub fn for_error(error: &anyhow::Error) -> Option<&'static str> {
+pub fn for_error(error: &anyhow::Error) -> Option<String> {
     #[cfg(unix)]
     if let Some(ggufkit_gguf::Error::Io { cause, .. }) = cause(error)
         && rustix::io::Errno::from_io_error(cause) == Some(rustix::io::Errno::MFILE)
     {
-        return Some("every shard of an input is open at once, so raise `ulimit -n`");
+        return Some("every shard of an input is open at once, so raise `ulimit -n`".into());
     }
-    cause(error).and_then(for_refusal)
+    cause(error).and_then(for_refusal).map(Into::into)
 }
 
 fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
@@ -55,6 +55,13 @@ fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
         Refusal::NoChange => "give --set, --set-file, --delete, --rename or a tensor flag",
         Refusal::NoOverallHash(_) => "leave out --no-layer",
         Refusal::NotOurSettings => "leave out -fa, -ctk, -ctv, -np, --swa-full and further files",
+        Refusal::ReleaseOfAdapter => "run `ggufkit release BASE FOLDER --lora ADAPTER`",
+        Refusal::NotARepository(_) => "check --repo",
+        Refusal::NameTemplate { .. } => "check --names",
+        Refusal::AmbiguousTag { .. } => "leave one of the two out, or change the files' names with --model-name",
+        Refusal::NoProjector => "--no-mmproj releases the text model alone",
+        Refusal::SourceFails(_) => "--accept takes the name of a check whose failure is intended",
+        Refusal::NoRoomForRelease { .. } => "choose fewer --quants, or use --upload with --delete-after-upload",
         Refusal::BadTemperature => "check --temp",
         Refusal::NoChatTemplate => {
             "leave out --chat, or add one with `ggufkit edit --set-file tokenizer.chat_template=FILE`"

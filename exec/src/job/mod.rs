@@ -19,15 +19,17 @@ mod generate;
 mod hash;
 mod imatrix;
 mod inspect;
+mod naming;
 mod note;
 mod observer;
 mod quantize;
+pub(crate) mod release;
 mod repack;
-mod score;
+pub(crate) mod score;
 mod source;
 pub(crate) mod text_file;
 mod validate;
-mod verify;
+pub(crate) mod verify;
 mod watch;
 mod written;
 
@@ -42,13 +44,17 @@ pub use self::generate::Generate;
 pub use self::hash::{CheckHashes, Hash};
 pub use self::imatrix::{CollectImatrix, ImatrixOutput, MergeImatrices};
 pub use self::inspect::Inspect;
+pub use self::naming::read_metadata_file;
 pub use self::note::{Level, Note};
 pub use self::observer::{Observer, Progress, Stage, Unit};
 pub use self::quantize::{CalibrationOptions, Output, Quantize};
+pub use self::release::{Quant, Release, Rounding, Upload};
 pub use self::repack::{Merge, Split};
+pub use self::score::tasks::{ScoreTasks, TaskKind};
 pub use self::score::{CompareLogits, Score};
 pub use self::source::{Headers, open};
 pub use self::validate::Validate;
+pub use self::verify::chats::Chats;
 pub use self::verify::{Verify, VerifyOptions};
 
 /// What jobs give back.
@@ -65,9 +71,12 @@ pub mod report {
     pub use super::imatrix::report::*;
     pub use super::inspect::report::*;
     pub use super::quantize::report::*;
+    pub use super::release::report::*;
     pub use super::score::report::*;
+    pub use super::score::tasks::report::{Accuracy, TaskResult, TaskScores};
     pub use super::source::SourceFile;
     pub use super::validate::Validation;
+    pub use super::verify::breakdown::{Category, PartFigures, Positions};
     pub use super::verify::report::*;
     pub use super::written::{Written, WrittenFile};
 }

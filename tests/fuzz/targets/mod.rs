@@ -3,7 +3,9 @@
 //! `run` gives an error for an input that is refused, and panics on a fault. `seeds` makes valid inputs.
 
 mod bundle;
+pub mod card;
 pub mod charsmap;
+pub mod chats;
 pub mod config;
 pub mod gguf;
 #[cfg(feature = "hub")]
@@ -12,6 +14,7 @@ pub mod imatrix;
 pub mod logits;
 pub mod pickle;
 pub mod sentencepiece;
+pub mod tasks;
 pub mod tekken;
 pub mod tiktoken;
 

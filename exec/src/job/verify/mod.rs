@@ -1,7 +1,10 @@
 //! Comparing models with a reference.
 
-mod chart;
+pub(super) mod breakdown;
+pub(in crate::job) mod chart;
+pub(crate) mod chats;
 mod page;
+pub(in crate::job) mod quality;
 pub(super) mod report;
 mod retrieval;
 mod seal;
@@ -15,6 +18,8 @@ use ggufkit_gguf::repository::Reach;
 use ggufkit_gguf::{CheckpointOptions, TensorSource};
 use ggufkit_quant::{Precision, Recipe};
 
+use self::breakdown::ScoredSet;
+use self::chats::Chats;
 use self::page::Destination;
 use self::report::{Predictions, Reference, Speed, Verification, VerifiedModel};
 use self::retrieval::RetrievalSet;
@@ -23,9 +28,9 @@ use super::corpus::CorpusSummary;
 use super::source::Source;
 use super::watch::Watch;
 use crate::device::Device;
-use crate::eval::{Comparison, Corpus, compare};
-use crate::job::{self, Observer, Refusal, Stage, TextOptions};
+use crate::job::{self, Observer, Refusal, TextOptions};
 use crate::model::Model;
+use crate::program::CacheTypes;
 
 /// Measures how far models are from their reference, and checks their settings, tokenizers and templates.
 #[derive(Clone, Debug)]
@@ -59,6 +64,11 @@ pub struct VerifyOptions {
     pub precision: Option<Precision>,
     /// Also writes a page: FILE.html, or FILE.md with FILE.svg.
     pub page: Option<PathBuf>,
+    /// The cache of the judged models, whatever the device says. The reference keeps a full one.
+    pub cache: CacheTypes,
+    /// Scores the assistant's tokens in these, in place of a text. The context of `text` then cuts each conversation,
+    /// and its chunks count conversations.
+    pub chats: Option<Chats>,
 }
 
 impl VerifyOptions {
@@ -103,7 +113,7 @@ pub(super) struct Verifier<'o> {
     reference: Source,
     checker: Checker,
     /// For a model that predicts tokens.
-    corpus: Option<Corpus>,
+    corpus: Option<ScoredSet>,
     /// For one that embeds or ranks.
     retrieval: Option<RetrievalSet>,
     summary: CorpusSummary,
@@ -116,14 +126,16 @@ impl<'o> Verifier<'o> {
         watch.protect(options.text.file.as_deref());
         let page = options.page.as_deref().map(Destination::new).transpose()?;
 
+        let device = &device.with_cache(CacheTypes::default());
         let model = Model::load(&*reference.tensors, device)?;
         let description = model.description();
+        options.cache.check(model.source().path(), description)?;
         let has_vectors = description.embeds() && model.pooling() != Pooling::Rank;
         ensure!(options.max_kld.is_none() || description.predicts_tokens(), Refusal::NoDivergence);
         ensure!(options.min_cosine.is_none() || has_vectors, Refusal::NoCosine);
+        options.chats.iter().try_for_each(|_| model.check_predicts())?;
         let (corpus, retrieval, summary) = if description.predicts_tokens() {
-            let (corpus, summary) = options.text.load(&model, 0, watch)?;
-            model.check_context(corpus.context())?;
+            let (corpus, summary) = ScoredSet::load(options, &model, watch)?;
             // The user's text is taken for the divergence, so it cannot be a set of queries.
             let retrieval = description.embeds().then(|| RetrievalSet::load(&TextOptions::default(), &model, watch));
             (Some(corpus), retrieval.transpose()?, summary)
@@ -144,16 +156,25 @@ impl<'o> Verifier<'o> {
         self.checker.accept_recipe(recipe);
     }
 
+    /// The checks that the reference fails against its own files, and that any model made from it would fail too.
+    pub fn failures_of_reference(self, watch: &Watch) -> Result<Vec<String>> {
+        let Self { checker, reference, .. } = self;
+        let name = reference.name.clone();
+        let checks = watch.abandonable(move |_| Ok(checker.run(&[(reference.name, reference.tensors)])))?;
+        let failed = checks.iter().filter(|check| check.fails(&name));
+        Ok(failed.map(|check| format!("{}: {}", check.name, check.verdict.detail)).collect())
+    }
+
     /// Compares `models` with the reference, which runs only once, and perhaps times them.
     pub fn run(self, models: &[Source], with_speed: bool, watch: &Watch) -> Result<Verification> {
         let sources: Vec<&dyn TensorSource> = models.iter().map(|model| &*model.tensors).collect();
         let device = self.device.with_precision(self.options.precision.unwrap_or_else(|| least_precision(&sources)));
         let reference = Model::load(&*self.reference.tensors, &device)?;
-        let loaded = sources.iter().map(|&source| Model::load(source, &device)).collect::<Result<Vec<_>, _>>()?;
+        let judged = device.with_cache(self.options.cache);
+        let loaded = sources.iter().map(|&source| Model::load(source, &judged)).collect::<Result<Vec<_>, _>>()?;
         let mut results = Vec::new();
         if let Some(corpus) = &self.corpus {
-            let meter = self.summary.meter(Stage::Verifying, watch);
-            results = compare(&reference, &loaded, corpus, |_| meter.add(self.summary.context as u64))?;
+            results = corpus.compare(&reference, &loaded, watch)?;
         }
         let agreements = self.retrieval.as_ref().map(|set| set.compare(&reference, &loaded, watch)).transpose()?;
 
@@ -165,17 +186,22 @@ impl<'o> Verifier<'o> {
         let is_timed = (with_speed || self.page.is_some()) && self.corpus.is_some();
         for (index, model) in models.iter().enumerate() {
             let mut row = VerifiedModel::new(&model.name, &*model.tensors);
-            row.predictions = results.get(index).map(Predictions::of);
+            if let Some(result) = results.get(index) {
+                row.predictions = Some(Predictions::of(&result.overall));
+                row.categories = result.categories.clone();
+                row.positions = result.positions.clone();
+            }
             row.agreement = agreements.as_ref().map(|all| all[index]);
             row.speed = is_timed.then(|| Speed::measure(&*model.tensors, &device)).transpose()?;
             row.passed = self.options.admits(&row) && !checks.iter().any(|check| check.fails(&model.name));
             verified.push(row);
         }
-        let perplexity = results.first().map(Comparison::reference_perplexity);
+        let perplexity = results.first().map(|result| result.overall.reference_perplexity());
         let verification = Verification {
             reference: Reference::new(self.reference.name.clone(), reference.source(), perplexity),
             corpus: self.summary,
             backend: reference.backend(),
+            cache: self.options.cache,
             max_kld: self.options.max_kld,
             min_cosine: self.options.min_cosine,
             passed: verified.iter().all(|row| row.passed),
