@@ -20,8 +20,9 @@ const SEED: u64 = 24;
 
 #[rustfmt::skip]
 const WORDS: &[&str] = &[
-    "Hello", "what is", "THE", "rain", "42", "3.5", "?", ".", ",", ":", "# Title", "- item", "é", "ß", "東京", "🙂", "{{ x }}",
-    "{% y %}", "{\"a\": [1]}", "'", "\"", "\"\"\"", "```", "\\", "\\n", "%s", "$1", "<b>", "</b>", "&", "/", "|",
+    "Hello", "what is", "THE", "rain", "42", "3.5", "?", ".", ",", ":", "# Title", "- item", "é", "ß", "東京", "🙂",
+    "{{ x }}", "{% y %}", "{\"a\": [1]}", "'", "\"", "\"\"\"", "```", "\\", "\\n", "%s", "$1",
+    "<b>", "</b>", "&", "/", "|",
 ];
 const SPACES: &[&str] = &["", "", "", " ", " ", "  ", "\n", "\n\n", "\r\n", "\t", " \n", "\n ", "\u{a0}", "\u{3000}"];
 /// A string of the template's that has one of these belongs to tools or thinking, which the Go template leaves out.

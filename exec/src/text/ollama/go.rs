@@ -23,7 +23,10 @@ const MONTHS: [&str; 12] = [
 pub fn template(format: &Format) -> String {
     let (system, is_turn) = match format.later_system {
         LaterSystem::InPlace => (
-            r#"$system := "" }}{{ with index .Messages 0 }}{{ if eq .Role "system" }}{{ $system = .Content }}{{ end }}{{ end"#,
+            concat!(
+                r#"$system := "" }}{{ with index .Messages 0 }}"#,
+                r#"{{ if eq .Role "system" }}{{ $system = .Content }}{{ end }}{{ end"#
+            ),
             r#"if or $i (ne .Role "system")"#,
         ),
         LaterSystem::Joined => ("$system := .System", r#"if ne .Role "system""#),

@@ -141,8 +141,8 @@ fn sampling_settings_get_ollamas_names() {
 
     let modelfile = Ollama::of(&model).modelfile("Q4/my model.gguf", Some("~mmproj.gguf"));
     assert!(modelfile.contains("\nFROM \"\"\"./Q4/my model.gguf\"\"\"\nFROM ./~mmproj.gguf\nTEMPLATE \"\"\"{{-"));
-    let parameters = "PARAMETER stop \"\"\"\n### User:\"\"\"\nPARAMETER temperature 0.6\nPARAMETER repeat_penalty 1.05\n\
-                      PARAMETER repeat_last_n -1\n";
+    let parameters = "PARAMETER stop \"\"\"\n### User:\"\"\"\nPARAMETER temperature 0.6\n\
+                      PARAMETER repeat_penalty 1.05\nPARAMETER repeat_last_n -1\n";
     assert!(modelfile.ends_with(parameters), "{modelfile}");
 }
 
