@@ -27,7 +27,7 @@ pub struct CorpusArgs {
     #[arg(short, long, value_name = "N")]
     ctx_size: Option<usize>,
 
-    /// Chunks to score; -1 means all [default: all of a file, 8 of the built-in text]
+    /// Chunks to score; -1 means all [default: all of a file; of the built-in text 8, and for `imatrix` 64]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     chunks: Option<i64>,
 

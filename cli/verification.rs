@@ -35,7 +35,7 @@ pub struct VerifyArgs {
     #[arg(long, conflicts_with = "fast")]
     exact: bool,
 
-    /// Also write a page with a chart, speeds and each tensor's error: FILE.html, or FILE.md with FILE.svg
+    /// Also write a page with a chart: FILE.html with every figure, or a short FILE.md with FILE.svg
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 }

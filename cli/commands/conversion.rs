@@ -3,15 +3,18 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Result, anyhow, ensure};
+use ggufkit_exec::Device;
 use ggufkit_exec::job::Quantize;
 use ggufkit_gguf::DraftBlocks;
 use ggufkit_gguf::arch::Pooling;
 
-use super::Outcome;
+use super::{Outcome, next};
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
 use crate::naming::NamingArgs;
-use crate::output::{Format, Terminal};
+use crate::output::conversion::{Concluded, main_type};
+use crate::output::{self, Format, NewFolders, Terminal};
+use crate::placeholders;
 use crate::sharding::ShardingArgs;
 use crate::verification::VerifyArgs;
 
@@ -80,6 +83,7 @@ pub struct ConversionArgs {
 impl ConversionArgs {
     /// Adds the flags to `job`, and runs it.
     pub fn run(self, mut job: Quantize) -> Result<Outcome> {
+        self.check_texts(&job)?;
         ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
         self.naming.apply(&mut job.checkpoint)?;
         job.checkpoint.base = self.base.map(Into::into);
@@ -99,11 +103,41 @@ impl ConversionArgs {
         job.dry_run = self.dry_run;
 
         let device = if job.runs_model() { self.compute.device()? } else { self.compute.cpu()? };
+        name_outputs(&mut job, &device)?;
+        let page = job.verification.iter().flat_map(|options| &options.page);
+        let _folders = NewFolders::for_files(job.outputs.iter().map(|output| &output.path).chain(page))?;
         let report = job.run(&device, &Terminal)?;
         if let Some(obstacle) = &report.obstacle {
-            return Err(self.format.print_failed(&report, anyhow!(obstacle.clone())));
+            return Err(self
+                .format
+                .print_failed(&Concluded { report: &report, next: None }, anyhow!(obstacle.clone())));
         }
-        self.format.print(&report)?;
+        self.format.print(&Concluded { report: &report, next: next::after(&job, &report) })?;
         Ok(Outcome::of_check(report.passed()))
     }
+
+    /// `-f` is easily taken for the text of a calibration.
+    fn check_texts(&self, job: &Quantize) -> Result<()> {
+        const ADVICE: &str = "-f gives the text for --verify; to calibrate on a file, give it with --calibration-text";
+        let is_built_in = job.calibration.as_ref().is_some_and(|calibration| calibration.text.is_none());
+        if is_built_in && self.verification.options()?.text.file.is_some() {
+            ensure!(self.verify, ADVICE);
+            output::note(ADVICE);
+        }
+        Ok(())
+    }
+}
+
+/// Fills in the placeholders that are left. Without a preset, only a plan tells the type.
+fn name_outputs(job: &mut Quantize, device: &Device) -> Result<()> {
+    let mut rehearsal = job.clone();
+    rehearsal.dry_run = true;
+    for (index, output) in job.outputs.iter_mut().enumerate().filter(|(_, it)| placeholders::are_in(&it.path)) {
+        let name = match output.recipe.preset {
+            Some(preset) => preset.name().into(),
+            None => main_type(&rehearsal.run(device, &())?.outputs[index]),
+        };
+        output.path = placeholders::fill(&output.path, &name);
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ const EXAMPLE: &str = "\
 Examples:
   ggufkit convert hf://HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2.gguf
   ggufkit convert hf://HuggingFaceTB/SmolVLM-256M-Instruct -o mmproj.gguf --mmproj
-  ggufkit convert ./my-fine-tune -o model-F16.gguf --outtype F16 --split-max-size 2G";
+  ggufkit convert ./my-fine-tune -o 'out/model-{FTYPE}.gguf' --outtype F16 --model-name My-Model --split-max-size 2G";
 
 /// Turn a Hugging Face checkpoint, or a PEFT adapter, into a GGUF file
 #[derive(Debug, clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
     /// Checkpoint folder, or hf://owner/repo[@revision][/path]
     source: ModelArg,
 
-    /// The file to write, or the name from which shards take theirs
+    /// The file to write, or the name from which shards take theirs; {ftype} and {FTYPE} stand for the type
     #[arg(short, long, visible_alias = "outfile", value_name = "OUT")]
     output: PathBuf,
 

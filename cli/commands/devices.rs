@@ -64,7 +64,7 @@ fn ceilings_text(ceilings: &Ceilings) -> String {
 }
 
 fn cpu_text(cpu: &CpuReport) -> String {
-    format!("CPU: {} threads, {}, {} free\n", cpu.threads, cpu.simd, bytes(cpu.free_bytes))
+    format!("CPU: {}, {}, {} free\n", crate::output::counted(cpu.threads, "thread"), cpu.simd, bytes(cpu.free_bytes))
         + &cpu.ceilings.as_ref().map_or(String::new(), ceilings_text)
 }
 

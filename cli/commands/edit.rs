@@ -1,15 +1,16 @@
 //! `edit`: lossless changes to metadata and to the list of tensors.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ggufkit_exec::job::report::{Edited, EditedFile};
 use ggufkit_exec::job::{Assignment, Change, Edit};
 use ggufkit_gguf::Action;
 
 use super::Outcome;
+use crate::each;
 use crate::model::ModelArg;
 use crate::output::written::add_faults;
 use crate::output::{Format, Report, Table, Terminal};
@@ -21,15 +22,16 @@ as string[], whose value is JSON. KEY[N] is one element. Renames come first, the
 
 Examples:
   ggufkit edit model.gguf --set general.name='My model' --set tokenizer.ggml.eos_token_id=2
-  ggufkit edit model.gguf --set-file tokenizer.chat_template=template.jinja
+  ggufkit edit *.gguf --set-file tokenizer.chat_template=template.jinja
   ggufkit edit model.gguf -o new.gguf --set 'general.tags:string[]=[\"chat\"]' --delete general.url";
 
 /// Change metadata, or rename and remove tensors
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
-    /// GGUF file, or any shard of a set
-    model: ModelArg,
+    /// GGUF files, or any shard of each set
+    #[arg(required = true)]
+    model: Vec<ModelArg>,
 
     /// Write the result here and leave the model as it is
     #[arg(short, long, value_name = "OUT")]
@@ -95,6 +97,10 @@ impl Report for Edited {
         add_faults(&mut files, &self.faults);
         format!("{changes}\n{files}")
     }
+
+    fn is_receipt(&self) -> bool {
+        !self.dry_run && self.faults.is_empty()
+    }
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
@@ -106,9 +112,19 @@ pub fn run(args: Args) -> Result<Outcome> {
     changes.extend(args.set.into_iter().map(Change::Assign));
     changes.extend(args.set_file.into_iter().map(|(key, path)| Change::AssignFile(key, path)));
 
-    let mut job = Edit::new(args.model, changes);
-    job.output = args.output;
-    job.dry_run = args.dry_run;
-    args.format.print(&job.run(&Terminal)?)?;
-    Ok(Outcome::Done)
+    let job = |model: &Path, dry_run| {
+        let mut job = Edit::new(model, changes.clone());
+        job.output = args.output.clone();
+        job.dry_run = dry_run;
+        job
+    };
+    let models = each::distinct(&args.model);
+    if models.len() > 1 {
+        ensure!(args.output.is_none(), "-o names the copy of one model, and {} are given", models.len());
+        for model in &models {
+            let rehearsal = job(model, true).run(&());
+            rehearsal.with_context(|| format!("no file was changed, since {} cannot be", model.display()))?;
+        }
+    }
+    each::run(&args.model, args.format, |model| Ok((job(model, args.dry_run).run(&Terminal)?, true)))
 }

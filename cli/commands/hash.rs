@@ -1,28 +1,31 @@
 //! `hash`: llama-gguf-hash's SHA-256 lines, which also serve as a manifest.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ggufkit_exec::job::Hash;
 use ggufkit_exec::job::report::{Digests, HashCheck};
 
 use super::Outcome;
+use crate::each;
 use crate::model::ModelArg;
-use crate::output::{Format, Report, Terminal, escape};
+use crate::output::{Format, Report, Terminal, counted, escape};
 
 const EXAMPLE: &str = "\
 Only tensor data is hashed, so editing metadata, splitting and merging change nothing.
 
 Examples:
   ggufkit hash model.gguf > model.manifest
-  ggufkit hash model.gguf --check model.manifest";
+  ggufkit hash model.gguf --check model.manifest
+  ggufkit hash *.gguf --no-layer";
 
 /// SHA-256 of each tensor and of all of them
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
-    /// GGUF file, shard, checkpoint folder or hf://owner/repo
-    model: ModelArg,
+    /// GGUF files, shards, checkpoint folders or hf://owner/repo
+    #[arg(required = true)]
+    model: Vec<ModelArg>,
 
     /// Compare with a manifest: the output of this command, or of llama-gguf-hash
     #[arg(short, long, value_name = "MANIFEST")]
@@ -59,24 +62,30 @@ impl Report for HashCheck {
         let overall =
             self.overall_matches.map_or("is not listed", |matches| if matches { "matches" } else { "differs" });
         let verdict = if self.passed { "OK" } else { "FAILED" };
-        let matched = self.matched;
+        let matched = counted(self.matched, "tensor");
+        let verb = if self.matched == 1 { "matches" } else { "match" };
         lines
-            .chain([format!(
-                "{}: {verdict}; {matched} tensors match, and the overall hash {overall}\n",
-                escape(&self.model)
-            )])
+            .chain([format!("{}: {verdict}; {matched} {verb}, and the overall hash {overall}\n", escape(&self.model))])
             .collect()
+    }
+
+    fn is_receipt(&self) -> bool {
+        self.passed
     }
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let mut job = Hash::new(args.model);
-    job.per_tensor = !args.no_layer;
-    let Some(manifest) = args.check else {
-        args.format.print(&job.run(&Terminal)?)?;
-        return Ok(Outcome::Done);
+    let job = |model: &Path| {
+        let mut job = Hash::new(model);
+        job.per_tensor = !args.no_layer;
+        job
     };
-    let check = job.against(manifest).run(&Terminal)?;
-    args.format.print(&check)?;
-    Ok(Outcome::of_check(check.passed))
+    let Some(manifest) = &args.check else {
+        return each::run(&args.model, args.format, |model| Ok((job(model).run(&Terminal)?, true)));
+    };
+    each::run(&args.model, args.format, |model| {
+        let check = job(model).against(manifest).run(&Terminal)?;
+        let passed = check.passed;
+        Ok((check, passed))
+    })
 }

@@ -15,6 +15,7 @@ mod inspect;
 mod links;
 mod man;
 mod merge;
+mod next;
 mod perplexity;
 mod quantize;
 mod run;

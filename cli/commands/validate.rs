@@ -8,6 +8,7 @@ use ggufkit_exec::job::report::Validation;
 use ggufkit_gguf::validate::Finding;
 
 use super::Outcome;
+use crate::each;
 use crate::model::ModelArg;
 use crate::output::{Format, Report, Terminal, escape};
 
@@ -16,7 +17,7 @@ const SHOWN: usize = 8;
 
 const EXAMPLE: &str = "\
 Examples:
-  ggufkit validate model.gguf
+  ggufkit validate *.gguf
   ggufkit validate model.gguf --mmproj mmproj.gguf
   ggufkit validate https://example.org/model-00001-of-00004.gguf --no-data";
 
@@ -24,8 +25,9 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
-    /// GGUF file, shard, checkpoint folder or hf://owner/repo
-    model: ModelArg,
+    /// GGUF files, shards, checkpoint folders or hf://owner/repo
+    #[arg(required = true)]
+    model: Vec<ModelArg>,
 
     /// Also check this projector, and that it fits the model
     #[arg(long, value_name = "FILE")]
@@ -65,14 +67,20 @@ impl Report for Validation {
             self.warnings
         )
     }
+
+    fn is_receipt(&self) -> bool {
+        self.valid
+    }
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let mut job = Validate::new(args.model);
-    job.projector = args.mmproj.map(Into::into);
-    job.data = !args.no_data;
-    job.strict = args.strict;
-    let validation = job.run(&Terminal)?;
-    args.format.print(&validation)?;
-    Ok(Outcome::of_check(validation.valid))
+    each::run(&args.model, args.format, |model| {
+        let mut job = Validate::new(model);
+        job.projector = args.mmproj.clone().map(Into::into);
+        job.data = !args.no_data;
+        job.strict = args.strict;
+        let validation = job.run(&Terminal)?;
+        let valid = validation.valid;
+        Ok((validation, valid))
+    })
 }

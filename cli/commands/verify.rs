@@ -7,7 +7,7 @@ use ggufkit_gguf::arch::Pooling;
 use super::Outcome;
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
-use crate::output::{Format, Terminal};
+use crate::output::{Format, NewFolders, Terminal};
 use crate::verification::VerifyArgs;
 
 const EXAMPLE: &str = "\
@@ -55,6 +55,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     job.checkpoint.pooling = args.pooling;
     job.options = args.verify.options()?;
     job.speed = args.speed;
+    let _folders = NewFolders::for_files(&job.options.page)?;
     let verification = job.run(&args.compute.device()?, &Terminal)?;
     args.format.print(&verification)?;
     Ok(Outcome::of_check(verification.passed))

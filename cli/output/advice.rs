@@ -1,5 +1,7 @@
 //! What to do about a job's refusal or note, in terms of flags and commands.
 
+use std::path::Path;
+
 use ggufkit_exec::job::{self, Note, Refusal};
 
 pub fn added(message: String, advice: Option<&str>) -> String {
@@ -18,7 +20,25 @@ pub fn for_error(error: &anyhow::Error) -> Option<String> {
     {
         return Some("every shard of an input is open at once, so raise `ulimit -n`".into());
     }
+    if let Some(ggufkit_gguf::Error::Io { action: "open", path, cause }) = cause(error)
+        && cause.kind() == std::io::ErrorKind::NotFound
+        && let Some(id) = hub_id(path)
+    {
+        return Some(format!("for a model on the hub, write hf://{id}"));
+    }
     cause(error).and_then(for_refusal).map(Into::into)
+}
+
+/// `path`, if it looks more like `owner/repo` than like a file in a folder.
+fn hub_id(path: &Path) -> Option<&str> {
+    let id = path.to_str()?;
+    let (owner, repo) = id.split_once('/')?;
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let is_file = [".gguf", ".dat", ".kld", ".json", ".txt"].iter().any(|ending| repo.ends_with(ending));
+    (is_name(owner) && is_name(repo) && !is_file && !Path::new(owner).exists()).then_some(id)
 }
 
 fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
@@ -71,6 +91,7 @@ pub fn for_note(note: &Note) -> Option<&'static str> {
         Note::FewCalibrationTokens(_) => "check the result with --verify",
         Note::ScoresCalibrationText => "give -f another",
         Note::ImatrixSuperseded => "leave out --imatrix",
+        Note::PathAsTemplate { .. } => "--set-file takes the text of a file",
         Note::SmallAlignment => "`ggufkit validate` tells",
         _ => return None,
     })

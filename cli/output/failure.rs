@@ -66,16 +66,28 @@ impl Failure {
         Self { kind: Kind::Interrupted, message: "interrupted".into(), advice: None }
     }
 
-    /// Tells people and programs.
-    pub fn report(&self) {
-        if !style::has_events() {
+    /// Says it on stderr.
+    pub fn tell(&self) {
+        if style::has_events() {
+            events::send(&Event::Error(self));
+        } else {
             super::tell("error", &advice::added(self.message.clone(), self.advice.as_deref()));
         }
-        self.report_to_programs();
     }
 
+    /// Says on stderr, and under `--json` on stdout, that the command ends with it.
+    pub fn report(&self) {
+        self.tell();
+        self.print_if_owed();
+    }
+
+    /// The same where people are told in another way.
     pub fn report_to_programs(&self) {
         events::send(&Event::Error(self));
+        self.print_if_owed();
+    }
+
+    fn print_if_owed(&self) {
         if OWES_JSON.load(Ordering::Relaxed) {
             // The exit status tells of the error in any case.
             let _ = super::json(&serde_json::json!({ "error": self })).and_then(super::print);

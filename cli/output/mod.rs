@@ -3,7 +3,7 @@
 //! `println!` panics when its pipe is closed, so commands write through this module instead.
 
 mod advice;
-mod conversion;
+pub mod conversion;
 mod events;
 mod failure;
 mod files;
@@ -12,7 +12,7 @@ pub mod perplexity;
 pub mod progress;
 mod style;
 mod terminal;
-mod verification;
+pub mod verification;
 pub mod written;
 
 use std::collections::BTreeSet;
@@ -22,13 +22,13 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use ggufkit_exec::internal::render::escape_json;
-pub use ggufkit_exec::internal::render::{Table, escape, escape_lines, escape_markdown, list_files, value};
+pub use ggufkit_exec::internal::render::{Table, counted, escape, escape_lines, escape_markdown, list_files, value};
 use serde::Serialize;
 
 pub use self::advice::cause;
 use self::events::Event;
 pub use self::failure::{Failure, set_owes_json};
-pub use self::files::save;
+pub use self::files::{NewFolders, save};
 pub use self::interrupt::advice_on_interrupt;
 pub use self::style::{Style, has_events, is_quiet, is_verbose};
 pub use self::terminal::Terminal;
@@ -54,13 +54,12 @@ pub struct Format {
 }
 
 impl Format {
-    /// Prints `report`. A closed pipe is ignored, so that a failed check still sets the exit status.
+    /// Prints `report`, unless `-q` leaves it out.
     pub fn print(self, report: &impl Report) -> Result<()> {
         if !self.json && is_quiet() && report.is_receipt() {
             return Ok(());
         }
-        let rendered = if self.json { json(report)? } else { report.text() };
-        print(rendered).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+        print_report(if self.json { json(report)? } else { report.text() })
     }
 
     /// Prints the `report` of a command that ends in `error`, which its JSON then holds too. Gives the error back.
@@ -81,6 +80,17 @@ impl Format {
     }
 }
 
+/// The columns that a table may take: those of the terminal, and otherwise 100.
+pub fn width() -> usize {
+    terminal_size::terminal_size_of(io::stdout()).map_or(100, |(columns, _)| columns.0.into())
+}
+
+/// `word` as a shell would have to be given it, for a command that the user can copy.
+pub fn quoted(word: &str) -> String {
+    let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
+    shlex::try_quote(&word).map_or_else(|_| word.clone(), Into::into)
+}
+
 /// `value` as indented JSON that is safe for a terminal, with a final newline.
 pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(escape_json(&serde_json::to_string_pretty(value)?) + "\n")
@@ -96,6 +106,11 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     set_owes_json(false);
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()).context(StdoutFailed)
+}
+
+/// As [`print`], but a closed pipe is ignored, so that a failed check still sets the exit status.
+pub fn print_report(rendered: String) -> Result<()> {
+    print(rendered).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Writes `text`, which is already escaped, to stderr: for results that llama.cpp's tools put there.

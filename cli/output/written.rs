@@ -4,10 +4,9 @@ use ggufkit_exec::internal::render::size;
 use ggufkit_exec::job::report::{Written, WrittenFile};
 use ggufkit_gguf::validate::Finding;
 
-use super::{Report, Table};
+use super::{Report, Table, counted};
 
-pub fn files_table(written: &Written) -> Table {
-    let mut table = Table::default();
+pub fn add_files(table: &mut Table, written: &Written) {
     for WrittenFile { path, size_bytes, tensors, kept, .. } in &written.files {
         let label = match (written.dry_run, kept) {
             (true, true) => "Would keep",
@@ -15,9 +14,8 @@ pub fn files_table(written: &Written) -> Table {
             (false, true) => "Kept",
             (false, false) => "Wrote",
         };
-        table.row([label, &format!("{path} ({}, {tensors} tensors)", size::human(*size_bytes))]);
+        table.row([label, &format!("{path} ({}, {})", size::human(*size_bytes), counted(tensors, "tensor"))]);
     }
-    table
 }
 
 /// A report repeats the errors of an output, since a warning scrolls away.
@@ -29,8 +27,13 @@ pub fn add_faults(table: &mut Table, faults: &[Finding]) {
 
 impl Report for Written {
     fn text(&self) -> String {
-        let mut table = files_table(self);
+        let mut table = Table::default();
+        add_files(&mut table, self);
         add_faults(&mut table, &self.faults);
         table.to_string()
+    }
+
+    fn is_receipt(&self) -> bool {
+        !self.dry_run && self.faults.is_empty()
     }
 }

@@ -16,7 +16,7 @@ pub enum Error {
     Source(#[from] ggufkit_gguf::Error),
     #[error("cannot start {threads} threads: {cause}")]
     Threads { threads: usize, cause: String },
-    #[error("cannot allocate {bytes} bytes for {purpose}; use a smaller context")]
+    #[error("cannot allocate {} for {purpose}; use a smaller context", crate::render::size::human(*bytes as u64))]
     Memory { purpose: &'static str, bytes: u128 },
     #[error(
         "{}: NaN or infinity first appears in {place}; the model's weights are damaged: get a fresh copy, or convert it again",

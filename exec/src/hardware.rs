@@ -70,12 +70,14 @@ pub fn label(index: usize) -> String {
     format!("{}{index}", if Api::NATIVE == Api::Metal { "MTL" } else { "Vulkan" })
 }
 
+fn is_software(adapter: &Adapter) -> bool {
+    adapter.info().kind == GpuKind::Software
+}
+
 /// The adapters of the best kind that can run the kernels, or why there is none.
 fn of_best_kind(takes_software: bool) -> Result<Vec<usize>, String> {
     let adapters = adapters()?;
-    let is_usable = |adapter: &&Adapter| {
-        adapter.info().obstacle.is_none() && (takes_software || adapter.info().kind != GpuKind::Software)
-    };
+    let is_usable = |adapter: &&Adapter| adapter.info().obstacle.is_none() && (takes_software || !is_software(adapter));
     let Some(best) = adapters.iter().find(is_usable) else {
         let info = adapters[0].info();
         return Err(format!(
@@ -108,6 +110,8 @@ impl Device {
     pub fn usable_adapters(&self, choice: BackendChoice) -> Result<Vec<usize>> {
         match choice.resolved()? {
             BackendChoice::Cpu => Ok(Vec::new()),
+            // A machine with only a software device has no GPU, and its user knows that.
+            BackendChoice::Auto if adapters().is_ok_and(|all| all.iter().all(is_software)) => Ok(Vec::new()),
             BackendChoice::Auto => Ok(of_best_kind(false).unwrap_or_else(|obstacle| self.without_gpus(&obstacle))),
             BackendChoice::Gpu(api) if api == Api::NATIVE => of_best_kind(true).map_err(Error::NoGpu),
             BackendChoice::Gpu(_) => Err(Error::NoGpu(format!("this system has {}", Api::NATIVE.name()))),

@@ -9,7 +9,7 @@ pub use crate::text::unescape;
 
 /// Text for people, which the program's reports and the library's pages share.
 pub mod render {
-    pub use crate::job::checks::table as check_table;
+    pub use crate::job::checks::{complaints as check_complaints, table as check_table, tally as check_tally};
     pub use crate::job::fit::wording::{grouped, mib};
     pub use crate::render::*;
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::metadata::KeyError;
+use crate::size::human;
 use crate::tensor::ShapeError;
 
 /// The result of this crate's operations.
@@ -98,7 +99,7 @@ pub enum Defect {
     Key(#[from] KeyError),
     #[error(transparent)]
     Shape(#[from] ShapeError),
-    #[error("the file is truncated: {missing} of its {expected} bytes are missing, from tensor {tensor} on")]
+    #[error("the file is truncated: {} of its {} are missing, from tensor {tensor} on", human(*missing), human(*expected))]
     DataCut { tensor: String, expected: u64, missing: u64 },
     #[error("the data of tensors {first} and {second} overlap")]
     Overlap { first: String, second: String },

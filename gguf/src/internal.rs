@@ -39,5 +39,10 @@ pub mod lora {
     pub use crate::lora::*;
 }
 
+/// Sizes and counts as people read them.
+pub mod size {
+    pub use crate::size::*;
+}
+
 /// The remedy for a fault that no edit can mend.
 pub const RECONVERT: &str = crate::validate::RECONVERT;

@@ -49,6 +49,7 @@ pub mod repository;
 mod schema;
 mod shard_names;
 mod shards;
+mod size;
 mod sniff;
 mod source;
 mod split_keys;

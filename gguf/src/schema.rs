@@ -169,6 +169,13 @@ impl KeyType {
         find(GLOBAL, key).or_else(|| find(PER_ARCHITECTURE, key.strip_prefix(architecture)?.strip_prefix('.')?))
     }
 
+    /// The well-known keys of a model of `architecture`, but for the ids of tokens.
+    pub fn well_known(architecture: &str) -> impl Iterator<Item = std::string::String> {
+        let global = GLOBAL.iter().flat_map(|(_, keys)| *keys).map(|&key| key.to_owned());
+        global
+            .chain(PER_ARCHITECTURE.iter().flat_map(|(_, keys)| *keys).map(move |key| format!("{architecture}.{key}")))
+    }
+
     /// Whether `value` has this type, or another that loads.
     pub fn accepts(&self, value: &Value) -> bool {
         match value.as_array().map(|array| array.element_type()) {

@@ -28,7 +28,7 @@ fn a_faithful_conversion_passes_every_check() {
     for family in ["llama", "gpt2"] {
         let (sandbox, _) = Sandbox::with_checkpoint(family);
         assert_eq!(complaints(&sandbox, "convert checkpoint -o m.gguf --verify", 0), [""; 0]);
-        let text = sandbox.run(&format!("verify m.gguf --against checkpoint {SHORT}")).ok();
+        let text = sandbox.run(&format!("verify m.gguf --against checkpoint {SHORT} -v")).ok();
         for name in ["source_tensors", "config_keys", "source_ids", "special_tokens", "stop_tokens", "chat_template"] {
             assert_contains(&text, name);
         }

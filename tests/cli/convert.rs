@@ -47,7 +47,6 @@ fn any_shard_runs_as_the_whole_model() {
 fn bad_arguments_write_nothing() {
     let (sandbox, _) = Sandbox::with_checkpoint("gpt2");
     sandbox.run("convert checkpoint -o m.gguf --outtype F12").fails_with("F12 is not a type");
-    sandbox.run("convert checkpoint -o missing/m.gguf").fails_with("the folder missing does not exist");
     sandbox.run("convert absent -o m.gguf").fails_with("absent");
     assert_eq!(sandbox.names(), ["checkpoint", "text"]);
 }

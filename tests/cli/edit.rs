@@ -173,3 +173,35 @@ fn a_torn_header_is_refused_and_then_rolled_back() {
     assert_contains(&run.stderr(), "restored");
     assert!(sandbox.read("m.gguf") == original && sandbox.names() == ["m.gguf"]);
 }
+
+#[test]
+fn a_changed_template_is_shown_where_it_differs() {
+    let sandbox = sandbox();
+    let start = "{{a}}".repeat(40);
+    sandbox.run(&format!("edit m.gguf --set tokenizer.chat_template={start}old")).ok();
+    let text = sandbox.run(&format!("edit m.gguf --set tokenizer.chat_template={start}newer")).ok();
+    assert_contains(&text, "205 characters (was 203); from number 201: …}}{{a}}{{a}}newer (was …}}{{a}}{{a}}old)");
+}
+
+#[test]
+fn a_likely_slip_is_remarked_on() {
+    let sandbox = sandbox();
+    sandbox.write("chat", "{{ a }}");
+    let remarks = |change: &str| {
+        let run = sandbox.run(&format!("edit m.gguf --dry-run {change}"));
+        run.ok();
+        run.stderr()
+    };
+    for (change, expected) in [
+        ("--set general.nmae=a", "meant to be general.name?"),
+        ("--set general.licence=mit", "meant to be general.license?"),
+        ("--set-file chat_template=chat", "meant to be tokenizer.chat_template?"),
+        ("--set qwen2.context_length=8", "meant to be llama.context_length?"),
+        ("--set tokenizer.chat_template=chat", "--set-file"),
+        ("--set tokenizer.chat_template=absent.jinja", "--set-file"),
+    ] {
+        assert_contains(&remarks(change), expected);
+    }
+    let meant = "--set general.author=a --set my.own=1 --set my.list.0=a --set my.list.1=b --set-file tokenizer.chat_template=chat";
+    assert_eq!(remarks(meant), "");
+}

@@ -4,7 +4,7 @@ use ggufkit_gguf::TensorType::{IQ2_XXS, Q2_K};
 use ggufkit_gguf::{Gguf, TensorSource};
 use ggufkit_quant::{Codec, Imatrix, ImatrixFormat, Isa};
 
-use crate::common::{Llama, assert_near, made_up_imatrix};
+use crate::common::{Llama, assert_near, made_up_imatrix, number};
 use crate::support::{Run, Sandbox, assert_contains, type_of};
 
 const COLLECT: &str = "imatrix -m checkpoint -f text -c 16";
@@ -45,13 +45,28 @@ fn parts_of_a_text_merge_to_the_whole() {
 }
 
 #[test]
+fn without_a_text_it_takes_the_built_in_one_that_verify_does_not_score() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    let report = sandbox.run("imatrix -m checkpoint -c 16 --json").json();
+    assert!(report["chunk_count"] == 64 && report["datasets"][0] == "built-in", "{report}");
+    let scored = sandbox.run("perplexity -m checkpoint -c 16 --chunks 64 --json").json();
+    assert!((number(&report["ppl"]) - number(&scored["ppl"])).abs() > 0.01);
+
+    sandbox.run("imatrix -m checkpoint -c 16 --chunks 1 -o first.gguf").ok();
+    sandbox.run("imatrix -m checkpoint -c 16 --in-file first.gguf --from-chunk 1 --chunks 63 -o rest.gguf").ok();
+    let [whole, resumed] =
+        ["imatrix.gguf", "rest.gguf"].map(|name| read(&sandbox, name).get(QUERIES).unwrap().sums()[3]);
+    assert_near("a resumed sum", resumed.into(), whole.into(), 1e-4);
+}
+
+#[test]
 fn a_run_that_cannot_work_harms_nothing() {
     let (sandbox, _) = Sandbox::with_checkpoint("llama");
     sandbox.run(&format!("{COLLECT} -o text")).fails_with("same file as an input");
     sandbox.run(&format!("{COLLECT} -o absent/i.gguf")).fails_with("does not exist");
     sandbox.run(&format!("{COLLECT} --chunk 100000")).fails_with("from chunk 100000");
     sandbox.run(&format!("{COLLECT} --in-file text")).fails_with("not an importance matrix");
-    sandbox.run("imatrix -m checkpoint").fails_with("--in-file");
+    sandbox.run("imatrix").fails_with("--in-file");
     sandbox.run("imatrix -f text").fails_with("-m");
     assert_eq!(sandbox.names(), ["checkpoint", "text"]);
 }

@@ -30,6 +30,9 @@ mod interrupts;
 mod later_llama_cpp;
 mod links;
 mod manual;
+mod many_files;
+mod messages;
+mod naming;
 #[cfg(unix)]
 mod outputs;
 mod overflow;

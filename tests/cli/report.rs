@@ -23,9 +23,11 @@ fn pages_hold_the_figures_and_no_folder() {
     let [page, card, chart] = ["page.html", "card.md", "card.svg"].map(|name| read(&sandbox, name));
     for text in [&page, &card] {
         assert_contains(text, &format!("{:.5} ±", number(&report["models"][0]["kld_mean"])));
-        assert_contains(text, &format!("{:.2}%", 100.0 * number(&diff["tensors"][0]["relative_error"])));
-        assert!(text.contains("Generation") && !text.contains("private"));
+        assert!(text.contains("near lossless") && !text.contains("private"));
     }
+    assert_contains(&page, &format!("{:.2}%", 100.0 * number(&diff["tensors"][0]["relative_error"])));
+    assert_contains(&page, "Generation");
+    assert!(card.len() < 1500 && card.matches("passed").count() == 1, "{card}");
     assert!(page.contains(&chart) && !page.contains("src=") && !page.contains("href="));
     assert_contains(&card, "](card.svg)");
     assert_contains(&chart, "Q3_K_S");
@@ -48,7 +50,7 @@ fn a_bad_destination_is_refused_before_the_work() {
     sandbox.write("notes.md", "some text");
     for (flags, problem) in [
         ("page.pdf", ".html or .md"),
-        ("absent/page.html", "cannot create"),
+        ("notes.md/page.html", "cannot create"),
         ("notes.md -f notes.md", "replace the input"),
     ] {
         sandbox.run(&format!("quantize m.gguf out.gguf Q8_0 --verify --report {flags}")).fails_with(problem);

@@ -40,7 +40,7 @@ fn divergence_grows_as_bits_fall_and_max_kld_is_a_gate() {
 
     let worst = number(&rows[5]["kld_mean"]);
     sandbox.run(&format!("{command} --max-kld {}", 1.01 * worst)).ok();
-    let text = sandbox.run(&format!("{command} --max-kld {}", 0.99 * worst)).exits(1);
+    let text = sandbox.run(&format!("{command} -v --max-kld {}", 0.99 * worst)).exits(1);
     assert_contains(&text, "Q2_K.gguf: FAILED");
     assert_contains(&text, "Q3_K_S.gguf: passed");
 }

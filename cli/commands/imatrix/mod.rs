@@ -19,7 +19,10 @@ use crate::output::{Format, Terminal};
 use crate::runtime::RuntimeArgs;
 
 const EXAMPLE: &str = "\
+Without -f it runs on a built-in mix of prose, code, chat and languages.
+
 Examples:
+  ggufkit imatrix -m model-F16.gguf -o imatrix.gguf
   ggufkit imatrix -m model-F16.gguf -f calibration.txt -o imatrix.gguf
   ggufkit imatrix --in-file code.gguf --in-file prose.dat -o imatrix.gguf
   ggufkit imatrix --in-file imatrix.gguf --show-statistics";
@@ -39,7 +42,7 @@ pub struct Args {
     corpus: CorpusArgs,
 
     /// Skip this many chunks of the text
-    #[arg(long, visible_alias = "chunk", value_name = "N", default_value_t = 0, requires = "text")]
+    #[arg(long, visible_alias = "chunk", value_name = "N", default_value_t = 0, requires = "model")]
     from_chunk: usize,
 
     /// An importance matrix to add to; may be repeated, and needs no model
@@ -50,7 +53,7 @@ pub struct Args {
     destination: DestinationArgs,
 
     /// Cover output.weight too
-    #[arg(long, requires = "text")]
+    #[arg(long, requires = "model")]
     process_output: bool,
 
     /// Skip the perplexity, which saves the output head's work
@@ -81,10 +84,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Outcome> {
     let device = args.runtime.device(&args.compute)?;
     let text = args.corpus.options()?;
-    let summary = if let Some(file) = &text.file {
+    // Scripts for llama-imatrix name a model even to merge.
+    let only_merges = !args.in_file.is_empty() && args.from_chunk == 0 && !args.process_output;
+    let collects = text.file.is_some() || (args.model.is_some() && !only_merges);
+    let summary = if collects {
         let model = args.model.context("a text needs a model to run it; give one with -m")?;
         let output = args.destination.output();
-        let mut job = CollectImatrix::new(model, file, &output.path);
+        let mut job = CollectImatrix::on_built_in_text(model, &output.path);
         job.lora = args.adapter.path()?;
         job.output = output;
         job.text = text;
@@ -96,7 +102,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         job.statistics = args.show_statistics;
         job.run(&device, &Terminal)?
     } else {
-        ensure!(!args.in_file.is_empty(), "give a model and a text (-m, -f), or matrices to merge (--in-file)");
+        ensure!(!args.in_file.is_empty(), "give a model (-m), or matrices to merge (--in-file)");
         ensure!(args.adapter.path()?.is_none(), "--lora needs a model and a text (-m, -f)");
         let writes = !args.show_statistics || args.destination.is_named();
         let mut job = MergeImatrices::new(args.in_file);

@@ -3,7 +3,7 @@
 use ggufkit_exec::job::report::{Collection, ExpertCounts, ImatrixStatistics, ImatrixSummary};
 
 use crate::output::perplexity::{final_line, running_line};
-use crate::output::{Report, Table};
+use crate::output::{Report, Table, counted, quoted};
 
 fn overview(summary: &ImatrixSummary) -> Table {
     let ImatrixSummary { entries, chunk_count, chunk_size, .. } = summary;
@@ -11,10 +11,16 @@ fn overview(summary: &ImatrixSummary) -> Table {
     if let Some(path) = &summary.path {
         table.row(["Wrote", path]);
     }
-    table.row(["Matrix", &format!("{entries} entries from {chunk_count} chunks of {chunk_size} tokens")]);
+    let entries = counted(entries, "entry");
+    let chunks = counted(chunk_count, "chunk");
+    table.row(["Matrix", &format!("{entries} from {chunks} of {chunk_size} tokens")]);
     table.row(["Datasets", &summary.datasets.join(", ")]);
     if let Some(collection) = &summary.collection {
         table.row(["Text", &collection.corpus.to_string()]);
+    }
+    if let Some((path, collection)) = summary.path.as_ref().zip(summary.collection.as_ref()) {
+        let [path, model] = [path, &collection.model].map(|word| quoted(word));
+        table.row(["Next", &format!("ggufkit quantize {model} Q4_K_M --imatrix {path} --verify")]);
     }
     table
 }
@@ -55,5 +61,9 @@ impl Report for ImatrixSummary {
             sections.push(running_line(running) + &final_line(*ppl, *error));
         }
         sections.join("\n")
+    }
+
+    fn is_receipt(&self) -> bool {
+        self.statistics.is_none()
     }
 }

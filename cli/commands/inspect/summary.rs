@@ -23,7 +23,14 @@ pub fn table(summary: &Summary) -> Table {
         ("Vision", tower("vision")),
         ("Audio", tower("audio")),
         ("Context", summary.context_length.map(|tokens| format!("{tokens} tokens"))),
-        ("Parameters", Some(format!("{} in {} tensors", size::human_count(summary.parameters), summary.tensor_count))),
+        (
+            "Parameters",
+            Some(format!(
+                "{} in {}",
+                size::human_count(summary.parameters),
+                crate::output::counted(summary.tensor_count, "tensor")
+            )),
+        ),
         ("Size", Some(size::human(summary.size_bytes))),
         ("File type", summary.file_type.map(|name| format!("{name}{guessed}"))),
         ("Bits per weight", summary.bpw.map(|bpw| format!("{bpw:.2}"))),

@@ -4,10 +4,9 @@ mod recipe;
 mod tuning;
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap_lex::OsStrExt;
 use ggufkit_exec::job::{Output, Quantize};
 use ggufkit_gguf::FileType;
 use ggufkit_quant::Recipe;
@@ -18,9 +17,7 @@ use super::Outcome;
 use super::conversion::ConversionArgs;
 use crate::model::ModelArg;
 use crate::output;
-
-/// Stands for the preset's name in the output path.
-const PLACEHOLDER: &str = "{type}";
+use crate::placeholders::{self, TYPE as PLACEHOLDER};
 
 const EXAMPLE: &str = "\
 Examples:
@@ -87,24 +84,13 @@ fn parse_presets(list: &OsStr) -> Result<Vec<Option<FileType>>> {
     Ok(presets)
 }
 
-/// `template` with the name of `preset` in place of each placeholder.
-fn output_path(template: &Path, preset: Option<FileType>) -> PathBuf {
-    let name = preset.map_or("COPY", FileType::name);
-    let parts: Vec<_> = template.as_os_str().split(PLACEHOLDER).collect();
-    parts.join(OsStr::new(name)).into()
-}
-
-fn has_placeholder(template: &Path) -> bool {
-    template.as_os_str().contains(PLACEHOLDER)
-}
-
 impl Args {
     /// Tells apart OUT, TYPE and THREADS, any of which may be absent.
     fn positionals(&self) -> Result<[Option<&OsString>; 3]> {
         let is_type = |text: &OsString| parse_presets(text).is_ok();
         let is_number = |text: &OsString| text.to_string_lossy().parse::<usize>().is_ok();
         if self.tuning.target().is_some() {
-            let is_name = |text: &OsString| !is_type(text) && !has_placeholder(text.as_ref());
+            let is_name = |text: &OsString| !is_type(text) && !placeholders::are_in(text.as_ref());
             return match &self.rest[..] {
                 [output] if is_name(output) => Ok([Some(output), None, None]),
                 [output, threads] if is_name(output) && is_number(threads) => Ok([Some(output), None, Some(threads)]),
@@ -141,15 +127,15 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let default = || args.input.folder().join(format!("ggml-model-{PLACEHOLDER}.gguf"));
     let template = output.map_or_else(default, PathBuf::from);
     ensure!(
-        presets.as_ref().is_none_or(|presets| presets.len() == 1) || has_placeholder(&template),
+        presets.as_ref().is_none_or(|presets| presets.len() == 1) || placeholders::are_in(&template),
         "several types need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'"
     );
 
     let common = args.recipe.load()?;
-    let output_of = |preset| {
+    let output_of = |preset: Option<FileType>| {
         let mut recipe = common.clone();
         recipe.preset = preset;
-        Output::new(output_path(&template, preset), recipe)
+        Output::new(placeholders::fill(&template, preset.map_or("COPY", FileType::name)), recipe)
     };
     let outputs = presets.unwrap_or(vec![common.preset]).into_iter().map(output_of).collect();
     let mut job = Quantize::with_outputs(args.input, outputs);

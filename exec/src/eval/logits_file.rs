@@ -82,7 +82,8 @@ impl LogitsFile {
         let needed = file_bytes(context, vocabulary, chunks);
         if needed != len.into() {
             let fault = if needed > len.into() { "truncated" } else { "too long" };
-            let sizes = format!("{chunks} chunks take {needed} bytes, and it has {len}");
+            let sizes =
+                format!("it has {len} bytes, and should have {needed} for {}", crate::render::counted(chunks, "chunk"));
             return Err(problem(path, format!("it is {fault}: {sizes}; make it again")));
         }
         let mut bytes = vec![0; 4 * chunks * context];

@@ -11,13 +11,28 @@ use super::watch::{Meter, Watch};
 use super::{Note, Refusal, Stage};
 use crate::eval::{Corpus, LogitsFile};
 use crate::model::Model;
-use crate::text::{EncodeOptions, Tokenizer, sample_text, unescape};
+use crate::render::counted;
+use crate::text::{EncodeOptions, Tokenizer, built_in_calibration, sample_text, unescape};
 
 pub(super) const DEFAULT_CONTEXT: usize = 512;
 /// The name of a text that comes with this crate.
 pub(super) const BUILT_IN: &str = "built-in";
-/// Chunks of the built-in text that are scored by default.
-const BUILT_IN_CHUNKS: usize = 8;
+
+/// The texts that come with this crate. They share no passage, so that what is tuned on one is judged on the other.
+#[derive(Clone, Copy)]
+pub(super) enum BuiltIn {
+    Sample,
+    Calibration,
+}
+
+impl BuiltIn {
+    fn default_chunks(self) -> usize {
+        match self {
+            Self::Sample => 8,
+            Self::Calibration => 64,
+        }
+    }
+}
 
 /// The text that a model is scored on. The default is eight chunks of a built-in one.
 #[derive(Clone, Debug, Default)]
@@ -58,19 +73,34 @@ impl TextOptions {
 
     /// The text in the vocabulary of `model`, without the chunks before `first`.
     pub(super) fn load(&self, model: &Model, first: usize, watch: &Watch) -> Result<(Corpus, CorpusSummary)> {
+        self.load_or(BuiltIn::Sample, model, first, watch)
+    }
+
+    /// The same, with the text that stands in for a file.
+    pub(super) fn load_or(
+        &self,
+        built_in: BuiltIn,
+        model: &Model,
+        first: usize,
+        watch: &Watch,
+    ) -> Result<(Corpus, CorpusSummary)> {
         let trained = model.description().trained_context;
         let context = self.context.unwrap_or(DEFAULT_CONTEXT.min(trained));
         if context > trained && model.max_context().is_none() {
             watch.note(Note::BeyondTrainedContext { trained, asked: context });
         }
-        let max_chunks = self.chunks.map(NonZeroUsize::get).or(self.file.is_none().then_some(BUILT_IN_CHUNKS));
+        let max_chunks =
+            self.chunks.map(NonZeroUsize::get).or(self.file.is_none().then_some(built_in.default_chunks()));
         // A corpus needs two chunks, however few are scored.
         let needed =
             max_chunks.map_or(usize::MAX, |chunks| chunks.max(2).saturating_add(first).saturating_mul(context));
         let tokenizer = watch.tokenizer(model.source())?;
         let bos = tokenizer.bos_to_add();
         let end = closing_token(model, &tokenizer)?;
-        let mut tokens = self.encode(tokenizer, needed, watch)?;
+        let mut tokens = match (&self.file, built_in) {
+            (None, BuiltIn::Calibration) => built_in_calibration(&tokenizer, model.source().metadata())?,
+            _ => self.encode(tokenizer, needed, watch)?,
+        };
         tokens.drain(..first.saturating_mul(context).min(tokens.len()));
 
         let text = self.file.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string());
@@ -149,6 +179,7 @@ impl std::fmt::Display for CorpusSummary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { text, context, chunks, scored_tokens, .. } = self;
         let markers = if self.parse_special { "parsed as special tokens" } else { "read as plain text" };
-        write!(f, "{text}, {chunks} chunks of {context} tokens, {scored_tokens} scored, chat markers {markers}")
+        let chunks = counted(chunks, "chunk");
+        write!(f, "{text}, {chunks} of {context} tokens, {scored_tokens} scored, chat markers {markers}")
     }
 }

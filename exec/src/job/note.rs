@@ -7,7 +7,7 @@ use ggufkit_gguf::Totals;
 use ggufkit_gguf::repository::Notice;
 use ggufkit_quant::Target;
 
-use crate::render::list_files;
+use crate::render::{counted, list_files};
 
 /// How much a [`Note`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +40,9 @@ pub enum Note {
     /// How much of an output an importance matrix covers.
     #[error("{0}")]
     Coverage(String),
+    /// What concerns only some of a conversion's many outputs, and is summed up by another note.
+    #[error("{0}")]
+    Particular(String),
     /// A model runs otherwise than asked.
     #[error("{0}")]
     Device(String),
@@ -55,12 +58,18 @@ pub enum Note {
     LearnedPositions { model: String, limit: u64 },
     #[error("{0} quantized tensors take the adapter, and are read as F16")]
     AdapterOnQuantized(usize),
+    #[error("passed over {}, which is {kind}", path.display())]
+    PassedOver { path: PathBuf, kind: &'static str },
+    #[error("{key} is a new key that ggufkit does not know; is it meant to be {similar}?")]
+    UnknownKey { key: String, similar: String },
+    #[error("the chat template becomes the text {text:?}, which looks like the name of a file")]
+    PathAsTemplate { text: String },
     #[error("no tensor name contains {0}")]
     NoTensorMatches(String),
     #[error("the model has no output.weight to cover, as its embedding is tied")]
     TiedOutput,
 
-    #[error("{dataset}: the text has {chunks} chunks, not {asked}")]
+    #[error("{dataset}: the text has {}, not {asked}", counted(chunks, "chunk"))]
     ShortCalibrationText { dataset: String, chunks: usize, asked: usize },
     #[error("{0} tokens are few to calibrate on")]
     FewCalibrationTokens(usize),
@@ -98,9 +107,11 @@ impl Note {
     /// How much it matters.
     pub fn level(&self) -> Level {
         match self {
-            Self::Planned { .. } | Self::KeepsCalibration(_) | Self::KeepsShards | Self::KeepsImatrix { .. } => {
-                Level::Detail
-            }
+            Self::Particular(_)
+            | Self::Planned { .. }
+            | Self::KeepsCalibration(_)
+            | Self::KeepsShards
+            | Self::KeepsImatrix { .. } => Level::Detail,
             Self::Repository(Notice::Retrying { .. } | Notice::RateLimited { .. } | Notice::WaitingForLock { .. })
             | Self::Repacked(_)
             | Self::Coverage(_)
@@ -108,6 +119,7 @@ impl Note {
             | Self::TextChanged { .. }
             | Self::ContextOfLogits { .. }
             | Self::TiedOutput
+            | Self::PassedOver { .. }
             | Self::AdapterOnQuantized(_)
             | Self::ShortCalibrationText { .. }
             | Self::ImatrixSuperseded
@@ -120,6 +132,8 @@ impl Note {
             | Self::BeyondTrainedContext { .. }
             | Self::LearnedPositions { .. }
             | Self::NoTensorMatches(_)
+            | Self::UnknownKey { .. }
+            | Self::PathAsTemplate { .. }
             | Self::FewCalibrationTokens(_)
             | Self::ScoresCalibrationText
             | Self::NothingToCalibrate(_)

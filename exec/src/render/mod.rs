@@ -1,11 +1,12 @@
 //! Values as text for people, in which nothing from a file can act on a terminal or a page.
 
 mod escape;
-pub mod size;
 mod table;
 pub mod value;
 
 use std::path::PathBuf;
+
+pub use ggufkit_gguf::internal::size::{self, counted};
 
 pub use self::escape::{escape, escape_html, escape_json, escape_lines, escape_markdown};
 pub use self::table::Table;

@@ -6,6 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{escape, escape_html, escape_markdown};
 
+const GAP: &str = "  ";
+
 /// A table whose cells are escaped as they are added. `Display` gives the aligned form.
 #[derive(Debug, Default)]
 pub struct Table {
@@ -52,6 +54,40 @@ impl Table {
         format!("<table>\n<thead>{}</thead>\n<tbody>\n{rows}</tbody>\n</table>\n", line("th", &self.titles))
     }
 
+    /// The aligned form, with the columns that do not fit in `width` in further blocks. Each repeats the first column.
+    pub fn fitted(&self, width: usize) -> String {
+        let mut blocks: Vec<Vec<usize>> = Vec::new();
+        let mut used = 0;
+        for column in 1..self.columns() {
+            let needed = GAP.len() + self.width(column);
+            if blocks.is_empty() || used + needed > width {
+                blocks.push(vec![0]);
+                used = self.width(0);
+            }
+            blocks.last_mut().into_iter().for_each(|block| block.push(column));
+            used += needed;
+        }
+        if blocks.len() < 2 {
+            return self.to_string();
+        }
+        blocks.iter().map(|columns| self.only(columns).to_string()).collect::<Vec<_>>().join("\n")
+    }
+
+    fn only(&self, columns: &[usize]) -> Self {
+        let pick = |row: &Vec<String>| columns.iter().filter_map(|&column| row.get(column).cloned()).collect();
+        Self {
+            titles: pick(&self.titles),
+            right_aligned: columns.iter().map(|&column| self.is_right_aligned(column)).collect(),
+            rows: self.rows.iter().map(pick).collect(),
+        }
+    }
+
+    /// One huge cell overflows its column rather than padding every row to match.
+    fn width(&self, column: usize) -> usize {
+        const MAX_WIDTH: usize = 100;
+        self.lines().filter_map(|row| row.get(column)).map(|cell| cell.width()).max().unwrap_or(0).min(MAX_WIDTH)
+    }
+
     /// Replaces text in every cell. Both are escaped already.
     pub fn replace(&mut self, from: &str, to: &str) {
         self.rows.iter_mut().flatten().for_each(|cell| *cell = cell.replace(from, to));
@@ -72,16 +108,13 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // One huge cell overflows its column rather than padding every row to match.
-        const MAX_WIDTH: usize = 100;
-        let width = |column| self.lines().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max();
-        let widths: Vec<_> = (0..self.columns()).map(|column| width(column).unwrap_or(0).min(MAX_WIDTH)).collect();
+        let widths: Vec<_> = (0..self.columns()).map(|column| self.width(column)).collect();
         for row in self.lines() {
             let cells = row.iter().enumerate().map(|(column, cell)| {
                 let padding = " ".repeat(widths[column].saturating_sub(cell.width()));
                 if self.is_right_aligned(column) { padding + cell } else { format!("{cell}{padding}") }
             });
-            writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+            writeln!(f, "{}", cells.collect::<Vec<_>>().join(GAP).trim_end())?;
         }
         Ok(())
     }

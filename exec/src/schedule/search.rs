@@ -200,7 +200,8 @@ impl Search<'_> {
             changes.push(format!("the experts of {} layers stay on the CPU", found.offload.cpu_experts));
         }
         if found.streamed != asked.streamed {
-            changes.push(format!("it goes layer by layer, {} chunks at a time", found.chunks));
+            changes
+                .push(format!("it goes layer by layer, {} at a time", crate::render::counted(found.chunks, "chunk")));
         }
         if found.batch < asked.batch {
             changes.push(format!("batches have {} tokens", found.batch));

@@ -160,12 +160,24 @@ impl Folder {
     }
 
     fn require(&self, name: &str) -> Result<()> {
-        if !self.has(name) {
-            return Err(self.error(format!(
-                "{name} is missing; a checkpoint folder holds config.json, tokenizer.json and weights"
-            )));
+        if self.has(name) {
+            return Ok(());
         }
-        Ok(())
+        if self.has("adapter_config.json") {
+            return Err(self.error("this is a PEFT adapter, and not a whole model; name its base, with this as --lora"));
+        }
+        // Quants in shards often have a folder each.
+        let files = self.repository.files(2).unwrap_or_default();
+        let is_weights = |file: &String| file.ends_with(".safetensors") || file.starts_with("pytorch_model");
+        match files.iter().find(|file| file.ends_with(".gguf")).filter(|_| !files.iter().any(is_weights)) {
+            Some(file) => Err(self.error(format!(
+                "this holds GGUF files rather than a checkpoint; name one of them, such as {}",
+                self.path.join(file).display()
+            ))),
+            None => Err(self.error(format!(
+                "{name} is missing; a checkpoint folder holds config.json, tokenizer.json and weights"
+            ))),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::leftovers::leftovers;
 use super::names::{destination_of, folder_of};
 use crate::error::{Error, Result};
 use crate::shard_names::parse_shard_path;
+use crate::size;
 
 /// Checks that `files`, each a path and a length, all of one model, can be written and that none of them is one of
 /// `inputs`.
@@ -16,7 +17,7 @@ pub(crate) fn check_destinations(files: &[(&Path, u64)], inputs: &[&Path]) -> Re
     let needed: u64 = files.iter().map(|(_, len)| len).sum();
     if !folder_of(first).is_dir() {
         let folder = folder_of(first).display();
-        let problem = format!("the folder {folder} does not exist; create it, with room for {needed} bytes");
+        let problem = format!("the folder {folder} does not exist; create it, with room for {}", size::human(needed));
         return Err(Error::output(first, problem));
     }
     let mut known = Inputs::default();
@@ -95,7 +96,8 @@ fn check_space(paths: &[&Path], needed: u64) -> Result<()> {
     // What a killed run left is deleted before the write.
     let free = leftovers(paths).fold(free, |free, leftover| free.saturating_add(leftover.len()));
     if free < needed {
-        let problem = format!("not enough disk space: {needed} bytes are needed and {free} are free");
+        let [lacking, needed, free] = [needed - free, needed, free].map(size::human);
+        let problem = format!("not enough disk space: {needed} are needed and {free} are free, {lacking} too little");
         return Err(Error::output(paths[0], problem));
     }
     Ok(())

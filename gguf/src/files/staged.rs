@@ -60,7 +60,9 @@ impl StagedFile {
             file.set_len(len)
         };
         let reserved = self.with_handle(|file| Ok(reserve(file)))?;
-        reserved.map_err(|cause| Error::output(&self.claim.path, format!("no room for its {len} bytes: {cause}")))
+        reserved.map_err(|cause| {
+            Error::output(&self.claim.path, format!("no room for its {}: {cause}", crate::size::human(len)))
+        })
     }
 
     /// Writes `bytes` at `position`. Threads may write different ranges at once.

@@ -356,5 +356,9 @@ fn oversize_warning(file: &PlannedFile, tensors: &[TensorInfo]) -> String {
         [] => "the metadata".into(),
         [tensor, ..] => format!("tensor {}", tensor.name()),
     };
-    format!("{content} alone is above the size limit, so {} takes {} bytes", file.path.display(), file.len)
+    format!(
+        "{content} alone is above the size limit, so {} takes {}",
+        file.path.display(),
+        crate::size::human(file.len)
+    )
 }

@@ -45,7 +45,7 @@ fn each_defect_is_named() {
         (one_tensor(&[1 << 32, 1 << 32], 0, 0), "overflows"),
         (one_tensor(&[33], 2, 0), "multiple of 32"),
         (one_tensor(&[8], 0, u64::MAX), "the data offset"),
-        (one_tensor(&[8], 0, 0).bytes(&[0; 31]), "1 of its 96 bytes are missing, from tensor t"),
+        (one_tensor(&[8], 0, 0).bytes(&[0; 31]), "1 B of its 96 B are missing, from tensor t"),
         (two("a", 64), "tensor a appears twice"),
         (two("b", 32), "a and b overlap"),
         (whole().bytes(&whole().0), "second GGUF file starts at byte 96"),

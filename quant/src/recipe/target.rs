@@ -15,7 +15,7 @@ pub enum Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bytes(bytes) => write!(f, "{bytes} bytes"),
+            Self::Bytes(bytes) => write!(f, "{} ({bytes} bytes)", ggufkit_gguf::internal::size::human(*bytes)),
             Self::BitsPerWeight(bits) => write!(f, "{} bits per weight", (bits * 1e3).ceil() / 1e3),
         }
     }

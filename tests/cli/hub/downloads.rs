@@ -125,3 +125,12 @@ fn errors_say_what_to_do() {
     hub.inject(|_| Some(Fault::Status(401, "")));
     run("owner/repo").fails_with("HF_TOKEN");
 }
+
+#[test]
+fn a_conversion_records_the_commit_of_its_source() {
+    let (sandbox, hub) = (Sandbox::new(), MockHub::serve(checkpoint_files("llama")));
+    hub.push(checkpoint_files("llama"));
+    hub.run(&sandbox, CONVERT).ok();
+    let key = |name: &str| sandbox.run(&format!("inspect out.gguf --key general.source.{name}")).ok();
+    assert_eq!([key("repo_url"), key("commit")], ["https://huggingface.co/owner/repo", &super::mock::commit_id(1)]);
+}

@@ -5,6 +5,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::source::{Source, token_text};
 use super::{Status, Verdict};
+use crate::render::counted;
 
 pub const MARKERS: EncodeOptions = EncodeOptions { add_special: false, parse_special: true };
 const FRAMED: EncodeOptions = EncodeOptions { add_special: true, parse_special: false };
@@ -50,13 +51,26 @@ fn probes(tokenizer: &Tokenizer) -> Vec<String> {
     AWKWARD.iter().map(|&text| text.into()).chain(framed).chain(sample_text().lines().map(Into::into)).collect()
 }
 
-/// Says where two lists of ids for `text` part.
-fn difference(text: &str, found: &[u32], expected: &[u32], judge: &str) -> String {
+/// Such as `"<s>" (1), "a" (64)`, with the pieces that these ids have in `tokenizer`.
+pub fn named(tokenizer: &Tokenizer, ids: &[u32]) -> String {
+    let name = |&id: &u32| {
+        if id as usize >= tokenizer.len() {
+            return format!("token {id}");
+        }
+        format!("{:?} ({id})", String::from_utf8_lossy(tokenizer.spelling(id)))
+    };
+    if ids.is_empty() { "nothing".into() } else { ids.iter().map(name).collect::<Vec<_>>().join(", ") }
+}
+
+/// Says where two lists of ids for `text` part. Each comes with the tokenizer that spells it.
+fn difference(text: &str, [(ours, found), (theirs, expected)]: [(&Tokenizer, &[u32]); 2], judge: &str) -> String {
     let same = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
     let [found, expected] = [found, expected].map(|ids| &ids[same..ids.len().min(same + 4)]);
+    let found = named(ours, found);
+    let expected = named(theirs, expected);
     let start: String = text.chars().take(40).collect();
     let ellipsis = if start.len() < text.len() { "…" } else { "" };
-    format!("{start:?}{ellipsis} has ids {found:?} from position {same}, and {judge} gives {expected:?}")
+    format!("{start:?}{ellipsis} has {found} from position {same}, and {judge} gives {expected}")
 }
 
 pub fn against_reference(model: &Tokenizer, reference: &Tokenizer) -> Result<Verdict> {
@@ -68,7 +82,7 @@ pub fn against_reference(model: &Tokenizer, reference: &Tokenizer) -> Result<Ver
         // A vocabulary without byte tokens cannot spell every text.
         let Ok(expected) = reference.encode(text.as_bytes(), options) else { continue };
         let found = model.encode(text.as_bytes(), options)?;
-        ensure!(found == expected, difference(text, &found, &expected, "the reference"));
+        ensure!(found == expected, difference(text, [(model, &found), (reference, &expected)], "the reference"));
     }
     Ok(Status::Passed.since(format!("the reference's ids on {} texts", probes.len())))
 }
@@ -90,7 +104,7 @@ pub fn against_source(model: &Tokenizer, source: &Source) -> Result<Verdict> {
         let found = model.encode(text.as_bytes(), MARKERS)?;
         let expected = encode(source.published()?, text, false)?;
         if found != expected {
-            let difference = difference(text, &found, &expected, "tokenizer.json");
+            let difference = difference(text, [(model, &found), (model, &expected)], "tokenizer.json");
             let limited = || encode(source.limited()?, &source.limited_text(text), false);
             ensure!(!source.limits.is_empty() && found == limited()?, difference);
             excused.push(difference);
@@ -121,8 +135,10 @@ pub fn special_tokens(model: &Tokenizer, source: &Source) -> Result<Verdict> {
     }
     let found = model.encode(b"", FRAMED)?;
     let expected = frame(tokenizer, source)?;
-    ensure!(found == expected, "it adds {found:?} to every text, and the checkpoint adds {expected:?}");
-    Ok(Status::Passed.since(format!("{} added tokens keep their ids; {found:?} is added to a text", added.len())))
+    let [ours, theirs] = [&found, &expected].map(|ids| named(model, ids));
+    ensure!(found == expected, "it adds {ours} to every text, and the checkpoint adds {theirs}");
+    Ok(Status::Passed
+        .since(format!("the same ids for {}; it adds {ours} to a text", counted(added.len(), "added token"))))
 }
 
 /// The ids that the checkpoint adds to a text. As in transformers, its config outranks tokenizer.json.

@@ -27,7 +27,7 @@ use serde::Serialize;
 use self::source::Source;
 use self::stops::Side;
 use super::Refusal;
-use crate::render::Table;
+use crate::render::{Table, counted};
 
 const CONFIG_KEYS: &str = "config_keys";
 const SOURCE_TENSORS: &str = "source_tensors";
@@ -100,7 +100,7 @@ impl Status {
 }
 
 /// The result of a check.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
     /// How it ended.
@@ -129,18 +129,46 @@ impl Check {
     }
 }
 
-/// A row for each of `checks`.
+/// A row for each of `checks`, or one for a result that several models have alike.
 pub fn table(checks: &[Check]) -> Table {
+    rows(checks, |_| true)
+}
+
+/// The same for the checks that did not pass, if there are any.
+pub fn complaints(checks: &[Check]) -> Option<Table> {
+    let is_complaint = |check: &Check| check.verdict.status != Status::Passed;
+    checks.iter().any(is_complaint).then(|| rows(checks, is_complaint))
+}
+
+fn rows(checks: &[Check], is_shown: impl Fn(&Check) -> bool) -> Table {
+    let models: BTreeSet<_> = checks.iter().filter_map(|check| check.model.as_ref()).collect();
     let mut table = Table::new(&["Model", "Check", "Result", "Detail"]);
-    for Check { model, name, verdict } in checks {
+    for (index, check) in checks.iter().enumerate().filter(|(_, check)| is_shown(check)) {
+        let Check { model, name, verdict } = check;
+        let is_alike = |other: &&Check| other.name == *name && other.verdict == *verdict;
+        let is_shared = models.len() > 1 && checks.iter().filter(is_alike).count() >= models.len();
+        if is_shared && checks[..index].iter().any(|other| is_alike(&other)) {
+            continue;
+        }
         let result = match verdict.status {
             Status::Passed => "passed",
             Status::Warning => "warning",
             Status::Failed => "FAILED",
         };
-        table.row([model.as_deref().unwrap_or("(reference)"), name, result, &verdict.detail]);
+        let model = if is_shared { "(all)" } else { model.as_deref().unwrap_or("(reference)") };
+        table.row([model, name, result, &verdict.detail]);
     }
     table
+}
+
+/// How `checks` ended, in a few words.
+pub fn tally(checks: &[Check]) -> String {
+    let count = |status| checks.iter().filter(|check| check.verdict.status == status).count();
+    let passed = count(Status::Passed);
+    if passed == checks.len() {
+        return "all passed".into();
+    }
+    format!("{} failed, {}, {passed} passed", count(Status::Failed), counted(count(Status::Warning), "warning"))
 }
 
 /// Holds models to one reference.

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use ggufkit_gguf::{Metadata, keys};
 
 use super::conversations::{ANSWER, QUESTION};
-use super::ids::{MARKERS, is_control};
+use super::ids::{MARKERS, is_control, named};
 use super::source::{Source, token_text};
 use super::{Status, Verdict};
 
@@ -44,7 +44,7 @@ impl Side<'_> {
 
 /// A reference that is a checkpoint has a `source`, and is its own tokenizer as GGUF holds it.
 pub fn check(model: Side, reference: Side, source: Option<&Source>) -> Result<Verdict> {
-    let name = |id: u32| format!("{:?} ({id})", String::from_utf8_lossy(model.tokenizer.spelling(id)));
+    let name = |id: u32| named(model.tokenizer, &[id]);
     let stated = match source {
         Some(source) => stated_ids(source, reference.tokenizer)?,
         None => reference.stop_ids(),
@@ -74,7 +74,7 @@ pub fn check(model: Side, reference: Side, source: Option<&Source>) -> Result<Ve
         });
     }
 
-    let names = |ids: Vec<u32>| ids.into_iter().map(name).collect::<Vec<_>>().join(", ");
+    let names = |ids: Vec<u32>| named(model.tokenizer, &ids);
     Ok(match (kept.is_empty(), lost.is_empty()) {
         (_, false) => Status::Warning.since(format!("GGUF has no key left for the stop token {}", names(lost))),
         (true, true) => Status::Passed.since("the reference names no stop token"),

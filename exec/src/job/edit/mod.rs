@@ -1,6 +1,7 @@
 //! Lossless changes to metadata and to the list of tensors.
 
 mod assignment;
+mod remarks;
 
 use std::path::PathBuf;
 
@@ -14,7 +15,6 @@ pub use self::assignment::Assignment;
 use super::source::is_remote;
 use super::watch::Watch;
 use crate::job::{self, Note, Observer, Refusal, Stage};
-use crate::render::value::brief;
 
 /// Changes metadata, or renames and removes tensors.
 #[derive(Clone, Debug)]
@@ -124,13 +124,16 @@ impl Change {
         let applied = |action, name: &str, detail| AppliedChange { action, name: name.into(), detail };
         Ok(match self {
             Self::Set(key, value) => {
-                let was = draft.metadata().get(key).map_or("new".into(), |old| format!("was {}", brief(old)));
+                let detail = remarks::describe(draft.metadata().get(key), value);
+                let doubt = remarks::misspelt(key, draft.metadata());
                 draft.set(key, value)?;
-                applied("set", key, format!("{} {} ({was})", value.type_name(), brief(value)))
+                doubt.into_iter().for_each(|doubt| watch.note(doubt));
+                applied("set", key, detail)
             }
             Self::Assign(assignment) => {
                 let resolved = assignment.resolve(draft.metadata());
                 let (key, value) = resolved.with_context(|| format!("cannot set {}", assignment.target))?;
+                remarks::path_as_template(key, &assignment.text).into_iter().for_each(|doubt| watch.note(doubt));
                 Self::Set(key.into(), value).apply(draft, watch)?
             }
             Self::AssignFile(target, path) => {

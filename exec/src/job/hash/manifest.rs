@@ -71,11 +71,14 @@ impl Manifest {
 
 fn parse(text: &str) -> Result<BTreeMap<String, Manifest>> {
     let mut files = BTreeMap::<String, Manifest>::new();
-    if text.trim_start().starts_with('{') {
-        let Digests { model, sha256, tensors } =
-            serde_json::from_str(text).context("this is not the JSON of `ggufkit hash`")?;
-        let tensors = tensors.into_iter().map(|tensor| (escape(&tensor.name), tensor.sha256)).collect();
-        return Ok([(model, Manifest { overall: Some(sha256), tensors })].into());
+    if let Some(start @ ('{' | '[')) = text.trim_start().chars().next() {
+        let all =
+            if start == '{' { serde_json::from_str(text).map(|one| vec![one]) } else { serde_json::from_str(text) };
+        for Digests { model, sha256, tensors } in all.context("this is not the JSON of `ggufkit hash`")? {
+            let tensors = tensors.into_iter().map(|tensor| (escape(&tensor.name), tensor.sha256)).collect();
+            files.insert(model, Manifest { overall: Some(sha256), tensors });
+        }
+        return Ok(files);
     }
     // llama-gguf-hash puts other algorithms in the same file.
     for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {

@@ -11,6 +11,7 @@ use ggufkit_quant::{Imatrix, Precision};
 
 pub use self::output::ImatrixOutput;
 use self::report::{Collection, ImatrixSummary};
+use super::corpus::BuiltIn;
 use super::watch::Watch;
 use crate::device::Device;
 use crate::eval::{CollectOptions, collect};
@@ -25,7 +26,7 @@ pub struct CollectImatrix {
     pub model: PathBuf,
     /// An adapter to merge into it: a LoRA file, or for a checkpoint a PEFT folder.
     pub lora: Option<PathBuf>,
-    /// What it runs on.
+    /// What it runs on. Without a file, that is up to 64 chunks of the built-in text for calibration.
     pub text: TextOptions,
     /// Skips this many chunks of the text.
     pub from_chunk: usize,
@@ -44,10 +45,15 @@ pub struct CollectImatrix {
 impl CollectImatrix {
     /// On all of the file `text`.
     pub fn new(model: impl Into<PathBuf>, text: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
+        Self { text: TextOptions::file(text), ..Self::on_built_in_text(model, output) }
+    }
+
+    /// On the text that a calibration takes by default.
+    pub fn on_built_in_text(model: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
         Self {
             model: model.into(),
             lora: None,
-            text: TextOptions::file(text),
+            text: TextOptions::default(),
             from_chunk: 0,
             earlier: Vec::new(),
             output: ImatrixOutput::new(output),
@@ -69,7 +75,9 @@ impl CollectImatrix {
         // Only now are all of the model's files known.
         check_output(&self.output.path)?;
         let model = Model::load(&*source.tensors, &device.with_precision(self.precision))?;
-        let (corpus, summary) = self.text.load(&model, self.from_chunk, watch)?;
+        let (corpus, mut summary) = self.text.load_or(BuiltIn::Calibration, &model, self.from_chunk, watch)?;
+        // The built-in text holds conversations in the model's own template.
+        summary.parse_special |= self.text.file.is_none();
         if self.options.output && source.tensors.find(OUTPUT).is_none() {
             watch.note(Note::TiedOutput);
         }

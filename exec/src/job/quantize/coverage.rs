@@ -5,6 +5,8 @@
 use ggufkit_quant::{Imatrix, Plan, Reason, Weighting};
 use serde::Serialize;
 
+use crate::render::counted;
+
 /// Tensors that a warning names; the plan lists the rest.
 const NAMED: usize = 4;
 
@@ -59,8 +61,10 @@ impl Coverage {
 
     pub(super) fn summary(&self) -> String {
         let Self { entries, chunks, covered, quantized, .. } = self;
+        let entries = counted(entries, "entry");
+        let chunks = counted(chunks, "chunk");
         format!(
-            "the importance matrix has {entries} entries from {chunks} chunks, and covers {covered} of the \
+            "the importance matrix has {entries} from {chunks}, and covers {covered} of the \
              {quantized} tensors to be quantized"
         )
     }
@@ -68,11 +72,11 @@ impl Coverage {
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if !self.missing.is_empty() {
-            let count = self.missing.len();
+            let count = counted(self.missing.len(), "tensor");
             let names = some_of(self.missing.clone());
             let raised = if self.raised > 0 { format!(", and {} get a larger type", self.raised) } else { "".into() };
             warnings.push(format!(
-                "the importance matrix lacks {count} tensors ({names}); they get estimated or neutral weights{raised}"
+                "the importance matrix lacks {count} ({names}); they get estimated or neutral weights{raised}"
             ));
         }
         if !self.unseen_experts.is_empty() {

@@ -1,5 +1,6 @@
 //! Converting and quantizing.
 
+mod announce;
 mod coverage;
 mod projector;
 pub(super) mod report;

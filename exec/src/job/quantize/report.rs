@@ -11,9 +11,7 @@ use serde::{Serialize, Serializer};
 
 pub use super::coverage::{Coverage, UnseenExperts};
 use super::rounds::Rounds;
-use crate::job::Note;
 use crate::job::verify::report::Verification;
-use crate::job::watch::Watch;
 use crate::job::written::Written;
 
 /// What a conversion wrote, or would write.
@@ -91,29 +89,6 @@ impl Conversion {
     pub fn passed(&self) -> bool {
         self.verify.as_ref().is_none_or(|verification| verification.passed)
     }
-
-    /// Tells, before the work, of the importance matrix and of all that may surprise.
-    pub(super) fn announce(&self, watch: &Watch) {
-        let coverage = self.distinct(|output| output.imatrix.iter().map(Coverage::summary).collect());
-        coverage.into_iter().for_each(|summary| watch.note(Note::Coverage(summary)));
-        let warnings = self.distinct(|output| output.warnings.clone());
-        warnings.into_iter().for_each(|warning| watch.note(Note::Output(warning)));
-    }
-
-    /// Each output's `messages`: once if all outputs have it, and otherwise with the preset's name.
-    fn distinct(&self, messages: impl Fn(&ConvertedOutput) -> Vec<String>) -> Vec<String> {
-        let mut distinct = Vec::new();
-        for (index, output) in self.outputs.iter().enumerate() {
-            for message in messages(output) {
-                if !self.outputs.iter().all(|other| messages(other).contains(&message)) {
-                    distinct.push(format!("{}: {message}", output.preset.unwrap_or("COPY")));
-                } else if index == 0 {
-                    distinct.push(message);
-                }
-            }
-        }
-        distinct
-    }
 }
 
 impl ConvertedOutput {
@@ -170,7 +145,7 @@ impl ConvertedOutput {
     }
 
     /// The substitutions, which make a file larger than its preset's name suggests.
-    fn fallbacks(&self) -> Vec<String> {
+    pub(super) fn fallbacks(&self) -> Vec<String> {
         let mut counts: BTreeMap<_, usize> = BTreeMap::new();
         for tensor in &self.tensors {
             if let Reason::Fallback(wanted) = tensor.reason {
@@ -180,8 +155,9 @@ impl ConvertedOutput {
         let describe = |((row, wanted, ty), count): ((u64, TensorType, TensorType), usize)| {
             let block = wanted.block_len();
             let bpw = self.bpw;
+            let (subject, their) = if count == 1 { ("tensor gets", "its") } else { ("tensors get", "their") };
             format!(
-                "{count} tensors get {ty} instead of {wanted}, because their rows of {row} are not a multiple of \
+                "{count} {subject} {ty} instead of {wanted}, because {their} rows of {row} are not a multiple of \
                  {block}; the file has {bpw:.2} bits per weight"
             )
         };

@@ -21,11 +21,12 @@ use self::report::{Predictions, Reference, Speed, Verification, VerifiedModel};
 use self::retrieval::RetrievalSet;
 use super::checks::Checker;
 use super::corpus::CorpusSummary;
+use super::selection::{companion_kind, one_of_each_set};
 use super::source::Source;
 use super::watch::Watch;
 use crate::device::Device;
 use crate::eval::{Comparison, Corpus, compare};
-use crate::job::{self, Observer, Refusal, Stage, TextOptions};
+use crate::job::{self, Note, Observer, Refusal, Stage, TextOptions};
 use crate::model::Model;
 
 /// Measures how far models are from their reference, and checks their settings, tokenizers and templates.
@@ -33,6 +34,8 @@ use crate::model::Model;
 #[non_exhaustive]
 pub struct Verify {
     /// The models to judge. A LoRA file stands for the reference with that file, and no other adapter, merged into it.
+    ///
+    /// A set of shards counts once. Among several, importance matrices, projectors and draft blocks are passed over.
     pub models: Vec<PathBuf>,
     /// What they were made from.
     pub reference: PathBuf,
@@ -91,8 +94,15 @@ impl Verify {
         ensure!(!self.models.is_empty(), Refusal::NoModel);
         let reference =
             watch.open_in(&self.reference, &watch.locate(&self.reference, Reach::Whole)?, &self.checkpoint)?;
-        let models = self.models.iter().map(|model| watch.open_judged(model, &self.reference));
-        let models = models.collect::<Result<Vec<_>>>()?;
+        let mut models = Vec::new();
+        for path in one_of_each_set(&self.models) {
+            let model = watch.open_judged(&path, &self.reference)?;
+            match companion_kind(&*model.tensors).filter(|_| self.models.len() > 1) {
+                Some(kind) => watch.note(Note::PassedOver { path, kind }),
+                None => models.push(model),
+            }
+        }
+        ensure!(!models.is_empty(), Refusal::NoModel);
         Verifier::new(&self.options, reference, device, watch)?.run(&models, self.speed, watch)
     }
 }

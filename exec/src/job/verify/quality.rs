@@ -1,9 +1,12 @@
 //! How good a file is, in words.
 
 use super::report::VerifiedModel;
+use crate::job::selection::set_name;
 
 /// From the best to the worst. A distance beyond every bound, or one that is no number, gets the last.
 const WORDS: [&str; 7] = ["near lossless", "excellent", "very good", "good", "fair", "poor", "very poor"];
+/// How many of them say that a file is fit for use.
+const GOOD: usize = 4;
 
 /// The distances below which a file earns each of the [`WORDS`]. They are a convention: those of the KL divergence part
 /// the usual presets of a model with a few billion weights, from Q8_0 to Q2_K.
@@ -36,6 +39,21 @@ impl VerifiedModel {
     pub fn quality(&self) -> &'static str {
         let (distance, measure) = self.distance();
         in_words(distance.value, measure)
+    }
+
+    /// Whether its quality is "good" or better.
+    pub fn is_good(&self) -> bool {
+        WORDS[..GOOD].contains(&self.quality())
+    }
+
+    /// Whether one of `others` is both smaller and closer to the reference.
+    pub fn is_beaten(&self, others: &[Self]) -> bool {
+        others.iter().any(|it| it.size_bytes < self.size_bytes && it.distance().0.value < self.distance().0.value)
+    }
+
+    /// Its path, but for a set without the number of a shard.
+    pub fn name(&self) -> String {
+        set_name(&self.path)
     }
 }
 

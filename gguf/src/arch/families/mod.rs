@@ -115,7 +115,12 @@ impl Family {
         let name: Cow<str> = metadata.required(keys::ARCHITECTURE)?;
         Self::named(&name).ok_or_else(|| {
             let known: Vec<_> = FAMILIES.iter().map(|family| family.name).collect();
-            KeyError::new(keys::ARCHITECTURE, format!("is {name}; the supported families are {}", known.join(", ")))
+            let problem = format!(
+                "is {name}, which ggufkit cannot run. Quantize it with a preset, which needs no support for the \
+                 architecture, and measure it with llama.cpp's llama-perplexity; the supported families are {}",
+                known.join(", ")
+            );
+            KeyError::new(keys::ARCHITECTURE, problem)
         })
     }
 }

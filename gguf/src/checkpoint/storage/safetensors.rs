@@ -33,7 +33,10 @@ fn read_header(file: &DataFile) -> Result<(Header, u64)> {
     let damaged = |problem: String| Error::model(path, format!("{problem}; download or copy the file again"));
     let require = |needed: u64| match needed.checked_sub(len) {
         None | Some(0) => Ok(()),
-        Some(missing) => Err(damaged(format!("the file is truncated: it has {len} bytes, and needs {missing} more"))),
+        Some(missing) => {
+            let [len, missing] = [len, missing].map(crate::size::human);
+            Err(damaged(format!("the file is truncated: it has {len}, and needs {missing} more")))
+        }
     };
     let mut start = Vec::new();
     reader.by_ref().take(PROBE_BYTES as u64).read_to_end(&mut start).map_err(Error::io("read", path))?;

@@ -149,8 +149,10 @@ fn describe_additions(vocabulary: &Vocabulary, folder: &mut Folder, metadata: &m
         let stated = metadata.get(&id_key).and_then(|id| id.as_u64());
         if let Some(id) = framing.filter(|&id| adds && stated != Some(id.into())) {
             if let Some(stated) = stated {
+                let named = |id: u64| format!("{:?} ({id})", vocabulary.text(id as u32).unwrap_or_default());
+                let [stated, added] = [stated, id.into()].map(named);
                 folder.warn(format!(
-                    "the {role} token is {stated}, but tokenizer.json adds {id} to a text; {id} is used"
+                    "the {role} token is {stated}, but tokenizer.json adds {added} to a text; that one is used"
                 ));
             }
             metadata.set(&id_key, id);

@@ -10,6 +10,16 @@ pub fn human_count(count: u64) -> String {
     scaled(count, ["", " K", " M", " B", " T"])
 }
 
+/// Such as `1 chunk` or `2 chunks`. `noun` is in the singular.
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    match noun {
+        _ if count == "1" => format!("1 {noun}"),
+        "entry" => format!("{count} entries"),
+        _ => format!("{count} {noun}s"),
+    }
+}
+
 fn scaled(number: u64, units: [&str; 5]) -> String {
     let mut value = number as f64;
     let mut unit = 0;
