@@ -132,12 +132,27 @@ pub(in crate::job) fn draw(points: &[Point], measure: &str) -> Result<String> {
     let mut series: Vec<_> = points.iter().map(|point| point.series).collect();
     series.sort_unstable();
     series.dedup();
+    let colours = || series.iter().copied().zip(COLOURS.into_iter().cycle());
+    // The legend comes first, so that it hides no point.
+    for (name, colour) in colours() {
+        let entry = chart.draw_series(std::iter::empty::<Circle<(f64, f64), i32>>())?;
+        entry.label(name).legend(move |(x, y)| Circle::new((x + 10, y), 5, colour.filled()));
+    }
+    if best.len() < points.len() {
+        let entry = chart.draw_series(std::iter::empty::<Circle<(f64, f64), i32>>())?;
+        entry.label("larger and worse than another").legend(|(x, y)| Circle::new((x + 10, y), 4, INK.stroke_width(2)));
+    }
+    let mut legend = chart.configure_series_labels();
+    legend
+        .position(SeriesLabelPosition::UpperRight)
+        .label_font(text.clone())
+        .background_style(WHITE.mix(0.85))
+        .draw()?;
+
     // Labels keep clear of the markers and of one another.
     let markers = points.iter().map(|point| chart.backend_coord(&point.place()));
     let mut taken: Vec<_> = markers.map(|(x, y)| [x - 6, y - 6, x + 6, y + 6]).collect();
-    for (&name, colour) in series.iter().zip(COLOURS.into_iter().cycle()) {
-        let entry = chart.draw_series(std::iter::empty::<Circle<(f64, f64), i32>>())?;
-        entry.label(name).legend(move |(x, y)| Circle::new((x + 10, y), 5, colour.filled()));
+    for (name, colour) in colours() {
         for point in points.iter().filter(|point| point.series == name) {
             let place = chart.backend_coord(&point.place());
             let ends = point.bar().map(|end| chart.backend_coord(&(0.0, end)).1);
@@ -145,16 +160,10 @@ pub(in crate::job) fn draw(points: &[Point], measure: &str) -> Result<String> {
             draw_point(&area, place, ends, short_label(point), colour, is_beaten, &mut taken)?;
         }
     }
-    if best.len() < points.len() {
-        let entry = chart.draw_series(std::iter::empty::<Circle<(f64, f64), i32>>())?;
-        entry.label("larger and worse than another").legend(|(x, y)| Circle::new((x + 10, y), 4, INK.stroke_width(2)));
-    }
     if !apart.is_empty() {
         let names: Vec<_> = apart.iter().map(|it| format!("{} ({})", short_label(it), size::human(it.bytes))).collect();
         area.draw(&Text::new(format!("Off the chart: {}", names.join(", ")), (12, SIZE.1 as i32 - 22), text.clone()))?;
     }
-    let mut legend = chart.configure_series_labels();
-    legend.position(SeriesLabelPosition::UpperRight).label_font(text).background_style(WHITE.mix(0.85)).draw()?;
     area.present()?;
     drop((chart, area));
     Ok(svg)
@@ -172,26 +181,29 @@ fn draw_point(
 ) -> Result<()> {
     let bar = [(x - 6, low), (x + 6, low), (x, low), (x, high), (x - 6, high), (x + 6, high)];
     area.draw(&PathElement::new(bar, colour))?;
+    let [left, top, right, bottom] = free_place((x, y), label.chars().count(), taken);
+    // Among other markers, only a line shows whose label it is.
+    let nearest = (if left > x { left - 2 } else { right }, (top + bottom) / 2);
+    area.draw(&PathElement::new([(x, y), nearest], colour.mix(0.5)))?;
     area.draw(&Circle::new((x, y), 5, colour.filled()))?;
     if is_beaten {
         area.draw(&Circle::new((x, y), 3, WHITE.filled()))?;
     }
-    let corner = free_corner((x, y), label.chars().count(), taken);
-    Ok(area.draw(&Text::new(label, corner, (FONT, 17).into_font().color(&colour)))?)
+    Ok(area.draw(&Text::new(label, (left, top), (FONT, 17).into_font().color(&colour)))?)
 }
 
-/// The top left corner of a label of `len` characters near a marker, in the first place that is not `taken`.
-fn free_corner((x, y): (i32, i32), len: usize, taken: &mut Vec<[i32; 4]>) -> (i32, i32) {
+/// The edges of a label of `len` characters near a marker, in the first place that is not `taken`.
+fn free_place((x, y): (i32, i32), len: usize, taken: &mut Vec<[i32; 4]>) -> [i32; 4] {
     let width = CHARACTER * len as i32;
     let height = 15;
     let rows = (0..4).flat_map(|step| [y - (step + 1) * height - 2, y + 4 + step * height]);
-    let places = rows.flat_map(|top| [x + 8, x - 8 - width].map(|left| [left, top, left + width, top + height]));
+    let places = rows.flat_map(|top| [x + 14, x - 14 - width].map(|left| [left, top, left + width, top + height]));
     let overlaps = |a: &[i32; 4], b: &[i32; 4]| a[0] < b[2] && b[0] < a[2] && a[1] < b[3] && b[1] < a[3];
     let is_inside = |place: &[i32; 4]| place[0] >= 90 && place[1] >= 0 && place[2] <= SIZE.0 as i32;
     let mut free = places.filter(|place| is_inside(place) && !taken.iter().any(|other| overlaps(place, other)));
     let place = free.next().unwrap_or([x + 8, y, x + 8 + width, y + height]);
     taken.push(place);
-    (place[0], place[1])
+    place
 }
 
 #[cfg(test)]
