@@ -18,6 +18,7 @@ mod merge;
 mod next;
 mod perplexity;
 mod quantize;
+mod release;
 mod run;
 mod split;
 mod tokenize;
@@ -51,6 +52,7 @@ pub enum Command {
     Merge(merge::Args),
     Convert(convert::Args),
     Quantize(Box<quantize::Args>),
+    Release(Box<release::Args>),
     Imatrix(imatrix::Args),
     Verify(verify::Args),
     Perplexity(perplexity::Args),
@@ -77,6 +79,7 @@ impl Command {
             Self::Merge(args) => merge::run(args),
             Self::Convert(args) => convert::run(args),
             Self::Quantize(args) => quantize::run(*args),
+            Self::Release(args) => release::run(*args),
             Self::Imatrix(args) => imatrix::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Perplexity(args) => perplexity::run(args),

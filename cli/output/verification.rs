@@ -3,7 +3,7 @@
 use ggufkit_exec::internal::render::{check_complaints, check_table, check_tally, size};
 use ggufkit_exec::job::report::{Agreement, Predictions, Reference, Verification, VerifiedModel};
 
-use super::{Report, Table, counted, escape, is_verbose, width};
+use super::{Report, Table, breakdown, counted, escape, is_verbose, width};
 
 fn speed(verification: &Verification, row: &VerifiedModel) -> Option<String> {
     let speed = row.speed.as_ref()?;
@@ -84,7 +84,8 @@ fn in_full(verification: &Verification) -> String {
     if failed_a_check(verification) {
         notes += "If a difference was made on purpose, give --accept with the setting's key or the check's name.\n";
     }
-    format!("{head}\n{table}\n{checks}{}{notes}", if notes.is_empty() { "" } else { "\n" })
+    let breakdown = breakdown::text(verification);
+    format!("{head}\n{table}\n{breakdown}{checks}{}{notes}", if notes.is_empty() { "" } else { "\n" })
 }
 
 /// The figure that judges a model, and how often it makes the reference's choice, each with its title.
@@ -143,12 +144,16 @@ pub fn in_brief(verification: &Verification, mut closing: Table) -> (String, Tab
             ranking(models).fitted(width()) + if is_marked { "* Another is both smaller and better.\n" } else { "" },
         );
     }
+    sections.push(breakdown::text(verification).strip_suffix('\n').unwrap_or_default().into());
     sections.extend(check_complaints(checks).map(|table| table.to_string()));
     let failed: Vec<_> = models.iter().filter(|row| !row.passed).collect();
     sections.push(failed.iter().map(|row| limits(verification, row)).collect());
     sections.retain(|section| !section.is_empty());
 
-    let amount = counted(corpus.chunks, if reference.ppl.is_some() { "chunk" } else { "text" });
+    let amount = match corpus.conversations {
+        Some(count) => format!("{} of up to {} tokens", counted(count, "conversation"), corpus.context),
+        None => counted(corpus.chunks, if reference.ppl.is_some() { "chunk" } else { "text" }),
+    };
     let text = if corpus.text == "built-in" { "the built-in text" } else { &corpus.text };
     closing.row(["Against", &format!("{}, on {amount} of {text}", reference.path)]);
     closing.row(["Checks", &format!("{}; -v shows them, and every figure", check_tally(checks))]);

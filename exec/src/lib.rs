@@ -45,12 +45,12 @@ pub use eval::{CollectOptions, Comparison, Corpus, Estimate, LogitsFile, Perplex
 /// The first name of [`fit`].
 pub use fit as plan;
 pub use model::{Model, OwnedModel};
-pub use program::DEFAULT_BATCH;
+pub use program::{CacheTypes, DEFAULT_BATCH};
 pub use sampler::Sampler;
 pub use schedule::predict_session;
 pub use session::Session;
 pub use text::{
-    ChatError, ChatTemplate, Conversation, EncodeOptions, Message, Tokenizer, TokenizerError, built_in_calibration,
-    isolate_chat_templates, sample_text,
+    ChatError, ChatTemplate, Conversation, EncodeOptions, Message, Ollama, Tokenizer, TokenizerError,
+    built_in_calibration, isolate_chat_templates, sample_text,
 };
 pub use throughput::Workload;

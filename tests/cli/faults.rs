@@ -33,7 +33,7 @@ fn ending_in(value: f32) -> Sandbox {
 fn a_truncated_file() {
     let sandbox = ending_in(0.5);
     let whole = sandbox.read("m.gguf");
-    for (len, message) in [(whole.len() - 100, "truncated: 100 of its"), (1000, "the header is truncated")] {
+    for (len, message) in [(whole.len() - 100, "truncated: 100 B of its"), (1000, "the header is truncated")] {
         sandbox.write("m.gguf", &whole[..len]);
         assert_harmless(&sandbox, || sandbox.run("quantize m.gguf out.gguf Q4_K_M").fails_with(message));
     }

@@ -3,7 +3,9 @@
 mod adapters;
 mod bench;
 mod budget;
+mod cache;
 mod calibrate;
+mod chats;
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
@@ -46,12 +48,14 @@ mod projectors;
 mod published;
 mod quantize;
 mod recipes;
+mod release;
 mod released;
 mod report;
 mod run;
 mod settings;
 mod split;
 mod support;
+mod tasks;
 mod templates;
 mod tokenize;
 mod validate;

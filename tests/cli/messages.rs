@@ -164,7 +164,7 @@ fn a_mistake_is_met_with_what_was_probably_meant() {
     sandbox.write("text", "some words");
     sandbox.run("edit m.gguf -o novel.gguf --set general.architecture=novel").ok();
     for (command, expected) in [
-        ("inspect quants", "GGUF files rather than a checkpoint; name one of them, such as quants"),
+        ("inspect quants", "GGUF files rather than a checkpoint with config.json; name one of them, such as quants"),
         ("convert adapter -o out.gguf --mmproj", "this is a PEFT adapter"),
         ("quantize Qwen/Qwen2.5-0.5B out.gguf Q8_0", "write hf://Qwen/Qwen2.5-0.5B"),
         ("verify novel.gguf --against novel.gguf", "Quantize it with a preset"),

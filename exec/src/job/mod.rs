@@ -23,13 +23,14 @@ mod naming;
 mod note;
 mod observer;
 mod quantize;
+pub(crate) mod release;
 mod repack;
-mod score;
+pub(crate) mod score;
 mod selection;
 mod source;
 pub(crate) mod text_file;
 mod validate;
-mod verify;
+pub(crate) mod verify;
 mod watch;
 mod written;
 
@@ -48,11 +49,14 @@ pub use self::naming::read_metadata_file;
 pub use self::note::{Level, Note};
 pub use self::observer::{Observer, Progress, Stage, Unit};
 pub use self::quantize::{CalibrationOptions, Output, Quantize};
+pub use self::release::{Quant, Release, Rounding, Upload};
 pub use self::repack::{Merge, Split};
+pub use self::score::tasks::{ScoreTasks, TaskKind};
 pub use self::score::{CompareLogits, Score};
 pub use self::selection::one_of_each_set;
 pub use self::source::{Headers, open};
 pub use self::validate::Validate;
+pub use self::verify::chats::Chats;
 pub use self::verify::{Verify, VerifyOptions};
 
 /// What jobs give back.
@@ -69,9 +73,12 @@ pub mod report {
     pub use super::imatrix::report::*;
     pub use super::inspect::report::*;
     pub use super::quantize::report::*;
+    pub use super::release::report::*;
     pub use super::score::report::*;
+    pub use super::score::tasks::report::{Accuracy, TaskResult, TaskScores};
     pub use super::source::SourceFile;
     pub use super::validate::Validation;
+    pub use super::verify::breakdown::{Category, PartFigures, Positions};
     pub use super::verify::report::*;
     pub use super::written::{Written, WrittenFile};
 }

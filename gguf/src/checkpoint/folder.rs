@@ -171,7 +171,7 @@ impl Folder {
         let is_weights = |file: &String| file.ends_with(".safetensors") || file.starts_with("pytorch_model");
         match files.iter().find(|file| file.ends_with(".gguf")).filter(|_| !files.iter().any(is_weights)) {
             Some(file) => Err(self.error(format!(
-                "this holds GGUF files rather than a checkpoint; name one of them, such as {}",
+                "this holds GGUF files rather than a checkpoint with {name}; name one of them, such as {}",
                 self.path.join(file).display()
             ))),
             None => Err(self.error(format!(

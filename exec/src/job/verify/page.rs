@@ -172,13 +172,18 @@ fn introduction(verification: &Verification) -> String {
             file_name(text),
         );
     };
+    let amount = match verification.corpus.conversations {
+        Some(count) => format!("the assistant's tokens in {}", counted(count, "conversation")),
+        None => format!("{} of {context} tokens", counted(chunks, "chunk")),
+    };
+    let cache = verification.cache;
+    let cache = if cache.is_full() { String::new() } else { format!(" The quants' cache had {cache}.") };
     format!(
         "KL divergence (KLD) is how far a quant's next-token predictions are from those of the reference ({}, {bpw:.2} \
-         bits per weight, perplexity {ppl:.3}). ggufkit {} measured it on {} of {context} tokens of the \
-         text \"{}\". Error bars and ± are one standard error.",
+         bits per weight, perplexity {ppl:.3}). ggufkit {} measured it on {amount} of the \
+         text \"{}\".{cache} Error bars and ± are one standard error.",
         size::human(size_bytes),
         env!("CARGO_PKG_VERSION"),
-        counted(chunks, "chunk"),
         file_name(text),
     )
 }
