@@ -31,5 +31,5 @@ fn table(model: &VerifiedModel, title: &str, parts: Vec<(String, PartFigures)>) 
             format!("{:.4}", figures.ppl_ratio),
         ]);
     }
-    (!parts.is_empty()).then(|| format!("{}, by {}:\n{table}\n", escape(&model.path), title.to_lowercase()))
+    (!parts.is_empty()).then(|| format!("{}, by {}:\n{table}\n", escape(&model.name()), title.to_lowercase()))
 }

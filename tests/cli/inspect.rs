@@ -74,7 +74,7 @@ fn a_file_without_its_data_is_shown_with_a_warning() {
     sandbox.write("cut.gguf", &bytes[..bytes.len() - 100]);
     let run = sandbox.run("inspect cut.gguf");
     assert_contains(&run.ok(), "Small");
-    assert_contains(&run.stderr(), "warning: cut.gguf: the file is truncated: 100 of");
+    assert_contains(&run.stderr(), "warning: cut.gguf: the file is truncated: 100 B of");
 }
 
 #[test]
