@@ -144,7 +144,7 @@ fn tool_calls_are_scored_in_both_styles_of_file() {
 fn the_built_in_set_has_five_categories_and_says_what_it_leaves_out() {
     let sandbox = sandbox(None);
     let run = sandbox.run(&format!("{VERIFY} -c 4096 --chats"));
-    for line in ["built-in, 16 conversations", "q.gguf, by category:", "q.gguf, by position:"] {
+    for line in ["on 16 conversations of up to", "q.gguf, by category:", "q.gguf, by position:"] {
         assert_contains(&run.ok(), line);
     }
     for category in ["code", "general", "long documents", "other scripts", "tools"] {
