@@ -11,7 +11,7 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Once};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -203,17 +203,13 @@ impl UploadHub {
         self.state().endpoint.clone()
     }
 
-    /// A folder for the client's Xet cache, which goes when the hub does.
-    pub fn xet_cache(&self) -> PathBuf {
-        self.state().folder.path().join("client")
-    }
-
     /// The variables that send a program's uploads here.
     pub fn environment(&self) -> [(&'static str, String); 7] {
+        let xet_cache = self.state().folder.path().join("client");
         [
             ("HF_ENDPOINT", self.address()),
             ("HF_TOKEN", TOKEN.into()),
-            ("HF_XET_CACHE", self.xet_cache().display().to_string()),
+            ("HF_XET_CACHE", xet_cache.display().to_string()),
             ("HF_HUB_OFFLINE", "0".into()),
             ("HF_HUB_DISABLE_XET", "0".into()),
             ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0".into()),
@@ -288,6 +284,19 @@ impl UploadHub {
     pub fn requests(&self, route: Route) -> Vec<Request> {
         self.log().into_iter().filter(|request| request.route == route).collect()
     }
+}
+
+/// Gives this process an empty Xet cache outside the home folder. A test that uploads in its own process calls it first.
+#[allow(unsafe_code, reason = "Xet's crate takes its folder only from the environment")]
+pub fn move_own_xet_cache() {
+    static MOVED: Once = Once::new();
+    MOVED.call_once(|| {
+        let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/xet-", env!("CARGO_CRATE_NAME"));
+        fs::remove_dir_all(folder).ok();
+        // SAFETY: `std::env` locks the environment. The only C code that reads it is the HTTP client's, and no test
+        // starts that before this call returns.
+        unsafe { std::env::set_var("HF_XET_CACHE", folder) };
+    });
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

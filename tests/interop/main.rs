@@ -29,3 +29,6 @@ mod projectors;
 mod quantized;
 mod tokenizer;
 mod tools;
+mod upload;
+#[path = "../common/upload_hub.rs"]
+mod upload_hub;

@@ -7,7 +7,7 @@ use ggufkit_gguf::Result;
 use ggufkit_gguf::repository::upload::{Addition, Destination, Server};
 use ggufkit_gguf::repository::{Access, Listener, Notice};
 
-use crate::upload_hub::{TOKEN, Transfer, UploadHub, sha256};
+use crate::upload_hub::{TOKEN, Transfer, UploadHub, move_own_xet_cache, sha256};
 
 pub const ADDRESS: &str = "hf://owner/model-GGUF";
 
@@ -42,6 +42,7 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(transfer: Transfer) -> Self {
+        move_own_xet_cache();
         let hub = Arc::new(UploadHub::start());
         hub.set_transfer(transfer);
         Self { hub, heard: Arc::default(), folder: tempfile::tempdir().unwrap() }
@@ -50,7 +51,7 @@ impl Scene {
     pub fn open_with(&self, token: &str, address: &str) -> Result<Destination> {
         let mut access = Access::default();
         access.listener = self.heard.clone();
-        let server = Server::new(&self.hub.address(), token).with_xet(true).with_xet_cache(self.hub.xet_cache());
+        let server = Server::new(&self.hub.address(), token).with_xet(true);
         Destination::open_on(server, address, &access)
     }
 

@@ -222,3 +222,22 @@ fn exchange(request: RequestBuilder) -> Result<Reply, Failure> {
         None => read.map(|_| reply).map_err(Failure::of_body),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::super::Client;
+    use super::*;
+
+    #[test]
+    fn a_server_that_takes_nothing_is_left() {
+        let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = Url::parse(&format!("http://{}", deaf.local_addr().unwrap())).unwrap();
+        let client = Client::for_hub(url.clone(), None, Duration::from_millis(200), Arc::new(()));
+        let payload = Some(Payload::Bytes(vec![0; 32 << 20].into()));
+        let request = Request { method: Method::PUT, url, fields: HeaderMap::new(), payload, needs_token: false };
+        let outcome = Attempt { client: &client, stalls: 0 }.write(&request, &|_| ());
+        assert!(matches!(outcome, Err(Failure::Stalled)));
+    }
+}

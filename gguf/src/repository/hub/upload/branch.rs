@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use super::change::{Change, Changes, to_lines};
 use super::routes::{BRANCH, Routes};
-use crate::repository::http::{Failure, RETRIES};
+use crate::repository::http::{Failure, RETRIES, UNREACHABLE};
 use crate::repository::hub::api::Api;
 use crate::repository::hub::listing::Content;
 
@@ -55,7 +55,10 @@ impl Branch {
         let mut has_tried = false;
         routes.client.persist(&routes.id(), RETRIES, |attempt| {
             if has_tried {
-                self.catch_up(api, changes).map_err(Failure::Final)?;
+                self.catch_up(api, changes).map_err(|error| match error.kind() {
+                    UNREACHABLE => Failure::Passing(error.to_string(), None),
+                    _ => Failure::Final(error),
+                })?;
             }
             has_tried = true;
             let pending = self.pending(changes);

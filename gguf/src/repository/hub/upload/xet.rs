@@ -14,11 +14,11 @@ use super::routes::Routes;
 use crate::repository::Listener;
 use crate::repository::http::{BETWEEN_LOOKS, cancelled};
 
-/// Each holds a block of 64 MiB. The crate would go up to 64 of them.
+/// Connections, each of which holds a block of 64 MiB. The crate would go up to 64; four already take 480 MB in all.
 const BLOCKS_AT_ONCE: usize = 2;
 
 pub fn send(routes: &Routes, server: &Server, file: &LocalFile, listener: &dyn Listener) -> io::Result<()> {
-    let session = open_session(server).map_err(failed)?;
+    let session = open_session().map_err(failed)?;
     let upload = begin(&session, routes, server)?;
     let sha256 = Sha256Policy::from_hex(&file.sha256);
     let task = upload.upload_from_path_blocking(file.input.path.clone(), sha256).map_err(failed)?;
@@ -47,17 +47,12 @@ pub fn send(routes: &Routes, server: &Server, file: &LocalFile, listener: &dyn L
     })
 }
 
-fn open_session(server: &Server) -> Result<XetSession, XetError> {
+/// This version of the crate has no telemetry. Later ones send it unless `telemetry.enabled` is cleared here.
+fn open_session() -> Result<XetSession, XetError> {
     let mut config = XetConfig::default();
     config.client.ac_initial_upload_concurrency = BLOCKS_AT_ONCE;
     config.client.ac_max_upload_concurrency = BLOCKS_AT_ONCE;
-    let mut config = config.with_env_overrides();
-    config.telemetry.enabled = false;
-    let builder = XetSessionBuilder::new_with_config(config);
-    match &server.xet_cache {
-        Some(folder) => builder.with_cache_dir(folder).build(),
-        None => builder.build(),
-    }
+    XetSessionBuilder::new_with_config(config.with_env_overrides()).build()
 }
 
 /// The store gets a short-lived token of its own. The hub's token goes only to the hub, to renew that one.
