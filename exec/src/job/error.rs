@@ -161,7 +161,7 @@ pub enum Refusal {
     NameTemplate { template: String, problem: &'static str },
     #[error("the quant {0} is given twice")]
     RepeatedQuant(String),
-    #[error("for the tag {tag}, llama.cpp's -hf would take {picked}")]
+    #[error("for the tag {tag}, llama.cpp's -hf could take {picked}")]
     AmbiguousTag { tag: String, picked: String },
     #[error("the projector cannot be written")]
     NoProjector,

@@ -101,6 +101,8 @@ pub enum Note {
     KeptAsChanged(PathBuf),
     #[error("in {place}, but not part of this release, and left in place: {}", list_files(files))]
     NotOfRelease { place: String, files: Vec<PathBuf> },
+    #[error("{} holds the unfinished work of another run, and is not to be published", .0.display())]
+    Unfinished(PathBuf),
     #[error("no quant passed, so the card and the manifest are still those of an earlier run")]
     CardOutdated,
     #[error(
@@ -109,8 +111,6 @@ pub enum Note {
     CardsDiffer,
     #[error("there is no template for Ollama, since {0}; Ollama will guess one")]
     NoOllamaTemplate(String),
-    #[error("there is no Modelfile, since every quant is sharded and Ollama runs only whole files")]
-    NoModelfile,
     #[error("{} keeps what is finished", .0.display())]
     KeepsRelease(PathBuf),
 
@@ -155,7 +155,6 @@ impl Note {
             | Self::OldShardsRemoved { .. }
             | Self::Making(_)
             | Self::Fallbacks(_)
-            | Self::NoModelfile
             | Self::HeaderRestored(_) => Level::Info,
             Self::Repository(_)
             | Self::Source(_)
@@ -173,6 +172,7 @@ impl Note {
             | Self::ChangedSinceRelease(_)
             | Self::KeptAsChanged(_)
             | Self::NotOfRelease { .. }
+            | Self::Unfinished(_)
             | Self::CardOutdated
             | Self::CardsDiffer
             | Self::NoOllamaTemplate(_)

@@ -10,7 +10,7 @@ fn bad_requests_leave_no_folder() {
         ("--quants 15", "or a size such as"),
         ("--quants Q8_0,q8_0", "Q8_0 is given twice"),
         ("--quants 1K", "the smallest that its types"),
-        ("--quants F16,BF16", "for the tag F16, llama.cpp's -hf would take tiny-BF16.gguf"),
+        ("--quants F16,BF16", "for the tag F16, llama.cpp's -hf could take tiny-BF16.gguf"),
         ("--quants Q4_0,IQ4_NL --names q4_0-{tag}", "for the tag Q4_0"),
         ("--names {model}", "has no {tag}"),
         ("--names ../{tag}", "may hold only"),

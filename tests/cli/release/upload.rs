@@ -40,6 +40,9 @@ fn each_quant_is_a_commit_and_the_card_comes_last() {
         assert_mirrored(&sandbox, &hub);
 
         assert_contains(&upload(&sandbox, &hub, TWO).ok(), "is up to date");
+        // Another machine has no folder yet.
+        std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+        assert_eq!(made(&upload(&sandbox, &hub, &format!("{TWO} --json")).json()), [""; 0]);
         assert_eq!(hub.commits().len(), 4);
     }
 }
@@ -79,7 +82,8 @@ fn stale_shards_go_in_the_commit_that_replaces_them_and_other_files_stay() {
     upload(&sandbox, &hub, "--quants Q8_0 --split-max-size 40K").ok();
     let old: Vec<_> = models(&sandbox, "out").into_iter().filter(|name| name.starts_with("Q8_0/")).collect();
     hub.commit_as_another(&[("Q8_0/theirs.gguf", b"GGUF")], &[]);
-    // The hub alone tells what is stale.
+    // The names alone tell what is stale.
+    hub.commit_as_another(&[], &["ggufkit-release.json"]);
     std::fs::remove_dir_all(sandbox.path("out")).unwrap();
     let run = upload(&sandbox, &hub, "--quants Q8_0 --split-max-size 80K");
     run.ok();

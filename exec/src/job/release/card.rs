@@ -41,6 +41,11 @@ fn inline(text: &str) -> String {
     escape_markdown(&escape(&text.chars().take(LONGEST_FIELD).collect::<String>()))
 }
 
+/// A size that a narrow table keeps on one line.
+fn unbroken(bytes: u64) -> String {
+    size::human(bytes).replace(' ', "\u{a0}")
+}
+
 /// `text` as a block of code, in a fence that it cannot close.
 fn code(language: &str, text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
@@ -72,8 +77,8 @@ impl Subject<'_> {
     }
 
     fn ranks(&self) -> bool {
-        let judgements = self.manifest.parts.iter().filter_map(|part| part.judgement.as_ref());
-        judgements.into_iter().any(|judgement| judgement.measure == "score difference")
+        let mut judgements = self.manifest.parts.iter().filter_map(|part| part.judgement.as_ref());
+        judgements.any(|judgement| judgement.measure == "score difference")
     }
 
     /// The first of the strings under `key` that fit a short list.
@@ -186,8 +191,8 @@ impl Subject<'_> {
             };
             let cells = [
                 self.link(part, &part.tag),
-                size::human(part.size_bytes()),
-                judgement.memory_bytes.map_or(String::new(), size::human),
+                unbroken(part.size_bytes()),
+                judgement.memory_bytes.map_or(String::new(), unbroken),
                 judgement.distance_as_text(),
                 quality,
             ];

@@ -105,12 +105,10 @@ impl<'d> Documents<'d> {
             watch.note(Note::NoOllamaTemplate(why.clone()));
         }
         let projector = parts.iter().find(|part| part.kind == PartKind::Projector).map(|part| &*part.files[0].path);
-        // Ollama runs no sharded model.
+        // Ollama runs a sharded model only once it is merged.
         let whole: Vec<_> = quants.iter().copied().filter(|part| part.files.len() == 1).collect();
-        let modelfile = recommended(&whole).map(|best| ollama.modelfile(&best.files[0].path, projector));
-        if modelfile.is_none() {
-            watch.note(Note::NoModelfile);
-        }
+        let modelfile =
+            recommended(&whole).or(recommended(&quants)).map(|best| ollama.modelfile(&best.files[0].path, projector));
         let mut texts = vec![(CHART, Some(draw(&quants)?)), (SUMS, Some(sums)), (MODELFILE, modelfile)];
         texts.extend(OLLAMA_FILES.into_iter().zip(ollama_texts(&ollama)));
         Ok(texts)

@@ -44,11 +44,12 @@ fn create(folder: &Path) -> Result<()> {
 }
 
 impl Folder {
-    /// Changes nothing.
-    pub fn read(path: &Path, watch: &Watch) -> Result<Self> {
+    /// Changes nothing. `uploaded` is the manifest on the hub, which tells of parts that were made elsewhere.
+    pub fn read(path: &Path, uploaded: Option<Manifest>, watch: &Watch) -> Result<Self> {
         ensure!(path.is_dir() || !path.exists(), Refusal::NotAFolder(path.into()));
-        let manifest = Manifest::read(&path.join(MANIFEST), watch)?.unwrap_or_default();
-        let mut parts = manifest.parts.clone();
+        let mut parts = uploaded.as_ref().map_or(Vec::new(), |uploaded| uploaded.parts.clone());
+        let manifest = Manifest::read(&path.join(MANIFEST), watch)?.or(uploaded).unwrap_or_default();
+        parts.extend(manifest.parts.clone());
         for work in entries(&path.join(WORK)) {
             // A damaged record costs only its part.
             let record = Manifest::read(&work.join(RECORD), watch).ok().flatten();
@@ -161,7 +162,14 @@ impl Folder {
                 removed => removed.with_context(|| format!("cannot remove {}", self.work(tag).display()))?,
             }
         }
+        // These fail, as they should, while anything is left to go on from.
+        entries(&self.path.join(WORK)).for_each(|work| drop(fs::remove_dir(work)));
         let _ = fs::remove_dir(self.path.join(WORK));
         Ok(())
+    }
+
+    /// The working folders that hold unfinished work.
+    pub fn unfinished(&self) -> Vec<PathBuf> {
+        entries(&self.path.join(WORK)).collect()
     }
 }

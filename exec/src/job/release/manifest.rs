@@ -128,7 +128,7 @@ impl Manifest {
         parsed.map(Some).with_context(|| format!("{} is no manifest that this ggufkit can read", path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let json: serde_json::Value = serde_json::from_str(text)?;
         let version = json["version"].as_u64().context("it has no version")?;
         ensure!(version == VERSION, "its version is {version}, and not {VERSION}");

@@ -77,19 +77,17 @@ impl Names {
     }
 }
 
-/// The file that `-hf repo:TAG` takes of `paths`: the first in which the tag stands before a dot or a dash.
-fn picked<'p>(tag: &str, paths: &[&'p str]) -> Option<&'p str> {
-    let endings = ['.', '-'].map(|after| format!("{tag}{after}").to_lowercase());
-    paths.iter().copied().filter(|path| endings.iter().any(|ending| path.to_lowercase().contains(ending))).min()
+/// Whether `-hf repo:TAG` may take `path`. It takes the first that it finds, in whatever order the files are listed.
+fn matches(tag: &str, path: &str) -> bool {
+    ['.', '-'].iter().any(|after| path.to_lowercase().contains(&format!("{tag}{after}").to_lowercase()))
 }
 
 /// Checks that each tag picks its own file. `quants` are tags with their first files.
 pub(super) fn check_tags(quants: &[(&str, &str)]) -> Result<()> {
-    let paths: Vec<_> = quants.iter().map(|&(_, path)| path).collect();
-    for &(tag, path) in quants {
-        match picked(tag, &paths) {
-            Some(found) if found == path => {}
-            found => bail!(Refusal::AmbiguousTag { tag: tag.into(), picked: found.unwrap_or("no file").into() }),
+    for &(tag, own) in quants {
+        let other = quants.iter().map(|&(_, path)| path).find(|&path| path != own && matches(tag, path));
+        if let Some(picked) = other.or((!matches(tag, own)).then_some("no file")) {
+            bail!(Refusal::AmbiguousTag { tag: tag.into(), picked: picked.into() });
         }
     }
     Ok(())

@@ -51,7 +51,8 @@ impl Release {
             ensure!(is_repository(id), Refusal::NotARepository(id.clone()));
         }
         let uploader = self.upload.as_ref().map(|upload| Uploader::open(upload, watch)).transpose()?;
-        let folder = Folder::read(&self.folder, watch)?;
+        let uploaded = uploader.as_ref().map(Uploader::manifest).transpose()?.flatten();
+        let folder = Folder::read(&self.folder, uploaded, watch)?;
         let mut input = Input::open(self, watch)?;
         let outline = Outline::of(self, &input, device, watch)?;
         if self.dry_run {
@@ -256,6 +257,7 @@ impl<'a> Run<'a> {
             let remote_card = self.uploader.as_ref().map(Uploader::card).transpose()?.flatten();
             report.documents = documents.write(remote_card, self.watch)?;
             self.folder.tidy(self.folder.parts.keys().map(String::as_str))?;
+            self.folder.unfinished().into_iter().for_each(|work| self.watch.note(Note::Unfinished(work)));
             self.warn_of_strays(&self.folder.path.display().to_string(), self.folder.models());
             if let Some(uploader) = &mut self.uploader {
                 uploader.send_documents(&report.documents, &self.folder)?;

@@ -9,7 +9,7 @@ use ggufkit_gguf::repository::{Access, Reach};
 use super::Upload;
 use super::documents::{CARD, OLLAMA_FILES};
 use super::folder::Folder;
-use super::manifest::{Part, ReleaseFile};
+use super::manifest::{MANIFEST, Manifest, Part, ReleaseFile};
 use super::report::Uploaded;
 use crate::job::watch::Watch;
 
@@ -64,6 +64,15 @@ impl Uploader {
     /// The card that the repository has.
     pub fn card(&self) -> Result<Option<String>> {
         Ok(self.destination.read_small(CARD)?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    /// The manifest that the repository has.
+    pub fn manifest(&self) -> Result<Option<Manifest>> {
+        let Some(bytes) = self.destination.read_small(MANIFEST)? else { return Ok(None) };
+        let parsed = Manifest::parse(&String::from_utf8_lossy(&bytes));
+        parsed
+            .map(Some)
+            .with_context(|| format!("hf://{}/{MANIFEST} is no manifest that this ggufkit can read", self.id()))
     }
 
     pub fn send_part(&mut self, part: &Part, folder: &Folder) -> Result<()> {

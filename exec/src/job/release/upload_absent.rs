@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::Upload;
 use super::folder::Folder;
-use super::manifest::{Part, ReleaseFile};
+use super::manifest::{Manifest, Part, ReleaseFile};
 use super::report::Uploaded;
 use crate::job::watch::Watch;
 
@@ -33,6 +33,10 @@ impl Uploader {
     }
 
     pub fn card(&self) -> Result<Option<String>> {
+        match *self {}
+    }
+
+    pub fn manifest(&self) -> Result<Option<Manifest>> {
         match *self {}
     }
 
