@@ -33,3 +33,6 @@ mod quantized;
 mod release;
 mod tokenizer;
 mod tools;
+mod upload;
+#[path = "../common/upload_hub.rs"]
+mod upload_hub;
