@@ -112,7 +112,7 @@ mod tests {
         CacheTypes::TYPES.into_iter().filter_map(Rounding::of)
     }
 
-    /// `tests/cache/make.py` records these from ggml's library.
+    /// `tests/cache/make_rounded.py` records these from ggml's library.
     #[test]
     fn every_type_rounds_as_ggml_does() {
         let recorded = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cache/rounded.json"));

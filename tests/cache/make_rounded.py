@@ -1,6 +1,6 @@
 """Records how ggml rounds a row for each type of cache, with and without a Hadamard rotation.
 
-Usage: python make.py PATH/libggml-base.so
+Usage: python make_rounded.py PATH/libggml-base.so
 """
 
 import ctypes
