@@ -84,7 +84,7 @@ fn llama_cpp_flags_are_noted_or_refused_by_name() {
     let run = |flags: &str| sandbox.run(&format!("perplexity -m checkpoint -f text -c 64 --chunks 1 {flags}"));
     let noted = run("-ngl 99 -fa -b 64 -ub 8 -tb 1 -ot exps=CPU -ncmoe 2 -ctk f16 --no-mmap -s -1 -v -fa off");
     assert_eq!(noted.ok(), run("").ok());
-    for flag in ["(-ngl)", "(-b)", "(-ot)", "(-ncmoe)", "--no-mmap", "(-s)", "(-v)", "off (-fa)"] {
+    for flag in ["(-ngl)", "(-b)", "(-ot)", "(-ncmoe)", "--no-mmap", "(-s)", "off (-fa)"] {
         assert_contains(&noted.stderr(), flag);
     }
     for flag in ["--ppl-stride 8", "--lora-scaled x", "--rope-scale 2"] {

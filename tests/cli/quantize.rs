@@ -94,10 +94,7 @@ fn rows_that_do_not_fit_fall_back_with_a_warning() {
         let sandbox = Sandbox::with(&Llama { feed_forward, ..Llama::default() }.build());
         let run = sandbox.run("quantize m.gguf out.gguf Q4_K_M --verify -c 64 --chunks 2 --max-kld 0.1");
         run.ok();
-        assert_contains(
-            &run.stderr(),
-            &format!("{} instead of Q4_K, because their rows of {feed_forward}", expected[0]),
-        );
+        assert_contains(&run.stderr(), &format!("{} instead of Q4_K, because its rows of {feed_forward}", expected[0]));
         assert_contains(&run.stderr(), "bits per weight");
         let model = sandbox.open("out.gguf");
         assert_eq!([0, 1].map(|layer| type_of(&model, &format!("blk.{layer}.ffn_down.weight"))), expected);

@@ -112,7 +112,7 @@ fn other_kinds_of_file_are_named_by_every_command() {
         (b"<html>", "HTML"),
         (b"tjgg\x03\0\0\0", "from before GGUF"),
         (b"GGUF\x01\0\0\0\0\0\0\0\0\0\0\0", "version 1"),
-        (&whole[..whole.len() - 100], "100 of its"),
+        (&whole[..whole.len() - 100], "100 B of its"),
     ] {
         sandbox.write("x", bytes);
         assert_contains(&sandbox.run("validate x").exits(1), expected);
