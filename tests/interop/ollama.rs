@@ -1,4 +1,4 @@
-//! Modelfiles in Ollama. The expected prompts are transformers', recorded by tests/ollama/record.py.
+//! Modelfiles in Ollama. The expected prompts are transformers', recorded by tests/ollama/record_prompts.py.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};

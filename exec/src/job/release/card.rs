@@ -219,7 +219,7 @@ impl Subject<'_> {
 
 fn legend(judgement: &Judgement) -> String {
     let Judgement { measure, text, memory_context, .. } = judgement;
-    let text = if text == "built-in" { "ggufkit's built-in text".into() } else { inline(text) };
+    let text = inline(text);
     let meaning = format!("The {} is the mean over {text}, beside the source: lower is better.", inline(measure));
     match memory_context {
         0 => meaning,

@@ -15,7 +15,7 @@ use crate::job::source::Source;
 use crate::job::verify::Verifier;
 use crate::job::verify::report::{Verification, VerifiedModel};
 use crate::job::watch::Watch;
-use crate::job::{Refusal, VerifyOptions};
+use crate::job::{Chats, Refusal, VerifyOptions};
 use crate::model::Model;
 
 /// Beyond these, a quant is broken and not merely small.
@@ -78,6 +78,19 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// What the quants were scored on, for a reader who does not have its folder.
+    fn scored_text(&self, path: &str) -> String {
+        let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
+        let text = match (&self.options.chats, &self.options.text.file) {
+            (Some(Chats::BuiltIn), _) => "the answers in ggufkit's built-in conversations".into(),
+            (Some(_), _) => format!("the answers in {name}"),
+            (None, None) => "ggufkit's built-in text".into(),
+            (None, Some(_)) => name.into_owned(),
+        };
+        let cache = self.options.cache;
+        if cache == Default::default() { text } else { format!("{text}, with the cache's {cache}") }
+    }
+
     fn judgement(&self, verification: &Verification, row: &VerifiedModel, model: &dyn TensorSource) -> Judgement {
         let (distance, measure) = row.distance();
         let failed = verification.checks.iter().filter(|check| check.fails(&row.path));
@@ -86,7 +99,6 @@ impl<'a> Judge<'a> {
             failures.push(format!("its {measure} of {:.4} is beyond the limit", distance.value));
         }
         let same_top = row.agreement.map(|it| it.same_best).or(row.predictions.map(|it| it.same_top));
-        let text = Path::new(&verification.corpus.text).file_name().unwrap_or_default().to_string_lossy();
         let has = |prefix| model.metadata().iter().any(|(key, _)| key.starts_with(prefix));
         let rounding = match (has("quantize.calibration."), has("quantize.imatrix.")) {
             _ if !model.tensors().iter().any(|tensor| tensor.ty().is_quantized()) => "plain",
@@ -104,7 +116,7 @@ impl<'a> Judge<'a> {
             distance: figure(distance.value),
             distance_error: figure(distance.error),
             same_top: figure(same_top.unwrap_or_default()),
-            text: text.into(),
+            text: self.scored_text(&verification.corpus.text),
             memory_bytes: memory.map(|(bytes, _)| bytes),
             memory_context: memory.map_or(0, |(_, context)| context),
         }

@@ -110,13 +110,15 @@ impl<'a> Ladder<'a> {
         let fits_disk =
             |len: usize| plans[..len].iter().map(|it| copies * it.layout().total_bytes()).sum::<u64>() <= room;
         let mut len = (2..=plans.len()).take_while(|&len| fits_disk(len)).last().unwrap_or(1);
-        while is_calibrated {
+        if !is_calibrated {
+            return Ok(len);
+        }
+        loop {
             match Calibrator::check_ladder(&self.model, &self.outline.corpus, &Vec::from_iter(&plans[..len])) {
                 Err(Error::CalibrationMemory { .. } | Error::Budget { .. }) if len > 1 => len -= 1,
                 checked => return Ok(checked.map(|()| len)?),
             }
         }
-        Ok(len)
     }
 
     /// Writes `plans`, which have these `tags`. Their calibrations stay, for a run that is interrupted before it has

@@ -1,6 +1,6 @@
 """Make the tiny random embedding models and rerankers in this folder, and what transformers computes from them.
 
-Needs torch, transformers 5 and tokenizers 0.x; run `python tests/encoders/make.py [NAME...]`.
+Needs torch, transformers 5 and tokenizers 0.x; run `python tests/encoders/make_encoders.py [NAME...]`.
 Each expected.json holds `texts`, perhaps a `query`, each text's `tokens`, and its `results`: the pooled vector
 before it is normalised, or a reranker's scores. Like llama.cpp, this gives every token the first token type.
 """

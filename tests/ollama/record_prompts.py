@@ -1,6 +1,6 @@
 """Writes prompts.json: what transformers makes of some conversations with each template in this folder.
 
-    python record.py
+    python record_prompts.py
 
 Needs transformers and jinja2. The templates are model-written, in the manner of the formats that they are named for.
 A date is recorded as its format, between ⟦ and ⟧.
