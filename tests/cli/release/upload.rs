@@ -1,7 +1,6 @@
 //! `--upload`, against a local hub. The protocol's own faults are in the tests of the gguf crate.
 
 #[path = "../../common/upload_hub.rs"]
-#[allow(dead_code, reason = "the gguf crate's tests use the rest")]
 mod hub;
 
 use self::hub::{Fault, Route, UploadHub, sha256};
