@@ -27,7 +27,10 @@ fn skip_display_search() {
 fn stop(status: i32) -> ! {
     let finished = ggufkit_gguf::internal::abandon_and_list_finished();
     let advice = output::advice_on_interrupt(&finished);
-    if !finished.is_empty() {
+    // A release moves what it has finished.
+    if finished.iter().any(|file| !file.exists()) {
+        output::note("interrupted");
+    } else if !finished.is_empty() {
         output::note(format!("interrupted; written and kept: {}", output::list_files(&finished)));
     } else if advice.is_empty() {
         output::note("interrupted; no partial output was kept");

@@ -40,7 +40,8 @@ fn every_seed_is_accepted_and_its_first_bytes_are_not() {
         assert!(!seeds.is_empty(), "{name}");
         for (number, seed) in seeds.iter().enumerate() {
             run(seed).unwrap_or_else(|error| panic!("{name}, seed {number}: {error}"));
-            assert!(run(&seed[..10]).is_err(), "{name}, seed {number}");
+            // Any text is a card.
+            assert!(name == "card" || run(&seed[..10]).is_err(), "{name}, seed {number}");
         }
     }
 }

@@ -50,7 +50,8 @@ impl Demand<'_> {
             Err(Error::Budget { path, needed, .. }) => {
                 // Both figures count what the process holds already, so that they compare with the limit that was set.
                 let available = device.budget.host.unwrap_or(room);
-                let needed = needed.total() + reserved + available.saturating_sub(room);
+                let held = if room > 0 { available.saturating_sub(room) } else { available.max(Room::held(device)) };
+                let needed = needed.total() + reserved + held;
                 Err(Error::CalibrationMemory { path, needed, available })
             }
             Err(error) => Err(error),

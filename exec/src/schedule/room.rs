@@ -18,9 +18,14 @@ pub(crate) struct Room {
 }
 
 impl Room {
+    /// What the process takes of the device's budget already.
+    pub fn held(device: &Device) -> u64 {
+        if device.budget.whole_process { usage().map_or(0, |used| used.resident_bytes) + PROCESS_SLACK } else { 0 }
+    }
+
     pub fn of(device: &Device) -> Self {
         let budget = &device.budget;
-        let held = if budget.whole_process { usage().map_or(0, |used| used.resident_bytes) + PROCESS_SLACK } else { 0 };
+        let held = Self::held(device);
         let available = || available_memory().map_or(u64::MAX, |bytes| bytes.saturating_sub(PROCESS_SLACK));
         let host = budget.host.map_or_else(available, |bytes| bytes.saturating_sub(held));
         let memory = |(index, gpu): (usize, &Gpu)| {
