@@ -41,7 +41,7 @@ fn every_seed_is_accepted_and_its_first_bytes_are_not() {
         for (number, seed) in seeds.iter().enumerate() {
             run(seed).unwrap_or_else(|error| panic!("{name}, seed {number}: {error}"));
             // Any text is a card.
-            assert!(name == "card" || run(&seed[..10]).is_err(), "{name}, seed {number}");
+            assert!(*name == "card" || run(&seed[..10]).is_err(), "{name}, seed {number}");
         }
     }
 }
