@@ -14,59 +14,78 @@ from pathlib import Path
 import random_model
 from timing import Command, measure
 
-MODELS = {"Q4_K_M": "llama-3.2-3b", "F16": "llama-3.2-3b", "Q8_0": "llama-3.2-3b", "IQ3_M": "llama-3.2-3b",
-          "MXFP4_MOE": "gpt-oss-20b"}
+# A shape, a preset, and the tokens that are already in the context.
+CASES = [
+    *(f"llama-3.2-3b:Q4_K_M:{depth}" for depth in (0, 16384, 65536)),
+    *(f"llama-3.2-3b:{preset}:0" for preset in ("IQ3_M", "Q8_0", "F16")),
+    "gpt-oss-20b:MXFP4_MOE:0",
+    *(f"{shape}:Q4_K_M:0" for shape in ("gemma-4-26b-a4b", "qwen3.5-35b-a3b", "glm-4.7-flash")),
+]
 # Wrong kernels give a divergence of a tenth or more.
 MOST_DIVERGENCE = 0.005
+# A case with a depth is checked in a context of this length, which takes the kernels of long contexts.
+LONG_CONTEXT = 4096
 
 
-def rates(command: Command, model: Path, rounds: int) -> list[float]:
-    flags: Command = [*f"-ngl 999 -fa 1 -p 512 -n 128 -r {rounds} -o jsonl".split(), "-m", model]
-    tests = map(json.loads, measure([*command, *flags])[1].splitlines())
-    return [statistics.median(test["samples_ts"]) for test in tests]
+def samples(command: Command, model: Path, depth: int, repetitions: int) -> list[list[float]]:
+    """The rates of prompts, and those of generation."""
+    flags: Command = [*f"-ngl 999 -fa 1 -p 512 -n 128 -d {depth} -r {repetitions} -o jsonl".split(), "-m", model]
+    return [json.loads(line)["samples_ts"] for line in measure([*command, *flags])[1].splitlines()]
 
 
-def make(arguments: argparse.Namespace, preset: str) -> Path:
-    source: Path = arguments.work / f"{MODELS[preset]}-F16.gguf"
-    model: Path = arguments.work / f"{MODELS[preset]}-{preset}.gguf"
-    if not source.exists():
-        random_model.write(MODELS[preset], source)
+def rates(arguments: argparse.Namespace, model: Path, depth: int) -> list[list[float]]:
+    """The median rates of ggufkit and of the peer, which take turns."""
+    commands: list[Command] = [[arguments.ggufkit, "bench", "--backend", "vulkan"], [arguments.llama / "llama-bench"]]
+    gathered: list[list[list[float]]] = [[[], []] for _ in commands]
+    for _ in range(arguments.rounds):
+        for command, tests in zip(commands, gathered, strict=True):
+            for test, more in zip(tests, samples(command, model, depth, arguments.repetitions), strict=True):
+                test.extend(more)
+    return [[statistics.median(test) for test in tests] for tests in gathered]
+
+
+def make(arguments: argparse.Namespace, shape: str, preset: str) -> Path:
+    source: Path = arguments.work / f"{shape}.gguf"
+    model: Path = arguments.work / f"{shape}-{preset}.gguf"
     if not model.exists():
+        random_model.write(shape, source)
         measure([arguments.ggufkit, "quantize", source, model, preset])
+        source.unlink()
     return model
 
 
-def divergences(arguments: argparse.Namespace, model: Path) -> list[float]:
+def divergences(arguments: argparse.Namespace, model: Path, context: int) -> list[float]:
     logits = arguments.work / "logits"
     measure([arguments.llama / "llama-perplexity", "-m", model, "-f", arguments.text, "--save-all-logits", logits,
-             "-ngl", 999, "-fa", "on", "-c", 512, "-b", 512, "--chunks", 1, "--no-warmup"])
+             "-ngl", 999, "-fa", "on", "-c", context, "-b", 512, "--chunks", 1, "--no-warmup"])
     ours = [arguments.ggufkit, "perplexity", "-m", model, "--kl-divergence-base", logits, "--kl-divergence", "--json"]
-    found = [json.loads(measure([*ours, "--backend", "vulkan", *flags])[1])["kld_mean"]
-             for flags in ([], ["--fast", "-ub", "1"])]
-    if max(found) > MOST_DIVERGENCE:
-        raise SystemExit(f"{model.name} differs from llama.cpp: {found}")
-    return found
+    return [json.loads(measure([*ours, "--backend", "vulkan", *flags])[1])["kld_mean"]
+            for flags in ([], ["--fast", "-ub", "1"])]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("ggufkit", "llama", "text", "work"):
         parser.add_argument(f"--{name}", type=Path, required=True)
-    parser.add_argument("--presets", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--cases", nargs="+", metavar="SHAPE:PRESET:DEPTH", default=CASES)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--repetitions", type=int, default=5, help="in each round")
     arguments = parser.parse_args()
-    print("| Model | pp512 | llama.cpp | without coopmat2 | tg128 | llama.cpp | KLD, batched | KLD, by token |")
+    print("| Model | Depth | pp512 | llama.cpp | tg128 | llama.cpp | KLD, batched | KLD, by token |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|", flush=True)
-    for preset in arguments.presets:
-        model, peer = make(arguments, preset), arguments.llama / "llama-bench"
-        ours = rates([arguments.ggufkit, "bench", "--backend", "vulkan"], model, arguments.rounds)
-        theirs = rates([peer], model, arguments.rounds)
-        portable = rates(["env", "GGML_VK_DISABLE_COOPMAT2=1", peer], model, arguments.rounds)
-        beside = [(ours[0], theirs[0]), (ours[0], portable[0]), (ours[1], max(theirs[1], portable[1]))]
-        cells = [f"{rate:,.0f} ({own / rate:.2f}×)" for own, rate in beside]
-        cells = [f"{ours[0]:,.0f}", *cells[:2], f"{ours[1]:,.0f}", cells[2]]
-        cells += [f"{divergence:.1e}" for divergence in divergences(arguments, model)]
-        print(f"| {MODELS[preset]} {preset} | {' | '.join(cells)} |", flush=True)
+    checked: dict[tuple[Path, int], list[float]] = {}
+    for shape, preset, depth in (case.split(":") for case in arguments.cases):
+        model = make(arguments, shape, preset)
+        ours, theirs = rates(arguments, model, int(depth))
+        cells = [f"{own:,.0f} | {rate:,.0f} ({own / rate:.2f}×)" for own, rate in zip(ours, theirs, strict=True)]
+        check = (model, LONG_CONTEXT if int(depth) else 512)
+        if check not in checked:
+            checked[check] = divergences(arguments, *check)
+        cells += [f"{divergence:.1e}" for divergence in checked[check]]
+        print(f"| {shape} {preset} | {int(depth):,} | {' | '.join(cells)} |", flush=True)
+    wrong = [model.name for (model, _), found in checked.items() if not all(it <= MOST_DIVERGENCE for it in found)]
+    if wrong:
+        raise SystemExit(f"These differ from llama.cpp: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

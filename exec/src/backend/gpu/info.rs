@@ -101,7 +101,7 @@ impl Traits {
     /// Kernels address bytes with 32 bits.
     const LARGEST_BUFFER: u64 = 1 << 31;
 
-    /// A GPU that is only described. The sizes of allocations depend on nothing but `max_buffer`.
+    /// A GPU that is only described. Beside `max_buffer`, traits change allocations by little or nothing.
     pub const TYPICAL: Self = Self {
         max_buffer: Self::LARGEST_BUFFER,
         workgroup_memory: 32 << 10,

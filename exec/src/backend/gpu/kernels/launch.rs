@@ -76,10 +76,11 @@ pub(in crate::backend::gpu) enum Scratch {
     Bulk,
     Scales,
     Lists,
+    Partials,
 }
 
 impl Scratch {
-    pub const ALL: [Self; 3] = [Self::Bulk, Self::Scales, Self::Lists];
+    pub const ALL: [Self; 4] = [Self::Bulk, Self::Scales, Self::Lists, Self::Partials];
     pub const COUNT: usize = Self::ALL.len();
 }
 

@@ -13,6 +13,8 @@ use ggufkit_gguf::internal::NormKind;
 use ggufkit_quant::internal::simd::LANES;
 
 pub(crate) use self::attention::LARGEST_HEAD;
+#[cfg(feature = "gpu")]
+pub(super) use self::attention::LONG_CONTEXT;
 use self::launch::Context;
 #[cfg(feature = "gpu")]
 pub(super) use self::launch::{Args, Kernel};

@@ -21,6 +21,7 @@ const MANY_ROWS: usize = 1 << 15;
 const SEGMENT: usize = 512;
 /// Columns of a tile.
 const DEPTH: usize = 64;
+const FEWEST_TILE_TOKENS: usize = 32;
 const WEIGHTS: [&str; Project::MOST_OUTPUTS] = ["weights0", "weights1", "weights2", "weights3"];
 const OUTPUTS: [&str; Project::MOST_OUTPUTS] = ["out0", "out1", "out2", "out3"];
 
@@ -29,6 +30,15 @@ pub(crate) fn takes_tiles(matrix: &Matrix, tokens: usize, exact: bool) -> bool {
     let has_few_tokens = tokens <= FEW_TOKENS && (matrix.ty.block_len() == 1 || !exact);
     let is_small_f32 = matrix.ty == TensorType::F32 && matrix.rows <= FEW_ROWS && matrix.experts == 1;
     !has_few_tokens && !is_small_f32
+}
+
+/// The results that one workgroup makes.
+struct Tile {
+    rows: usize,
+    tokens: usize,
+    threads: usize,
+    /// How many subgroups lie along its rows.
+    row_warps: usize,
 }
 
 /// One buffer of one of an operation's matrices.
@@ -141,7 +151,8 @@ impl Context<'_> {
         let vectors = self.batch.tokens * Routing::inputs(op.routing);
         let experts = op.experts();
         let halves = Resource::Scratch(Scratch::Bulk, vectors * op.columns().next_multiple_of(DEPTH) / 2);
-        let lists = op.routing.map(|_| Resource::Scratch(Scratch::Lists, experts * (1 + self.batch.tokens)));
+        let words = experts * (1 + self.batch.tokens) + self.most_tiles(op, FEWEST_TILE_TOKENS);
+        let lists = op.routing.map(|_| Resource::Scratch(Scratch::Lists, words));
         (halves, Resource::Scratch(Scratch::Scales, vectors), lists)
     }
 
@@ -155,23 +166,38 @@ impl Context<'_> {
             .writes("halves", halves)
             .writes("scales", scales);
         let list = lists.map(|lists| {
-            let launch = self.launch("list").with([("EXPERTS", experts)]).routing(op.routing);
+            let tokens = self.tile(op).tokens;
+            let mut launch = self.launch("list").with([("EXPERTS", experts), ("TOKENS", tokens)]).routing(op.routing);
+            launch.args.splits = self.most_tiles(op, tokens) as u32;
             launch.reads("routes", self.routes(op.routing)).writes("lists", lists).over([experts, 1, 1])
         });
         std::iter::once(prepare.over([vectors, self.batch.tokens, 1])).chain(list).collect()
     }
 
+    /// The most tiles of this many `tokens` that the batch can fill. Each expert may leave one partly empty.
+    fn most_tiles(&self, op: &Project, tokens: usize) -> usize {
+        let experts = op.experts();
+        let routes = self.batch.tokens * Routing::results(op.routing);
+        (routes / tokens + experts.min(routes)).min(experts * self.batch.tokens.div_ceil(tokens))
+    }
+
+    fn tile(&self, op: &Project) -> Tile {
+        let expected = self.batch.tokens * Routing::results(op.routing) / op.experts();
+        let tile = |rows, tokens, threads, row_warps| Tile { rows, tokens, threads, row_warps };
+        match self.traits.cooperative {
+            Some((16, lanes)) if expected <= 32 => tile(128, 32, 4 * lanes, 4),
+            Some((16, lanes)) if self.traits.workgroup_memory >= 48 << 10 && expected > 64 => {
+                tile(128, 128, 8 * lanes, 4)
+            }
+            Some((_, lanes)) => tile(64, 64, 4 * lanes, 2),
+            None => tile(64, if expected <= 32 { 32 } else { 64 }, 128, 1),
+        }
+    }
+
     fn tiles(&self, op: &Project, pieces: &[Piece]) -> Launch {
         let (halves, scales, lists) = self.prepared(op);
         let experts = op.experts();
-        let expected = self.batch.tokens * Routing::results(op.routing) / experts;
-        // Rows and tokens of a tile, its threads, and how many subgroups lie along its rows.
-        let (rows, tokens, threads, row_warps) = match self.traits.cooperative {
-            Some((16, lanes)) if expected <= 32 => (128, 32, 4 * lanes, 4),
-            Some((16, lanes)) if self.traits.workgroup_memory >= 48 << 10 && expected > 64 => (128, 128, 8 * lanes, 4),
-            Some((_, lanes)) => (64, 64, 4 * lanes, 2),
-            None => (64, if expected <= 32 { 32 } else { 64 }, 128, 1),
-        };
+        let Tile { rows, tokens, threads, row_warps } = self.tile(op);
         let launch = self
             .launch("tiles")
             .threads(threads)
@@ -186,6 +212,6 @@ impl Context<'_> {
             .reads("scales", scales)
             .reads("lists", lists);
         let (launch, workgroups) = self.multiplying(launch, op, pieces, rows);
-        launch.over([self.batch.tokens.div_ceil(tokens), workgroups, experts]).sliced_along(1)
+        launch.over([self.most_tiles(op, tokens), workgroups, 1]).sliced_along(1)
     }
 }

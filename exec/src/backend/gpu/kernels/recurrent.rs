@@ -3,7 +3,21 @@
 use super::launch::{Context, Launch, Resource, Scratch};
 use crate::program::op::{Convolve, DeltaRule, Scan};
 
+/// The most tokens in a chunk of a recurrence, and the most values in their keys.
+const CHUNK_TOKENS: usize = 16;
+const CHUNK_VALUES: usize = 2048;
+
 impl Context<'_> {
+    /// Gives `launch` what `recur.wgsl` needs, for states of `[heads, columns, depth]`.
+    fn recurring(&self, launch: Launch, [heads, columns, depth]: [usize; 3]) -> Launch {
+        let parts = self.traits.team.min(8);
+        let chunk = if self.batch.tokens == 1 { 1 } else { (CHUNK_VALUES / depth).clamp(2, CHUNK_TOKENS) };
+        launch
+            .with([("HEADS", heads), ("COLUMNS", columns), ("DEPTH", depth), ("PARTS", parts), ("CHUNK", chunk)])
+            .threads(128)
+            .by_threads(parts * columns, heads)
+    }
+
     pub(super) fn delta_rule(&self, op: &DeltaRule) -> Vec<Launch> {
         let shape = op.shape;
         let channels = op.shape.channels();
@@ -13,8 +27,7 @@ impl Context<'_> {
         let launch = |name| {
             self.launch(name)
                 .with([("KERNEL", shape.kernel), ("CHANNELS", channels), ("SIZE", shape.head_size)])
-                .with([("KEY_HEADS", shape.key_heads), ("VALUE_HEADS", shape.value_heads)])
-                .with([("GROUPED", usize::from(shape.is_grouped))])
+                .with([("KEY_HEADS", shape.key_heads), ("GROUPED", usize::from(shape.is_grouped))])
                 .reads("input", self.buffer(op.input))
         };
         let convolve = launch("delta_input")
@@ -26,17 +39,15 @@ impl Context<'_> {
         let delta = launch("delta")
             .optional("RATES_AT", self.at(op.decay_rates))
             .optional("TIME_BIAS_AT", self.at(op.time_bias))
-            .reads("convolved", convolved)
+            .reads("source", convolved)
             .reads("alphas", self.buffer(op.alpha))
             .reads("betas", self.buffer(op.beta))
             .with([("KEEPS", 1)])
             .writes("state", state)
             .writes("out", self.buffer(op.output))
-            .threads(128)
-            .by_threads(4 * shape.head_size, shape.value_heads)
             // Each token reads the state, updates it and reads it again.
             .summing([3, tokens, shape.value_heads, shape.head_size, shape.head_size]);
-        vec![convolve, delta]
+        vec![convolve, self.recurring(delta, [shape.value_heads, shape.head_size, shape.head_size])]
     }
 
     pub(super) fn convolve(&self, op: &Convolve) -> Vec<Launch> {
@@ -58,22 +69,15 @@ impl Context<'_> {
 
     pub(super) fn scan(&self, op: &Scan) -> Launch {
         let shape = op.shape;
-        self.launch("scan")
-            .with([
-                ("HEADS", shape.heads),
-                ("SIZE", shape.head_size),
-                ("STATE", shape.state_size),
-                ("GROUPS", shape.groups),
-            ])
+        self.recurring(self.launch("scan"), [shape.heads, shape.head_size, shape.state_size])
+            .with([("GROUPS", shape.groups)])
             .optional("RATES_AT", self.at(op.decay_rates))
             .optional("TIME_BIAS_AT", self.at(op.time_bias))
             .optional("SKIPS_AT", self.at(op.skips))
-            .reads("input", self.buffer(op.input))
-            .reads("steps", self.buffer(op.steps))
+            .reads("source", self.buffer(op.input))
+            .reads("times", self.buffer(op.steps))
             .writes("state", Resource::Memory { number: op.memory, piece: 0 })
             .writes("out", self.buffer(op.output))
-            .threads(128)
-            .by_threads(4 * shape.inner(), 1)
             .summing([2, self.batch.tokens, shape.inner(), shape.state_size])
     }
 }

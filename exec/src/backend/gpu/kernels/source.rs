@@ -27,6 +27,7 @@ pub(in crate::backend::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
     "attend_one": ["turn", "heads"],
     "attend_join": ["turn", "heads"],
     "attend_tiles": ["turn", "heads"],
+    "attend_matrices": ["turn", "heads"],
     "normalise": [],
     "elements": [],
     "route": [],
@@ -43,8 +44,8 @@ pub(in crate::backend::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
     "attend_pooled": [],
     "convolve": ["history"],
     "delta_input": ["history"],
-    "delta": ["history"],
-    "scan": [],
+    "delta": ["history", "recur"],
+    "scan": ["recur"],
     "score": [],
     "moments": [],
 };

@@ -1,9 +1,6 @@
 // All of attention for a single token. A workgroup takes one query head and one run of positions.
 // SPAN lanes share a position and keep an online softmax of their own; those are joined at the end.
 
-// For each head and run: the sums, the highest score and the total weight.
-{{ bind("partials", "f32") }}
-
 const BANDS = THREADS / SPAN;
 {% set EACH = (QUADS + SPAN - 1) // SPAN %}
 // The token's own query, key and value.
@@ -122,15 +119,6 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
             let own = vec2(band_sums[2u * other * QUADS + index / 4u][index % 4u], band_weights[other].y);
             joined += own * exp(band_weights[other].x - top);
         }
-{% if "partials" in bindings %}
-        let at = (head * args.splits + id.y) * (SIZE + 2u);
-        partials[at + index] = joined.x;
-        if index == 0u {
-            partials[at + SIZE] = top;
-            partials[at + SIZE + 1u] = joined.y;
-        }
-{% else %}
-        emit(0u, head, index, joined.x, top, joined.y);
-{% endif %}
+        finish_run(0u, head, id.y, index, joined.x, top, joined.y);
     }
 }

@@ -209,9 +209,35 @@ fn set_{{ name }}(index: u32, quad: vec4<u32>) {
 {% endif %}
 {% endmacro %}
 
+// The same for an array that is read and written four values at a time.
+{% macro fours(name, element, count) %}
+{% if TYPED_TILES is defined %}
+var<workgroup> {{ name }}: array<{{ element }}, {{ 4 * count }}>;
+
+fn {{ name }}_four(index: u32) -> vec4<{{ element }}> {
+    return vec4({% for i in range(4) %}{{ name }}[4u * index + {{ i }}u], {% endfor %});
+}
+
+fn set_{{ name }}(index: u32, four: vec4<{{ element }}>) {
+    {% for i in range(4) %}{{ name }}[4u * index + {{ i }}u] = four[{{ i }}];{% endfor %}
+}
+{% else %}
+var<workgroup> {{ name }}: array<vec4<{{ element }}>, {{ count }}>;
+
+fn {{ name }}_four(index: u32) -> vec4<{{ element }}> {
+    return {{ name }}[index];
+}
+
+fn set_{{ name }}(index: u32, four: vec4<{{ element }}>) {
+    {{ name }}[index] = four;
+}
+{% endif %}
+{% endmacro %}
+
 {% if FRAGMENT is defined %}
-// The elements of a tile's array in one quad.
-const UNIT = {{ 8 if TYPED_TILES is defined else 2 }}u;
+// The elements of such an array in four values, and those of a tile's in one quad.
+const FOUR = {{ 4 if TYPED_TILES is defined else 1 }}u;
+const UNIT = 2u * FOUR;
 alias Left = coop_mat{{ FRAGMENT }}x{{ FRAGMENT }}<f16, A>;
 alias Right = coop_mat{{ FRAGMENT }}x{{ FRAGMENT }}<f16, B>;
 alias Sum = coop_mat{{ FRAGMENT }}x{{ FRAGMENT }}<f32, C>;

@@ -1,15 +1,35 @@
-// The gated delta rule, token by token. The columns of a head's state are independent, and four
-// threads hold one in their registers. The buffer has the convolution's history, then the states.
+// The gated delta rule. The state's buffer has the convolution's history first.
 
-{{ bind("convolved", "f32") }}
+// The convolved queries, keys and values.
+{{ bind("source", "f32") }}
 {{ bind("alphas", "f32") }}
 {{ bind("betas", "f32") }}
-{{ bind("out", "f32") }}
 
-const EACH = (SIZE + 3u) / 4u;
+fn query_at(token: u32, head: u32) -> u32 {
+    return token * CHANNELS + {{ "head / (HEADS / KEY_HEADS)" if GROUPED else "head % KEY_HEADS" }} * SIZE;
+}
 
-fn element(head_at: u32, row: u32) -> f32 {
-    return select(0.0, convolved[head_at + min(row, SIZE - 1u)], row < SIZE);
+fn key_at(token: u32, head: u32) -> u32 {
+    return query_at(token, head) + KEY_HEADS * SIZE;
+}
+
+fn step_inputs(token: u32, head: u32, column: u32) -> vec3<f32> {
+    let value = source[token * CHANNELS + (2u * KEY_HEADS + head) * SIZE + column];
+    return vec3(alphas[token * HEADS + head], betas[token * HEADS + head], value);
+}
+
+fn step_of(inputs: vec3<f32>, head: u32) -> Step {
+    let time = softplus(inputs.x + constant_at(TIME_BIAS_AT + head));
+    return Step(exp(constant_at(RATES_AT + head) * time), sigmoid(inputs.y), inputs.z);
+}
+
+// The state learns only what it does not already recall for the key.
+fn gain_of(step: Step, recalled: vec4<f32>) -> f32 {
+    return (step.value - column_sum(recalled) * step.decay) * step.strength;
+}
+
+fn output_of(answer: f32, step: Step, head: u32) -> f32 {
+    return answer * inverseSqrt(f32(SIZE));
 }
 
 @compute @workgroup_size(THREADS)
@@ -18,45 +38,9 @@ fn main(
     @builtin(num_workgroups) counts: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
 ) {
+    recur(HISTORY, id.y, id.x, thread);
     let all_threads = counts.x * counts.y * THREADS;
     for (var channel = (id.y * counts.x + id.x) * THREADS + thread; channel < CHANNELS; channel += all_threads) {
         keep_history(channel);
-    }
-    let head = id.y;
-    let part = thread % 4u;
-    let column = min((id.x * THREADS + thread) / 4u, SIZE - 1u);
-    let is_real = (id.x * THREADS + thread) / 4u == column;
-    let column_at = HISTORY + (head * SIZE + column) * SIZE;
-    var held: array<f32, EACH>;
-    for (var each = 0u; each < EACH; each++) {
-        let row = 4u * each + part;
-        held[each] = select(0.0, state[column_at + min(row, SIZE - 1u)], args.position > 0u && row < SIZE);
-    }
-    for (var token = 0u; token < args.tokens; token++) {
-        let query_at = token * CHANNELS + {{ "head / (VALUE_HEADS / KEY_HEADS)" if GROUPED else "head % KEY_HEADS" }} * SIZE;
-        let key_at = query_at + KEY_HEADS * SIZE;
-        let alpha = alphas[token * VALUE_HEADS + head] + constant_at(TIME_BIAS_AT + head);
-        let decay = exp(constant_at(RATES_AT + head) * softplus(alpha));
-        var remembered = 0.0;
-        for (var each = 0u; each < EACH; each++) {
-            remembered += held[each] * element(key_at, 4u * each + part);
-        }
-        {{ across(4, "remembered", "plus") }}
-        let value = convolved[token * CHANNELS + (2u * KEY_HEADS + head) * SIZE + column];
-        let correction = (value - remembered * decay) * sigmoid(betas[token * VALUE_HEADS + head]);
-        var answer = 0.0;
-        for (var each = 0u; each < EACH; each++) {
-            held[each] = held[each] * decay + correction * element(key_at, 4u * each + part);
-            answer += held[each] * element(query_at, 4u * each + part);
-        }
-        {{ across(4, "answer", "plus") }}
-        if is_real && part == 0u {
-            out[(token * VALUE_HEADS + head) * SIZE + column] = answer * inverseSqrt(f32(SIZE));
-        }
-    }
-    for (var each = 0u; each < EACH; each++) {
-        if is_real && 4u * each + part < SIZE {
-            state[column_at + 4u * each + part] = held[each];
-        }
     }
 }

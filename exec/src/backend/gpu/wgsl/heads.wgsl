@@ -6,6 +6,8 @@
 {{ bind("values", "f32") }}
 {{ bind("cache", "vec4<u32>") }}
 {{ bind("mixed", "f32") }}
+// For each token, head and run of positions: the sums, the score that they are relative to, and the total weight.
+{{ bind("partials", "f32") }}
 
 const SHARED_BY = HEADS / KV_HEADS;
 const PADDED = 8u * QUADS;
@@ -14,6 +16,18 @@ const LOWEST = -1e30;
 fn query_at(token: u32, head: u32) -> u32 {
     return (token * HEADS + head) * (1u + GATED) * SIZE;
 }
+
+{% if "ready" in bindings %}
+const READY_SIDE = 16u;
+
+// The quad of a query that is ready as f16. A key/value head has a row for each token and query head, padded to whole
+// tiles. The rows are stored in squares, so that a cooperative matrix is one short read.
+fn ready_at(kv_head: u32, row: u32, quad: u32) -> u32 {
+    let rows = (args.tokens * SHARED_BY + MOST_ROWS - 1u) / MOST_ROWS * MOST_ROWS;
+    let band = ((kv_head - FIRST_KV) * rows + row) / READY_SIDE;
+    return (band * QUADS + quad / 2u * 2u) * READY_SIDE + row % READY_SIDE * 2u + quad % 2u;
+}
+{% endif %}
 
 // For each head of the buffer: the keys of all cells as f16, then their values.
 fn cell_at(kv_head: u32, is_value: u32, position: u32) -> u32 {
@@ -43,12 +57,31 @@ fn newest(position: u32) -> u32 {
 {% endif %}
 }
 
-{% if BIASES_AT is defined %}
-// What is added to the scores of the four keys from `key` on.
-fn biases_four(head: u32, position: u32, key: u32) -> vec4<f32> {
+{% if BLOCK is defined %}
+// Where the first and last blocks of one run start, among all that these tokens see. A late run may have none.
+fn run_of_blocks(first_position: u32, last_position: u32, run: u32) -> vec2<u32> {
+    let first = oldest(first_position) / BLOCK;
+    let last = newest(last_position) / BLOCK;
+    let each = (last - first) / args.splits + 1u;
+    return vec2(first + run * each, min(first + (run + 1u) * each - 1u, last)) * BLOCK;
+}
+
+// The scores of the four keys from `key` on, given their products with a query.
+fn adjusted(products: vec4<f32>, head: u32, position: u32, key: u32) -> vec4<f32> {
+    let scores = {{ "capped_four(products)" if CAP is defined else "products" }};
+  {% if BIASES_AT is defined %}
     let places = max(key + FARTHEST + vec4(0u, 1u, 2u, 3u), vec4(position)) - position;
     let at = BIASES_AT + head * (2u * FARTHEST + 1u) + min(places, vec4(2u * FARTHEST));
-    return vec4(constant_at(at.x), constant_at(at.y), constant_at(at.z), constant_at(at.w));
+    return scores + vec4(constant_at(at.x), constant_at(at.y), constant_at(at.z), constant_at(at.w));
+  {% else %}
+    return scores;
+  {% endif %}
+}
+
+// Takes all weight from those keys that the token does not see. One before the oldest wraps round to a large number.
+fn masked(scores: vec4<f32>, position: u32, key: u32) -> vec4<f32> {
+    let offsets = key - oldest(position) + vec4(0u, 1u, 2u, 3u);
+    return select(vec4(2.0 * LOWEST), scores, offsets <= vec4(newest(position) - oldest(position)));
 }
 {% endif %}
 
@@ -102,5 +135,25 @@ fn emit(token: u32, head: u32, index: u32, sum: f32, highest: f32, total: f32) {
     value *= sigmoid(queries[query_at(token, head) + SIZE + index]);
   {% endif %}
     mixed[(token * HEADS + head) * SIZE + index] = value;
+}
+{% endif %}
+
+fn partial_at(token: u32, head: u32, run: u32) -> u32 {
+    return ((token * HEADS + head) * args.splits + run) * (SIZE + 2u);
+}
+
+{% if "cache" in bindings and "mixed" in bindings %}
+// Emits the only run, or leaves one of several to be joined.
+fn finish_run(token: u32, head: u32, run: u32, index: u32, sum: f32, highest: f32, total: f32) {
+  {% if "partials" in bindings %}
+    let at = partial_at(token, head, run);
+    partials[at + index] = sum;
+    if index == 0u {
+        partials[at + SIZE] = highest;
+        partials[at + SIZE + 1u] = total;
+    }
+  {% else %}
+    emit(token, head, index, sum, highest, total);
+  {% endif %}
 }
 {% endif %}

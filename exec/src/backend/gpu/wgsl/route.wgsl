@@ -38,6 +38,8 @@ fn merit(token: u32, expert: u32) -> f32 {
 }
 
 const GROUP_SIZE = EXPERTS / GROUPS;
+const KEPT = (USED + TEAM - 1u) / TEAM;
+{% set EACH = (EXPERTS + TEAM - 1) // TEAM %}
 
 // Whether each group is among the best, by the sum of its best two.
 fn open_groups(token: u32) -> array<bool, GROUPS> {
@@ -79,29 +81,39 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
     divisor = team_sum(own_sum);
 {% endif %}
+{% if "given" not in bindings %}
     var are_open = open_groups(token);
-    var chosen: array<vec2<f32>, USED>;
+  {% for e in range(EACH) %}
+    let expert{{ e }} = min(lane + {{ e }}u * TEAM, EXPERTS - 1u);
+    let own{{ e }} = vec2(select(-3e38, merit(token, expert{{ e }}), are_open[expert{{ e }} / GROUP_SIZE]), f32(expert{{ e }}));
+  {% endfor %}
     var latest = vec2(3e38, 0.0);
-    var total = 0.0;
+{% endif %}
+    // Each lane keeps every TEAM-th rank.
+    var chosen: array<vec2<f32>, KEPT>;
     for (var rank = 0u; rank < USED; rank++) {
 {% if "given" in bindings %}
-        latest.y = given[token * USED + rank];
+        let expert = given[token * USED + rank];
 {% else %}
-        var best = vec2(-3e38, f32(rank));
-        for (var expert = lane; expert < EXPERTS; expert += TEAM) {
-            let own = vec2(merit(token, expert), f32(expert));
-            best = select(best, own, are_open[expert / GROUP_SIZE] && precedes(latest, own) && precedes(own, best));
-        }
+        var best = vec2(-2e38, f32(rank));
+  {% for e in range(EACH) %}
+        best = select(best, own{{ e }}, precedes(latest, own{{ e }}) && precedes(own{{ e }}, best));
+  {% endfor %}
         {{ across(TEAM, "best", "better") }}
         latest = best;
+        let expert = best.y;
 {% endif %}
-        chosen[rank] = vec2(latest.y, weight(token, u32(latest.y)));
-        total += chosen[rank].y;
-    }
-    let factor = SCALE{{ " / max(total, LEAST_TOTAL)" if LEAST_TOTAL is defined }};
-    if lane == 0u && id.x * TEAMS + thread / TEAM == token {
-        for (var rank = 0u; rank < USED; rank++) {
-            routes[token * USED + rank] = chosen[rank] * vec2(1.0, factor);
+        if rank % TEAM == lane {
+            chosen[rank / TEAM].x = expert;
         }
+    }
+    var total = 0.0;
+    for (var kept = 0u; kept < KEPT; kept++) {
+        chosen[kept].y = select(0.0, weight(token, u32(chosen[kept].x)), kept * TEAM + lane < USED);
+        total += chosen[kept].y;
+    }
+    let factor = SCALE{{ " / max(team_sum(total), LEAST_TOTAL)" if LEAST_TOTAL is defined }};
+    for (var rank = lane; rank < USED && id.x * TEAMS + thread / TEAM == token; rank += TEAM) {
+        routes[token * USED + rank] = chosen[rank / TEAM] * vec2(1.0, factor);
     }
 }

@@ -16,7 +16,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     for (var quad = lane; quad < QUADS; quad += TEAM) {
         if task < KV_COUNT * SHARED_BY {
             let query = queries_eight(query_at(id.y, head), quad, position, query_factor);
-            ready[(id.y * HEADS + head) * QUADS + quad] = narrow_watched(query);
+            ready[ready_at(head / SHARED_BY, id.y * SHARED_BY + head % SHARED_BY, quad)] = narrow_watched(query);
         } else if task < KV_COUNT * (SHARED_BY + 1u) {
             cache[cell_at(kv_head, 0u, position) + quad] = narrow_watched(keys_eight(key_at, quad, position, key_factor));
             cache[cell_at(kv_head, 1u, position) + quad] = narrow_watched(values_eight(key_at, quad, position, 1.0));

@@ -4,7 +4,8 @@
 
 {{ bind("halves", "vec4<u32>") }}
 {{ bind("scales", "f32") }}
-// For each expert, how many routes lead to it; then for each, room for a route of every token.
+// For each expert, how many routes lead to it. Then for each, room for a route of every token. Then for each tile of
+// routes, its expert plus EXPERTS times its number among that expert's.
 {{ bind("lists", "u32") }}
 
 // The quads of a row of a tile: eight, and one that spreads rows over the memory's banks.
@@ -201,10 +202,13 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let warp = {% if FRAGMENT is defined %}subgroup % {{ WARPS }}u{% else %}0u{% endif %};
     let row_tile = args.first_workgroup + id.y;
     // Neighbouring workgroups share their weights, so those are read from memory once.
-    if id.x * TOKENS < count_of(id.z) {
+    let tile = {{ "lists[EXPERTS * (1u + args.tokens) + id.x]" if "lists" in bindings else "id.x" }};
+    let expert = tile % EXPERTS;
+    let first = tile / EXPERTS * TOKENS;
+    if first < count_of(expert) {
 {% for part in parts | reverse %}
         if row_tile >= {{ part.first_workgroup }}u {
-            run{{ loop.revindex0 }}(vec2(id.x * TOKENS, (row_tile - {{ part.first_workgroup }}u) * ROWS), id.z, thread, warp);
+            run{{ loop.revindex0 }}(vec2(first, (row_tile - {{ part.first_workgroup }}u) * ROWS), expert, thread, warp);
         }{{ " else" if not loop.last }}
 {% endfor %}
     }

@@ -4,6 +4,7 @@ use ggufkit_gguf::internal::{Activation, Delta, Rope, StateSpace};
 
 use super::{Cases, HALF, SINGLE};
 use crate::backend::gpu::LARGEST_HEAD;
+use crate::backend::gpu::kernels::LONG_CONTEXT;
 use crate::program::Values;
 use crate::program::op::*;
 use crate::program::tensors::{Constant, Origin};
@@ -43,6 +44,14 @@ impl Cases {
             case.magnitude = 4.0;
             case.max_buffer = (size == 20).then_some(100_000);
             case.is_sliced = window.is_some();
+        }
+        for (size, heads) in [(16, 3), (144, 2)] {
+            let shape = Heads { heads, kv_heads: 1, size, cells: LONG_CONTEXT + 2 * Heads::BLOCK };
+            let op =
+                Attend { sinks: Some(self.constant(heads, 2.0)), ..Attend::plain(shape, true, &mut Values::default()) };
+            let batches = [LONG_CONTEXT, 1, 70, 1];
+            self.add(format!("attention to a long context, heads of {size}"), Op::Attend(op), &batches, 3.0 * HALF)
+                .magnitude = 4.0;
         }
         for (name, window) in [("with biases for distances", None), ("within a window", Some(70))] {
             let op = Attend {
@@ -132,7 +141,7 @@ impl Cases {
                 time_bias: self.constant(4, -2.0),
                 epsilon: 1e-6,
             };
-            self.add(format!("gated delta, heads of {head_size}"), Op::DeltaRule(op), &[2, 9, 1, 1], 5.0 * SINGLE);
+            self.add(format!("gated delta, heads of {head_size}"), Op::DeltaRule(op), &[2, 37, 1, 1], 5.0 * SINGLE);
         }
     }
 
@@ -155,6 +164,6 @@ impl Cases {
             time_bias: self.constant(shape.heads, -1.0),
             skips: self.constant(shape.heads, 1.0),
         };
-        self.add("state space", Op::Scan(op), &[2, 9, 1, 1], SINGLE);
+        self.add("state space", Op::Scan(op), &[2, 37, 1, 1], SINGLE);
     }
 }
