@@ -23,6 +23,7 @@ fn lattice<F: Format>(signs: Signs) -> Lattice {
         highest_sub_scale: 7,
         unit: UNIT,
         trials: &[0.8, 0.98, 1.2],
+        guess: None,
     }
 }
 

@@ -9,7 +9,7 @@ use super::points::{
     complete_signs, field, gather, odd_scales, pack_fields, pack_points, sign_word, signed, word_signs,
 };
 use super::{Format, Scales, Scheme};
-use crate::lattice::{Lattice, Signs, codebook};
+use crate::lattice::{Guess, Lattice, Signs, codebook};
 use crate::simd::Target;
 
 const UNIT: f32 = 0.125;
@@ -23,6 +23,7 @@ fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs) -> La
         highest_sub_scale: 15,
         unit: UNIT,
         trials: &[0.74, 0.83, 0.92, 1.01, 1.11, 1.23],
+        guess: Some(Guess { by_energy: 0.15, by_largest: 0.76, trials: 4 }),
     }
 }
 

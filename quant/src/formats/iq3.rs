@@ -8,7 +8,7 @@ use super::Plane::{self, Field};
 use super::bits::{fields_of, read_u16, read_u32, read_u64, splat_f16, write_f16};
 use super::points::{odd_scales, pack_fields, pack_points, sign_word, signed, word_signs};
 use super::{Format, Scales, Scheme};
-use crate::lattice::{Lattice, Signs, codebook};
+use crate::lattice::{Guess, Lattice, Signs, codebook};
 use crate::simd::Target;
 
 fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit: f32) -> Lattice {
@@ -20,6 +20,7 @@ fn lattice<F: Format>(codebook: &'static codebook::Codebook, signs: Signs, unit:
         highest_sub_scale: 15,
         unit,
         trials: &[0.78, 0.9, 1.03, 1.18],
+        guess: Some(Guess { by_energy: 0.15, by_largest: 0.82, trials: 3 }),
     }
 }
 

@@ -27,15 +27,23 @@ pub(crate) static IQ3_S: Codebook =
 
 /// The points as a tree of two levels. A half is numbered by its digits, the first one highest.
 pub(super) struct Index {
-    /// Each first half that occurs, and the second halves that go with it, in pairs. An odd one
-    /// is paired with itself.
-    pub branches: Vec<(u8, Vec<[u8; 2]>)>,
+    pub branches: Vec<Branch>,
     /// The number of the point with each pair of halves.
     pub numbers: Vec<[u16; HALVES]>,
     /// The coordinates of every point, in order.
     pub coordinates: Vec<f32>,
     /// The root mean square of all coordinates.
     pub rms: f32,
+}
+
+/// The points that share a first half.
+pub(super) struct Branch {
+    pub first: u8,
+    /// The numbers of its two quarters.
+    pub quarters: [u8; 2],
+    /// One second half, and the others in pairs. An odd one is paired with itself.
+    pub lead: u8,
+    pub others: Vec<[u8; 2]>,
 }
 
 impl Codebook {
@@ -65,6 +73,10 @@ impl Codebook {
         self.text.iter().filter(|byte| byte.is_ascii_digit()).map(|digit| self.levels[usize::from(digit - b'0')])
     }
 
+    pub(super) fn top_level(&self) -> f32 {
+        self.levels[self.levels.len() - 1].into()
+    }
+
     pub(super) fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let digits: Vec<u8> =
@@ -78,9 +90,13 @@ impl Codebook {
                 numbers[usize::from(half(first))][usize::from(half(second))] = number;
             }
             let squares: i32 = digits.iter().map(|&digit| i32::from(self.levels[usize::from(digit)]).pow(2)).sum();
-            let pairs =
-                |seconds: Vec<u8>| seconds.chunks(2).map(|pair| [pair[0], pair[pair.len() - 1]]).collect::<Vec<_>>();
-            let branches = (0..).zip(seconds.into_iter().map(pairs)).filter(|(_, pairs)| !pairs.is_empty()).collect();
+            let per_quarter = (self.levels.len() as u8).pow(self.dimensions as u32 / 4);
+            let branch = |(first, seconds): (u8, Vec<u8>)| {
+                let (&lead, others) = seconds.split_first()?;
+                let others = others.chunks(2).map(|pair| [pair[0], pair[pair.len() - 1]]).collect();
+                Some(Branch { first, quarters: [first / per_quarter, first % per_quarter], lead, others })
+            };
+            let branches = (0..).zip(seconds).filter_map(branch).collect();
             let coordinates = self.coordinates().map(f32::from).collect();
             Index { branches, numbers, coordinates, rms: (squares as f32 / digits.len() as f32).sqrt() }
         })

@@ -7,8 +7,9 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u32x16};
 use half::f16;
 
+use super::groups::strip_signs;
 use super::nearest::{Nearest, Tables, Vector};
-use super::{Block, DOWN, Lattice, RUN, Signs, strip_signs};
+use super::{Block, DOWN, Lattice, RUN, Signs};
 use crate::block::{BATCH, ScaleOverflow, UNIT};
 use crate::dispatch;
 use crate::search::coder::{Coder, Group, Vectors, for_batches};

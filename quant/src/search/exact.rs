@@ -18,6 +18,8 @@ use crate::simd::Target;
 const TOLERANCE: f32 = 0.07;
 /// The same beside an outlier, where small weights are not to pass for zeros.
 const STRICT_TOLERANCE: f32 = 1e-4;
+/// On grids of more steps than this, trying each number takes longer than Euclid's algorithm.
+const MOST_SCREENED: f32 = 32.0;
 
 /// The lanes whose weights lie on a grid that the format can hold, and its levels in those lanes.
 #[derive(Clone, Copy)]
@@ -46,6 +48,9 @@ impl<S: Target> Exact<S> {
 pub(super) fn find<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid: &Grid) -> Option<Exact<S>> {
     let simd = groups.simd;
     let most = grid.highest.max(-grid.lowest) as f32;
+    if most <= MOST_SCREENED && !may_fit(groups, most).any_true() {
+        return None;
+    }
     let zero = f32x16::splat(simd, 0.0);
     let one = f32x16::splat(simd, 1.0);
     // The number of steps between x = 0 and x = 1: a common denominator of all x.
@@ -85,6 +90,22 @@ pub(super) fn find<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid
     }
     let levels = Levels { scale: groups.span / position + 0.0, min: zero - groups.origin };
     fits.any_true().then_some(Exact { lanes: fits, levels })
+}
+
+/// The lanes whose first few weights fit some grid of up to `most` steps. It dismisses most trained weights at once.
+#[inline(always)]
+fn may_fit<S: Target, const N: usize>(groups: &Groups<S, N, false>, most: f32) -> mask32x16<S> {
+    let mut least = f32x16::splat(groups.simd, 1.0);
+    // Every smaller number of steps divides one of these.
+    for steps in most as u32 / 2 + 1..=most as u32 {
+        let mut worst = f32x16::splat(groups.simd, 0.0);
+        for x in &groups.x[..5] {
+            let position = *x * steps as f32;
+            worst = worst.max((position - position.round_ties_even()).abs());
+        }
+        least = least.min(worst);
+    }
+    least.simd_le(TOLERANCE * 1.01)
 }
 
 /// In each `wanted` block, an f16 of which every value is a multiple within `range`, if there is one. Else `found`.

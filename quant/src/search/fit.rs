@@ -23,7 +23,7 @@ pub(super) fn extreme_positions(grid: &Grid) -> impl Iterator<Item = f32> {
         4..=7 => (-9.0, 0.25, 10),
         8..=15 => (-16.8, 0.25, 12),
         16..=31 => (-32.6, 0.35, 16),
-        _ => (-127.0, 0.7, 6),
+        _ => (-127.0, 1.0, 4),
     };
     // A table is not symmetric, so its other end gives other roundings.
     let other_end: &[f32] = if grid.table.is_some() { &[125.0, 119.0, 113.0, 107.0, 101.0] } else { &[] };
@@ -39,7 +39,7 @@ pub(super) fn symmetric<S: Target, const N: usize, const TABLE: bool>(
     let mut best_step = zero;
     let mut best_gain = zero;
     for position in extreme_positions(grid) {
-        let sums = Sums::of::<N, TABLE, false>(groups, f32x16::splat(groups.simd, position), zero);
+        let sums = Sums::at_extreme(groups, grid, position);
         let step = sums.wxl / sums.wll.max(1e-20);
         let gain = step * sums.wxl;
         let better = gain.simd_gt(best_gain * MARGIN);
@@ -86,8 +86,7 @@ const REFINEMENTS: usize = 2;
 pub(super) fn with_min<S: Target, const N: usize>(groups: &Groups<S, N, false>, grid: &Grid) -> Levels<S> {
     let simd = groups.simd;
     let zero = f32x16::splat(simd, 0.0);
-    let w = groups.total_weight();
-    let wx = groups.weighted_sum();
+    let [w, wx, _] = groups.moments();
     // Where mins cannot be negative, the lowest level cannot lie above the weight zero.
     let highest_base = match grid.sub_scales {
         Some(_) => -groups.origin * super::groups::reciprocal(groups.span),
@@ -145,9 +144,25 @@ impl<S: Target> Sums<S> {
         Self::with::<N, TABLE, MINS, true>(groups, slope, intercept)
     }
 
-    /// The same. Without `CLAMPS`, the levels must be even and every position must round to one of them.
+    /// The sums of a grid without mins, when the weight of largest magnitude is placed at `position`.
     #[inline(always)]
-    fn with<const N: usize, const TABLE: bool, const MINS: bool, const CLAMPS: bool>(
+    pub fn at_extreme<const N: usize, const TABLE: bool>(
+        groups: &Groups<S, N, TABLE>,
+        grid: &Grid,
+        position: f32,
+    ) -> Self {
+        let slope = f32x16::splat(groups.simd, position);
+        let zero = f32x16::splat(groups.simd, 0.0);
+        if !TABLE && position.abs() < grid.highest as f32 + 0.4 {
+            Self::with::<N, TABLE, false, false>(groups, slope, zero)
+        } else {
+            Self::of::<N, TABLE, false>(groups, slope, zero)
+        }
+    }
+
+    /// Without `CLAMPS`, the levels must be even and every position must round to one of them.
+    #[inline(always)]
+    pub fn with<const N: usize, const TABLE: bool, const MINS: bool, const CLAMPS: bool>(
         groups: &Groups<S, N, TABLE>,
         slope: f32x16<S>,
         intercept: f32x16<S>,

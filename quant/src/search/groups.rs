@@ -6,7 +6,7 @@ use fearless_simd::{f32x16, i32x16, mask32x16};
 use super::Grid;
 use super::blocks::block_maxima;
 use crate::block::{BATCH, Batch};
-use crate::simd::{Fused, LANES, Line, Target};
+use crate::simd::{Fused, LANES, Target};
 
 /// A range or a scale below this counts as zero, which keeps every reciprocal finite.
 pub(super) const TINY: f32 = 1e-30;
@@ -41,6 +41,8 @@ pub(super) struct Groups<S: Target, const N: usize, const TABLE: bool> {
     pub w: [f32x16<S>; N],
     pub origin: f32x16<S>,
     pub span: f32x16<S>,
+    /// One over the span, or zero.
+    pub shrink: f32x16<S>,
     /// The greatest weight.
     pub top: f32x16<S>,
     /// The sum of the squared weights, over the square of the largest.
@@ -65,10 +67,30 @@ pub(super) fn nearest_in_table<S: Target>(position: f32x16<S>, lowest: f32x16<S>
 }
 
 impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
+    /// Groups to [`load`](Self::load) into. They are too large to be moved.
     #[inline(always)]
-    pub fn load(simd: S, grid: &Grid, batch: &Batch, start: usize) -> Self {
+    pub fn blank(simd: S, grid: &Grid) -> Self {
         let zero = f32x16::splat(simd, 0.0);
-        let Lanes { mut x, w, low, high, extreme, energy, importance } = Lanes::<S, N>::load(simd, batch, start);
+        Self {
+            simd,
+            x: [zero; N],
+            w: [zero; N],
+            origin: zero,
+            span: zero,
+            shrink: zero,
+            top: zero,
+            energy: zero,
+            importance: zero,
+            lowest: f32x16::splat(simd, grid.lowest as f32),
+            highest: f32x16::splat(simd, grid.highest as f32),
+            steps: grid.steps(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn load(&mut self, grid: &Grid, batch: &Batch, start: usize) {
+        let zero = f32x16::splat(self.simd, 0.0);
+        let Lanes { low, high, extreme, energy, importance } = Lanes::load(batch, start, &mut self.x, &mut self.w);
         let origin = match (grid.has_mins, grid.sub_scales) {
             (false, _) => zero,
             (true, None) => low,
@@ -78,32 +100,39 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
         // A constant group has no range, but its error still needs a unit.
         let span = if grid.has_mins { high.simd_gt(origin).select(high - origin, origin.abs()) } else { extreme };
         let shrink = reciprocal(span);
-        for value in &mut x {
+        for value in &mut self.x {
             *value = (*value - origin) * shrink;
         }
-        let lowest = f32x16::splat(simd, grid.lowest as f32);
-        let highest = f32x16::splat(simd, grid.highest as f32);
-        Self { simd, x, w, origin, span, top: high, energy, importance, lowest, highest, steps: grid.steps() }
+        self.origin = origin;
+        self.span = span;
+        self.shrink = shrink;
+        self.top = high;
+        self.energy = energy;
+        self.importance = importance;
+    }
+
+    /// The sums of `w`, of `w * x` and of `w * x * x`.
+    #[inline(always)]
+    pub fn moments(&self) -> [f32x16<S>; 3] {
+        let [mut total, mut sum, mut squares] = [f32x16::splat(self.simd, 0.0); 3];
+        for (&w, &x) in self.w.iter().zip(&self.x) {
+            total += w;
+            sum += w * x;
+            squares = (w * x).fused(x, squares);
+        }
+        [total, sum, squares]
     }
 
     /// The sum of `w`.
     #[inline(always)]
     pub fn total_weight(&self) -> f32x16<S> {
-        let mut sums = [f32x16::splat(self.simd, 0.0); 4];
-        for (index, w) in self.w.iter().enumerate() {
-            sums[index % 4] += *w;
-        }
-        (sums[0] + sums[1]) + (sums[2] + sums[3])
+        self.moments()[0]
     }
 
     /// The sum of `w * x`.
     #[inline(always)]
     pub fn weighted_sum(&self) -> f32x16<S> {
-        let mut sums = [f32x16::splat(self.simd, 0.0); 4];
-        for (index, (w, x)) in self.w.iter().zip(&self.x).enumerate() {
-            sums[index % 4] = w.fused(*x, sums[index % 4]);
-        }
-        (sums[0] + sums[1]) + (sums[2] + sums[3])
+        self.moments()[1]
     }
 
     /// The groups whose weights differ at most in sign.
@@ -115,14 +144,13 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     /// Each group's importance beside the greatest in its block; above zero.
     #[inline(always)]
     pub fn relative_importance(&self, per_block: usize) -> f32x16<S> {
-        self.importance.fused(reciprocal(block_maxima(self.importance, per_block)), LEAST_IMPORTANCE)
+        relative_importance(self.importance, per_block)
     }
 
     /// The factors that bring the errors of a block's groups to one unit.
     #[inline(always)]
     pub fn costs(&self, per_block: usize) -> f32x16<S> {
-        let share = self.span * reciprocal(block_maxima(self.span.abs(), per_block));
-        share * share * self.relative_importance(per_block)
+        group_costs(self.span, self.importance, per_block)
     }
 
     /// The level nearest to `position`.
@@ -146,7 +174,7 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     #[inline(always)]
     pub fn error(&self, levels: Levels<S>) -> f32x16<S> {
         let (slope, intercept) = self.positions(levels);
-        let shrink = reciprocal(self.span);
+        let shrink = self.shrink;
         let step = levels.scale * shrink;
         let base = (self.origin + levels.min) * shrink;
         let mut sums = [f32x16::splat(self.simd, 0.0); 2];
@@ -180,11 +208,20 @@ impl<S: Target, const N: usize, const TABLE: bool> Groups<S, N, TABLE> {
     }
 }
 
-/// Sixteen groups as they are in a batch.
-pub(crate) struct Lanes<S: Target, const N: usize> {
-    pub x: [f32x16<S>; N],
-    /// The cost of an error in each weight.
-    pub w: [f32x16<S>; N],
+#[inline(always)]
+fn relative_importance<S: Target>(importance: f32x16<S>, per_block: usize) -> f32x16<S> {
+    importance.fused(reciprocal(block_maxima(importance, per_block)), LEAST_IMPORTANCE)
+}
+
+/// The factors that bring errors to one unit in a block, when each group's are relative to its span and importance.
+#[inline(always)]
+pub(crate) fn group_costs<S: Target>(span: f32x16<S>, importance: f32x16<S>, per_block: usize) -> f32x16<S> {
+    let share = span * reciprocal(block_maxima(span.abs(), per_block));
+    share * share * relative_importance(importance, per_block)
+}
+
+/// What is known of sixteen groups as they are in a batch.
+pub(crate) struct Lanes<S: Target> {
     pub low: f32x16<S>,
     pub high: f32x16<S>,
     /// The weight of largest magnitude.
@@ -195,19 +232,39 @@ pub(crate) struct Lanes<S: Target, const N: usize> {
     pub importance: f32x16<S>,
 }
 
-impl<S: Target, const N: usize> Lanes<S, N> {
-    /// The groups from weight `start` on.
+impl<S: Target> Lanes<S> {
+    /// Fills `x` with the groups from weight `start` on, and `w` with the cost of an error in each weight.
+    ///
+    /// Large weights matter more than their squared error says: clipping them costs the model more than the same error
+    /// spread over small ones. That is multiplied by the importance, scaled to the group's largest and kept above zero.
     #[inline(always)]
-    pub fn load(simd: S, batch: &Batch, start: usize) -> Self {
-        let x = by_lane::<S, N>(simd, &batch.values[start..]);
-        let (low, high) = range(&x);
+    pub fn load<const N: usize>(batch: &Batch, start: usize, x: &mut [f32x16<S>; N], w: &mut [f32x16<S>; N]) -> Self {
+        let one = f32x16::splat(x[0].simd, 1.0);
+        by_lane(&batch.values[start..], x);
+        let (low, high) = range(x);
         let extreme = high.simd_ge(-low).select(high, low);
-        let (mut w, energy) = magnitude_weights(&x, reciprocal(extreme));
-        let importance = match batch.importance {
-            Some(all) => weigh(&mut w, &by_lane(simd, &all[start..])),
-            None => f32x16::splat(simd, 1.0),
+        let shrink = reciprocal(extreme);
+        let mut squares = [f32x16::splat(one.simd, 0.0); 2];
+        for pair in x.as_chunks::<2>().0 {
+            for (value, sum) in pair.iter().zip(&mut squares) {
+                *sum = (*value * shrink).fused(*value * shrink, *sum);
+            }
+        }
+        let energy = squares[0] + squares[1];
+        let floor = (energy * (1.0 / N as f32)).sqrt() * 1.5 + 1e-6;
+        let Some(all) = batch.importance else {
+            for (w, x) in w.iter_mut().zip(x) {
+                *w = x.abs().fused(shrink.abs(), floor);
+            }
+            return Self { low, high, extreme, energy, importance: one };
         };
-        Self { x, w, low, high, extreme, energy, importance }
+        by_lane(&all[start..], w);
+        let importance = range(w).1;
+        let per_importance = reciprocal(importance);
+        for (w, x) in w.iter_mut().zip(x) {
+            *w = x.abs().fused(shrink.abs(), floor) * w.fused(per_importance, LEAST_IMPORTANCE);
+        }
+        Self { low, high, extreme, energy, importance }
     }
 }
 
@@ -228,48 +285,12 @@ pub(crate) fn reciprocal<S: Target>(value: f32x16<S>) -> f32x16<S> {
     value.abs().simd_gt(TINY).select(f32x16::splat(value.simd, 1.0) / value, f32x16::splat(value.simd, 0.0))
 }
 
-/// Puts group `g` of `values` in lane `g`.
+/// Puts group `g` of `values` in lane `g` of `out`.
 #[inline(always)]
-fn by_lane<S: Target, const N: usize>(simd: S, values: &[f32]) -> [f32x16<S>; N] {
+fn by_lane<S: Target, const N: usize>(values: &[f32], out: &mut [f32x16<S>; N]) {
+    let simd = out[0].simd;
     let values = &values.as_chunks().0[..N];
-    let mut out = [f32x16::splat(simd, 0.0); N];
     for (part, out) in out.chunks_exact_mut(LANES).enumerate() {
-        let mut lines = [Line::default(); LANES];
-        simd.transpose(|group| &values[group * N / LANES + part], &mut lines, |lane| lane);
-        for (vector, line) in out.iter_mut().zip(&lines) {
-            *vector = line.load(simd);
-        }
+        simd.transpose(|group| &values[group * N / LANES + part], out, |lane| lane);
     }
-    out
-}
-
-/// Large weights matter more than their squared error says: clipping them costs the model more
-/// than the same error spread over small ones. Also gives the sum of the squares of `x * shrink`.
-#[inline(always)]
-fn magnitude_weights<S: Target, const N: usize>(x: &[f32x16<S>; N], shrink: f32x16<S>) -> ([f32x16<S>; N], f32x16<S>) {
-    let mut w = *x;
-    let mut squares = f32x16::splat(shrink.simd, 0.0);
-    for value in &mut w {
-        *value = (*value * shrink).abs();
-        squares = value.fused(*value, squares);
-    }
-    let floor = (squares * (1.0 / N as f32)).sqrt() * 1.5 + 1e-6;
-    for value in &mut w {
-        *value += floor;
-    }
-    (w, squares)
-}
-
-/// Multiplies `w` by the importance, scaled to the group's largest and kept above zero. Gives that largest.
-#[inline(always)]
-fn weigh<S: Target, const N: usize>(w: &mut [f32x16<S>; N], importance: &[f32x16<S>; N]) -> f32x16<S> {
-    let mut largest = importance[0];
-    for value in importance {
-        largest = largest.max(*value);
-    }
-    let shrink = reciprocal(largest);
-    for (w, importance) in w.iter_mut().zip(importance) {
-        *w *= importance.fused(shrink, LEAST_IMPORTANCE);
-    }
-    largest
 }

@@ -7,6 +7,8 @@
 //!    (and min) by weighted least squares, and keep the best.
 //! 2. [`store`]: turn those into what the block can store, trying the neighbouring stored values.
 //! 3. Round once more, against the stored scales.
+//!
+//! For Q4_K, Q5_K and Q6_K, [`quick`] stands in for the first two wherever it can be trusted.
 
 mod blocks;
 pub(crate) mod coder;
@@ -14,6 +16,7 @@ mod exact;
 pub(crate) mod feedback;
 mod fit;
 mod groups;
+mod quick;
 pub(crate) mod signs;
 mod store;
 mod thorough;
@@ -23,10 +26,10 @@ use fearless_simd::prelude::*;
 use ggufkit_gguf::TensorType;
 use half::f16;
 
-pub(crate) use self::blocks::block_extremes;
+pub(crate) use self::blocks::{block_extremes, block_sums, in_whole_blocks};
 use self::exact::Exact;
 use self::groups::{Groups, Levels, Steps};
-pub(crate) use self::groups::{Lanes, reciprocal};
+pub(crate) use self::groups::{Lanes, group_costs, reciprocal};
 use self::store::Stored;
 pub(crate) use self::store::to_f16;
 use crate::block::{BATCH, Batch, ScaleOverflow};
@@ -139,21 +142,48 @@ impl Grid {
 
     #[inline(always)]
     fn search<S: Target, const N: usize>(&self, simd: S, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
-        let groups = Groups::<S, N, false>::load(simd, self, batch, start);
+        let mut groups = Groups::<S, N, false>::blank(simd, self);
+        groups.load(self, batch, start);
         if self.sub_scales.is_none() && self.groups_per_block() > 1 {
             return two_bit::fit(&groups, self).finish(&groups, self);
         }
-        let fitted = if self.has_mins { fit::with_min(&groups, self) } else { fit::symmetric(&groups, self) };
-        self.store(&groups, fitted, exact::find(&groups, self))
+        let exact = exact::find(&groups, self);
+        if !quick::serves(self) {
+            return self.search_fully(&groups, exact).finish(&groups, self);
+        }
+        let (mut stored, mut is_trusted) = quick::search(&groups, self);
+        if let Some(exact) = exact {
+            is_trusted &= in_whole_blocks(!exact.lanes, self.groups_per_block());
+        }
+        if !is_trusted.all_true() {
+            stored = stored.or(is_trusted, self.search_fully(&groups, exact));
+        }
+        stored.finish(&groups, self)
+    }
+
+    #[inline(never)]
+    fn search_fully<S: Target, const N: usize>(
+        &self,
+        groups: &Groups<S, N, false>,
+        exact: Option<Exact<S>>,
+    ) -> Stored<S> {
+        groups.simd.vectorize(
+            #[inline(always)]
+            || {
+                let fitted = if self.has_mins { fit::with_min(groups, self) } else { fit::symmetric(groups, self) };
+                self.store(groups, fitted, exact)
+            },
+        )
     }
 
     #[inline(always)]
     fn search_table<S: Target>(&self, simd: S, batch: &Batch, start: usize) -> Result<Choice, ScaleOverflow> {
-        let groups = Groups::<S, 32, true>::load(simd, self, batch, start);
+        let mut groups = Groups::<S, 32, true>::blank(simd, self);
+        groups.load(self, batch, start);
         if self.power_of_two {
             return Ok(store::power_of_two(&groups, self));
         }
-        self.store(&groups, fit::symmetric(&groups, self), None)
+        self.store(&groups, fit::symmetric(&groups, self), None).finish(&groups, self)
     }
 
     #[inline(always)]
@@ -162,7 +192,7 @@ impl Grid {
         groups: &Groups<S, N, TABLE>,
         fitted: Levels<S>,
         exact: Option<Exact<S>>,
-    ) -> Result<Choice, ScaleOverflow> {
+    ) -> Stored<S> {
         let (mut stored, mut unusual) = if self.sub_scales.is_some() {
             let (stored, error) = Stored::shared(groups, self, fitted, store::multipliers(self, fitted, 0));
             (stored, thorough::is_quiet(groups, self, &stored, error))
@@ -175,6 +205,6 @@ impl Grid {
         if unusual.any_true() {
             stored = thorough::search(groups, self, unusual, fitted, exact, stored);
         }
-        stored.finish(groups, self)
+        stored
     }
 }

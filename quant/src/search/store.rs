@@ -13,7 +13,7 @@ use crate::simd::{LANES, Target};
 #[derive(Clone, Copy)]
 pub(super) struct Stored<S: Target> {
     pub multipliers: Levels<S>,
-    subs: Levels<S>,
+    pub subs: Levels<S>,
 }
 
 impl<S: Target> Stored<S> {
@@ -94,7 +94,7 @@ pub(super) fn multipliers<S: Target>(grid: &Grid, ideal: Levels<S>, short: usize
 
 /// The nearest levels in half precision.
 #[inline(always)]
-fn halved<S: Target>(Levels { scale, min }: Levels<S>) -> Levels<S> {
+pub(super) fn halved<S: Target>(Levels { scale, min }: Levels<S>) -> Levels<S> {
     let simd = scale.simd;
     Levels { scale: simd.widen_f16(simd.narrow_f16(scale + 0.0)), min: simd.widen_f16(simd.narrow_f16(min + 0.0)) }
 }

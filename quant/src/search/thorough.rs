@@ -16,7 +16,7 @@ use super::store::{Stored, multipliers};
 use crate::simd::Target;
 
 /// A block deserves the search if its error is below this share of what random weights would leave.
-const QUIET: f32 = 0.2;
+pub(super) const QUIET: f32 = 0.2;
 /// How many integers, from the furthest down, are tried for a block's largest scale and min.
 const MULTIPLIER_TRIALS: usize = 4;
 /// How many levels, from the highest down, are tried for a group's greatest weight.

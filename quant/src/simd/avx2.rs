@@ -4,12 +4,13 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::ops::DerefMut;
 
 use bytemuck::cast;
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx2, f32x16, i8x16, i8x64, i16x32, i32x16, u8x64, u16x16, u32x16};
 
-use super::{ByteDot, LANES, Line, Target};
+use super::{ByteDot, LANES, Target};
 
 impl Target for Avx2 {
     #[inline(always)]
@@ -61,7 +62,12 @@ impl Target for Avx2 {
 
     /// Four lanes of eight rows at a time, so that loads do the moves between the halves of a register.
     #[inline(always)]
-    fn transpose<'a>(self, row: impl Fn(usize) -> &'a [f32; LANES], out: &mut [Line], place: impl Fn(usize) -> usize) {
+    fn transpose<'a>(
+        self,
+        row: impl Fn(usize) -> &'a [f32; LANES],
+        out: &mut [impl DerefMut<Target = [f32; LANES]>],
+        place: impl Fn(usize) -> usize,
+    ) {
         for quad in 0..4 {
             for half in 0..2 {
                 let four = |index: usize| cast::<_, __m128>(row(8 * half + index).as_chunks::<4>().0[quad]);
@@ -83,7 +89,7 @@ impl Target for Avx2 {
                     ]
                 };
                 for (lane, values) in lanes.into_iter().enumerate() {
-                    out[place(4 * quad + lane)].0.as_chunks_mut::<8>().0[half] = cast(values);
+                    out[place(4 * quad + lane)].as_chunks_mut::<8>().0[half] = cast(values);
                 }
             }
         }

@@ -12,6 +12,7 @@ mod neon;
 mod scalar;
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
 pub use fearless_simd::Simd;
@@ -174,7 +175,12 @@ pub trait Target: Simd {
 
     /// Writes lane `l` of each of 16 rows to `out[place(l)]`.
     #[inline(always)]
-    fn transpose<'a>(self, row: impl Fn(usize) -> &'a [f32; LANES], out: &mut [Line], place: impl Fn(usize) -> usize) {
+    fn transpose<'a>(
+        self,
+        row: impl Fn(usize) -> &'a [f32; LANES],
+        out: &mut [impl DerefMut<Target = [f32; LANES]>],
+        place: impl Fn(usize) -> usize,
+    ) {
         #[inline(always)]
         fn shuffle<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
             let mut next = rows;
@@ -189,7 +195,7 @@ pub trait Target: Simd {
         }
         // Four perfect shuffles.
         for (lane, vector) in shuffle(shuffle(shuffle(shuffle(rows)))).iter().enumerate() {
-            out[place(lane)] = (*vector).into();
+            vector.store_array(&mut out[place(lane)]);
         }
     }
 }
@@ -261,6 +267,22 @@ impl Line {
     #[inline(always)]
     pub fn load<S: Simd>(&self, simd: S) -> f32x16<S> {
         f32x16::load_array_ref(simd, &self.0)
+    }
+}
+
+impl Deref for Line {
+    type Target = [f32; LANES];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Line {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
     }
 }
 
