@@ -31,7 +31,7 @@ use super::storage::{self, Part, Quantization, Storage, Weights, mlx};
 use super::tokenizer::vocabulary::Vocabulary;
 use super::tokenizer::{special, templates};
 use super::view::View;
-use super::view::panels::{PANEL_BYTES, Panels, WINDOW_BYTES};
+use super::view::panels::{Panels, WINDOW_BYTES, panel_len};
 use crate::arch::description::{Description, Pooling};
 use crate::arch::dialect::without_root;
 use crate::arch::family::Drafts;
@@ -329,7 +329,7 @@ impl TensorSource for Checkpoint {
         let view = &self.views[tensor];
         let read = |offset, out: &mut [u8]| view.read(&self.weights.files, offset, out);
         let row_bytes = info.byte_len() / info.rows();
-        let panel_len = PANEL_BYTES as u64 / row_bytes * row_bytes;
+        let panel_len = panel_len(info.rows(), row_bytes);
         if view.is_transposed() && panel_len > 0 && WINDOW_BYTES.contains(&out.len()) {
             return self.panels.read(tensor, (info.byte_len(), panel_len), offset, out, read);
         }

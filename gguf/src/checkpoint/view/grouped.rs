@@ -8,10 +8,13 @@ use half::f16;
 use super::arithmetic::store;
 use super::codes::{AWQ_NIBBLES, unpack};
 use super::panels::PANEL_BYTES;
-use super::{Node, SCRATCH_BYTES, View, blocks, for_each_piece};
+use super::{Node, SCRATCH_BYTES, View, blocks, for_each_piece, moves};
 use crate::error::Result;
 use crate::repository::DataFile;
 use crate::tensor::TensorType;
+
+/// The columns of a transposed matrix that are made at once, so that their codes stay in the cache.
+const STRIP: usize = 512;
 
 /// How the codes of a matrix lie in the bytes of a view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,10 +60,8 @@ pub(crate) struct Grouped {
     pub groups: Groups,
 }
 
-/// What is stored for a run of rows.
+/// The groups of a run of rows.
 struct Band {
-    /// From the start of the stored row that holds the first one.
-    codes: Vec<u8>,
     scales: Vec<f32>,
     /// The zero or the bias for each scale.
     offsets: Vec<f32>,
@@ -140,11 +141,6 @@ impl Grouped {
     }
 
     fn band(&self, files: &[Arc<DataFile>], rows: Range<u64>) -> Result<Band> {
-        let (rows_together, stored_bytes) = self.stored_row();
-        let stored = rows.start / rows_together..rows.end.div_ceil(rows_together);
-        let mut codes = vec![0; (stored.end - stored.start) as usize * stored_bytes];
-        self.codes.read(files, stored.start * stored_bytes as u64, &mut codes)?;
-
         let (_, groups) = self.scales.matrix_shape();
         let mut scales = vec![0.0; ((rows.end - rows.start) * groups) as usize];
         self.scales.read_floats(files, rows.start * groups, &mut scales)?;
@@ -153,32 +149,82 @@ impl Grouped {
             Offset::Zero(zero) => offsets.fill(f32::from(*zero)),
             Offset::Zeros(view) | Offset::Biases(view) => view.read_floats(files, rows.start * groups, &mut offsets)?,
         }
-        Ok(Band { codes, scales, offsets })
+        Ok(Band { scales, offsets })
+    }
+
+    /// The stored words, if the matrix is their transpose and its groups let it be made strip by strip.
+    fn strips_of(&self) -> Option<&View> {
+        let has_whole_groups = !matches!(self.groups, Groups::Runs(len) if !STRIP.is_multiple_of(len as usize));
+        match self.codes.node() {
+            Some(Node::Transposed(words))
+                if has_whole_groups && words.shape.len() == 2 && words.ty.block_bytes() == 4 =>
+            {
+                Some(words)
+            }
+            _ => None,
+        }
+    }
+
+    /// Fills `out` with the codes of some `columns` in the `stored` rows, and gives the bytes of each row.
+    fn read_codes(
+        &self,
+        files: &[Arc<DataFile>],
+        stored: Range<u64>,
+        columns: &Range<usize>,
+        out: &mut Vec<u8>,
+    ) -> Result<usize> {
+        let (rows_together, stored_bytes) = self.stored_row();
+        let rows = (stored.end - stored.start) as usize;
+        let Some(words) = self.strips_of() else {
+            out.resize(rows * stored_bytes, 0);
+            return self.codes.read(files, stored.start * stored_bytes as u64, out).map(|()| stored_bytes);
+        };
+        let column_bits = rows_together as usize * self.bits as usize;
+        let first = columns.start * column_bits / 32;
+        let height = (columns.end * column_bits).div_ceil(32) - first;
+        out.resize(rows * height * 4, 0);
+        moves::transpose_part::<4>(words, files, first as u64, stored.start, height, out.as_chunks_mut().0)?;
+        Ok(height * 4)
     }
 
     fn read_rows(&self, ty: TensorType, files: &[Arc<DataFile>], first: u64, out: &mut [u8]) -> Result<()> {
-        let columns = self.columns as usize;
-        let row_bytes = ty.bytes_for(columns);
-        let band = self.band(files, first..first + (out.len() / row_bytes) as u64)?;
+        let all_columns = self.columns as usize;
+        let row_bytes = ty.bytes_for(all_columns);
+        let rows = first..first + (out.len() / row_bytes) as u64;
+        let band = self.band(files, rows.clone())?;
         let groups = self.scales.matrix_shape().1 as usize;
         let listed = match &self.groups {
             Groups::Listed(view) => view.read_indices(files)?,
             Groups::Runs(_) => Vec::new(),
         };
-        let (rows_together, stored_bytes) = self.stored_row();
-        let mut codes = vec![0; columns];
-        let mut values = vec![0.0; if ty.is_float() { columns } else { 0 }];
-        for (index, out) in out.chunks_mut(row_bytes).enumerate() {
-            let row = first + index as u64;
-            let stored = (row / rows_together - first / rows_together) as usize;
-            self.unpack_row(&band.codes[stored * stored_bytes..][..stored_bytes], row, &mut codes);
-            let scales = &band.scales[index * groups..][..groups];
-            let offsets = &band.offsets[index * groups..][..groups];
-            match self.groups {
-                Groups::Runs(len) if !ty.is_float() => blocks::pack(ty, &codes, len as usize, scales, offsets, out),
-                _ => {
-                    self.expand(&codes, &listed, scales, offsets, &mut values);
-                    store(ty, &values, out);
+        let (rows_together, _) = self.stored_row();
+        let stored_rows = rows.start / rows_together..rows.end.div_ceil(rows_together);
+        let strip = if self.strips_of().is_some() { STRIP } else { all_columns };
+        let mut stored = Vec::new();
+        for start in (0..all_columns).step_by(strip) {
+            let columns = start..all_columns.min(start + strip);
+            let stored_bytes = self.read_codes(files, stored_rows.clone(), &columns, &mut stored)?;
+            let (first_group, listed) = match self.groups {
+                Groups::Runs(len) => (start / len as usize, &[][..]),
+                Groups::Listed(_) => (0, &listed[columns.clone()]),
+            };
+            let mut codes = vec![0; columns.len()];
+            let mut values = vec![0.0; if ty.is_float() { columns.len() } else { 0 }];
+            let bytes = ty.bytes_for(columns.start)..ty.bytes_for(columns.end);
+            for (index, out) in out.chunks_mut(row_bytes).enumerate() {
+                let row = first + index as u64;
+                let stored_index = (row / rows_together - stored_rows.start) as usize;
+                self.unpack_row(&stored[stored_index * stored_bytes..][..stored_bytes], row, &mut codes);
+                let own = index * groups + first_group..(index + 1) * groups;
+                let scales = &band.scales[own.clone()];
+                let offsets = &band.offsets[own];
+                let out = &mut out[bytes.clone()];
+                match self.groups {
+                    Groups::Runs(len) if !ty.is_float() => blocks::pack(ty, &codes, len as usize, scales, offsets, out),
+                    _ => {
+                        self.expand(&codes, listed, scales, offsets, &mut values);
+                        store(ty, &values, out);
+                    }
                 }
             }
         }
@@ -191,9 +237,14 @@ impl Grouped {
             Packing::SignedBytes => codes.iter_mut().zip(stored).for_each(|(code, byte)| *code = byte ^ 0x80),
             Packing::EightRows => {
                 let shift = 4 * AWQ_NIBBLES[row as usize % 8];
-                for (code, &word) in codes.iter_mut().zip(stored.as_chunks().0) {
-                    *code = (u32::from_le_bytes(word) >> shift & 15) as u8;
-                }
+                let code_of = |word: [u8; 4]| (u32::from_le_bytes(word) >> shift & 15) as u8;
+                // Runs of a fixed length become vector instructions.
+                let (runs, rest) = codes.as_chunks_mut::<16>();
+                let (word_runs, words) = stored.as_chunks::<4>().0.as_chunks::<16>();
+                runs.iter_mut()
+                    .zip(word_runs)
+                    .for_each(|(run, words)| *run = std::array::from_fn(|j| code_of(words[j])));
+                rest.iter_mut().zip(words).for_each(|(code, &word)| *code = code_of(word));
             }
         }
     }
@@ -222,4 +273,73 @@ impl Grouped {
 
 fn fits_f16(values: &View, files: &[Arc<DataFile>]) -> Result<bool> {
     Ok(values.ty == TensorType::F16 || values.all(files, |value| f16::from_f32(value).to_f32() == value)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROWS: usize = 24;
+    const COLUMNS: usize = 2 * STRIP + 128;
+    const GROUPS: usize = COLUMNS / 64;
+
+    fn words(shape: Vec<usize>, words: &[u32]) -> View {
+        let bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        View::new(Vec::from_iter(shape.into_iter().map(|len| len as u64)), TensorType::I32, Node::Constant(bytes))
+    }
+
+    #[test]
+    fn a_transposed_matrix_of_several_strips_has_each_code_under_its_own_scale() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let scale = |row: usize, group: usize| (1 + row * GROUPS + group) as f32 / 64.0;
+        let scales = Vec::from_iter((0..ROWS * GROUPS).map(|at| scale(at / GROUPS, at % GROUPS)));
+        for (packing, bits, is_listed) in [
+            (Packing::Rows, 4, false),
+            (Packing::Rows, 3, false),
+            (Packing::Rows, 4, true),
+            (Packing::EightRows, 4, false),
+        ] {
+            let stored = Vec::from_iter((0..ROWS * COLUMNS * bits / 32).map(|_| random.u32(..)));
+            let group_of = |column: usize| if is_listed { column % GROUPS } else { column / 64 };
+            let list = Vec::from_iter((0..COLUMNS).map(|column| group_of(column) as u32));
+            let width = if packing == Packing::Rows { ROWS } else { ROWS / 8 };
+            let matrix = Grouped {
+                codes: words(vec![stored.len() / width, width], &stored).transposed(),
+                packing,
+                bits: bits as u32,
+                columns: COLUMNS as u64,
+                scales: View::vector(&scales).reshaped(vec![ROWS as u64, GROUPS as u64]),
+                offset: Offset::Zero(1 << (bits - 1)),
+                groups: if is_listed { Groups::Listed(words(vec![COLUMNS], &list)) } else { Groups::Runs(64) },
+            };
+            let code = |row: usize, column: usize| match packing {
+                Packing::EightRows => stored[column * width + row / 8] >> (4 * AWQ_NIBBLES[row % 8]) & 15,
+                _ => (0..bits)
+                    .map(|bit| {
+                        (stored[(column * bits + bit) / 32 * ROWS + row] >> ((column * bits + bit) % 32) & 1) << bit
+                    })
+                    .sum(),
+            };
+
+            let view = matrix.view(&[]).unwrap();
+            assert_eq!(view.ty, if is_listed { TensorType::F32 } else { TensorType::Q4_0 });
+            // The read starts inside a stored row of eight.
+            let row_bytes = view.ty.bytes_for(COLUMNS);
+            let mut bytes = vec![0; (ROWS - 3) * row_bytes];
+            view.read(&[], 3 * row_bytes as u64, &mut bytes).unwrap();
+            for (found, row) in bytes.chunks(row_bytes).zip(3..) {
+                for column in 0..COLUMNS {
+                    let value = if is_listed {
+                        f32::from_le_bytes(found.as_chunks().0[column])
+                    } else {
+                        let block = &found[column / 32 * 18..];
+                        let nibble = block[2 + column % 16] >> (column % 32 / 16 * 4) & 15;
+                        f16::from_le_bytes([block[0], block[1]]).to_f32() * (f32::from(nibble) - 8.0)
+                    };
+                    let level = code(row, column) as f32 - (1 << (bits - 1)) as f32;
+                    assert_eq!(value, level * scale(row, group_of(column)), "{packing:?}, {bits}: {row}, {column}");
+                }
+            }
+        }
+    }
 }

@@ -12,6 +12,7 @@ const GATHER_BYTES: usize = 1 << 21;
 const SPREAD: u64 = 3;
 /// Stored rows that are transposed together: at least one cache line of every output row.
 const BAND_ROWS: usize = 32;
+const LINE_BYTES: usize = 64;
 
 /// Of every `parts` runs of `run` items, those that `order` lists.
 #[derive(Debug)]
@@ -64,17 +65,28 @@ pub(super) fn transpose<const SIZE: usize>(
     out: &mut [u8],
 ) -> Result<()> {
     let (rows, columns) = inner.matrix_shape();
-    let tile_columns = SCRATCH_BYTES / SIZE / BAND_ROWS;
     for_each_group(first, rows * columns, out.as_chunks_mut::<SIZE>().0, 1, |matrix, first, out| {
         for_each_piece(first, rows, out, 1, |first_column, row, values| {
             let height = values.len().min(rows as usize);
-            let mut tiles = values.chunks_mut(tile_columns * height).zip((first_column..).step_by(tile_columns));
-            tiles.try_for_each(|(tile, column)| transpose_tile(inner, files, matrix * rows + row, column, height, tile))
+            transpose_part(inner, files, matrix * rows + row, first_column, height, values)
         })
     })
 }
 
 /// Fills `out` with stored columns from `column` on, each `height` values from `row` down.
+pub(super) fn transpose_part<const SIZE: usize>(
+    inner: &View,
+    files: &[Arc<DataFile>],
+    row: u64,
+    column: u64,
+    height: usize,
+    out: &mut [[u8; SIZE]],
+) -> Result<()> {
+    let tile_columns = SCRATCH_BYTES / SIZE / BAND_ROWS;
+    let mut tiles = out.chunks_mut(tile_columns * height).zip((column..).step_by(tile_columns));
+    tiles.try_for_each(|(tile, column)| transpose_tile(inner, files, row, column, height, tile))
+}
+
 fn transpose_tile<const SIZE: usize>(
     inner: &View,
     files: &[Arc<DataFile>],
@@ -85,18 +97,20 @@ fn transpose_tile<const SIZE: usize>(
 ) -> Result<()> {
     let width = out.len() / height;
     let (_, columns) = inner.matrix_shape();
-    let mut band = vec![[0; SIZE]; BAND_ROWS.min(height) * width];
+    // Whole rows lie back to back, so one read takes them all. Parts of rows are kept an odd number of cache lines
+    // apart, or a column's values would evict one another.
+    let is_whole = width as u64 == columns;
+    let stride = if is_whole { width } else { (width.div_ceil(LINE_BYTES / SIZE) | 1) * (LINE_BYTES / SIZE) };
+    let mut band = vec![[0; SIZE]; BAND_ROWS.min(height) * stride];
     for top in (0..height).step_by(BAND_ROWS) {
         let rows = BAND_ROWS.min(height - top);
-        // Whole rows lie back to back, so one read takes them all.
-        let run = if width as u64 == columns { rows * width } else { width };
-        for (line, row) in band[..rows * width].chunks_mut(run).zip(row + top as u64..) {
-            inner.read_items(files, row * columns + column, line.as_flattened_mut())?;
+        let (run, step) = if is_whole { (rows * width, rows * width) } else { (width, stride) };
+        for (line, row) in band[..rows * stride].chunks_mut(step).zip(row + top as u64..) {
+            inner.read_items(files, row * columns + column, line[..run].as_flattened_mut())?;
         }
         for (x, out_row) in out.chunks_mut(height).enumerate() {
-            for (y, value) in out_row[top..top + rows].iter_mut().enumerate() {
-                *value = band[y * width + x];
-            }
+            let column = band[x..].iter().step_by(stride);
+            out_row[top..top + rows].iter_mut().zip(column).for_each(|(value, stored)| *value = *stored);
         }
     }
     Ok(())

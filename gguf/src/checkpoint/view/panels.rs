@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::error::Result;
 
 /// The largest panel.
-pub(crate) const PANEL_BYTES: usize = 12 << 20;
+pub(crate) const PANEL_BYTES: usize = 8 << 20;
 /// Reads that gain from a panel: a smaller one is a probe, and a larger one is a panel itself.
 pub(crate) const WINDOW_BYTES: Range<usize> = 16 << 10..PANEL_BYTES / 2;
 /// Panels kept: enough for the windows that a streaming pipeline has in flight.
 const CAPACITY: usize = 6;
 /// The most that they take together.
-const CAPACITY_BYTES: u64 = 3 * PANEL_BYTES as u64;
+const CAPACITY_BYTES: u64 = 4 * PANEL_BYTES as u64;
 
 /// Empty until a reader has filled it. Readers of the same panel wait for that one.
 type Panel = Arc<Mutex<Vec<u8>>>;
@@ -28,6 +28,15 @@ type Key = (usize, Range<u64>);
 #[derive(Debug, Default)]
 pub(crate) struct Panels(Mutex<VecDeque<(Key, Panel)>>);
 
+/// The length of a panel in a tensor of `rows` rows, or zero if a row is too long. Panels come in pairs, so that two
+/// threads can make them.
+pub(crate) fn panel_len(rows: u64, row_bytes: u64) -> u64 {
+    match PANEL_BYTES as u64 / row_bytes {
+        0 => 0,
+        most => rows.div_ceil(rows.div_ceil(most).next_multiple_of(2)) * row_bytes,
+    }
+}
+
 impl Panels {
     /// Fills `out` from `offset` on in a tensor of `len` bytes, whose panels `make` produces from their offsets.
     pub fn read(
@@ -38,15 +47,30 @@ impl Panels {
         mut out: &mut [u8],
         make: impl Fn(u64, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        while !out.is_empty() {
-            let start = offset - offset % panel_len;
-            let panel = self.claim((tensor, start..len.min(start + panel_len)));
-            let mut bytes = panel.lock().unwrap_or_else(PoisonError::into_inner);
+        let claim = |start: u64| self.claim((tensor, start..len.min(start + panel_len)));
+        let fill = |start: u64, bytes: &mut Vec<u8>| -> Result<()> {
             if bytes.is_empty() {
-                let mut made = vec![0; panel_len.min(len - start) as usize];
+                let mut made = std::mem::take(bytes);
+                made.resize(panel_len.min(len - start) as usize, 0);
+                made.shrink_to_fit();
                 make(start, &mut made)?;
                 *bytes = made;
             }
+            Ok(())
+        };
+        while !out.is_empty() {
+            let start = offset - offset % panel_len;
+            let panel = claim(start);
+            // Rather than wait, make the next panel.
+            let next = start + panel_len;
+            if next < len
+                && panel.try_lock().is_err()
+                && let Ok(mut bytes) = claim(next).try_lock()
+            {
+                fill(next, &mut bytes)?;
+            }
+            let mut bytes = panel.lock().unwrap_or_else(PoisonError::into_inner);
+            fill(start, &mut bytes)?;
             let available = &bytes[(offset - start) as usize..];
             let (now, later) = out.split_at_mut(available.len().min(out.len()));
             now.copy_from_slice(&available[..now.len()]);
@@ -58,12 +82,20 @@ impl Panels {
     fn claim(&self, key: Key) -> Panel {
         let mut panels = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let found = panels.iter().position(|(other, _)| *other == key).and_then(|index| panels.remove(index));
-        let panel = found.map(|(_, panel)| panel).unwrap_or_default();
+        let panel = found.map(|(_, panel)| panel).unwrap_or_else(|| {
+            let bytes = |(_, range): &Key| range.end - range.start;
+            // A new panel takes over the memory of an old one, whose pages are already there.
+            let mut memory = Vec::new();
+            while panels.len() >= CAPACITY
+                || panels.iter().map(|(key, _)| bytes(key)).sum::<u64>() + bytes(&key) > CAPACITY_BYTES
+            {
+                let Some((_, oldest)) = panels.pop_back() else { break };
+                memory = Arc::into_inner(oldest).and_then(|unused| unused.into_inner().ok()).unwrap_or(memory);
+            }
+            memory.clear();
+            Arc::new(Mutex::new(memory))
+        });
         panels.push_front((key, panel.clone()));
-        panels.truncate(CAPACITY);
-        while panels.iter().map(|((_, range), _)| range.end - range.start).sum::<u64>() > CAPACITY_BYTES {
-            panels.pop_back();
-        }
         panel
     }
 }
