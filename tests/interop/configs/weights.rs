@@ -1,7 +1,7 @@
 //! Safetensors files for a layout: with random values, or with a hole in place of the data.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::path::Path;
 
 use half::bf16;
@@ -18,7 +18,7 @@ pub fn write_random(tensors: &[Tensor], folder: &Path) {
     tensors.iter().for_each(|tensor| file.write_all(&random_data(tensor, &mut random)).unwrap());
 }
 
-/// Writes shards and their index. Only the headers take space.
+/// Writes shards and their index. Only the headers, and tensors that state a shape, take space.
 pub fn write_sparse(tensors: &[Tensor], folder: &Path) {
     let mut filled = 0;
     let shards = tensors.split_inclusive(|tensor| {
@@ -33,9 +33,15 @@ pub fn write_sparse(tensors: &[Tensor], folder: &Path) {
     let mut homes = Vec::new();
     for (index, shard) in shards.iter().enumerate() {
         let name = format!("model-{:05}-of-{:05}.safetensors", index + 1, shards.len());
-        let file = start_file(shard, &folder.join(&name));
+        let mut file = start_file(shard, &folder.join(&name));
         let data_len: usize = shard.iter().map(Tensor::byte_len).sum();
         file.set_len(file.metadata().unwrap().len() + data_len as u64).unwrap();
+        for tensor in *shard {
+            match tensor.values {
+                Values::Shape(_) => file.write_all(&random_data(tensor, &mut fastrand::Rng::with_seed(1))).unwrap(),
+                _ => file.seek_relative(tensor.byte_len() as i64).unwrap(),
+            }
+        }
         homes.extend(shard.iter().map(|tensor| format!(r#"    "{}": "{name}""#, tensor.name)));
     }
     let index = format!("{{\n  \"weight_map\": {{\n{}\n  }}\n}}\n", homes.join(",\n"));

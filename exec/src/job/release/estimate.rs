@@ -10,14 +10,15 @@ use super::outline::{Making, Outline};
 use super::{Release, Rounding};
 use crate::device::Device;
 
-// Costs are in multiply-adds of the calibration's own f32 product, and were fitted to SmolLM2-135M with AVX2.
+// Costs are in multiply-adds of the calibration's own f32 product. Their proportions are estimates, and their sum
+// was held to the time of SmolLM2-135M's usual ladder with AVX2.
 
 /// For each weight and token: a forward pass, the statistics that a ladder shares, and those of a rung that runs.
-const FORWARD: f64 = 0.7;
-const SHARED: f64 = 0.8;
-const RUNG: f64 = 0.9;
+const FORWARD: f64 = 0.85;
+const SHARED: f64 = 1.0;
+const RUNG: f64 = 1.1;
 /// For each weight: rounding it with feedback, and without.
-const CALIBRATING: f64 = 2000.0;
+const CALIBRATING: f64 = 2500.0;
 const ROUNDING: f64 = 300.0;
 /// The tokens of a verification, which count double for its finer arithmetic, and those of a survey.
 const VERIFIED_TOKENS: f64 = 2.0 * 4096.0;
