@@ -26,7 +26,9 @@ fn fit_gives_the_executors_own_plan() {
         short["kv_bytes"],
         1024 * size("num_hidden_layers") * size("num_key_value_heads") * size("head_dim").max(16) * 4
     );
-    assert_eq!(short["compute_bytes"], long["compute_bytes"]);
+    // A GPU cuts attention into more runs up to a context of 4,096, and no further.
+    assert!(short["compute_bytes"].as_u64().unwrap() <= long["compute_bytes"].as_u64().unwrap());
+    assert_eq!(long["compute_bytes"], plan(65536)["compute_bytes"]);
     sandbox.run("fit checkpoint --engine ggufkit -fa off").fails_with("tiled attention");
 }
 

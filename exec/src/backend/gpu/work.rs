@@ -79,11 +79,12 @@ mod tests {
 
     const SMALL_GPU: WorkLimit = WorkLimit { flops: 4 * GFLOP, workgroups: 32 };
 
-    /// The last launch of `op`, which does its work.
+    /// The launch that does the work of `op`.
     fn launch(op: Op, tokens: usize, position: usize) -> Launch {
         let batch = Batch { tokens, position, ..Batch::default() };
         let program = Program::of_one(op, &[tokens]);
-        kernels::launches(&program.stages[0].steps[0], &batch, &Traits::TYPICAL, true).pop().unwrap()
+        let launches = kernels::launches(&program.stages[0].steps[0], &batch, &Traits::TYPICAL, true);
+        launches.into_iter().max_by_key(|launch| launch.flops).unwrap()
     }
 
     /// The `ffn_up` of a 70B Llama.
@@ -93,18 +94,18 @@ mod tests {
         launch(Op::Project(Project::plain(values.intermediate("input", 8192), outputs, None)), tokens, 0)
     }
 
-    /// The same model's attention for 512 tokens.
-    fn attention(position: usize, window: Option<usize>) -> Launch {
+    /// The same model's attention.
+    fn attention(tokens: usize, position: usize, window: Option<usize>) -> Launch {
         let shape = Heads { heads: 64, kv_heads: 8, size: 128, cells: 1 << 17 };
-        launch(Op::Attend(Attend { window, ..Attend::plain(shape, false, &mut Values::default()) }), 512, position)
+        launch(Op::Attend(Attend { window, ..Attend::plain(shape, false, &mut Values::default()) }), tokens, position)
     }
 
     #[test]
     fn launches_count_a_multiplication_and_an_addition_for_each_term() {
         assert_eq!(product(512).flops, 2 * 512 * 8192 * 28672);
         // Scores and values, for 64 heads of 128.
-        assert_eq!(attention(7680, None).flops, 2 * 2 * 64 * 128 * 512 * 8192);
-        assert_eq!(attention(7680, Some(1024)).flops, 2 * 2 * 64 * 128 * 512 * 1024);
+        assert_eq!(attention(512, 7680, None).flops, 2 * 2 * 64 * 128 * 512 * 8192);
+        assert_eq!(attention(512, 7680, Some(1024)).flops, 2 * 2 * 64 * 128 * 512 * 1024);
     }
 
     #[test]
@@ -113,7 +114,7 @@ mod tests {
         let cases = [
             (product(512), SMALL_GPU),
             (product(16384), WorkLimit::FASTEST),
-            (attention(3584, None), SMALL_GPU),
+            (attention(512, 3584, None), SMALL_GPU),
             (moments, SMALL_GPU),
         ];
         for (launch, limit) in cases {
@@ -131,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_launch_stays_whole_if_it_is_small_or_only_just_fills_the_device() {
-        let long = attention(130_560, None);
+        let long = attention(128, 130_560, None);
         assert!(long.flops > WorkLimit::FASTEST.flops);
         for launch in [product(64), long] {
             let slices: Vec<_> = WorkLimit::FASTEST.slices(&launch).map(|slice| slice.workgroups).collect();

@@ -38,7 +38,10 @@ fn kernels_for(traits: Traits) -> HashSet<Kernel> {
     all.extend([false, true].map(|reference| kernels::score(1, 1000, reference, &traits).kernel));
     all.extend([false, true].map(|upper| kernels::moments(0..1, 16, 1, upper, &traits).kernel));
     let names: HashSet<_> = all.iter().map(|kernel| kernel.name).collect();
-    assert_eq!(names.len(), kernels::TEMPLATES.len(), "the cases reach only {names:?}");
+    let for_other_devices = if traits.cooperative.is_some() { "attend_tiles" } else { "attend_matrices" };
+    for (name, _) in kernels::TEMPLATES {
+        assert!(names.contains(name) || *name == for_other_devices, "no case reaches {name}");
+    }
     all
 }
 
