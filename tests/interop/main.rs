@@ -34,5 +34,5 @@ mod release;
 mod tokenizer;
 mod tools;
 mod upload;
-#[path = "../common/upload_hub.rs"]
+#[path = "../common/upload_hub/mod.rs"]
 mod upload_hub;

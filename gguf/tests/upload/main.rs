@@ -6,5 +6,5 @@ mod commits;
 mod refusals;
 mod scene;
 mod transfers;
-#[path = "../../../tests/common/upload_hub.rs"]
+#[path = "../../../tests/common/upload_hub/mod.rs"]
 mod upload_hub;

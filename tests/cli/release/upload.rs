@@ -1,6 +1,6 @@
 //! `--upload`, against a local hub. The protocol's own faults are in the tests of the gguf crate.
 
-#[path = "../../common/upload_hub.rs"]
+#[path = "../../common/upload_hub/mod.rs"]
 mod hub;
 
 use self::hub::{Fault, Route, UploadHub, sha256};
