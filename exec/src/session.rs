@@ -90,7 +90,7 @@ impl Session<'_, '_> {
             if is_single && self.runner.run_token(batch.position)? {
                 return self.runner.logits().map(drop);
             }
-            (0..head).try_for_each(|stage| self.runner.run(Batch { stage, ..batch }, &mut Vec::new()))?;
+            (0..head).try_for_each(|stage| self.runner.run_for(Batch { stage, ..batch }, last, &mut Vec::new()))?;
         }
         if !with_logits {
             return self.runner.wait();

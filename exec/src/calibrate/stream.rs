@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::program::{Batch, Step, Value, ValueKind};
+use crate::program::{Batch, Value, ValueKind, needed};
 use crate::runner::Runner;
 
 /// One batch between two steps, with the values that later steps will read.
@@ -21,13 +21,6 @@ pub(super) struct Stream {
     pub batches: Vec<PausedBatch>,
     /// The next step, within its stage.
     pub step: usize,
-}
-
-/// The values that `steps` read before they write them.
-pub(super) fn needed(steps: &[Step]) -> HashSet<Value> {
-    let mut seen = HashSet::new();
-    let first_uses = steps.iter().flat_map(|step| &step.uses).filter(|used| seen.insert(used.value));
-    first_uses.filter(|used| used.reads).map(|used| used.value).collect()
 }
 
 impl PausedBatch {

@@ -3,11 +3,10 @@
 use ggufkit_gguf::TensorSource;
 use rayon::prelude::*;
 
-use super::stream::{PausedBatch, Stream, needed};
-use crate::backend::cpu::routes_to;
+use super::stream::{PausedBatch, Stream};
 use crate::error::Result;
-use crate::program::op::{Op, Routing, Squares};
-use crate::program::{Program, Step};
+use crate::program::op::{Op, Routes, Routing, Squares};
+use crate::program::{Program, Step, needed};
 use crate::runner::Runner;
 
 /// The share of the hidden states' error so far that a matrix which adds to them tries to undo.
@@ -139,12 +138,8 @@ impl Tap {
     pub fn samples<'s>(&self, expert: usize, stream: &'s Stream, original: Original<'s>) -> Vec<Sample<'s>> {
         let mut samples = Vec::new();
         for (index, paused) in stream.batches.iter().enumerate() {
-            let routes = self.op.routing.map(|routing| paused.floats(routing.routes));
-            let own_routes: Vec<_> = match routes {
-                Some(routes) => routes_to(routes, expert).collect(),
-                None => (0..paused.batch.tokens).collect(),
-            };
-            for route in own_routes {
+            let routes = self.routes(paused);
+            for route in routes.to(expert) {
                 let input = self.input(paused, route);
                 let token = route / Routing::results(self.op.routing);
                 let in_original = match original {
@@ -154,11 +149,16 @@ impl Tap {
                         all[index].chunks_exact(all[index].len() / paused.batch.tokens).nth(token)
                     }
                 };
-                let factor = routes.map_or(1.0, |routes| routes[2 * route + 1]);
+                let factor = routes.weight(route);
                 samples.push(Sample { input, original: in_original.unwrap_or(input), factor });
             }
         }
         samples
+    }
+
+    fn routes<'s>(&self, paused: &'s PausedBatch) -> Routes<'s> {
+        let listed = Routing::list(self.op.routing).map(|routes| paused.floats(routes));
+        Routes::new(self.op.routing, listed, paused.batch.tokens)
     }
 
     fn input<'s>(&self, paused: &'s PausedBatch, route: usize) -> &'s [f32] {
@@ -169,10 +169,11 @@ impl Tap {
     /// What `expert` gets of `token`. `None` if each expert has its own input, and the token went to others.
     fn input_of_token<'s>(&self, paused: &'s PausedBatch, token: usize, expert: usize) -> Option<&'s [f32]> {
         let first_route = token * Routing::results(self.op.routing);
-        let Some(routing) = self.op.routing.filter(|routing| routing.sharing < routing.used()) else {
+        let Some(routing) = self.op.routing.filter(|routing| routing.sharing < routing.used) else {
             return Some(self.input(paused, first_route));
         };
-        let routes = paused.floats(routing.routes).chunks_exact(routing.routes.width).nth(token)?;
-        Some(self.input(paused, first_route + routes_to(routes, expert).next()?))
+        let route =
+            (first_route..first_route + routing.used).find(|&route| self.routes(paused).expert(route) == expert);
+        Some(self.input(paused, route?))
     }
 }

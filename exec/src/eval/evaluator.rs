@@ -73,7 +73,9 @@ impl<'c, 'a> Evaluator<'c, 'a> {
         self.observed = group.clone().map(|_| Vec::new()).collect();
         for stage in 0..head {
             for batch in batches.clone() {
-                self.runner.run(Batch { stage, ..batch }, &mut self.observed[batch.lane / lanes])?;
+                let first_scored = corpus.scored(chunk + batch.lane / lanes).iter().map(|scored| scored.start).min();
+                let wanted = first_scored.unwrap_or(0).saturating_sub(batch.position);
+                self.runner.run_for(Batch { stage, ..batch }, wanted, &mut self.observed[batch.lane / lanes])?;
             }
         }
         self.group = group;
@@ -109,7 +111,8 @@ impl<'c, 'a> Evaluator<'c, 'a> {
         let stage = schedule.program.head();
         let size = schedule.choices.batch;
         let lane = (self.chunk - self.group.start) * schedule.lanes_per_chunk() + slice.start / size;
-        let batch = Batch { stage, lane, first: slice.start % size, tokens: slice.len(), position: slice.start };
+        let batch =
+            Batch { stage, lane, first: slice.start % size, tokens: slice.len(), position: slice.start, skipped: 0 };
         self.runner.run(batch, &mut Vec::new())
     }
 

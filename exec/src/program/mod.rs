@@ -19,6 +19,7 @@ mod tests;
 mod uses;
 mod value;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use ggufkit_gguf::TensorSource;
@@ -100,9 +101,25 @@ pub(crate) struct Batch {
     pub lane: usize,
     /// The first of them within that stream. Only the head starts past zero.
     pub first: usize,
+    /// Tokens that lead the stream, and that the step takes as absent. Unlike `first`, this holds for what it writes.
+    pub skipped: usize,
     pub tokens: usize,
     /// Of the first token, in its sequence.
     pub position: usize,
+}
+
+impl Batch {
+    /// The floats that are skipped at the start of the buffer of `value`.
+    pub fn start_of(&self, value: Value) -> usize {
+        if value.kind == ValueKind::Residual { self.skipped * value.width } else { 0 }
+    }
+}
+
+/// The values that `steps` read before they write them.
+pub(crate) fn needed(steps: &[Step]) -> HashSet<Value> {
+    let mut seen = HashSet::new();
+    let first_uses = steps.iter().flat_map(|step| &step.uses).filter(|used| seen.insert(used.value));
+    first_uses.filter(|used| used.reads).map(|used| used.value).collect()
 }
 
 impl Program {
@@ -170,6 +187,17 @@ impl Program {
     /// The stage of the output head.
     pub fn head(&self) -> usize {
         self.stages.len() - 1
+    }
+
+    /// The step of `stage` from which only the tokens matter whose logits are wanted, if there is one. That is where the
+    /// last layer has done with its memories.
+    pub fn tail(&self, stage: usize) -> Option<usize> {
+        if stage + 2 != self.head() || self.extent.taps.layers {
+            return None;
+        }
+        let steps = &self.stages[stage].steps;
+        let first = steps.iter().rposition(|step| !step.op.memories().is_empty()).map_or(0, |last| last + 1);
+        (first..steps.len()).find(|&step| needed(&steps[step..]).iter().all(|&value| value == self.residual))
     }
 
     pub fn vocabulary(&self) -> usize {

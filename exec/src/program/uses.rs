@@ -1,6 +1,6 @@
 //! The values, constants, matrices and memory that each operation touches.
 
-use super::op::{Factor, Finish, Memory, Normalisation, Op, Pool, Ring, Routing};
+use super::op::{Combine, Factor, Finish, Memory, Normalisation, Op, Pool, Ring, Routing};
 use super::tensors::{Constant, Matrix};
 use super::value::Value;
 
@@ -29,7 +29,12 @@ fn result(value: Value, finish: Finish) -> Use {
 }
 
 fn routed_input(input: Value, routing: Option<Routing>) -> impl Iterator<Item = Use> {
-    std::iter::once(input).chain(routing.map(|routing| routing.routes)).map(read)
+    std::iter::once(input).chain(Routing::list(routing)).map(read)
+}
+
+/// What joining experts touches, beside their routes and their results.
+fn joining(op: &Combine) -> impl Iterator<Item = Use> {
+    op.shared_output.into_iter().chain(op.shared_gate).map(read).chain([result(op.output, op.finish)])
 }
 
 impl Op {
@@ -37,8 +42,9 @@ impl Op {
         match self {
             Self::Project(op) => {
                 let outputs = op.outputs.iter().map(|&(_, output)| result(output, op.finish));
-                routed_input(op.input, op.routing).chain(outputs).collect()
+                routed_input(op.input, op.routing).chain(outputs).chain(op.combine.iter().flat_map(joining)).collect()
             }
+            Self::Normalise(op) if op.gate.is_some() => vec![read(op.input), update(op.output)],
             Self::Normalise(op) => vec![read(op.input), result(op.output, op.finish)],
             Self::Activate(op) => op.linear.map(read).into_iter().chain([update(op.values)]).collect(),
             Self::Add(op) => vec![read(op.term), update(op.sum)],
@@ -48,8 +54,10 @@ impl Op {
                 Factor::Routes(routes) => vec![read(routes), update(op.values)],
                 Factor::Constant(_) | Factor::Position(_) => vec![update(op.values)],
             },
-            Self::Transfer(op) if op.keeps_rest => vec![read(op.from.value), update(op.to.value)],
-            Self::Transfer(op) => vec![read(op.from.value), result(op.to.value, op.finish)],
+            Self::Transfer(op) => {
+                let destination = if op.keeps_rest { update(op.to.value) } else { result(op.to.value, op.finish) };
+                op.pieces().map(|piece| read(piece.from.value)).chain([destination]).collect()
+            }
             Self::Rotate(op) => vec![update(op.values)],
             Self::Round(op) => vec![update(op.values)],
             Self::Select(op) => {
@@ -66,11 +74,7 @@ impl Op {
             Self::Connect(op) => vec![update(op.values)],
             Self::Mix(op) => vec![read(op.input), read(op.weights), result(op.output, op.finish)],
             Self::Route(op) => [op.scores].into_iter().chain(op.given).map(read).chain([write(op.routes)]).collect(),
-            Self::RouteToAll(op) => vec![write(op.routes)],
-            Self::Combine(op) => {
-                let inputs = [Some(op.routes), Some(op.expert_outputs), op.shared_output, op.shared_gate];
-                inputs.into_iter().flatten().map(read).chain([result(op.output, op.finish)]).collect()
-            }
+            Self::Combine(op) => [op.routes, op.expert_outputs].map(read).into_iter().chain(joining(op)).collect(),
             Self::SoftCap(op) => vec![update(op.logits)],
             Self::Squares(op) => routed_input(op.input, op.routing).chain([write(op.sums)]).collect(),
         }
@@ -113,7 +117,6 @@ impl Op {
             | Self::Transfer(_)
             | Self::Round(_)
             | Self::Mix(_)
-            | Self::RouteToAll(_)
             | Self::Combine(_)
             | Self::SoftCap(_)
             | Self::Squares(_) => Vec::new(),

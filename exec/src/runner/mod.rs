@@ -12,14 +12,16 @@ use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Isa;
 use ggufkit_quant::internal::Cancel;
 
-use crate::backend::cpu::{Cpu, routes_to};
+use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Logits, Observation, OwningBackend};
 use crate::error::{Error, Result};
 use crate::fit::Location;
-use crate::program::op::{Op, Squares};
+use crate::program::op::{Op, Routes, Routing, Squares};
 use crate::program::{Batch, Buffer, PerBuffer, Program, Step};
 use crate::schedule::Schedule;
 
+/// A GPU can bind a buffer from any multiple of so many floats.
+const ALIGNMENT: usize = 64;
 const HAS_STEPS: &str = "a device with steps has a backend";
 
 pub(crate) struct Runner<'a> {
@@ -131,12 +133,24 @@ impl<'a> Runner<'a> {
 
     /// Takes `batch` through its stage, and adds what any taps see to `observed`.
     pub fn run(&mut self, batch: Batch, observed: &mut Vec<Observed>) -> Result<()> {
+        self.run_for(batch, 0, observed)
+    }
+
+    /// The same where logits are wanted only from the batch's token number `wanted` on.
+    pub fn run_for(&mut self, mut batch: Batch, wanted: usize, observed: &mut Vec<Observed>) -> Result<()> {
         let schedule = self.schedule.clone();
+        let width = schedule.program.residual.width;
+        let skipped = (0..=wanted.min(batch.tokens - 1)).rfind(|tokens| (tokens * width).is_multiple_of(ALIGNMENT));
+        let tail =
+            skipped.filter(|&tokens| tokens > 0).and_then(|tokens| Some((schedule.program.tail(batch.stage)?, tokens)));
         let steps = &schedule.program.stages[batch.stage].steps;
         if !steps.is_empty() {
             self.load(batch.stage)?;
         }
-        for step in steps {
+        for (index, step) in steps.iter().enumerate() {
+            if let Some((_, skipped)) = tail.filter(|(first, _)| *first == index) {
+                batch = Batch { skipped, tokens: batch.tokens - skipped, position: batch.position + skipped, ..batch };
+            }
             self.run_step(step, batch)?;
             if let Op::Squares(op) = &step.op {
                 self.observe(step, op, batch.tokens, observed)?;
@@ -152,7 +166,8 @@ impl<'a> Runner<'a> {
         }
         self.backend(step.location).run(step, &batch)?;
         for used in step.uses.iter().filter(|used| used.writes) {
-            self.contents[step.buffer(used.value, batch.lane)].replace(used.value.len(batch.tokens), step.location);
+            let len = batch.start_of(used.value) + used.value.len(batch.tokens);
+            self.contents[step.buffer(used.value, batch.lane)].replace(len, step.location);
         }
         self.check_fault(step.location)
     }
@@ -179,13 +194,10 @@ impl<'a> Runner<'a> {
         });
         let seen = &mut observed[index];
         seen.sums.iter_mut().zip(self.fetch(Buffer::Sums)?).for_each(|(total, sum)| *total += sum);
-        let Some(routing) = op.routing else {
-            seen.counts[0] += tokens as u64;
-            return Ok(());
-        };
-        let routes = self.fetch(step.buffer(routing.routes, 0))?;
+        let listed = Routing::list(op.routing).map(|routes| self.fetch(step.buffer(routes, 0))).transpose()?;
+        let routes = Routes::new(op.routing, listed, tokens);
         for (expert, count) in seen.counts.iter_mut().enumerate() {
-            *count += routes_to(routes, expert).count() as u64;
+            *count += routes.to(expert).count() as u64;
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use crate::backend::{Share, cpu, gpu};
 use crate::device::Device;
 use crate::error::Result;
 use crate::fit::{Location, Machine, MemoryPlan, Offload, Placement, Settings};
-use crate::program::op::Op;
+use crate::program::op::{Op, Routing};
 use crate::program::{Buffer, Extent, Header, PerBuffer, Program, Step, Taps, Value, ValueKind, runnable};
 
 /// What is to be run.
@@ -188,7 +188,7 @@ impl Schedule {
             }
             // The tokens of each expert are counted on the host.
             if let Op::Squares(op) = &step.op {
-                passing.extend(op.routing.map(|routing| routing.routes));
+                passing.extend(Routing::list(op.routing));
             }
         }
         passing

@@ -153,7 +153,7 @@ impl<const G: usize, const MINS: bool, const CENTRED: bool, const SHORT: bool> V
 
     #[inline(always)]
     fn tiles<S: ByteDot, const V: usize>(simd: S, job: Job) {
-        job.tiles::<S, Step, V, TILE>(
+        job.tiles::<S, Step, V, TILE, 1>(
             simd,
             #[inline(always)]
             |panels, steps| {

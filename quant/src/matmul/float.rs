@@ -50,7 +50,7 @@ impl Kernel for Floats {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the tile in registers")]
 fn tiles<S: Target, const V: usize>(simd: S, job: Job) {
-    job.tiles::<S, Line, V, TILE>(
+    job.tiles::<S, Line, V, TILE, 1>(
         simd,
         #[inline(always)]
         |panels, steps| {

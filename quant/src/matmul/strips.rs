@@ -2,8 +2,7 @@
 //!
 //! A thread takes a strip of rows and unpacks a span of its columns into panels of 16 rows, so that
 //! lane r of every vector belongs to row r. The panels stay in the second-level cache while all inputs
-//! pass, a tile at a time. A tile stays in the first-level cache while it meets each panel, and its
-//! values are broadcast against the panel's vectors.
+//! pass, a tile at a time. A tile's values are broadcast against the panel's vectors.
 
 use std::ops::Range;
 
@@ -29,7 +28,7 @@ pub(super) struct Layout {
     /// What a step takes in one input, and in one panel.
     pub input_bytes: usize,
     pub panel_lines: usize,
-    /// Columns in a span: whole units, in panels of about 150 KiB in all.
+    /// Columns in a span: whole units, in panels of up to about 150 KiB in all.
     pub span: usize,
 }
 
@@ -119,19 +118,24 @@ pub(super) struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Calls `product` with each `V` panels and each tile of `T` inputs, and stores what it returns.
+    /// Calls `product` with each `V` panels and each tile of `T` inputs, and stores what it returns. So many
+    /// tiles as `GROUP` pass one panel before the next: with one, the tile stays in the first-level cache, and with
+    /// many, the panel.
     #[inline(always)]
-    pub fn tiles<S: Target, Step: Pod, const V: usize, const T: usize>(
+    pub fn tiles<S: Target, Step: Pod, const V: usize, const T: usize, const GROUP: usize>(
         mut self,
         simd: S,
         product: impl Fn([&[Line]; V], &[[Step; T]]) -> [[f32x16<S>; V]; T],
     ) {
         let (count, rows) = self.output.dim();
         let panel_lines = self.panels.len() / (HEIGHT / LANES);
-        for (first, tile) in (0..count).step_by(T).zip(self.inputs.chunks_exact(self.tile_bytes)) {
-            let steps = &bytemuck::cast_slice(tile)[self.steps.clone()];
-            let inputs = first..count.min(first + T);
-            for row in (0..rows).step_by(V * LANES) {
+        for group in (0..count).step_by(GROUP * T) {
+            let rows = (0..rows).step_by(V * LANES);
+            let firsts = (group..count.min(group + GROUP * T)).step_by(T);
+            for (row, first) in rows.flat_map(|row| firsts.clone().map(move |first| (row, first))) {
+                let tile = &self.inputs[first / T * self.tile_bytes..][..self.tile_bytes];
+                let steps = &bytemuck::cast_slice(tile)[self.steps.clone()];
+                let inputs = first..count.min(first + T);
                 let mut panels = [self.panels; V];
                 for (vector, panel) in panels.iter_mut().enumerate() {
                     *panel = &self.panels[(row / LANES + vector) * panel_lines..][..panel_lines];

@@ -23,6 +23,8 @@ use crate::formats::{Format, Spare};
 use crate::simd::{ByteDot, Isa, LANES, Line, Target, load_padded, multiply_words};
 
 const TILE: usize = 4;
+/// The kernel reads weights faster than the second-level cache gives them, so a panel stays in the first for so many.
+const TILES_FOR_PANEL: usize = 16;
 /// Lines that 32 columns of a panel take: the words, then the scales and the starts of the sums.
 const LINES: usize = LANES + 2;
 const STEPS_IN_UNIT: usize = UNIT / GROUP;
@@ -143,7 +145,7 @@ fn avx2(isa: Isa) -> Avx2 {
 
 impl Kernel for Words {
     fn layout(&self) -> Layout {
-        Layout { tile: TILE, step: GROUP, input_bytes: size_of::<Step>(), panel_lines: LINES, span: 4 * UNIT }
+        Layout { tile: TILE, step: GROUP, input_bytes: size_of::<Step>(), panel_lines: LINES, span: 2 * UNIT }
     }
 
     fn arrange(&self, isa: Isa, input: &[f32], place: usize, tile: &mut [u8]) {
@@ -254,7 +256,7 @@ fn multiply<const BLOCK: usize>(simd: Avx2, job: Job) {
     simd.vectorize(
         #[inline(always)]
         || {
-            job.tiles::<Avx2, Step, 1, TILE>(
+            job.tiles::<Avx2, Step, 1, TILE, TILES_FOR_PANEL>(
                 simd,
                 #[inline(always)]
                 |[panel], steps| {

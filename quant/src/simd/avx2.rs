@@ -60,6 +60,21 @@ impl Target for Avx2 {
         u32x16::load_array(self, cast(halves))
     }
 
+    #[inline(always)]
+    fn look_up_wide(self, table: &[u64; 256], index: impl Fn(usize) -> u8) -> u32x16<Self> {
+        // SAFETY: the token proves AVX2.
+        let halves = unsafe {
+            let mut halves = [_mm256_setzero_si256(); 2];
+            for (first, half) in [0, 4].into_iter().zip(&mut halves) {
+                let splat = |lane: usize| opaque(_mm256_set1_epi64x(table[usize::from(index(first + lane))] as i64));
+                let low = _mm256_blend_epi32::<0xc>(splat(0), splat(1));
+                *half = _mm256_blend_epi32::<0xf0>(low, _mm256_blend_epi32::<0xc0>(splat(2), splat(3)));
+            }
+            halves
+        };
+        u32x16::load_array(self, cast(halves))
+    }
+
     /// Four lanes of eight rows at a time, so that loads do the moves between the halves of a register.
     #[inline(always)]
     fn transpose<'a>(

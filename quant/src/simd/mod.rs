@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 
 pub use fearless_simd::Simd;
 use fearless_simd::prelude::*;
-use fearless_simd::{Fallback, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16, u32x16};
+use fearless_simd::{Fallback, f32x16, i8x16, i8x64, i32x16, u8x64, u16x16, u32x16, u64x8};
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::avx2::multiply_words;
@@ -171,6 +171,12 @@ pub trait Target: Simd {
     #[inline(always)]
     fn look_up(self, table: &[u32; 256], indices: &[u8; LANES]) -> u32x16<Self> {
         u32x16::from_fn(self, |lane| table[usize::from(indices[lane])])
+    }
+
+    /// The same for entries of two words.
+    #[inline(always)]
+    fn look_up_wide(self, table: &[u64; 256], index: impl Fn(usize) -> u8) -> u32x16<Self> {
+        u64x8::from_fn(self, |lane| table[usize::from(index(lane))]).bitcast()
     }
 
     /// Writes lane `l` of each of 16 rows to `out[place(l)]`.

@@ -2,7 +2,7 @@
 
 use super::Buffers;
 use super::math::Normaliser;
-use crate::program::op::Normalisation;
+use crate::program::op::{Normalisation, Routes, Routing};
 use crate::program::tensors::Constant;
 use crate::program::{Batch, Buffer, Step, Value, ValueKind};
 
@@ -33,15 +33,19 @@ impl<'c> Call<'c> {
 
     /// The batch's floats of `value`.
     pub fn input<'b>(&self, buffers: &'b Buffers, value: Value) -> &'b [f32] {
-        let skipped = if value.kind == ValueKind::Residual { self.batch.first * value.width } else { 0 };
-        &buffers[self.buffer(value)][skipped..][..value.len(self.batch.tokens)]
+        let earlier = if value.kind == ValueKind::Residual { self.batch.first * value.width } else { 0 };
+        &buffers[self.buffer(value)][self.batch.start_of(value) + earlier..][..value.len(self.batch.tokens)]
+    }
+
+    pub fn routes<'b>(&self, buffers: &'b Buffers, routing: Option<Routing>) -> Routes<'b> {
+        Routes::new(routing, Routing::list(routing).map(|routes| self.input(buffers, routes)), self.batch.tokens)
     }
 
     /// Calls `work` with the batch's floats of `value` to change, and the other buffers to read.
     pub fn output(&self, buffers: &mut Buffers, value: Value, work: impl FnOnce(&mut [f32], &Buffers)) {
         let buffer = self.buffer(value);
         let mut out = std::mem::take(&mut buffers[buffer]);
-        work(&mut out[..value.len(self.batch.tokens)], buffers);
+        work(&mut out[self.batch.start_of(value)..][..value.len(self.batch.tokens)], buffers);
         buffers[buffer] = out;
     }
 }

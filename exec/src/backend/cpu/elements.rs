@@ -1,5 +1,6 @@
 //! Operations that take each float, or each short vector, by itself.
 
+use ggufkit_gguf::internal::Activation;
 use ggufkit_quant::{Isa, dispatch};
 use rayon::prelude::*;
 
@@ -25,6 +26,13 @@ pub(super) fn normalise(isa: Isa, norm: &math::Normaliser, run: usize, input: &[
     });
 }
 
+fn activate(isa: Isa, activation: Activation, values: &mut [f32], linear: Option<&[f32]>) {
+    for_pieces(values, TASK, |offset, values| {
+        let linear = linear.map(|linear| &linear[offset..][..values.len()]);
+        dispatch!(isa, simd => math::activate(simd, activation, values, linear));
+    });
+}
+
 pub(super) fn finish(isa: Isa, Finish { factor, adds }: Finish, result: &[f32], out: &mut [f32]) {
     for_pieces(out, TASK, |offset, out| {
         dispatch!(isa, _simd => for (out, value) in out.iter_mut().zip(&result[offset..]) {
@@ -43,17 +51,16 @@ impl Work {
         call.output(&mut self.buffers, op.output, |out, buffers| {
             let normed = &mut self.scratch[0][..out.len()];
             normalise(self.isa, &call.norm(op.norm), op.run, call.input(buffers, op.input), normed);
-            finish(self.isa, op.finish, normed, out);
+            match op.gate {
+                Some(activation) => activate(self.isa, activation, out, Some(normed)),
+                None => finish(self.isa, op.finish, normed, out),
+            }
         });
     }
 
     pub(super) fn activate(&mut self, call: Call, op: &Activate) {
         call.output(&mut self.buffers, op.values, |out, buffers| {
-            let linear = op.linear.map(|linear| call.input(buffers, linear));
-            for_pieces(out, TASK, |offset, values| {
-                let linear = linear.map(|linear| &linear[offset..][..values.len()]);
-                dispatch!(self.isa, simd => math::activate(simd, op.activation, values, linear));
-            });
+            activate(self.isa, op.activation, out, op.linear.map(|linear| call.input(buffers, linear)));
         });
     }
 

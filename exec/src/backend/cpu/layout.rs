@@ -5,6 +5,10 @@ use crate::program::op::{Finish, Transfer};
 
 impl Work {
     pub(super) fn transfer(&mut self, call: Call, op: &Transfer) {
+        op.pieces().for_each(|piece| self.copy_runs(call, &piece));
+    }
+
+    fn copy_runs(&mut self, call: Call, op: &Transfer) {
         let Transfer { from, to, len, finish, .. } = *op;
         call.output(&mut self.buffers, to.value, |out, buffers| {
             let input = call.input(buffers, from.value);

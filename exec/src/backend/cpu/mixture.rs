@@ -5,12 +5,7 @@ use ggufkit_quant::dispatch;
 use rayon::prelude::*;
 
 use super::{Call, Work, finish, for_pieces, math};
-use crate::program::op::{Combine, Route, RouteToAll, Squares};
-
-/// The numbers of the routes that lead to `expert`.
-pub(crate) fn routes_to(routes: &[f32], expert: usize) -> impl Iterator<Item = usize> {
-    routes.iter().step_by(2).enumerate().filter(move |(_, to)| **to == expert as f32).map(|(route, _)| route)
-}
+use crate::program::op::{Combine, Route, Squares};
 
 /// Sets each expert's weight from its score.
 fn weigh(gating: Gating, scores: &[f32], weights: &mut [f32]) {
@@ -90,13 +85,6 @@ impl Work {
         });
     }
 
-    pub(super) fn route_to_all(&mut self, call: Call, op: &RouteToAll) {
-        let experts = (0..op.routes.width / 2).cycle();
-        call.output(&mut self.buffers, op.routes, |out, _| {
-            out.as_chunks_mut().0.iter_mut().zip(experts).for_each(|(route, expert)| *route = [expert as f32, 1.0]);
-        });
-    }
-
     pub(super) fn combine(&mut self, call: Call, op: &Combine) {
         let isa = self.isa;
         let width = op.output.width;
@@ -127,12 +115,8 @@ impl Work {
             let inputs = call.input(buffers, input);
             out.fill(0.0);
             out.par_chunks_mut(columns).enumerate().for_each(|(expert, sums)| {
-                let vectors: Vec<_> = match routing {
-                    Some(routing) => routes_to(call.input(buffers, routing.routes), expert)
-                        .map(|route| route / routing.sharing)
-                        .collect(),
-                    None => (0..call.batch.tokens).collect(),
-                };
+                let routes = call.routes(buffers, routing);
+                let vectors: Vec<_> = routes.to(expert).map(|route| routes.vector(route)).collect();
                 sums.par_chunks_mut(STRIP).enumerate().for_each(|(strip, sums)| {
                     dispatch!(self.isa, _simd => for vector in &vectors {
                         let values = &inputs[vector * columns + strip * STRIP..];

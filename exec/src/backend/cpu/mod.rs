@@ -28,7 +28,6 @@ use self::call::Call;
 pub(crate) use self::elements::is_finite;
 use self::elements::{TASK, finish, for_pieces, normalise};
 use self::heads::RopeTable;
-pub(crate) use self::mixture::routes_to;
 use self::sizes::Sizes;
 pub(crate) use self::sizes::{memory_bytes, usage};
 use self::weights::Weights;
@@ -170,7 +169,6 @@ impl<'a> Backend<'a> for Cpu<'a> {
             Op::Scan(op) => work.scan(call, op),
             Op::Connect(op) => work.connect(call, op),
             Op::Mix(op) => work.mix(call, op),
-            Op::RouteToAll(op) => work.route_to_all(call, op),
             Op::Route(op) => work.route(call, op),
             Op::Combine(op) => work.combine(call, op),
             Op::SoftCap(op) => work.soft_cap(call, op),

@@ -2,7 +2,6 @@
 
 use ggufkit_quant::{Isa, Product, dispatch};
 
-use super::mixture::routes_to;
 use super::weights::Weights;
 use super::{Buffers, Call, Work, finish, for_pieces, math, normalise};
 use crate::program::op::{Project, Routing};
@@ -28,6 +27,9 @@ impl Work {
         if let Some(activate) = op.activate() {
             self.activate(call, &activate);
         }
+        if let Some(combine) = &op.combine {
+            self.combine(call, combine);
+        }
     }
 
     /// Dense matrices, or the experts of a single token, as one job.
@@ -42,9 +44,15 @@ impl Work {
         if let Some(norm) = op.norm {
             normalise(isa, &call.norm(norm), columns, inputs, &mut normed[..inputs.len()]);
             inputs = &normed[..inputs.len()];
+        } else if op.spacing.is_some() {
+            let gathered = &mut normed[..vectors * columns];
+            for (vector, out) in gathered.chunks_exact_mut(columns).enumerate() {
+                out.copy_from_slice(&inputs[op.start_of(vector)..][..columns]);
+            }
+            inputs = gathered;
         }
-        let chosen = op.routing.map(|routing| call.input(&self.buffers, routing.routes));
-        let expert = |route: usize| chosen.map_or(0, |routes| routes[2 * route] as usize);
+        let chosen = call.routes(&self.buffers, op.routing);
+        let expert = |route: usize| chosen.expert(route);
         // A result that is added has one matrix.
         let results = if op.finish.adds { std::slice::from_mut(added) } else { &mut outputs[..] };
         let products = op.outputs.iter().zip(&mut *results).enumerate().flat_map(|(index, ((matrix, _), result))| {
@@ -62,7 +70,8 @@ impl Work {
             }
         }
         if op.finish.adds {
-            finish(isa, op.finish, added, &mut outputs[0][..tokens * op.outputs[0].0.rows]);
+            let sum = op.outputs[0].1;
+            finish(isa, op.finish, added, &mut outputs[0][call.batch.start_of(sum)..][..sum.len(tokens)]);
         }
     }
 
@@ -76,14 +85,14 @@ impl Work {
         let routes = &mut self.numbers;
         for expert in 0..op.experts() {
             routes.clear();
-            routes.extend(routes_to(call.input(&self.buffers, routing.routes), expert).take(tokens));
+            routes.extend(call.routes(&self.buffers, op.routing).to(expert).take(tokens));
             if routes.is_empty() {
                 continue;
             }
             let inputs = call.input(&self.buffers, op.input);
             let gathered = &mut gathered[..routes.len() * columns];
             for_pieces(gathered, columns, |offset, out| {
-                let input = &inputs[routes[offset / columns] / routing.sharing * columns..][..columns];
+                let input = &inputs[op.start_of(routes[offset / columns] / routing.sharing)..][..columns];
                 match &norm {
                     Some(norm) => dispatch!(isa, simd => math::normalise(simd, norm, input, out)),
                     None => out.copy_from_slice(input),

@@ -34,7 +34,8 @@ impl Sizes {
                     let rows: usize = step.op.matrices().map(|matrix| matrix.rows).sum();
                     let gathers = op.norm.is_some() || op.routing.is_some();
                     let scatters = op.finish.adds || op.routing.is_some();
-                    [usize::from(gathers) * tokens * op.columns(), usize::from(scatters) * tokens * rows]
+                    let joined = op.combine.map_or(0, |combine| combine.output.len(tokens));
+                    [joined.max(usize::from(gathers) * inputs * op.columns()), usize::from(scatters) * tokens * rows]
                 }
                 Op::Normalise(op) => [op.input.len(tokens), 0],
                 Op::Combine(op) => [op.output.len(tokens), 0],
@@ -58,7 +59,6 @@ impl Sizes {
                 | Op::Transfer(_)
                 | Op::Round(_)
                 | Op::Scan(_)
-                | Op::RouteToAll(_)
                 | Op::Connect(_)
                 | Op::Mix(_)
                 | Op::SoftCap(_)

@@ -60,21 +60,27 @@ impl GpuBackend {
         })
     }
 
-    fn launch(&mut self, launch: &Launch, step: usize, reference: Option<&Self>) -> Result<()> {
+    /// The kernel does not see the first `skipped` floats of the residual stream.
+    fn launch(&mut self, launch: &Launch, step: usize, skipped: usize, reference: Option<&Self>) -> Result<()> {
         let buffer = |&resource: &Resource| match (resource, reference) {
             (Resource::Constants | Resource::Weights { .. }, _) => self.loaded.all[&(step, resource)].clone(),
             (Resource::Reference, Some(reference)) => reference.fixed.all[&Resource::Buffer(Buffer::Logits)].clone(),
             (Resource::Scratch(kind, _), _) => self.fixed.all[&Resource::Scratch(kind, 0)].clone(),
             _ => self.fixed.all[&resource].clone(),
         };
-        let buffers = launch.resources.iter().map(buffer).collect();
+        let offset = |resource: &Resource| match resource {
+            Resource::Buffer(Buffer::Residual(_)) => (skipped * size_of::<f32>()) as u64,
+            _ => 0,
+        };
+        let buffers = launch.resources.iter().map(|resource| (buffer(resource), offset(resource))).collect();
         self.queue.record(launch, buffers)
     }
 
     fn record(&mut self, step: &Step, batch: &Batch) -> Result<()> {
+        let skipped = step.uses.iter().map(|used| batch.start_of(used.value)).max().unwrap_or(0);
         for mut launch in kernels::launches(step, batch, &self.traits, self.exact) {
             launch.set_ranges(|resource| self.ranges[&(step.id, resource)]);
-            self.launch(&launch, step.id, None)?;
+            self.launch(&launch, step.id, skipped, None)?;
         }
         Ok(())
     }
@@ -84,7 +90,7 @@ impl GpuBackend {
         let [input, output] = kernels::SCORE_SCRATCH.map(|kind| self.fixed.all[&Resource::Scratch(kind, 0)].clone());
         let tokens: Vec<_> = next.iter().map(|&token| token as f32).collect();
         self.queue.write(&input, 0, bytemuck::cast_slice(&tokens))?;
-        self.launch(&kernels::score(next.len(), vocabulary, reference.is_some(), &self.traits), 0, reference)?;
+        self.launch(&kernels::score(next.len(), vocabulary, reference.is_some(), &self.traits), 0, 0, reference)?;
         let mut rows = vec![[[0f32; 4]; 2]; next.len()];
         self.queue.read(Some(&output), bytemuck::cast_slice_mut(&mut rows))?;
         let observe = |row: [[f32; 4]; 2]| {

@@ -86,7 +86,7 @@ impl GpuProduct {
             let panels = first..self.panels.min(first + self.band);
             let launch = kernels::moments(panels, self.height, rows.depth, self.upper, &self.traits);
             let buffers =
-                [Resource::Fault, ROWS, second, sums(first / self.band)].map(|resource| all[&resource].clone());
+                [Resource::Fault, ROWS, second, sums(first / self.band)].map(|resource| (all[&resource].clone(), 0));
             self.queue.record(&launch, buffers.into())?;
         }
         self.queue.flush()

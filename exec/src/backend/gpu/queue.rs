@@ -30,6 +30,9 @@ struct Recorded {
     flops: u64,
 }
 
+/// A buffer, and the byte from which a kernel sees it.
+pub(super) type Binding = (Buffer, u64);
+
 pub(super) struct Queue {
     pub gpu: Gpu,
     fault: Buffer,
@@ -42,7 +45,7 @@ pub(super) struct Queue {
     staged: usize,
     /// Launches since the latest wait.
     in_flight: usize,
-    bind_groups: HashMap<(wgpu::BindGroupLayout, Vec<Buffer>), wgpu::BindGroup>,
+    bind_groups: HashMap<(wgpu::BindGroupLayout, Vec<Binding>), wgpu::BindGroup>,
 }
 
 /// Reads the word that `report` in `common.wgsl` writes.
@@ -68,12 +71,14 @@ impl Queue {
         }
     }
 
-    pub fn record(&mut self, launch: &Launch, buffers: Vec<Buffer>) -> Result<()> {
+    pub fn record(&mut self, launch: &Launch, buffers: Vec<Binding>) -> Result<()> {
         let pipeline = self.gpu.pipeline(&launch.kernel)?;
         let bindings = self.bind_groups.entry((pipeline.layout, buffers)).or_insert_with_key(|(layout, buffers)| {
-            let entry =
-                |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: Buffer::as_entire_binding(buffer) };
-            let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
+            let mut entries = Vec::new();
+            for (binding, &(ref buffer, offset)) in (0..).zip(buffers) {
+                let resource = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size: None });
+                entries.push(wgpu::BindGroupEntry { binding, resource });
+            }
             self.gpu.0.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
         });
         self.recorded.extend(self.limit.slices(launch).map(|slice| Recorded {

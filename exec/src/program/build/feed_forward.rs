@@ -34,17 +34,18 @@ impl Builder<'_> {
     }
 
     pub(super) fn mixture(&mut self, layer: usize, experts: Experts, scores: Value, input: Value) -> Value {
+        // In this order the shared gate joins the router's product, and the sum joins the experts' last.
+        let gate_matrix = self.optional_matrix("ffn_down_shexp").and(self.optional_matrix("ffn_gate_inp_shexp"));
+        let shared_gate = gate_matrix.map(|matrix| self.multiply("shared gate", matrix, input, None));
         let routes = self.route(layer, experts, scores);
-        let is_narrowed = self.optional_matrix("ffn_latent_down").is_some();
-        let expert_input = if is_narrowed { self.project("ffn_latent_down", input) } else { input };
-        let expert_outputs = self.routed_experts(experts, routes, expert_input);
-
         let shared_output = self.optional_matrix("ffn_down_shexp").map(|down| {
             let inner = self.expand("ffn_gate_shexp", "ffn_up_shexp", experts.shared_width, input, None);
             self.multiply("shared output", down, inner, None)
         });
-        let gate_matrix = shared_output.and(self.optional_matrix("ffn_gate_inp_shexp"));
-        let shared_gate = gate_matrix.map(|matrix| self.multiply("shared gate", matrix, input, None));
+
+        let is_narrowed = self.optional_matrix("ffn_latent_down").is_some();
+        let expert_input = if is_narrowed { self.project("ffn_latent_down", input) } else { input };
+        let expert_outputs = self.routed_experts(experts, routes, expert_input);
 
         let output = self.values.intermediate("mixture", expert_input.width);
         let weighs = !self.model.router.weighs_input;
@@ -73,8 +74,8 @@ impl Builder<'_> {
 
     /// A result for each route.
     fn routed_experts(&mut self, experts: Experts, routes: Value, mut input: Value) -> Value {
-        let by_route = Routing { routes, sharing: 1 };
-        let mut routing = Routing { routes, sharing: experts.used };
+        let by_route = Routing::along(routes, 1);
+        let mut routing = Routing::along(routes, experts.used);
         if self.model.router.weighs_input {
             input = self.take(Span::at(input, 0), experts.used, input.width);
             self.ops.push(Op::Scale(Scale { values: input, factor: Factor::Routes(routes) }));

@@ -5,8 +5,8 @@
 
 use ggufkit_gguf::internal::{Attention, Latent};
 
-use super::Builder;
 use super::attention::Operands;
+use super::{Builder, cut};
 use crate::program::op::Span;
 use crate::program::value::Value;
 
@@ -26,7 +26,8 @@ impl Builder<'_> {
 
         let has_bottleneck = attention.query_rank > 0;
         let mut queries = self.project(if has_bottleneck { "attn_q_a" } else { "attn_q" }, input);
-        let compressed = self.project("attn_kv_a_mqa", input);
+        let pieces = cut(self.matrix("attn_kv_a_mqa"), [rank, rotated]);
+        let [plain_keys, rotated_keys] = pieces.map(|matrix| self.multiply("compressed keys", matrix, input, None));
         if has_bottleneck {
             let normed = self.normalise("attn_q_a_norm", queries);
             queries = self.project("attn_q_b", normed);
@@ -37,9 +38,8 @@ impl Builder<'_> {
         let rotated_queries = Span::at(queries, unrotated).every(latent.key_size);
         let queries = self.join(heads, &[(rotated_queries, rotated), (Span::at(absorbed, 0).every(rank), rank)]);
 
-        let plain_keys = self.take(Span::at(compressed, 0), 1, rank);
         let normed = self.normalise("attn_kv_a_norm", plain_keys);
-        let keys = self.join(1, &[(Span::at(compressed, rank), rotated), (Span::at(normed, 0), rank)]);
+        let keys = self.join(1, &[(Span::at(rotated_keys, 0), rotated), (Span::at(normed, 0), rank)]);
 
         let operands = Operands { queries, keys, values: keys, norms: [None; 2], rope: attention.rope };
         let attended = self.attend(layer, attention, operands);

@@ -235,7 +235,7 @@ impl<'b> Builder<'b> {
 
     fn normalise_runs(&mut self, norm: Normalisation, run: usize, input: Value) -> Value {
         let output = self.values.intermediate("normalised", input.width);
-        self.ops.push(Op::Normalise(Normalise { norm, run, input, output, finish: Finish::STORE }));
+        self.ops.push(Op::Normalise(Normalise::plain(norm, run, input, output)));
         output
     }
 

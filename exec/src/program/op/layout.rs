@@ -30,9 +30,25 @@ pub(crate) struct Transfer {
     pub to: Span,
     pub runs: usize,
     pub len: usize,
+    /// A second source and its length, whose runs each follow one of the first in the destination.
+    pub then: Option<(Span, usize)>,
     /// Whether a run is one float, repeated.
     pub repeats: bool,
     pub finish: Finish,
     /// Whether the rest of the destination holds something already, which stays.
     pub keeps_rest: bool,
+}
+
+impl Transfer {
+    /// A plain copy that starts a new value.
+    pub fn new(from: Span, to: Span, runs: usize, len: usize) -> Self {
+        Self { from, to, runs, len, then: None, repeats: false, finish: Finish::STORE, keeps_rest: false }
+    }
+
+    /// Each source as a transfer of its own.
+    pub fn pieces(self) -> impl Iterator<Item = Self> {
+        let first = Self { then: None, ..self };
+        let to = Span { start: self.to.start + self.len, ..self.to };
+        std::iter::once(first).chain(self.then.map(|(from, len)| Self { from, to, len, keeps_rest: true, ..first }))
+    }
 }

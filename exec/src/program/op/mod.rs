@@ -11,7 +11,7 @@ mod streams;
 use ggufkit_gguf::internal::{Activation, Delta, NormKind, Temperature};
 
 pub(crate) use self::attention::{Attend, Heads, Rotate, Rotation};
-pub(crate) use self::experts::{Combine, Route, RouteToAll};
+pub(crate) use self::experts::{Combine, Route, Routes, Routing};
 pub(crate) use self::layout::{Span, Transfer};
 pub(crate) use self::pooled::{AttendPooled, Pool, Ring, Select};
 pub(crate) use self::recurrent::{Convolve, DeltaRule, Scan};
@@ -38,7 +38,6 @@ pub(crate) enum Op {
     Convolve(Convolve),
     Scan(Scan),
     Route(Route),
-    RouteToAll(RouteToAll),
     Combine(Combine),
     Connect(Connect),
     Mix(Mix),
@@ -66,36 +65,12 @@ impl Finish {
     pub const STORE: Self = Self { factor: 1.0, adds: false };
 }
 
-/// Sends vectors to experts. A route is one token's choice of one expert, and results have a vector for each route.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Routing {
-    /// For each route, the expert's number and its weight.
-    pub routes: Value,
-    /// Routes that share an input vector: all of a token's, or just one.
-    pub sharing: usize,
-}
-
-impl Routing {
-    /// The routes of each token.
-    pub fn used(&self) -> usize {
-        self.routes.width / 2
-    }
-
-    /// The results that an operation gives for each token.
-    pub fn results(routing: Option<Self>) -> usize {
-        routing.map_or(1, |routing| routing.used())
-    }
-
-    /// The vectors that an operation reads for each token.
-    pub fn inputs(routing: Option<Self>) -> usize {
-        routing.map_or(1, |routing| routing.used() / routing.sharing)
-    }
-}
-
 /// Multiplies one input by a matrix, or by several once operations are fused.
 #[derive(Clone, Debug)]
 pub(crate) struct Project {
     pub input: Value,
+    /// Where the first vector starts in the input, and how far apart vectors are, if there are gaps between them.
+    pub spacing: Option<(usize, usize)>,
     /// An RMS norm without a bias, for the input.
     pub norm: Option<Normalisation>,
     pub outputs: Vec<(Matrix, Value)>,
@@ -103,6 +78,8 @@ pub(crate) struct Project {
     pub finish: Finish,
     /// Then activates the first output, with the second as its linear part. That one is left undefined.
     pub activation: Option<Activation>,
+    /// Then joins the results of the experts, which are left undefined.
+    pub combine: Option<Combine>,
 }
 
 impl Project {
@@ -111,11 +88,18 @@ impl Project {
 
     /// A product with nothing fused into it.
     pub fn plain(input: Value, outputs: Vec<(Matrix, Value)>, routing: Option<Routing>) -> Self {
-        Self { input, norm: None, outputs, routing, finish: Finish::STORE, activation: None }
+        let finish = Finish::STORE;
+        Self { input, spacing: None, norm: None, outputs, routing, finish, activation: None, combine: None }
     }
 
     pub fn columns(&self) -> usize {
         self.outputs[0].0.columns
+    }
+
+    /// Where input vector number `vector` of a batch starts.
+    pub fn start_of(&self, vector: usize) -> usize {
+        let (start, step) = self.spacing.unwrap_or((0, self.columns()));
+        start + vector * step
     }
 
     /// The matrices in each of its stacks, which is one unless it is routed.
@@ -139,9 +123,16 @@ pub(crate) struct Normalise {
     pub input: Value,
     pub output: Value,
     pub finish: Finish,
+    /// The output holds a gate already. Its activation multiplies the result.
+    pub gate: Option<Activation>,
 }
 
 impl Normalise {
+    /// A norm with nothing fused into it.
+    pub fn plain(norm: Normalisation, run: usize, input: Value, output: Value) -> Self {
+        Self { norm, run, input, output, finish: Finish::STORE, gate: None }
+    }
+
     /// The runs in one token's input.
     pub fn vectors(&self) -> usize {
         self.input.width / self.run

@@ -1,6 +1,7 @@
 //! From stored tensors to the weights of one part of a checkpoint, however each is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::floats::floats;
 use super::integers::integers;
@@ -25,7 +26,7 @@ const NOT_WEIGHTS: &[&str] = &[
 #[derive(Clone)]
 pub(in crate::checkpoint) struct Weight {
     /// Its full name, and the index of its file.
-    pub source: String,
+    pub source: Arc<str>,
     pub file: usize,
     pub view: View,
 }
@@ -39,21 +40,24 @@ pub(in crate::checkpoint) fn decode(
     quantization: &Quantization,
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Model> {
-    let mut model = Model::new();
-    let mut add = |path: &str, name: &str, file: usize, view: View| match model
-        .insert(path.into(), Weight { source: name.into(), file, view })
-    {
-        Some(other) => Err(weights.fault(name, file, format!("names the same weights as {}", other.source))),
-        None => Ok(()),
+    let mut all = Vec::new();
+    // One copy of each shape, which thousands of experts may have.
+    let mut shapes = BTreeSet::new();
+    let mut add = |path: &str, source: Arc<str>, file: usize, mut view: View| {
+        match shapes.get(&view.shape) {
+            Some(shape) => view.shape = Arc::clone(shape),
+            None => drop(shapes.insert(view.shape.clone())),
+        }
+        all.push((path.to_owned(), Weight { source, file, view }));
     };
     let candidates =
         || weights.tensors.iter().filter(|(name, _)| wanted(without_root(name)) && is_weight(without_root(name)));
     let mut used = Vec::new();
     for (name, stored) in candidates() {
         let Some((module, part)) = name.rsplit_once('.') else { continue };
-        let module = Module::new(weights, module, stored.file);
+        let module = Module::new(weights, module, name.into(), stored.file);
         if let Some(view) = quantized::decode(&module, part, stored.dtype, quantization)? {
-            add(&format!("{}.weight", without_root(module.name)), name, stored.file, view)?;
+            add(&format!("{}.weight", without_root(module.name)), module.codes.clone(), stored.file, view);
             used.extend(module.into_used());
         }
     }
@@ -63,10 +67,16 @@ pub(in crate::checkpoint) fn decode(
             let view = view(weights, name, stored, quantization);
             let view = view.map_err(|problem| weights.fault(name, stored.file, problem))?;
             let path = without_root(name);
-            add(path.strip_suffix(mxfp4::CODES).unwrap_or(path), name, stored.file, view)?;
+            add(path.strip_suffix(mxfp4::CODES).unwrap_or(path), name.into(), stored.file, view);
         }
     }
-    Ok(model)
+    drop(used);
+    all.sort_by(|first, second| first.0.cmp(&second.0));
+    if let Some([(_, other), (_, twin)]) = all.array_windows().find(|[first, second]| first.0 == second.0) {
+        return Err(weights.fault(&twin.source, twin.file, format!("names the same weights as {}", other.source)));
+    }
+    // A map that is made at once has full nodes, and so half the size of one that grew.
+    Ok(all.into_iter().collect())
 }
 
 /// The full names of the tensors that [`decode`] passes over.

@@ -1,56 +1,83 @@
-//! The index of a checkpoint's files. It can list over 100,000 tensors, so its names are borrowed from its text.
+//! The index of a checkpoint's files. It can list over 100,000 tensors, so its entries are read from its text as they
+//! are needed, and never held.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
 
-/// serde borrows a string inside a map only through a type of its own.
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-#[derive(Deserialize)]
+#[derive(serde::Deserialize)]
 #[serde(expecting = "an object with a weight_map")]
 struct Content<'a> {
     #[serde(borrow)]
-    weight_map: Option<BTreeMap<Name<'a>, Name<'a>>>,
+    weight_map: Option<&'a RawValue>,
+}
+
+/// Finds the first tensor and file that a test picks.
+struct Search<Test>(Test);
+
+impl<'de, Test: FnMut(&str, &str) -> bool> Visitor<'de> for Search<Test> {
+    type Value = Option<(String, String)>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a map from tensors to files")
+    }
+
+    fn visit_map<Map: MapAccess<'de>>(mut self, mut map: Map) -> Result<Self::Value, Map::Error> {
+        let mut found = None;
+        while let Some((tensor, file)) = map.next_entry::<String, String>()? {
+            if found.is_none() && self.0(&tensor, &file) {
+                found = Some((tensor, file));
+            }
+        }
+        Ok(found)
+    }
 }
 
 pub(super) struct Index<'a> {
     path: PathBuf,
     /// The name of the file that holds each tensor.
-    homes: BTreeMap<Name<'a>, Name<'a>>,
+    homes: &'a RawValue,
+}
+
+fn malformed(path: &Path, error: serde_json::Error) -> Error {
+    let expected = if error.is_data() { "an index of weights" } else { "valid JSON" };
+    Error::model(path, format!("this is not {expected}: {error}"))
 }
 
 impl<'a> Index<'a> {
-    /// What `text`, the file at `path`, says of the `wanted` tensors.
-    pub fn parse(path: PathBuf, text: &'a str, wanted: impl Fn(&str) -> bool) -> Result<Self> {
-        let content: Content = serde_json::from_str(text).map_err(|error| {
-            let expected = if error.is_data() { "an index of weights" } else { "valid JSON" };
-            Error::model(&path, format!("this is not {expected}: {error}"))
-        })?;
-        let mut homes = content.weight_map.ok_or_else(|| Error::model(&path, "weight_map is missing"))?;
-        // Only the name is judged: in the hub's cache every file is a link out of its folder.
-        let is_inside = |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        if let Some((Name(tensor), Name(file))) = homes.iter().find(|(_, file)| !is_inside(&file.0)) {
-            let problem = format!("it puts {tensor} in {file:?}, which is not a file inside its folder");
-            return Err(Error::model(&path, problem));
-        }
-        homes.retain(|tensor, _| wanted(&tensor.0));
+    /// `text` is the file at `path`.
+    pub fn parse(path: PathBuf, text: &'a str) -> Result<Self> {
+        let content: Content = serde_json::from_str(text).map_err(|error| malformed(&path, error))?;
+        let homes = content.weight_map.ok_or_else(|| Error::model(&path, "weight_map is missing"))?;
         Ok(Self { path, homes })
     }
 
-    pub fn files(&self) -> BTreeSet<&str> {
-        self.homes.values().map(|file| &*file.0).collect()
+    /// Fails with `problem` at the first tensor and file that are `wrong`.
+    fn check(&self, wrong: impl FnMut(&str, &str) -> bool, problem: &str) -> Result<()> {
+        match self.homes.deserialize_map(Search(wrong)).map_err(|error| malformed(&self.path, error))? {
+            Some((tensor, file)) => Err(Error::model(&self.path, format!("it puts {tensor} in {file:?}, {problem}"))),
+            None => Ok(()),
+        }
     }
 
-    pub fn check_all_found(&self, is_found: impl Fn(&str) -> bool) -> Result<()> {
-        let Some((Name(tensor), Name(file))) = self.homes.iter().find(|(tensor, _)| !is_found(&tensor.0)) else {
-            return Ok(());
+    /// The files that hold the `wanted` tensors.
+    pub fn files(&self, wanted: impl Fn(&str) -> bool) -> Result<BTreeSet<String>> {
+        let mut files = BTreeSet::new();
+        let is_outside = |tensor: &str, file: &str| {
+            files.extend(wanted(tensor).then(|| file.to_owned()));
+            // Only the name is judged: in the hub's cache every file is a link out of its folder.
+            !Path::new(file).components().all(|part| matches!(part, Component::Normal(_)))
         };
-        Err(Error::model(&self.path, format!("it puts {tensor} in {file:?}, which does not hold it")))
+        self.check(is_outside, "which is not a file inside its folder")?;
+        Ok(files)
+    }
+
+    pub fn check_none_missing(&self, is_missing: impl Fn(&str) -> bool) -> Result<()> {
+        self.check(|tensor, _| is_missing(tensor), "which does not hold it")
     }
 }

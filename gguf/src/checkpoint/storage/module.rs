@@ -18,15 +18,16 @@ use crate::tensor::TensorType;
 pub(super) struct Module<'w> {
     weights: &'w Weights,
     pub name: &'w str,
-    /// The file of its codes.
+    /// The full name of its codes, and their file.
+    pub codes: Arc<str>,
     pub file: usize,
     /// The names of the tensors that have been asked for.
     used: RefCell<Vec<&'w str>>,
 }
 
 impl<'w> Module<'w> {
-    pub fn new(weights: &'w Weights, name: &'w str, file: usize) -> Self {
-        Self { weights, name, file, used: RefCell::default() }
+    pub fn new(weights: &'w Weights, name: &'w str, codes: Arc<str>, file: usize) -> Self {
+        Self { weights, name, codes, file, used: RefCell::default() }
     }
 
     pub fn into_used(self) -> Vec<&'w str> {

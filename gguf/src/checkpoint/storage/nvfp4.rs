@@ -21,7 +21,7 @@ fn matrix(module: &Module, codes: &str, factor: View) -> Result<View> {
         codes: module.integers(codes, Dtype::U8, &[rows, 8 * groups])?,
         scales: module.integers("weight_scale", Dtype::F8_E4M3, &[rows, groups])?,
         factor,
-        origin: (module.file, module.name.into()),
+        origin: (module.file, module.codes.clone()),
     };
     Ok(matrix.view())
 }

@@ -51,8 +51,8 @@ impl Weights {
             (false, true) => folder.text(&name)?,
             (false, false) => return Err(folder.error(explain_absence(&folder.list("."), single))),
         };
-        let index = text.as_deref().map(|text| Index::parse(folder.locate(&name), text, wanted)).transpose()?;
-        let names = index.as_ref().map_or([single].into(), Index::files);
+        let index = text.as_deref().map(|text| Index::parse(folder.locate(&name), text)).transpose()?;
+        let names = index.as_ref().map_or(Ok([single.into()].into()), |index| index.files(&wanted))?;
         let paths: Vec<_> = names.into_iter().map(|name| folder.path.join(name)).collect();
 
         let repository = &folder.repository;
@@ -66,7 +66,7 @@ impl Weights {
         }
         self.published_hashes = repository.published_hashes(&paths);
         if let Some(index) = index {
-            index.check_all_found(|tensor| self.tensors.contains(tensor))?;
+            index.check_none_missing(|tensor| wanted(tensor) && !self.tensors.contains(tensor))?;
         }
         Ok(self)
     }

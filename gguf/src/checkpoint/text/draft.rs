@@ -135,7 +135,7 @@ impl Drafting {
         skipped.retain(|name| !self.holds(without_root(name)));
         if self.choice == DraftBlocks::Alone {
             let is_layer = |path: &str| layer(path).is_some_and(|layer| layer < self.layers);
-            skipped.extend(model.extract_if(.., |path, _| is_layer(path)).map(|(_, weight)| weight.source));
+            skipped.extend(model.extract_if(.., |path, _| is_layer(path)).map(|(_, weight)| weight.source.to_string()));
         }
         Ok(())
     }

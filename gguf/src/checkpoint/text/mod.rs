@@ -164,9 +164,9 @@ impl Checkpoint {
         if tied && family.can_tie_head() {
             naming::drop_tied_head(&mut model, dialect, &weights)?;
         }
-        let (tensors, views) = naming::present(model, dense, &translation, &weights, &folder)?;
         // The stored tensors' names and the vocabulary can each take tens of megabytes, so they are not held together.
         drop((storage, std::mem::take(&mut weights.tensors)));
+        let (tensors, views) = naming::present(model, dense, &translation, &weights, &folder)?;
         let repacking = blocks::report(&tensors, &views, &mut folder);
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
         if translation.count(VOCABULARY) > 0 {

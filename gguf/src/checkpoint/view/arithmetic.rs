@@ -128,7 +128,7 @@ pub(crate) struct BlockScales {
 
 impl BlockScales {
     pub fn view(self) -> View {
-        View::new(self.values.shape.clone(), self.values.ty, Node::Scaled(self))
+        View::new(self.values.shape.clone(), self.values.ty, Node::Scaled(Box::new(self)))
     }
 
     pub(super) fn read(&self, files: &[Arc<DataFile>], first: u64, values: &mut [f32]) -> Result<()> {

@@ -8,7 +8,8 @@ impl View {
     /// The step that reads a quantized checkpoint's codes, if the values come from one. Of a stack, its first part's.
     fn decoder(&self) -> Option<&Node> {
         match self.node()? {
-            Node::Gathered(Gather { inner, .. }) | Node::Transposed(inner) | Node::Mapped(inner, _) => inner.decoder(),
+            Node::Gathered(gather) => gather.inner.decoder(),
+            Node::Transposed(inner) | Node::Mapped(inner, _) => inner.decoder(),
             Node::Merged(merged) => merged.base.decoder(),
             Node::Stacked(parts) => parts[0].decoder(),
             node @ (Node::Grouped { .. } | Node::Nvfp4(_) | Node::Codebook(_)) => Some(node),
@@ -45,12 +46,12 @@ impl View {
             return self;
         }
         let node = match self.node() {
-            Some(Node::Gathered(Gather { inner, run, parts, order })) => Node::Gathered(Gather {
-                inner: inner.clone().expanded_to(ty),
-                run: run * self.ty.block_len() as u64,
-                parts: *parts,
-                order: order.clone(),
-            }),
+            Some(Node::Gathered(gather)) => Node::Gathered(Box::new(Gather {
+                inner: gather.inner.clone().expanded_to(ty),
+                run: gather.run * self.ty.block_len() as u64,
+                parts: gather.parts,
+                order: gather.order.clone(),
+            })),
             Some(Node::Stacked(parts)) => {
                 Node::Stacked(parts.iter().map(|part| part.clone().expanded_to(ty)).collect())
             }

@@ -61,21 +61,26 @@ impl Location {
     }
 }
 
+/// Every node takes the room of the largest kind, so kinds with more than one view are boxed.
 #[derive(Debug)]
 enum Node {
     Constant(Vec<u8>),
-    Gathered(Gather),
+    Gathered(Box<Gather>),
     Transposed(View),
     Stacked(Vec<View>),
     Repeated(View),
-    Mxfp4 { codes: View, scales: View },
+    /// Codes, and their scales.
+    Mxfp4(Box<[View; 2]>),
     Mapped(View, fn(f32) -> f32),
-    Scaled(BlockScales),
+    Scaled(Box<BlockScales>),
     Merged(Box<LowRank>),
     Integers(Box<Integers>),
     Codebook(Box<Codebook>),
     // These two give blocks or floats, as their view's type says.
-    Grouped { matrix: Box<Grouped>, obstacle: Option<&'static str> },
+    Grouped {
+        matrix: Box<Grouped>,
+        obstacle: Option<&'static str>,
+    },
     Nvfp4(Box<Nvfp4>),
     Adapted(Box<Adapted>),
 }
@@ -109,7 +114,7 @@ impl View {
     pub fn mxfp4(codes: Self, scales: Self) -> Self {
         let mut shape = scales.shape.to_vec();
         shape[scales.shape.len() - 1] *= TensorType::MXFP4.block_len() as u64;
-        Self::new(shape, TensorType::MXFP4, Node::Mxfp4 { codes, scales })
+        Self::new(shape, TensorType::MXFP4, Node::Mxfp4(Box::new([codes, scales])))
     }
 
     /// Cuts `axis` into `groups` of `parts` equal parts, and keeps those of each group that `order` lists.
@@ -120,7 +125,7 @@ impl View {
         let values = self.shape[axis..].iter().product::<u64>() / groups / parts;
         let inner = if values.is_multiple_of(self.ty.block_len() as u64) { self } else { self.expanded() };
         let run = values / inner.ty.block_len() as u64;
-        Self::new(shape, inner.ty, Node::Gathered(Gather { inner, run, parts, order }))
+        Self::new(shape, inner.ty, Node::Gathered(Box::new(Gather { inner, run, parts, order })))
     }
 
     /// A matrix of one row, `rows` times.
@@ -254,7 +259,7 @@ impl View {
             Node::Repeated(row) => {
                 for_each_group(first, row.items(), out, size, |_, first, piece| row.read_items(files, first, piece))
             }
-            Node::Mxfp4 { codes, scales } => moves::repack_mxfp4(codes, scales, files, first, out),
+            Node::Mxfp4(parts) => moves::repack_mxfp4(&parts[0], &parts[1], files, first, out),
             Node::Mapped(inner, function) => self.compute(first, out, |first, values| {
                 inner.read_floats(files, first, values)?;
                 values.iter_mut().for_each(|value| *value = function(*value));

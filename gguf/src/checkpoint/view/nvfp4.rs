@@ -20,8 +20,8 @@ pub(crate) struct Nvfp4 {
     pub scales: View,
     /// One F32.
     pub factor: View,
-    /// The file and the module, for an error.
-    pub origin: (usize, String),
+    /// The file and the name of the codes, for an error.
+    pub origin: (usize, Arc<str>),
 }
 
 impl Nvfp4 {
@@ -56,8 +56,8 @@ impl Nvfp4 {
             let (codes, scales) = self.read_groups(files, 4 * first, 4 * blocks.len())?;
             // GGUF's scales have no sign, and runtimes read the code of NaN as zero.
             if scales.iter().fold(0, |largest, &scale| scale.max(largest)) >= 0x7f {
-                let (file, module) = &self.origin;
-                let problem = format!("tensor {module}.weight_scale holds a scale that is negative or NaN");
+                let (file, name) = &self.origin;
+                let problem = format!("the weight_scale of tensor {name} holds a scale that is negative or NaN");
                 return Err(Error::model(files[*file].path(), problem));
             }
             let groups = codes.as_chunks::<4>().0.iter().zip(scales.as_chunks::<4>().0);

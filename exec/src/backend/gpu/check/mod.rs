@@ -16,7 +16,7 @@ use crate::backend::distribution::score_on_host;
 use crate::backend::{Backend, Share};
 use crate::error::{Error, Result};
 use crate::fit::Location;
-use crate::program::op::{Op, SoftCap};
+use crate::program::op::{Op, Project, SoftCap};
 use crate::program::{Batch, Buffer, PerBuffer, Program, Value, ValueKind, Values};
 
 /// Gives every slice of a launch one workgroup's width, and a submission of its own.
@@ -89,8 +89,7 @@ impl Gpu {
             let batch = Batch { tokens, position, ..Batch::default() };
             host.run(step, &batch)?;
             gpu.run(step, &batch)?;
-            let results = if matches!(&step.op, Op::Project(op) if op.activation.is_some()) { 1 } else { usize::MAX };
-            for used in step.uses.iter().filter(|used| used.writes).take(results) {
+            for used in step.uses.iter().filter(|used| used.writes && is_result(&step.op, used.value)) {
                 let buffer = step.buffer(used.value, 0);
                 let mut found = vec![0.0; used.value.len(tokens)];
                 gpu.read(buffer, &mut found)?;
@@ -169,11 +168,20 @@ fn distance(pairs: impl Iterator<Item = (f64, f64)>) -> f64 {
     (difference / largest).min(f64::MAX)
 }
 
+/// Whether `op` leaves a defined result in a value that it writes.
+fn is_result(op: &Op, value: Value) -> bool {
+    match op {
+        Op::Project(Project { combine: Some(combine), .. }) => value == combine.output,
+        Op::Project(op) if op.activation.is_some() => value == op.outputs[0].1,
+        _ => true,
+    }
+}
+
 /// The routes that `op` reads, and how many experts they may name.
 fn routes_of(op: &Op) -> Option<(Value, usize)> {
     match op {
-        Op::Project(op) => Some((op.routing?.routes, op.experts())),
-        Op::Squares(op) => Some((op.routing?.routes, op.experts)),
+        Op::Project(op) => Some((op.routing?.routes?, op.experts())),
+        Op::Squares(op) => Some((op.routing?.routes?, op.experts)),
         Op::Combine(op) => Some((op.routes, op.used())),
         _ => None,
     }

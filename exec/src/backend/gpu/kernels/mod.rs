@@ -45,7 +45,6 @@ pub(super) fn launches(step: &Step, batch: &Batch, traits: &Traits, exact: bool)
         Op::Round(op) => vec![context.round(op)],
         Op::Connect(op) => vec![context.connect(op)],
         Op::Mix(op) => vec![context.mix(op)],
-        Op::RouteToAll(op) => vec![context.elements(op.routes).with([("TO_ALL", 1)])],
         Op::Normalise(op) => vec![context.normalise(op)],
         Op::Activate(op) => vec![context.activate(op)],
         Op::Combine(op) => vec![context.combine(op)],
@@ -98,6 +97,7 @@ impl Context<'_> {
             .optional("NORM_AT", self.at(op.norm.weight))
             .optional("BIAS_AT", self.at(op.norm.bias))
             .real("EPSILON", op.norm.epsilon)
+            .activation(op.gate)
             .finish(op.finish)
             .input(self, op.input)
             .writes("out", self.buffer(op.output))
@@ -134,14 +134,19 @@ impl Context<'_> {
 
     fn transfer(&self, op: &Transfer) -> Launch {
         let Transfer { from, to, runs, len, .. } = *op;
+        let second = op.then.into_iter().flat_map(|(from, len)| {
+            [("THEN_WIDTH", from.value.width), ("THEN_START", from.start), ("THEN_STEP", from.step), ("THEN_LEN", len)]
+        });
         self.launch("transfer")
+            .with(second)
+            .reads("then", op.then.map(|(from, _)| self.buffer(from.value)))
             .with([("FROM_WIDTH", from.value.width), ("FROM_START", from.start), ("FROM_STEP", from.step)])
             .with([("TO_WIDTH", to.value.width), ("TO_START", to.start), ("TO_STEP", to.step)])
             .with([("RUNS", runs), ("LEN", len), ("REPEATS", usize::from(op.repeats))])
             .finish(op.finish)
             .input(self, from.value)
             .writes("out", self.buffer(to.value))
-            .by_threads(runs * len, self.batch.tokens)
+            .by_threads(op.pieces().map(|piece| runs * piece.len).sum(), self.batch.tokens)
     }
 
     fn connect(&self, op: &Connect) -> Launch {
@@ -199,6 +204,6 @@ impl Context<'_> {
     }
 
     fn routes(&self, routing: Option<Routing>) -> Option<Resource> {
-        routing.map(|routing| self.buffer(routing.routes))
+        Routing::list(routing).map(|routes| self.buffer(routes))
     }
 }

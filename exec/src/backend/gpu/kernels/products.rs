@@ -9,14 +9,18 @@ use super::launch::{Context, Launch, Part, Resource, Scratch};
 use crate::backend::gpu::range::WeightRange;
 use crate::backend::gpu::sizes::{matrix_pieces, table_of};
 use crate::program::Value;
-use crate::program::op::{Project, Routing};
+use crate::program::op::{Combine, Project, Routing};
 use crate::program::tensors::Matrix;
 
 /// Up to this many tokens, reading the weights once for each costs less than a tile.
 const FEW_TOKENS: usize = 4;
 /// F32 matrices of up to this many rows, such as routers, are never rounded to f16.
 const FEW_ROWS: usize = 512;
+/// The results of a product that is small, and the rows of one that is tall.
+const SMALL_PRODUCT: usize = 4096;
 const MANY_ROWS: usize = 1 << 15;
+/// Quantized weights that a thread unpacks together.
+const UNIT: usize = 32;
 /// Units of input that a workgroup holds at once: 16 KiB of values.
 const SEGMENT: usize = 512;
 /// Columns of a tile.
@@ -76,6 +80,13 @@ impl Context<'_> {
                 });
             }
         }
+        if let (Some(combine), [piece]) = (&op.combine, &pieces[..])
+            && piece.by_vectors
+            && piece.matrix.bias.is_none()
+            && op.columns().is_multiple_of(UNIT)
+        {
+            return vec![self.joining_vector(op, piece, combine)];
+        }
         let mut launches = if pieces.iter().all(|piece| piece.by_vectors) { Vec::new() } else { self.prepare(op) };
         let alike = |a: &Piece, b: &Piece| {
             a.is_whole() && b.is_whole() && (a.by_vectors, a.is_float()) == (b.by_vectors, b.is_float())
@@ -88,13 +99,16 @@ impl Context<'_> {
             });
         }
         launches.extend(activate.map(|activate| self.activate(&activate)));
+        launches.extend(op.combine.map(|combine| self.combine(&combine)));
         launches
     }
 
-    /// A launch that reads the operation's input under its norm.
-    fn reading(&self, name: &'static str, op: &Project) -> Launch {
+    /// A launch that reads the operation's input under its norm, and takes so many vectors as one.
+    fn reading(&self, name: &'static str, op: &Project, joined: usize) -> Launch {
+        let start = op.start_of(0);
         self.launch(name)
-            .with([("COLUMNS", op.columns())])
+            .with([("COLUMNS", joined * op.columns())])
+            .with([("INPUT_START", start), ("INPUT_STEP", op.start_of(joined) - start)])
             .optional("NORM_AT", self.at(op.norm.map(|norm| norm.weight)))
             .real("EPSILON", op.norm.map(|norm| norm.epsilon))
             .input(self, op.input)
@@ -128,22 +142,47 @@ impl Context<'_> {
         (launch.with([("FLOATS", usize::from(pieces[0].is_float()))]).routing(op.routing).finish(op.finish), workgroups)
     }
 
+    /// Gives a vector kernel its `pieces`, and counts the workgroups of one vector.
+    fn by_rows(&self, launch: Launch, op: &Project, pieces: &[Piece]) -> (Launch, usize) {
+        // A small product needs many workgroups to fill a GPU. An output head has so many rows that preparing the input
+        // less often pays.
+        let all_rows: usize = pieces.iter().map(|piece| piece.rows.len()).sum();
+        let rows = match all_rows * Routing::results(op.routing) * self.batch.tokens {
+            ..=SMALL_PRODUCT if self.traits.team == 32 => 1,
+            _ if op.activation.is_none() && pieces[0].rows.len() >= MANY_ROWS => 4,
+            _ => 2,
+        };
+        // Steps whose weights are asked for together. Small teams mean a device with few registers.
+        let unroll = if self.traits.team < 32 { 1 } else { 4 / rows };
+        let per_workgroup = launch.kernel.threads / self.traits.team * rows;
+        let launch = launch.with([("ROWS", rows), ("UNROLL", unroll), ("SEGMENT", SEGMENT)]);
+        self.multiplying(launch, op, pieces, per_workgroup)
+    }
+
     /// If it `fuses`, the kernel applies the activation too.
     fn vector(&self, op: &Project, pieces: &[Piece], fuses: bool) -> Launch {
-        // An output head has so many rows that preparing the input less often pays.
-        let rows = if !fuses && pieces[0].rows.len() >= MANY_ROWS { 4 } else { 2 };
-        // Steps whose weights are asked for together. Small teams mean a device with few registers.
-        let unroll = if self.traits.team < 32 || rows > 2 { 1 } else { 2 };
         let launch = self
-            .reading("vector", op)
-            .with([("ROWS", rows), ("UNROLL", unroll), ("SEGMENT", SEGMENT)])
+            .reading("vector", op, 1)
             .optional("FUSES", fuses.then_some(1))
             .activation(op.activation.filter(|_| fuses))
             .reads("routes", self.routes(op.routing));
-        let per_workgroup = launch.kernel.threads / self.traits.team * rows;
-        let (launch, workgroups) = self.multiplying(launch, op, pieces, per_workgroup);
+        let (launch, workgroups) = self.by_rows(launch, op, pieces);
         let workgroups = if fuses { workgroups / pieces.len() } else { workgroups };
         launch.over([workgroups, Routing::results(op.routing), self.batch.tokens])
+    }
+
+    /// The products of all of a token's experts, and their sum.
+    fn joining_vector(&self, op: &Project, piece: &Piece, combine: &Combine) -> Launch {
+        let launch = self
+            .reading("vector", op, combine.used())
+            .with([("JOINED", combine.used()), ("WEIGHS", usize::from(combine.weighs))])
+            .reads("routes", self.buffer(combine.routes))
+            .reads("shared_outputs", combine.shared_output.map(|value| self.buffer(value)))
+            .reads("shared_gates", combine.shared_gate.map(|value| self.buffer(value)));
+        let as_one = Project { routing: None, finish: combine.finish, ..op.clone() };
+        let piece = Piece { out: combine.output, rows: piece.rows.clone(), ..*piece };
+        let (launch, workgroups) = self.by_rows(launch, &as_one, &[piece]);
+        launch.over([workgroups, 1, self.batch.tokens])
     }
 
     /// The f16 inputs of tiles, their scales, and the routes of each expert.
@@ -152,7 +191,7 @@ impl Context<'_> {
         let experts = op.experts();
         let halves = Resource::Scratch(Scratch::Bulk, vectors * op.columns().next_multiple_of(DEPTH) / 2);
         let words = experts * (1 + self.batch.tokens) + self.most_tiles(op, FEWEST_TILE_TOKENS);
-        let lists = op.routing.map(|_| Resource::Scratch(Scratch::Lists, words));
+        let lists = Routing::list(op.routing).map(|_| Resource::Scratch(Scratch::Lists, words));
         (halves, Resource::Scratch(Scratch::Scales, vectors), lists)
     }
 
@@ -161,7 +200,7 @@ impl Context<'_> {
         let vectors = Routing::inputs(op.routing);
         let experts = op.experts();
         let prepare = self
-            .reading("prepare", op)
+            .reading("prepare", op, 1)
             .with([("QUADS", op.columns().next_multiple_of(DEPTH) / 8), ("VECTORS", vectors)])
             .writes("halves", halves)
             .writes("scales", scales);

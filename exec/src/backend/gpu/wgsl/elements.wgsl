@@ -1,5 +1,5 @@
-// Operations in which a thread makes one value: an activation, a cap on logits, an addition, a factor, a route to
-// every expert, a mix of streams, or a mixture's sum.
+// Operations in which a thread makes one value: an activation, a cap on logits, an addition, a factor, a mix of
+// streams, or a mixture's sum.
 
 {{ bind("out", "f32") }}
 {{ bind("linear", "f32") }}
@@ -30,8 +30,6 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let value = out[at] * (1.0 + GROWTH * log(f32((args.position + id.y + OFFSET) / PERIOD + 1u)));
 {% elif PARTS is defined %}
     let value = out[at] * routes[id.y * PARTS + column / (WIDTH / PARTS)].y;
-{% elif TO_ALL is defined %}
-    let value = select(f32(column / 2u), 1.0, column % 2u == 1u);
 {% elif "sources" in bindings %}
     var sum = 0.0;
     for (var source = 0u; source < SOURCES; source++) {

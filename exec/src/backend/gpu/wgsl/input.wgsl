@@ -6,10 +6,10 @@
 fn input_four(vector: u32, index: u32) -> vec4<f32> {
     let columns = 4u * index + vec4(0u, 1u, 2u, 3u);
 {% if COLUMNS % 4 == 0 %}
-    let values = input[(args.first + vector) * (COLUMNS / 4u) + min(index, COLUMNS / 4u - 1u)];
+    let values = input[(INPUT_START + (args.first + vector) * INPUT_STEP) / 4u + min(index, COLUMNS / 4u - 1u)];
     return select(vec4(0.0), values, columns.x < COLUMNS);
 {% else %}
-    let at = (args.first + vector) * COLUMNS + min(columns, vec4(COLUMNS - 1u));
+    let at = INPUT_START + (args.first + vector) * INPUT_STEP + min(columns, vec4(COLUMNS - 1u));
     return select(vec4(0.0), vec4(input[at.x], input[at.y], input[at.z], input[at.w]), columns < vec4(COLUMNS));
 {% endif %}
 }

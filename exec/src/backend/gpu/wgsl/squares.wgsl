@@ -12,7 +12,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
     var sum = 0.0;
     for (var route = 0u; route < args.tokens * USED; route++) {
-        if {{ "u32(routes[route].x) == id.y" if "routes" in bindings else "true" }} {
+        if {{ "u32(routes[route].x)" if "routes" in bindings else "route % USED" }} == id.y {
             let value = input[route / SHARING * WIDTH + column];
             sum += value * value;
         }

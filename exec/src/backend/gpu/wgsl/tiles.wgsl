@@ -49,7 +49,7 @@ fn count_of(expert: u32) -> u32 {
 // The number of an expert's result, or of its last if there are too few.
 fn route_of(expert: u32, index: u32) -> u32 {
     let bounded = min(index, count_of(expert) - 1u);
-    return {% if "lists" in bindings %}lists[EXPERTS + expert * args.tokens + bounded]{% else %}bounded{% endif %};
+    return {% if "lists" in bindings %}lists[EXPERTS + expert * args.tokens + bounded]{% else %}bounded * USED + expert{% endif %};
 }
 
 {% if FRAGMENT is defined %}

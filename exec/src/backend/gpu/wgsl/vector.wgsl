@@ -2,8 +2,12 @@
 //
 // Each workgroup puts the input in its own memory, rounded to bytes if the weights are quantized.
 // Each team then takes ROWS rows, with a lane to a unit: 32 quantized weights or 8 floats.
+//
+// With JOINED, it also joins so many experts of a token. Their inputs are then one long vector, and their rows one row.
 
 {{ bind("routes", "vec2<f32>") }}
+{{ bind("shared_outputs", "f32") }}
+{{ bind("shared_gates", "f32") }}
 {% set UNITS = (COLUMNS + 7) // 8 if FLOATS else COLUMNS // 32 %}
 {% set HELD = [UNITS, SEGMENT] | min %}
 const HELD = {{ HELD }}u;
@@ -49,6 +53,17 @@ fn product(weights: Group, unit: u32) -> f32 {
 }
 {% endif %}
 
+{% if JOINED is defined %}
+const UNITS_OF_EXPERT = {{ UNITS // JOINED }}u;
+// Each expert's number, and what multiplies its result.
+var<workgroup> joined: array<vec2<f32>, JOINED>;
+
+fn joined_product(row: u32, unit: u32, held_unit: u32) -> f32 {
+    let own = joined[unit / UNITS_OF_EXPERT];
+    return own.y * product(unpack0(row0(u32(own.x), row), unit % UNITS_OF_EXPERT), held_unit);
+}
+{% endif %}
+
 // A job is the matrices that one workgroup reads: one, or a gate with its linear part.
 {% for job in jobs %}
 {% set lead = job[0] %}
@@ -56,14 +71,23 @@ fn run{{ lead }}(workgroup: u32, thread: u32, route: u32) {
     let lane = thread % TEAM;
     let first_row = (workgroup * TEAMS + thread / TEAM) * ROWS;
     let vector = route / SHARING;
-    let expert = {% if "routes" in bindings %}u32(routes[route].x){% else %}0u{% endif %};
+    let expert = {{ "u32(routes[route].x)" if "routes" in bindings and JOINED is not defined else "route % USED" }};
     // Lane r finishes row r. What it needs for that is asked for now.
     let own_row = min(first_row + lane, {{ parts[lead].rows - 1 }}u);
     let place = output_at{{ lead }}(route, own_row);
-    let before = {% if ADDS %}out{{ lead }}[place]{% else %}0.0{% endif %};
+    var before = {% if ADDS %}out{{ lead }}[place]{% else %}0.0{% endif %};
+{% if "shared_outputs" in bindings %}
+    before += shared_outputs[place] * FACTOR{{ " * sigmoid(shared_gates[route])" if "shared_gates" in bindings }};
+{% endif %}
+{% if JOINED is defined %}
+    for (var index = thread; index < JOINED; index += THREADS) {
+        let own = routes[route * JOINED + index];
+        joined[index] = vec2(own.x, adjustment0(u32(own.x), 0u).x{{ " * own.y" if WEIGHS }});
+    }
+{% endif %}
 {% for p in job %}
     fill_table$(thread);
-    let adjust$ = adjustment$(expert, own_row);
+    let adjust$ = {% if JOINED is defined %}vec2(1.0, 0.0){% else %}adjustment$(expert, own_row){% endif %};
   {% for r in range(ROWS) %}
     let row$_{{ r }} = row$(expert, first_row + {{ r }}u);
     var sum$_{{ r }} = 0.0;
@@ -91,7 +115,12 @@ fn run{{ lead }}(workgroup: u32, thread: u32, route: u32) {
         let unit{{ step }} = base + {{ step }}u * TEAM + lane;
         let bounded{{ step }} = min(unit{{ step }}, {{ count - 1 }}u);
     {% for p in job %}{% for r in range(ROWS) %}
-        sum$_{{ r }} += select(0.0, product(unpack$(row$_{{ r }}, {{ first }}u + bounded{{ step }}), bounded{{ step }}), unit{{ step }} < {{ count }}u);
+      {% if JOINED is defined %}
+        let term$_{{ r }}_{{ step }} = joined_product(first_row + {{ r }}u, {{ first }}u + bounded{{ step }}, bounded{{ step }});
+      {% else %}
+        let term$_{{ r }}_{{ step }} = product(unpack$(row$_{{ r }}, {{ first }}u + bounded{{ step }}), bounded{{ step }});
+      {% endif %}
+        sum$_{{ r }} += select(0.0, term$_{{ r }}_{{ step }}, unit{{ step }} < {{ count }}u);
     {% endfor %}{% endfor %}
   {% endfor %}
     }

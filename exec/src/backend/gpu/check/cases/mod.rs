@@ -44,7 +44,7 @@ fn project(outputs: impl IntoIterator<Item = Matrix>) -> Project {
 /// `choice` is how many experts a token uses, and how many of those share an input.
 fn routed(matrices: impl IntoIterator<Item = Matrix>, choice: Option<(usize, usize)>) -> Project {
     let mut values = Values::default();
-    let routing = choice.map(|(used, sharing)| Routing { routes: values.intermediate("routes", 2 * used), sharing });
+    let routing = choice.map(|(used, sharing)| Routing::along(values.intermediate("routes", 2 * used), sharing));
     let output = |matrix: Matrix| (matrix, values.intermediate("output", matrix.rows * Routing::results(routing)));
     let outputs: Vec<_> = matrices.into_iter().map(output).collect();
     let input = values.intermediate("input", outputs[0].0.columns * Routing::inputs(routing));
@@ -187,8 +187,33 @@ impl Cases {
         self.product("experts, gated", gated)[0].tolerance *= 2.0;
         let experts = self.adjusted(Q4_K, 256, 40, 3);
         self.product("experts, by route", routed([experts], Some((2, 1))));
+        self.joined_products();
         let tiny = [(1e-9, BF16), (1e-6, F32)].map(|(spread, ty)| self.matrix_within(spread, ty, [72, 517, 1]));
         self.add("tiles, weights below f16", Op::Project(project(tiny)), &[19], HALF);
+    }
+
+    /// Experts that join their own results, and a matrix for each head that reads its input in place.
+    fn joined_products(&mut self) {
+        let mut values = Values::default();
+        let routes = values.intermediate("routes", 2 * 3);
+        let matrix = Matrix { bias: None, ..self.adjusted(TensorType::Q5_0, 96, 70, 5) };
+        let combine = Combine {
+            routes,
+            expert_outputs: values.intermediate("expert outputs", 3 * 70),
+            weighs: true,
+            shared_output: Some(values.intermediate("shared output", 70)),
+            shared_gate: Some(values.intermediate("shared gate", 1)),
+            output: values.intermediate("output", 70),
+            finish: ADD,
+        };
+        let input = values.intermediate("input", 3 * 96);
+        let plain = Project::plain(input, vec![(matrix, combine.expert_outputs)], Some(Routing::along(routes, 1)));
+        self.product("experts, joined", Project { combine: Some(combine), ..plain });
+
+        let outputs = vec![(matrix, values.intermediate("output", 5 * 70))];
+        let in_order = Routing { routes: None, used: 5, sharing: 1 };
+        let plain = Project::plain(values.intermediate("heads", 5 * 108), outputs, Some(in_order));
+        self.product("for each head", Project { spacing: Some((8, 108)), ..plain });
     }
 
     fn elements(&mut self) {
@@ -196,13 +221,13 @@ impl Cases {
         let mut values = Values::default();
         let layer = Normalisation { kind: NormKind::Layer, bias: Some(self.constant(301, 0.0)), ..self.norm(301) };
         let norms = [
-            ("layer norm", layer, 301, 301, Finish::STORE),
-            ("RMS norm, added", self.norm(20), 20, 60, ADD),
-            ("RMS norm in groups", self.norm(60), 20, 60, Finish::STORE),
+            ("layer norm", layer, 301, 301, Finish::STORE, None),
+            ("RMS norm, added", self.norm(3301), 3301, 3301, ADD, None),
+            ("RMS norm in groups, gated", self.norm(60), 20, 60, Finish::STORE, Some(Silu)),
         ];
-        for (name, norm, run, width, finish) in norms {
+        for (name, norm, run, width, finish, gate) in norms {
             let [input, output] = ["input", "output"].map(|name| values.intermediate(name, width));
-            self.add(name, Op::Normalise(Normalise { norm, run, input, output, finish }), &[5], SINGLE);
+            self.add(name, Op::Normalise(Normalise { norm, run, input, output, finish, gate }), &[5], SINGLE);
         }
         let [first, second] = ["first", "second"].map(|name| values.intermediate(name, 301));
         for activation in [Silu, Gelu, Sigmoid, ClampedSwiglu, LimitedSilu(5.0), Relu, ReluSquared, Softplus, Identity]
@@ -227,9 +252,12 @@ impl Cases {
         let from = Span::at(values.intermediate("from", 301), 7).every(50);
         let to = Span::at(values.intermediate("to", 290), 3).every(57);
         for (name, repeats, finish) in [("copying runs", false, ADD), ("repeating floats", true, Finish::STORE)] {
-            let op = Transfer { from, to, runs: 5, len: 43, repeats, finish, keeps_rest: true };
+            let op = Transfer { repeats, finish, keeps_rest: true, ..Transfer::new(from, to, 5, 43) };
             self.add(name, Op::Transfer(op), &[3], SINGLE);
         }
+        let then = Some((Span::at(values.intermediate("second", 70), 2).every(13), 9));
+        let op = Transfer { then, keeps_rest: true, ..Transfer::new(from, to, 5, 43) };
+        self.add("joining runs", Op::Transfer(op), &[3], SINGLE);
         let shape = HyperConnections { streams: 4, iterations: 20, epsilon: 1e-6 };
         let weights = values.intermediate("weights", 24);
         let op = Connect { values: weights, shape, scales: self.constant(3, 1.0), biases: self.constant(24, 0.0) };
@@ -258,7 +286,6 @@ impl Cases {
         for (name, op) in routers {
             self.add(name, Op::Route(op), &[1, 11], 1e-6);
         }
-        self.add("routing to all", Op::RouteToAll(RouteToAll { routes }), &[3], SINGLE);
 
         let routes = values.intermediate("routes", 2 * 3);
         let op = Combine {
@@ -272,7 +299,7 @@ impl Cases {
         };
         self.add("joining experts", Op::Combine(op), &[7], SINGLE);
 
-        let by_expert = Some(Routing { routes, sharing: 3 });
+        let by_expert = Some(Routing::along(routes, 3));
         for (name, experts, routing) in [("imatrix sums", 1, None), ("imatrix sums by expert", 13, by_expert)] {
             let input = values.intermediate("input", 301);
             let sums = values.of_kind(ValueKind::Sums, "sums", experts * 301);
