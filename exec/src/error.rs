@@ -63,7 +63,7 @@ pub enum Error {
     )]
     Budget { path: PathBuf, needed: Usage, available: u64 },
     #[error(
-        "{}: this calibration needs {} of memory and {} is available; use fewer chunks or allow more memory",
+        "{}: this calibration needs {} of memory and {} is available; allow more memory, or use fewer threads",
         path.display(),
         megabytes(*needed),
         megabytes(*available)

@@ -2,6 +2,7 @@
 //!
 //! Nothing here is promised: it may change in any release. The crates depend on one another's exact versions.
 
+pub use crate::calibrate::embedding_gradients;
 pub use crate::eval::scoring_memory;
 pub use crate::job::release::own_text::rewrite_card;
 pub use crate::job::score::tasks::count_tasks;

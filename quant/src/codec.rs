@@ -42,6 +42,7 @@ pub struct Codec {
     overflow: f32,
     pub(crate) scheme: fn() -> Scheme,
     pub(crate) planes: &'static [Plane],
+    pub(crate) f16_scales: &'static [usize],
     pub(crate) gpu_table: fn() -> Vec<i8>,
     pub(crate) fallback: TensorType,
 }
@@ -56,6 +57,7 @@ impl Codec {
             overflow: F::OVERFLOW,
             scheme: || Scheme::Other,
             planes: const { &[Plane::Field(0, F::TYPE.block_bytes())] },
+            f16_scales: &[],
             gpu_table: Vec::new,
             fallback: F::TYPE,
         }
@@ -70,6 +72,7 @@ impl Codec {
             overflow: f32::INFINITY,
             scheme: F::scheme,
             planes: F::PLANES,
+            f16_scales: F::F16_SCALES,
             gpu_table: F::gpu_table,
             fallback: F::FALLBACK,
         }

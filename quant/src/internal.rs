@@ -8,11 +8,12 @@ pub use crate::ceilings::Ceilings;
 pub use crate::codec::explain;
 pub use crate::device::{RowLayout, table as gpu_table};
 pub use crate::dispatch;
-pub use crate::feedback::{Drift, LEAST_SAMPLES, Panels, Rounder};
+pub use crate::feedback::{Drift, Interleaving, LEAST_SAMPLES, Panels, Part, Rounder, RowFeedback};
 pub use crate::formats::float::{F16, F32, Float};
 pub use crate::formats::tabled::IQ4_LEVELS;
 pub use crate::matmul::WorkspacePlan;
 pub use crate::parallel::share;
+pub use crate::rescale::{can_rescale, rescale};
 
 /// Vectors of 16 lanes on every instruction set.
 pub mod simd {

@@ -38,6 +38,7 @@ mod measure;
 mod parallel;
 mod plan;
 mod recipe;
+mod rescale;
 mod search;
 mod simd;
 mod windows;
@@ -49,7 +50,7 @@ pub use importance::Weighting;
 pub use matmul::{Matrix, Precision, Product, Workspace};
 pub use measure::{Difference, Distance, Statistics, check_data};
 pub use plan::{Plan, PlannedTensor};
-pub use recipe::{Calibration, PatternError, Reason, Recipe, Rule, Target};
+pub use recipe::{Calibration, Effort, PatternError, Reason, Recipe, Rule, Target};
 pub use simd::Isa;
 // What `internal::dispatch!` expands to.
 #[doc(hidden)]

@@ -44,6 +44,17 @@ def gemma_4_26b() -> Model:
     return model
 
 
+def llama_70b_layer() -> Model:
+    model = start("llama", 1, 8192, 131072)
+    model.ends(128256, tied=False)
+    model.heads(64, 8, 128)
+    model.set({"feed_forward_length": 28672})
+    model.add("attn_q attn_output", 8192, 8192)
+    model.add("attn_k attn_v", 8192, 1024)
+    model.feed_forward(28672)
+    return model
+
+
 def glm_4_7_flash() -> Model:
     model = start("deepseek2", LAYERS, 2048, 202752)
     routed = model.layers[1:]
@@ -70,6 +81,7 @@ def glm_4_7_flash() -> Model:
 
 SHAPES = {
     "llama-3.2-3b": lambda: llama_3_2(28, 3072, 24),
+    "llama-70b-layer": llama_70b_layer,
     "gpt-oss-20b": lambda: gpt_oss(24, 32),
     "gemma-4-26b-a4b": gemma_4_26b,
     "qwen3.5-35b-a3b": lambda: qwen_3_5(LAYERS, 2048, 2, (256, 8, 512)),

@@ -4,7 +4,7 @@ use ggufkit_gguf::{TensorSource, TensorType};
 use serde_json::Value;
 
 use crate::common::{Llama, number};
-use crate::support::{Sandbox, assert_contains, fixture, type_of};
+use crate::support::{Run, Sandbox, assert_contains, fixture, type_of};
 
 const BRIEFLY: &str = "--calibration-chunks 2";
 
@@ -13,6 +13,10 @@ pub fn divergences<const N: usize>(sandbox: &Sandbox, reference: &str, files: [&
     let report =
         sandbox.run(&format!("verify {} --against {reference} -c 256 --chunks 4 --json", files.join(" "))).json();
     std::array::from_fn(|index| number(&report["models"][index]["kld_mean"]))
+}
+
+fn needed_megabytes(refused: &Run) -> f64 {
+    refused.stderr().split_once("calibration needs ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
 }
 
 fn field(report: &Value, name: &str) -> Vec<String> {
@@ -60,7 +64,7 @@ fn the_file_tells_how_it_was_made_and_not_where() {
     let command = |output: &str, threads| {
         let mut command =
             sandbox.command(&format!("quantize checkpoint {output} IQ4_NL {threads} {BRIEFLY} --calibration-text"));
-        crate::support::Run::of(command.arg(sandbox.path("checkpoint/notes.txt"))).ok();
+        Run::of(command.arg(sandbox.path("checkpoint/notes.txt"))).ok();
     };
     command("one.gguf", 1);
     command("three.gguf", 3);
@@ -137,6 +141,42 @@ fn a_target_is_nearly_met_never_passed_and_leaves_rules_alone() {
     assert_eq!(sandbox.names(), names);
 }
 
+#[test]
+fn each_of_several_sizes_gets_the_file_that_it_would_alone() {
+    let sandbox = Sandbox::with(&Llama::default().build());
+    sandbox.run(&format!("quantize m.gguf out-{{type}}.gguf --target-size 500K,0.7M {BRIEFLY}")).ok();
+    sandbox.run(&format!("quantize m.gguf alone.gguf --target-size 700K {BRIEFLY}")).ok();
+    assert!((495_000..=500_000).contains(&sandbox.read("out-500K.gguf").len()));
+    assert!(sandbox.read("out-0.7M.gguf") == sandbox.read("alone.gguf"));
+}
+
+#[test]
+fn a_memory_target_gives_the_largest_file_that_fit_accepts() {
+    let sandbox = Sandbox::with(&Llama::default().build());
+    sandbox.run("quantize m.gguf preset.gguf Q4_K_S").ok();
+    let fits = |file: &str, bytes: u64| sandbox.run(&format!("fit {file} --memory {bytes} -c 256")).0.status.success();
+    let sizes = Vec::from_iter((1..1 << 14).map(|units| units << 12));
+    let memory = sizes[sizes.partition_point(|&bytes| !fits("preset.gguf", bytes))];
+
+    sandbox.run(&format!("quantize m.gguf out.gguf --target-memory {memory} --target-context 256")).ok();
+    assert!(fits("out.gguf", memory) && !fits("out.gguf", memory - 30_000));
+    let [preset, chosen] = divergences(&sandbox, "m.gguf", ["preset.gguf", "out.gguf"]);
+    assert!(chosen < preset, "{chosen} against {preset}");
+}
+
+/// With little memory, most of the text's activations are in a file.
+#[test]
+fn memory_changes_no_byte() {
+    let (sandbox, _) = Sandbox::with_checkpoint("granitemoe");
+    let job = |output: &str, memory: &str| {
+        sandbox.run(&format!("quantize checkpoint {output} Q4_0 2 --calibration-chunks 40 {memory}"))
+    };
+    let refused = job("little.gguf", "--memory 1M");
+    job("little.gguf", &format!("--memory {}M", needed_megabytes(&refused).ceil() + 8.0)).ok();
+    job("much.gguf", "").ok();
+    assert!(sandbox.read("little.gguf") == sandbox.read("much.gguf"));
+}
+
 /// Without its norm, a block gives nothing, so its matrices have the same weights and no effect.
 #[test]
 fn bits_go_where_they_matter_to_the_output() {
@@ -169,13 +209,17 @@ fn bad_requests_are_refused_and_leave_nothing() {
     for (arguments, problem) in [
         ("m.gguf out.gguf --target-size 100K", "the smallest that its types"),
         ("m.gguf out.gguf Q4_0 --target-size 1M", "no TYPE"),
+        ("m.gguf out.gguf --target-size 1M,2M", "several sizes need {type}"),
+        ("m.gguf {type}.gguf --target-size 1M,1000K", "is given twice"),
+        ("m.gguf out.gguf --target-memory 100K", "even the smallest types"),
+        ("m.gguf out.gguf Q4_0 --target-context 512", "--target-memory"),
         ("m.gguf out.gguf --target-bpw nan", "above 0"),
         ("m.gguf out.gguf --target-bpw 4 --target-size 1M", "cannot be used with"),
         ("m.gguf out.gguf Q4_0 --calibration-text short", "use a longer text"),
         ("m.gguf out.gguf Q4_0 --calibration-text absent", "cannot read absent"),
         ("m.gguf out.gguf Q4_0 --calibration-chunks 0", "--calibration-chunks"),
         ("m.gguf out.gguf Q4_0 --calibrate --prune-layers 1", "cannot be used with"),
-        ("m.gguf out.gguf Q4_0 --calibrate --memory 120M", "use fewer chunks"),
+        ("m.gguf out.gguf Q4_0 --calibrate --memory 30M", "allow more memory"),
         ("m.gguf m.gguf Q4_0 --calibrate", "same file as an input"),
         ("odd.gguf out.gguf Q4_0 --calibrate", "needs a model that ggufkit can run"),
     ] {
@@ -189,14 +233,12 @@ fn too_little_memory_is_refused_at_once_with_a_figure_that_suffices() {
     let sandbox = Sandbox::with(&Llama::default().build());
     let job = format!("quantize m.gguf out.gguf --target-bpw 4 {BRIEFLY} --memory");
     let refused = sandbox.run(&format!("{job} 60M"));
-    refused.fails_with("use fewer chunks");
+    refused.fails_with("allow more memory");
     // A survey would have told of its progress.
     assert!(!refused.stderr().contains("note:"), "{}", refused.stderr());
     assert_eq!(sandbox.names(), ["m.gguf"]);
 
-    let needed =
-        refused.stderr().split_once("calibration needs ").unwrap().1.split(' ').next().unwrap().parse::<f64>().unwrap();
-    sandbox.run(&format!("{job} {}M", (1.1 * needed).ceil())).ok();
+    sandbox.run(&format!("{job} {}M", (1.1 * needed_megabytes(&refused)).ceil())).ok();
 }
 
 #[test]

@@ -99,6 +99,13 @@ fn calibration_is_as_good_as_on_the_cpu() {
 
 #[test]
 #[ignore = "needs a GPU driver"]
+fn a_high_effort_gains_there_too() {
+    let [normal, high] = crate::effort::both_efforts("granitemoe", GPU);
+    assert!(high < normal, "{high} against {normal}");
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
 fn every_command_tells_the_true_cause_of_an_overflow() {
     crate::overflow::assert_true_causes(GPU);
 }

@@ -16,6 +16,7 @@ mod crashes;
 mod divergence;
 mod drafts;
 mod edit;
+mod effort;
 mod encoder_vocabularies;
 mod encoders;
 mod faults;

@@ -4,15 +4,16 @@ mod recipe;
 mod tuning;
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ggufkit_exec::job::{Output, Quantize};
 use ggufkit_gguf::FileType;
-use ggufkit_quant::Recipe;
+use ggufkit_quant::{Recipe, Target};
 
 use self::recipe::RecipeArgs;
-use self::tuning::TuningArgs;
+pub use self::tuning::EffortArg;
+use self::tuning::{NamedSize, TuningArgs};
 use super::Outcome;
 use super::conversion::ConversionArgs;
 use crate::model::ModelArg;
@@ -24,6 +25,7 @@ Examples:
   ggufkit quantize hf://openai-community/gpt2 gpt2-Q4_K_M.gguf Q4_K_M --verify
   ggufkit quantize model-F16.gguf model-IQ4_XS.gguf IQ4_XS --calibrate
   ggufkit quantize model-F16.gguf model.gguf --target-size 4.5G --calibration-text notes.txt
+  ggufkit quantize model-F16.gguf model.gguf --target-memory 8GiB --target-context 16384 --effort high
   ggufkit quantize model-F16.gguf model-Q8_0.gguf Q8_0 --split-max-size 2G
   ggufkit quantize --imatrix imatrix.gguf model-F16.gguf 'model-{type}.gguf' Q3_K_M,Q4_K_M,Q6_K
   ggufkit quantize fine-tune-F16.gguf fine-tune.gguf --recipe-from base-Q4_K_M.gguf";
@@ -89,8 +91,9 @@ impl Args {
     fn positionals(&self) -> Result<[Option<&OsString>; 3]> {
         let is_type = |text: &OsString| parse_presets(text).is_ok();
         let is_number = |text: &OsString| text.to_string_lossy().parse::<usize>().is_ok();
-        if self.tuning.target().is_some() {
-            let is_name = |text: &OsString| !is_type(text) && !placeholders::are_in(text.as_ref());
+        if self.tuning.has_target() {
+            let is_list = self.tuning.sizes().len() > 1;
+            let is_name = |text: &OsString| !is_type(text) && (is_list || !placeholders::are_in(text.as_ref()));
             return match &self.rest[..] {
                 [output] if is_name(output) => Ok([Some(output), None, None]),
                 [output, threads] if is_name(output) && is_number(threads) => Ok([Some(output), None, Some(threads)]),
@@ -109,6 +112,22 @@ impl Args {
             _ => bail!("too many arguments; the form is IN [OUT] TYPE [THREADS]"),
         })
     }
+}
+
+/// One output for each of `sizes`, with that in its name.
+fn sized_outputs(sizes: &[NamedSize], template: &Path, recipe: &Recipe) -> Result<Vec<Output>> {
+    ensure!(
+        sizes.len() == 1 || placeholders::are_in(template),
+        "several sizes need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'"
+    );
+    let mut outputs: Vec<Output> = Vec::new();
+    for NamedSize { name, bytes } in sizes {
+        let mut output = Output::new(placeholders::fill(template, name), recipe.clone());
+        output.target = Some(Target::Bytes(*bytes));
+        ensure!(outputs.iter().all(|other| other.target != output.target), "the size {name} is given twice");
+        outputs.push(output);
+    }
+    Ok(outputs)
 }
 
 pub fn run(mut args: Args) -> Result<Outcome> {
@@ -137,10 +156,14 @@ pub fn run(mut args: Args) -> Result<Outcome> {
         recipe.preset = preset;
         Output::new(placeholders::fill(&template, preset.map_or("COPY", FileType::name)), recipe)
     };
-    let outputs = presets.unwrap_or(vec![common.preset]).into_iter().map(output_of).collect();
+    let outputs = match args.tuning.sizes() {
+        [] => presets.unwrap_or(vec![common.preset]).into_iter().map(output_of).collect(),
+        sizes => sized_outputs(sizes, &template, &common)?,
+    };
     let mut job = Quantize::with_outputs(args.input, outputs);
     job.keep_split = args.keep_split;
     job.calibration = args.tuning.calibration();
-    job.target = args.tuning.target();
+    job.target = args.tuning.bits_target();
+    job.memory_target = args.tuning.memory_target();
     args.conversion.run(job)
 }

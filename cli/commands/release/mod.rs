@@ -11,6 +11,7 @@ use ggufkit_gguf::DraftBlocks;
 use ggufkit_gguf::arch::Pooling;
 
 use super::Outcome;
+use super::quantize::EffortArg;
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
 use crate::naming::NamingArgs;
@@ -115,6 +116,10 @@ struct QualityArgs {
     /// Use at most this many chunks of 512 tokens of it [default: 64]
     #[arg(long, value_name = "N")]
     calibration_chunks: Option<NonZeroUsize>,
+
+    /// Calibrate this hard [default: high on a GPU, otherwise normal]
+    #[arg(long, value_enum, conflicts_with_all = ["no_calibrate", "quick"])]
+    effort: Option<EffortArg>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -171,6 +176,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     };
     job.calibration.text = args.quality.calibration_text;
     job.calibration.chunks = args.quality.calibration_chunks;
+    job.calibration.effort = args.quality.effort.map(Into::into);
     job.verification = args.verification.options()?;
     ensure!(job.verification.page.is_none(), "a release's report is its card; for --report, run `ggufkit verify`");
 

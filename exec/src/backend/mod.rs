@@ -3,13 +3,14 @@
 pub(crate) mod cpu;
 mod distribution;
 pub(crate) mod gpu;
+pub(crate) mod shelf;
 
 use std::collections::BTreeMap;
 
 use ggufkit_gguf::TensorSource;
 
 pub(crate) use self::distribution::{Distribution, Observation};
-use self::gpu::GpuBackend;
+use self::gpu::{Desk, GpuBackend, GpuFloats};
 use crate::error::Result;
 use crate::fit::{Location, Usage};
 use crate::program::op::Memory;
@@ -37,6 +38,16 @@ pub(crate) trait Backend<'a>: Send + Sync {
 
     /// Sets the start of `buffer`, for the steps from now on.
     fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()>;
+
+    /// If `desk` is on the same GPU, keeps its steps in order with the desk's work from now on.
+    fn join(&mut self, _desk: &Desk) -> Result<()> {
+        Ok(())
+    }
+
+    /// On a GPU: `buffer`, for a desk that it has joined to read or write.
+    fn on_gpu(&self, _buffer: Buffer) -> Option<GpuFloats> {
+        None
+    }
 
     /// Waits for the steps so far.
     fn wait(&mut self) -> Result<()>;

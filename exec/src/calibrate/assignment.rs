@@ -1,20 +1,13 @@
-//! What plans ask of a calibration, and the memory that it takes.
+//! What plans ask of a calibration.
 
 use std::collections::BTreeSet;
 
-use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource, Totals};
+use ggufkit_gguf::{Error as SourceError, TensorInfo, TensorSource, TensorType, Totals};
 use ggufkit_quant::internal::has_choice;
 use ggufkit_quant::{Plan, PlannedTensor};
 
-use super::memory::Demand;
-use super::tap::Tap;
-use crate::device::Device;
 use crate::error::Result;
-use crate::eval::Corpus;
-use crate::model::Model;
 
-/// Chunks of text for each one of random tokens.
-pub(super) const CHUNKS_PER_NOISE: usize = 8;
 /// A rung of a ladder whose layers have this many bits a weight drifts too little to be worth running.
 const FINE_BITS: f64 = 6.5;
 
@@ -37,6 +30,14 @@ pub(super) struct Assignment {
     pub wanted: BTreeSet<usize>,
     /// Whether the rounded model runs, so that its drift can be undone.
     pub runs: bool,
+    /// Whether it is coarse enough to gain from a distillation of its scales.
+    pub is_coarse: bool,
+}
+
+/// Whether `tensor` is a router that stays in floats, and can follow the drift of its inputs.
+fn is_router(tensor: &TensorInfo) -> bool {
+    let is_whole = tensor.ty() == TensorType::F32 && tensor.row_len().is_multiple_of(32);
+    is_whole && tensor.name().ends_with(".ffn_gate_inp.weight")
 }
 
 /// Whether a ladder runs the model of `plan` as it is rounded.
@@ -52,9 +53,10 @@ impl Assignment {
             let problem = "layers cannot be pruned in a calibration; prune them first";
             return Err(SourceError::model(source.path(), problem).into());
         }
-        let runs = moments == Moments::Own || runs_in_ladder(plan);
-        let mut all =
-            Self { drafted: source.tensors().into(), finished: source.tensors().into(), wanted: [].into(), runs };
+        let is_coarse = runs_in_ladder(plan);
+        let runs = moments == Moments::Own || is_coarse;
+        let tensors = source.tensors();
+        let mut all = Self { drafted: tensors.into(), finished: tensors.into(), wanted: [].into(), runs, is_coarse };
         for tensor in plan.tensors().iter().filter(|tensor| tensor.weighting.is_some()) {
             all.drafted[tensor.source] = tensor.info.clone();
             if tensor.is_calibrated() {
@@ -67,6 +69,10 @@ impl Assignment {
             let problem = "the plan asks for no calibration; set `Recipe::calibration` before planning";
             return Err(SourceError::model(source.path(), problem).into());
         }
+        if is_coarse {
+            let routers = plan.tensors().iter().filter(|it| is_router(&it.info) && is_router(&tensors[it.source]));
+            all.wanted.extend(routers.map(|router| router.source));
+        }
         Ok(all)
     }
 
@@ -74,40 +80,6 @@ impl Assignment {
     pub fn largest(source: &dyn TensorSource) -> Self {
         let tensors = source.tensors();
         let wanted = (0..tensors.len()).filter(|&tensor| has_choice(&tensors[tensor])).collect();
-        Self { drafted: tensors.into(), finished: tensors.into(), wanted, runs: true }
+        Self { drafted: tensors.into(), finished: tensors.into(), wanted, runs: true, is_coarse: true }
     }
-}
-
-/// The device on which `all` run together in `room` bytes. With nothing to round, they take none.
-pub(super) fn reserve(
-    all: &[Assignment],
-    moments: Moments,
-    model: &Model,
-    corpus: &Corpus,
-    room: u64,
-) -> Result<Device> {
-    if all.iter().all(|assignment| assignment.wanted.is_empty()) {
-        return Ok(model.device().clone());
-    }
-    let running: Vec<_> = all.iter().filter(|it| it.runs).map(|it| &it.drafted[..]).collect();
-    let sequences = corpus.chunk_count() + corpus.chunk_count() / CHUNKS_PER_NOISE;
-    // In a ladder the original stops at every tap, and every rung holds its shortfalls and its rounded experts.
-    let in_ladder = |tap: &Tap| {
-        let shortfalls = tap.adds.map_or(0, |rows| tap.held + running.len() * rows);
-        let bytes = |it: &Assignment| tap.op.tensors.iter().map(|&tensor| it.finished[tensor].byte_len()).sum::<u64>();
-        let moments = 2 * tap.op.columns * tap.op.columns;
-        size_of::<f32>() * (sequences * corpus.context() * shortfalls + moments)
-            + all.iter().map(bytes).sum::<u64>() as usize
-    };
-    let demand = Demand {
-        altered: &running,
-        wanted: &|tensor| all.iter().any(|assignment| assignment.wanted.contains(&tensor)),
-        sequences,
-        context: corpus.context(),
-        further: &|taps| match moments {
-            Moments::Own => 0,
-            Moments::Shared => taps.iter().flatten().map(in_ladder).max().unwrap_or(0),
-        },
-    };
-    demand.reserve(model, room)
 }

@@ -2,84 +2,62 @@
 
 use std::time::Instant;
 
-use ggufkit_gguf::TensorSource;
-use ggufkit_quant::Plan;
-use ggufkit_quant::internal::{Drift, LEAST_SAMPLES, Rounder};
+use ggufkit_quant::internal::{Drift, LEAST_SAMPLES};
 
-use super::assignment::{Assignment, CHUNKS_PER_NOISE, Moments, reserve};
+use super::assignment::Moments;
+use super::gradients::{Gradients, Guidance};
 use super::lineup::Lineup;
-use super::overlay::Calibrated;
+use super::memory::Reservation;
+use super::moments::Pool;
+use super::rounding::Rounding;
 use super::rung::Rung;
 use super::stream::Stream;
-use super::tap::{Original, Tap};
-use super::{Calibrator, Progress, sequences, store};
+use super::tap::{Original, Sample, Tap};
+use super::text::Text;
+use super::{Calibrator, Progress};
 use crate::error::Result;
+use crate::program::op::Routing;
 
 /// After saving the states, a pass works this many times as long as the save took, so saving takes 2% of its time.
 const WORK_PER_SAVE: u32 = 50;
 
+/// What all rungs are rounded with.
+pub(super) struct Work<'w> {
+    pub text: &'w Text,
+    pub gradients: Option<&'w Gradients>,
+    pub moments: Moments,
+}
+
 struct Pass<'p> {
     lineup: Lineup<'p>,
-    moments: Moments,
+    work: Work<'p>,
     original: Stream,
     rungs: Vec<Rung<'p>>,
     /// Experts' matrices that saw too few tokens for feedback.
     scarce: usize,
 }
 
-/// The rounded experts of each tensor that a rung takes from one tap.
-type Rounded = Vec<(usize, Vec<Vec<u8>>)>;
-
-/// Adds sequences of random tokens, mostly early and so common ones. They wake the parts of a model
-/// that a narrow text leaves idle, and into which feedback would otherwise move its errors.
-fn with_noise(mut sequences: Vec<Vec<u32>>, vocabulary: usize) -> Vec<Vec<u32>> {
-    let mut random = fastrand::Rng::with_seed(1);
-    for index in 0..sequences.len() / CHUNKS_PER_NOISE {
-        let mut noise = sequences[index].clone();
-        noise[1..].fill_with(|| (random.f64().powi(2) * vocabulary as f64) as u32);
-        sequences.push(noise);
-    }
-    sequences
-}
-
-/// Rounds each plan into the folder of its calibrator. All are of one model and text, and there is at least one.
-pub(super) fn run<'a>(
-    outputs: &[(&Calibrator<'_, 'a>, &Plan)],
-    moments: Moments,
+pub(super) fn run(
+    calibrator: &Calibrator,
+    reservation: &Reservation,
+    work: Work,
+    mut rungs: Vec<Rung>,
     progress: Progress,
-) -> Result<Vec<Calibrated<'a>>> {
-    let Calibrator { model, corpus, room, .. } = outputs[0].0;
-    let source = model.source();
-    let assignments = outputs.iter().map(|(_, plan)| Assignment::of(source, plan, moments));
-    let assignments = assignments.collect::<Result<Vec<_>>>()?;
-    let device = reserve(&assignments, moments, model, corpus, *room)?;
-    let results: Vec<_> =
-        assignments.iter().map(|it| Calibrated::new(source, it.finished.clone(), device.isa)).collect();
-    if assignments.iter().all(|assignment| assignment.wanted.is_empty()) {
-        return Ok(results);
+) -> Result<()> {
+    let running: Vec<_> = rungs.iter().filter(|rung| rung.runs).map(|rung| rung.draft).collect();
+    let mut lineup = Lineup::open(calibrator.model.source(), &running, reservation, calibrator.store.folder())?;
+    lineup.accumulator.effort = work.text.effort;
+    let taps =
+        Tap::by_stage(lineup.original.program(), |tensor| rungs.iter().any(|rung| rung.wanted.contains(&tensor)));
+    let shelf = &lineup.accumulator.shelf;
+    let original = Stream::embed(&mut lineup.original, shelf, &work.text.sequences)?;
+    for (rung, (number, runner)) in rungs.iter_mut().filter(|rung| rung.runs).zip(lineup.altered.iter_mut().enumerate())
+    {
+        rung.running = Some((number, Stream::embed(runner, shelf, &work.text.sequences)?));
     }
-    let drafts: Vec<_> = assignments.iter().map(|it| Calibrated::new(source, it.drafted.clone(), device.isa)).collect();
+    let mut pass = Pass { lineup, work, original, rungs, scarce: 0 };
 
-    let running: Vec<_> = drafts.iter().zip(&assignments).filter(|(_, it)| it.runs).map(|(draft, _)| draft).collect();
-    let mut lineup = Lineup::open(source, &running, &device, corpus.context())?;
-    let is_wanted = |tensor| assignments.iter().any(|assignment| assignment.wanted.contains(&tensor));
-    let taps = Tap::by_stage(lineup.original.program(), is_wanted);
-    let sequences = with_noise(sequences(corpus), model.description().vocabulary);
-    let original = Stream::embed(&mut lineup.original, &sequences)?;
-
-    let mut rungs = Vec::new();
-    let mut runners = lineup.altered.iter_mut().enumerate();
-    for (index, Assignment { drafted, wanted, runs, .. }) in assignments.iter().enumerate() {
-        let Calibrator { store, key, .. } = outputs[index].0;
-        let key = store::key([key, format!("{drafted:?} {moments:?}").as_bytes()]);
-        let running = match runs.then(|| runners.next()).flatten() {
-            Some((number, runner)) => Some((number, Stream::embed(runner, &sequences)?)),
-            None => None,
-        };
-        rungs.push(Rung { draft: &drafts[index], result: &results[index], wanted, store, key, running });
-    }
-    let mut pass = Pass { lineup, moments, original, rungs, scarce: 0 };
-
+    let device = &reservation.device;
     let done = pass.take_stored(&taps);
     if done > 0 {
         let count = taps.iter().flatten().count();
@@ -92,7 +70,37 @@ pub(super) fn run<'a>(
             pass.scarce
         ));
     }
-    Ok(results)
+    Ok(())
+}
+
+/// The inputs of a tap's matrices in one stream.
+struct Inputs<'s> {
+    original: Original<'s>,
+    /// Those of each expert.
+    samples: Vec<Vec<Sample<'s>>>,
+}
+
+impl<'s> Inputs<'s> {
+    fn take(tap: &Tap, stream: &'s Stream, original: Original<'s>, guidance: Option<&Guidance>) -> Result<Self> {
+        Ok(Self { original, samples: tap.samples(stream, original, guidance.map(|it| &it.factors[..]))? })
+    }
+
+    fn pool(&self, tap: &Tap, lineup: &Lineup) -> Result<Option<Pool>> {
+        if !tap.has_common_inputs() || super::knob("GK_POOL", 1.0) == 0.0 {
+            return Ok(None);
+        }
+        lineup.accumulator.pool(&self.samples, Routing::results(tap.op.routing), tap.op.columns, self.original)
+    }
+
+    /// Rounds each expert of all `roundings` with the moments of these inputs. Counts the experts that have too few.
+    fn round(&self, tap: &Tap, lineup: &Lineup, roundings: &mut [&mut Rounding]) -> Result<usize> {
+        let pool = self.pool(tap, lineup)?;
+        for (expert, samples) in self.samples.iter().enumerate() {
+            let rounder = lineup.accumulator.rounder(samples, tap.op.columns, self.original, pool.as_ref())?;
+            roundings.iter_mut().try_for_each(|rounding| rounding.add(lineup, &rounder, expert))?;
+        }
+        Ok(self.samples.iter().filter(|samples| pool.is_none() && samples.len() < LEAST_SAMPLES).count())
+    }
 }
 
 impl Pass<'_> {
@@ -141,25 +149,30 @@ impl Pass<'_> {
         for (runner, stream) in self.rungs.iter_mut().filter_map(|rung| rung.running.as_mut()) {
             stream.advance(&mut self.lineup.altered[*runner], tap.stage, tap.step)?;
         }
-        let empty = |rung: &Rung| rung.tensors(tap).into_iter().map(|tensor| (tensor, Vec::new())).collect();
-        let mut rounded: Vec<Rounded> = self.rungs.iter().map(empty).collect();
+        let guidance = self.work.gradients.map(|gradients| gradients.guidance(tap)).transpose()?.flatten();
+        let rows = guidance.as_ref().and_then(|guidance| guidance.rows.as_ref());
+        let mut roundings: Vec<_> =
+            self.rungs.iter().map(|rung| Rounding::new(&self.lineup, tap, rung, rows)).collect();
         // A tied head is the embedding too, which must stay what the layers were fitted to.
         let may_move = tap.op.tensors != [self.lineup.original.program().start.embedding.tensor];
-        match self.moments {
-            Moments::Own => self.round_alone(tap, may_move, &mut rounded[0])?,
-            Moments::Shared => self.round_together(tap, may_move, &mut rounded)?,
-        }
-        for (rung, rounded) in self.rungs.iter().zip(rounded) {
-            rounded.iter().try_for_each(|(tensor, experts)| rung.finish(*tensor, experts))?;
-        }
-        Ok(())
+        let scarce = match self.work.moments {
+            Moments::Own => self.round_alone(tap, may_move, guidance.as_ref(), &mut roundings[0])?,
+            Moments::Shared => self.round_together(tap, may_move, guidance.as_ref(), &mut roundings)?,
+        };
+        self.scarce += scarce * tap.op.tensors.len();
+        self.rungs.iter().zip(roundings).try_for_each(|(rung, rounding)| rounding.store(rung))
     }
 
-    /// Rounds the only rung with the moments of its own inputs.
-    fn round_alone(&mut self, tap: &Tap, may_move: bool, rounded: &mut Rounded) -> Result<()> {
+    /// Rounds the only rung with the moments of its own inputs. Counts the experts that have too few.
+    fn round_alone(
+        &mut self,
+        tap: &Tap,
+        may_move: bool,
+        guidance: Option<&Guidance>,
+        rounding: &mut Rounding,
+    ) -> Result<usize> {
         let lineup = &mut self.lineup;
-        let rung = &self.rungs[0];
-        let stream = rung.stream().expect("a rung with moments of its own runs");
+        let stream = self.rungs[0].stream().expect("a rung with moments of its own runs");
         let outputs;
         let original = if !may_move {
             Original::Nothing
@@ -170,65 +183,57 @@ impl Pass<'_> {
             self.original.advance(&mut lineup.original, tap.stage, tap.step)?;
             Original::Inputs(&self.original)
         };
-        for expert in 0..tap.op.experts {
-            let samples = tap.samples(expert, stream, original);
-            let rounder = lineup.accumulator.rounder(&samples, tap.op.columns, original)?;
-            self.scarce += if samples.len() < LEAST_SAMPLES { rounded.len() } else { 0 };
-            round_expert(lineup, tap, expert, &rounder, rung, rounded)?;
-        }
-        Ok(())
+        Inputs::take(tap, stream, original, guidance)?.round(tap, lineup, &mut [rounding])
     }
 
-    /// Rounds all rungs with the moments of the original's inputs. One that runs adds its own drift.
-    fn round_together(&mut self, tap: &Tap, may_move: bool, rounded: &mut [Rounded]) -> Result<()> {
+    /// The same for all rungs, with the moments of the original's inputs. One that runs adds its own drift.
+    fn round_together(
+        &mut self,
+        tap: &Tap,
+        may_move: bool,
+        guidance: Option<&Guidance>,
+        roundings: &mut [Rounding],
+    ) -> Result<usize> {
         let lineup = &mut self.lineup;
         self.original.advance(&mut lineup.original, tap.stage, tap.step)?;
-        let mut shortfalls = vec![Vec::new(); self.rungs.len()];
-        if tap.adds.is_some() && !lineup.altered.is_empty() {
-            let wanted = tap.gains(&mut lineup.original, &self.original)?;
-            for (rung, shortfalls) in self.rungs.iter().zip(&mut shortfalls) {
-                if let Some(stream) = rung.stream() {
-                    *shortfalls = tap.shortfalls(&mut lineup.original, &wanted, stream)?;
+        let undoes_gains = tap.adds.is_some() && !lineup.altered.is_empty();
+        let gains = if undoes_gains { tap.gains(&mut lineup.original, &self.original)? } else { Vec::new() };
+        let unmoved = Inputs::take(tap, &self.original, Original::Nothing, guidance)?;
+        // An expert gets other tokens in each rung.
+        let of_all =
+            Some(&unmoved.samples[0]).filter(|samples| tap.op.routing.is_none() && samples.len() >= LEAST_SAMPLES);
+        let shared = of_all.map(|samples| lineup.accumulator.statistics(samples, tap.op.columns, Original::Nothing));
+        let shared = shared.transpose()?.map(|(moments, _)| moments).zip(of_all);
+
+        let mut scarce = 0;
+        let mut without_drift = Vec::new();
+        for (rung, rounding) in self.rungs.iter().zip(roundings).filter(|(_, rounding)| !rounding.is_empty()) {
+            let Some(stream) = rung.stream().filter(|_| may_move) else {
+                without_drift.push(rounding);
+                continue;
+            };
+            let shortfalls =
+                if undoes_gains { tap.shortfalls(&mut lineup.original, &gains, stream)? } else { Vec::new() };
+            let original =
+                if undoes_gains { Original::Shortfalls(&shortfalls) } else { Original::Inputs(&self.original) };
+            let inputs = Inputs::take(tap, stream, original, guidance)?;
+            match &shared {
+                Some((moments, unmoved)) => {
+                    let rounder = lineup.accumulator.follow(moments, unmoved, &inputs.samples[0], original)?;
+                    rounding.add(lineup, &rounder, 0)?;
                 }
+                None => scarce = inputs.round(tap, lineup, &mut [rounding])?,
             }
         }
-        for expert in 0..tap.op.experts {
-            let unmoved = tap.samples(expert, &self.original, Original::Nothing);
-            self.scarce += if unmoved.len() < LEAST_SAMPLES { tap.op.tensors.len() } else { 0 };
-            // An expert gets other tokens in each rung.
-            let can_share = tap.op.routing.is_none() && unmoved.len() >= LEAST_SAMPLES;
-            let accumulator = &lineup.accumulator;
-            let shared = can_share.then(|| accumulator.moments(&unmoved, tap.op.columns)).transpose()?;
-            // What rounds every rung that has no drift to undo.
-            let mut common = None;
-            for ((rung, shortfalls), rounded) in self.rungs.iter().zip(&shortfalls).zip(&mut *rounded) {
-                if rounded.is_empty() {
-                    continue;
-                }
-                let own;
-                let rounder = if let Some(stream) = rung.stream().filter(|_| may_move) {
-                    let original = match tap.adds {
-                        Some(_) => Original::Shortfalls(shortfalls),
-                        None => Original::Inputs(&self.original),
-                    };
-                    let samples = tap.samples(expert, stream, original);
-                    own = match &shared {
-                        Some(shared) => accumulator.follow(shared, &unmoved, &samples, original)?,
-                        None => accumulator.rounder(&samples, tap.op.columns, original)?,
-                    };
-                    &own
-                } else {
-                    let rounder = match (common.take(), &shared) {
-                        (Some(rounder), _) => rounder,
-                        (None, Some(shared)) => accumulator.factored(shared.clone(), Drift::None, unmoved.len()),
-                        (None, None) => accumulator.rounder(&unmoved, tap.op.columns, Original::Nothing)?,
-                    };
-                    &*common.insert(rounder)
-                };
-                round_expert(lineup, tap, expert, rounder, rung, rounded)?;
+        match shared {
+            _ if without_drift.is_empty() => {}
+            Some((moments, samples)) => {
+                let rounder = lineup.accumulator.factored(moments, Drift::None, samples.len());
+                without_drift.into_iter().try_for_each(|rounding| rounding.add(lineup, &rounder, 0))?;
             }
+            None => scarce = unmoved.round(tap, lineup, &mut without_drift)?,
         }
-        Ok(())
+        Ok(scarce)
     }
 
     /// Takes the stored streams if all are at one stage that is not past `latest`. Gives the stage that is entered next.
@@ -244,21 +249,4 @@ impl Pass<'_> {
         }
         Ok(stage)
     }
-}
-
-/// Adds one expert to each of the tensors in `rounded`.
-fn round_expert(
-    lineup: &Lineup,
-    tap: &Tap,
-    expert: usize,
-    rounder: &Rounder,
-    rung: &Rung,
-    rounded: &mut Rounded,
-) -> Result<()> {
-    for (tensor, experts) in rounded {
-        let rows = lineup.read(*tensor, expert, tap.op.experts)?;
-        let ty = rung.draft.tensors()[*tensor].ty();
-        experts.push(lineup.round(rounder, *tensor, expert, &rows, ty)?.0);
-    }
-    Ok(())
 }

@@ -1,118 +1,124 @@
 //! From a matrix's inputs to the statistics that round it.
 
-use ggufkit_quant::Isa;
+use ggufkit_quant::Effort;
 use ggufkit_quant::internal::{Drift, LEAST_SAMPLES, Panels, Rounder};
-use rayon::prelude::*;
 
 use super::tap::{Original, Sample};
-use crate::backend::gpu::{Gpu, GpuProduct, Traits};
+use crate::backend::shelf::{Operand, Product, Shelf, Term};
 use crate::device::Device;
 use crate::error::Result;
 
-/// Inputs that are multiplied together.
-pub(super) const DEPTH: usize = 512;
+/// What all experts have seen counts, for each of them, as this many inputs a column.
+const POOLED_PER_COLUMN: usize = 2;
 
 /// Sums the products of a matrix's inputs, whose result is the Hessian of its rounding error.
 pub(super) struct Accumulator<'d> {
     pub device: &'d Device,
-    /// A GPU, and the bytes of it that the model leaves.
-    pub gpu: Option<(&'d Gpu, Traits, u64)>,
+    pub shelf: Shelf,
+    pub effort: Effort,
 }
 
-enum Product {
-    Host(Isa, Panels, bool),
-    Gpu(Box<GpuProduct>),
+/// The statistics of the inputs that experts choose among. They fill in for the tokens that each has not seen.
+pub(super) struct Pool {
+    moments: Panels,
+    drift: Drift,
+    /// The inputs that it counts as, and the factor that gives it their weight.
+    samples: usize,
+    factor: f32,
 }
 
-impl Product {
-    fn add(&mut self, rows: &Panels, columns: &Panels) -> Result<()> {
-        match self {
-            Self::Host(isa, sums, upper) => sums.add_product(*isa, rows, columns, *upper),
-            Self::Gpu(product) => product.add(rows, columns)?,
+fn input<'s>(sample: &Sample<'s>) -> Term<'s> {
+    Term { row: sample.input, less: None, factor: sample.factor }
+}
+
+/// The sum of the squares of the samples' factors.
+pub(super) fn total_weight(samples: &[Sample]) -> f64 {
+    samples.iter().map(|sample| f64::from(sample.factor).powi(2)).sum()
+}
+
+impl Accumulator<'_> {
+    pub fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product<'_>> {
+        let product = self.shelf.product(height, width, upper)?;
+        if product.is_displaced() {
+            self.device.note("the largest statistics do not fit the GPU, and are summed on the CPU");
+        }
+        Ok(product)
+    }
+
+    /// Adds the second moments of `terms`, each `width` floats long, to `moments`.
+    pub fn add_moments(&self, moments: &mut Product, width: usize, terms: &[Term]) -> Result<()> {
+        let mut operand = Operand::new(&self.shelf, width);
+        for terms in terms.chunks(self.shelf.depth()) {
+            self.device.check_cancelled()?;
+            operand.set(terms.iter().copied());
+            moments.add(&mut operand, None)?;
         }
         Ok(())
     }
 
-    fn finish(self) -> Result<Panels> {
-        match self {
-            Self::Host(_, sums, _) => Ok(sums),
-            Self::Gpu(product) => product.finish(),
+    /// The summed squares of each of the `columns` of `samples`.
+    pub fn squares(&self, samples: &[Sample], columns: usize) -> Result<Vec<f32>> {
+        let mut sums = vec![0.0; columns];
+        let mut operand = Operand::new(&self.shelf, columns);
+        for samples in samples.chunks(self.shelf.depth()) {
+            operand.set(samples.iter().map(input));
+            operand.on_host()?.add_squares_to(&mut sums);
         }
+        Ok(sums)
     }
-}
 
-/// The summed squares of each of the `columns` of `samples`.
-pub(super) fn squares(samples: &[Sample], columns: usize) -> Vec<f32> {
-    const STRIP: usize = 256;
-    let mut sums = vec![0.0; columns];
-    sums.par_chunks_mut(STRIP).enumerate().for_each(|(strip, sums)| {
-        for Sample { input, factor, .. } in samples {
-            sums.iter_mut().zip(&input[strip * STRIP..]).for_each(|(sum, value)| *sum += (factor * value).powi(2));
+    /// The pool of experts that have these samples, which were taken with `original`. `used` of them get each token.
+    pub fn pool(
+        &self,
+        experts: &[Vec<Sample>],
+        used: usize,
+        columns: usize,
+        original: Original,
+    ) -> Result<Option<Pool>> {
+        // One in `used` of each expert's samples are as many as there are tokens.
+        let chosen: Vec<_> = experts.iter().flatten().step_by(used).copied().collect();
+        if chosen.len() < LEAST_SAMPLES {
+            return Ok(None);
         }
-    });
-    sums
-}
+        let (moments, drift) = self.statistics(&chosen, columns, original)?;
+        let samples = chosen.len().min(POOLED_PER_COLUMN * columns);
+        Ok(Some(Pool { moments, drift, samples, factor: samples as f32 / chosen.len() as f32 }))
+    }
 
-/// The samples whose errors stand for all, each with its factor: all of the largest, and an even choice of the rest.
-/// An error is large beside the `moments` of its columns.
-fn telling_errors(moments: &Panels, unmoved: &[Sample], samples: &[Sample]) -> Vec<(usize, f32)> {
-    const LARGEST: usize = 32;
-    const STRIDE: usize = 16;
-    let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
-    let mut sorted = diagonal.clone();
-    sorted.sort_by(f32::total_cmp);
-    let floor = sorted[sorted.len() / 2].max(f32::MIN_POSITIVE);
-    let weights: Vec<_> = diagonal.iter().map(|moment| floor / (moment + floor)).collect();
-
-    let size = |(sample, unmoved): (&Sample, &Sample)| {
-        let errors = sample.input.iter().zip(unmoved.input).map(|(value, original)| value - original);
-        errors.zip(&weights).map(|(error, weight)| weight * error * error).sum::<f32>()
-    };
-    let sizes: Vec<_> = samples.par_iter().zip(unmoved).with_min_len(64).map(size).collect();
-    let mut order: Vec<_> = (0..samples.len()).collect();
-    order.sort_by(|&first, &second| sizes[second].total_cmp(&sizes[first]));
-    let (largest, rest) = order.split_at(samples.len() / LARGEST);
-    let rest = rest.iter().step_by(STRIDE).map(|&index| (index, (STRIDE as f32).sqrt()));
-    largest.iter().map(|&index| (index, 1.0)).chain(rest).collect()
-}
-
-impl Accumulator<'_> {
-    fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product> {
-        if let Some((gpu, traits, room)) = self.gpu {
-            // Two products are open at once.
-            match GpuProduct::new(gpu, traits, room / 2, [height, width, DEPTH], upper)? {
-                Some(product) => return Ok(Product::Gpu(Box::new(product))),
-                None => self.device.note("the largest statistics do not fit the GPU, and are summed on the CPU"),
+    /// What rounds a matrix of `columns` that has these `samples`, which were taken with `original`, as was `pool`.
+    pub fn rounder(
+        &self,
+        samples: &[Sample],
+        columns: usize,
+        original: Original,
+        pool: Option<&Pool>,
+    ) -> Result<Rounder> {
+        if samples.len() < LEAST_SAMPLES && pool.is_none() {
+            // A few inputs say little, so every column keeps some weight.
+            let squares = self.squares(samples, columns)?;
+            let mean = (squares.iter().sum::<f32>() / columns as f32).max(f32::MIN_POSITIVE);
+            let importance = squares.into_iter().map(|square| square + mean).collect();
+            return Ok(Rounder::weighted(importance, &self.device.cancel));
+        }
+        let (mut moments, mut drift) = self.statistics(samples, columns, original)?;
+        if let Some(pool) = pool {
+            moments.add_scaled(pool.factor, &pool.moments);
+            if let (Drift::Inputs(own), Drift::Inputs(pooled)) = (&mut drift, &pool.drift) {
+                own.add_scaled(pool.factor, pooled);
             }
         }
-        Ok(Product::Host(self.device.isa, Panels::zeros(width, height), upper))
-    }
-
-    /// What rounds a matrix of `columns` that has these `samples`, which were taken with `original`.
-    pub fn rounder(&self, samples: &[Sample], columns: usize, original: Original) -> Result<Rounder> {
-        if samples.len() < LEAST_SAMPLES {
-            // A few inputs say little, so every column keeps some weight.
-            let squares = squares(samples, columns);
-            let mean = (squares.iter().sum::<f32>() / columns as f32).max(f32::MIN_POSITIVE);
-            return Ok(Rounder::weighted(
-                squares.into_iter().map(|square| square + mean).collect(),
-                &self.device.cancel,
-            ));
-        }
-        let mut moments = self.product(columns, columns, true)?;
-        let drift = self.sum(samples, columns, original, Some(&mut moments))?;
-        Ok(self.factored(moments.finish()?, drift, samples.len()))
+        Ok(self.factored(moments, drift, samples.len() + pool.map_or(0, |pool| pool.samples)))
     }
 
     pub fn factored(&self, moments: Panels, drift: Drift, samples: usize) -> Rounder {
-        Rounder::new(self.device.isa, moments, drift, samples, &self.device.cancel)
+        Rounder::new(self.device.isa, moments, drift, samples, self.effort, &self.device.cancel)
     }
 
-    /// The second moments of `samples`, of which there are some.
-    pub fn moments(&self, samples: &[Sample], columns: usize) -> Result<Panels> {
+    /// The second moments of `samples`, and their drift.
+    pub fn statistics(&self, samples: &[Sample], columns: usize, original: Original) -> Result<(Panels, Drift)> {
         let mut moments = self.product(columns, columns, true)?;
-        self.sum(samples, columns, Original::Nothing, Some(&mut moments))?;
-        moments.finish()
+        let drift = self.sum(samples, columns, original, Some(&mut moments))?;
+        Ok((moments.finish()?, drift))
     }
 
     /// Nearly what [`rounder`](Self::rounder) gives, from the `shared` moments of the original's inputs `unmoved`.
@@ -128,19 +134,46 @@ impl Accumulator<'_> {
     ) -> Result<Rounder> {
         let columns = shared.depth;
         let mut moments = self.product(columns, columns, true)?;
-        let mut errors = Panels::default();
-        for chosen in telling_errors(shared, unmoved, samples).chunks(DEPTH) {
-            self.device.check_cancelled()?;
-            errors.fill(columns, chosen.len(), |row| {
-                let (index, factor) = chosen[row];
-                (factor, samples[index].input, Some(unmoved[index].input))
-            });
-            moments.add(&errors, &errors)?;
-        }
+        self.add_moments(&mut moments, columns, &self.telling_errors(shared, unmoved, samples)?)?;
         let mut moments = moments.finish()?;
-        let sums = bytemuck::cast_slice_mut::<_, f32>(&mut moments.lines);
-        sums.iter_mut().zip(bytemuck::cast_slice::<_, f32>(&shared.lines)).for_each(|(sum, shared)| *sum += shared);
+        moments.add_scaled(1.0, shared);
         Ok(self.factored(moments, self.sum(samples, columns, original, None)?, samples.len()))
+    }
+
+    /// The errors that stand for all: all of the largest, and an even choice of the rest. An error is large beside the
+    /// `moments` of its columns. Each token has one sample.
+    fn telling_errors<'s>(
+        &self,
+        moments: &Panels,
+        unmoved: &[Sample<'s>],
+        samples: &[Sample<'s>],
+    ) -> Result<Vec<Term<'s>>> {
+        const LARGEST: usize = 32;
+        const STRIDE: usize = 16;
+        let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
+        let mut sorted = diagonal.clone();
+        sorted.sort_by(f32::total_cmp);
+        let floor = sorted[sorted.len() / 2].max(f32::MIN_POSITIVE);
+        let weights: Vec<_> = diagonal.iter().map(|moment| floor / (moment + floor)).collect();
+
+        let [own, original] = [samples, unmoved].map(|all| {
+            let firsts = all.iter().filter(|sample| sample.input.index == 0);
+            Vec::from_iter(firsts.map(|sample| sample.input.of))
+        });
+        let sizes = self.shelf.lengths(&own, moments.depth, Some((&original, &weights)))?;
+        let mut order: Vec<_> = (0..samples.len()).collect();
+        order.sort_by(|&first, &second| sizes[second].total_cmp(&sizes[first]));
+        let (largest, rest) = order.split_at(samples.len() / LARGEST);
+        let rest = rest.iter().step_by(STRIDE).map(|&index| (index, (STRIDE as f32).sqrt()));
+        let mut chosen: Vec<_> = largest.iter().map(|&index| (index, 1.0)).chain(rest).collect();
+        // Rows of one batch are fetched together.
+        chosen.sort_by_key(|&(index, _)| index);
+        let error = |(index, factor): (usize, f32)| Term {
+            row: samples[index].input,
+            less: Some(unmoved[index].input),
+            factor: factor * samples[index].factor,
+        };
+        Ok(chosen.into_iter().map(error).collect())
     }
 
     /// The drift of `samples`. Their second moments are added to `moments` on the way.
@@ -151,22 +184,34 @@ impl Accumulator<'_> {
         original: Original,
         mut moments: Option<&mut Product>,
     ) -> Result<Drift> {
-        let width = samples[0].original.len();
-        let mut drift =
-            (!matches!(original, Original::Nothing)).then(|| self.product(columns, width, false)).transpose()?;
-        let (mut inputs, mut others) = <(Panels, Panels)>::default();
-        let are_outputs = matches!(original, Original::Outputs(_) | Original::Shortfalls(_));
-        for samples in samples.chunks(DEPTH) {
+        // A matrix that adds has one sample for each token.
+        let outputs = match original {
+            Original::Outputs(all) | Original::Shortfalls(all) => {
+                Some(all.iter().map(|batch| batch.len()).sum::<usize>() / samples.len())
+            }
+            Original::Nothing | Original::Inputs(_) => None,
+        };
+        let width = outputs.unwrap_or(columns);
+        let drifts = !matches!(original, Original::Nothing);
+        let mut drift = drifts.then(|| self.product(columns, width, false)).transpose()?;
+        let mut inputs = Operand::new(&self.shelf, columns);
+        let mut others = Operand::new(&self.shelf, width);
+        for samples in samples.chunks(self.shelf.depth()) {
             self.device.check_cancelled()?;
-            inputs.fill(columns, samples.len(), |row| (samples[row].factor, samples[row].input, None));
+            inputs.set(samples.iter().map(input));
             if let Some(moments) = &mut moments {
-                moments.add(&inputs, &inputs)?;
+                moments.add(&mut inputs, None)?;
             }
             let Some(drift) = &mut drift else { continue };
-            others.fill(width, samples.len(), |row| {
-                (samples[row].factor, samples[row].original, (!are_outputs).then_some(samples[row].input))
-            });
-            if are_outputs { drift.add(&inputs, &others) } else { drift.add(&others, &inputs) }?;
+            others.set(samples.iter().map(|sample| Term {
+                row: sample.original,
+                less: outputs.is_none().then_some(sample.input),
+                factor: if sample.is_paired { sample.factor } else { 0.0 },
+            }));
+            match outputs {
+                Some(_) => drift.add(&mut inputs, Some(&mut others))?,
+                None => drift.add(&mut others, Some(&mut inputs))?,
+            }
         }
         Ok(match (drift.map(Product::finish).transpose()?, original) {
             (None, _) | (_, Original::Nothing) => Drift::None,

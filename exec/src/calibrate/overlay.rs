@@ -6,15 +6,17 @@ use std::sync::{PoisonError, RwLock};
 
 use ggufkit_gguf::{Error, Metadata, Result, TensorInfo, TensorSource};
 use ggufkit_quant::Isa;
-use ggufkit_quant::internal::explain;
+use ggufkit_quant::internal::{explain, rescale};
 
 use super::store::Saved;
+use crate::backend::shelf::Held;
 use crate::program::tensors::codec;
 
-/// Where a replaced tensor's bytes are.
-pub(super) enum Bytes {
-    Held(Vec<u8>),
-    Stored(Saved),
+/// A rounded tensor.
+struct Replacement {
+    piece: Saved,
+    /// What each of its blocks is then multiplied by.
+    factors: Option<Held>,
 }
 
 /// A model whose matrices have been rounded by a calibration. The rest are still the source's.
@@ -22,7 +24,7 @@ pub struct Calibrated<'a> {
     source: &'a dyn TensorSource,
     isa: Isa,
     tensors: Vec<TensorInfo>,
-    replaced: RwLock<HashMap<usize, Bytes>>,
+    replaced: RwLock<HashMap<usize, Replacement>>,
 }
 
 impl<'a> Calibrated<'a> {
@@ -31,11 +33,27 @@ impl<'a> Calibrated<'a> {
         Self { source, isa, tensors, replaced: RwLock::default() }
     }
 
-    /// Replaces `tensor`, or with `None` ends that.
-    pub(super) fn set(&self, tensor: usize, bytes: Option<Bytes>) {
+    pub(super) fn set(&self, tensor: usize, piece: Saved) {
         let mut replaced = self.replaced.write().unwrap_or_else(PoisonError::into_inner);
-        replaced.remove(&tensor);
-        replaced.extend(bytes.map(|bytes| (tensor, bytes)));
+        replaced.insert(tensor, Replacement { piece, factors: None });
+    }
+
+    /// Gives the blocks of a replaced `tensor` these factors in place of any that they had.
+    pub(super) fn rescale(&self, tensor: usize, factors: Option<Held>) {
+        let mut replaced = self.replaced.write().unwrap_or_else(PoisonError::into_inner);
+        replaced.get_mut(&tensor).expect("only rounded tensors are rescaled").factors = factors;
+    }
+
+    fn read_rescaled(&self, tensor: usize, piece: &Saved, factors: &Held, offset: usize, out: &mut [u8]) -> Result<()> {
+        let ty = self.tensors[tensor].ty();
+        let first = offset / ty.block_bytes();
+        let count = (offset + out.len()).div_ceil(ty.block_bytes()) - first;
+        let mut blocks = vec![0; count * ty.block_bytes()];
+        piece.read((first * ty.block_bytes()) as u64, &mut blocks)?;
+        let factors = factors.part(first, count).map_err(|error| Error::model(self.path(), error))?;
+        rescale(ty, &mut blocks, &factors);
+        out.copy_from_slice(&blocks[offset % ty.block_bytes()..][..out.len()]);
+        Ok(())
     }
 
     /// `offset` and `out` cover whole blocks.
@@ -71,8 +89,10 @@ impl TensorSource for Calibrated<'_> {
 
     fn read(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<()> {
         match self.replaced.read().unwrap_or_else(PoisonError::into_inner).get(&tensor) {
-            Some(Bytes::Held(bytes)) => out.copy_from_slice(&bytes[offset as usize..][..out.len()]),
-            Some(Bytes::Stored(piece)) => piece.read(offset, out)?,
+            Some(Replacement { piece, factors: None }) => piece.read(offset, out)?,
+            Some(Replacement { piece, factors: Some(factors) }) => {
+                self.read_rescaled(tensor, piece, factors, offset as usize, out)?
+            }
             None if self.tensors[tensor].ty() == self.source.tensors()[tensor].ty() => {
                 self.source.read(tensor, offset, out)?
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::overlay::{Bytes, Calibrated};
+use super::overlay::Calibrated;
 use super::store::{Key, Saved, Store};
 use super::stream::Stream;
 use super::tap::Tap;
@@ -17,6 +17,8 @@ pub(super) struct Rung<'p> {
     pub wanted: &'p BTreeSet<usize>,
     pub store: &'p Store,
     pub key: Key,
+    /// Whether the model runs as it is rounded.
+    pub runs: bool,
     /// The index of its runner among the altered ones, and the text in the model as rounded so far.
     pub running: Option<(usize, Stream)>,
 }
@@ -42,8 +44,8 @@ impl Rung<'_> {
     }
 
     fn keep(&self, tensor: usize, piece: &Saved) {
-        self.draft.set(tensor, Some(Bytes::Stored(piece.clone())));
-        self.result.set(tensor, Some(Bytes::Stored(piece.clone())));
+        self.draft.set(tensor, piece.clone());
+        self.result.set(tensor, piece.clone());
     }
 
     /// The tensors that an earlier run finished, for as many of the first taps as have them all.
@@ -58,9 +60,12 @@ impl Rung<'_> {
 
     /// Stores `original` and its own stream, which are about to enter `stage`.
     pub fn save_states(&self, stage: usize, original: &Stream) -> Result<()> {
-        let stage = (stage as u64).to_le_bytes();
-        let hidden = [original].into_iter().chain(self.stream()).flat_map(Stream::residuals);
-        self.store.save(&self.key, STATES, [&stage[..]].into_iter().chain(hidden.map(bytemuck::cast_slice)))?;
+        let mut piece = self.store.begin(&self.key, STATES)?;
+        piece.write(&(stage as u64).to_le_bytes())?;
+        for hidden in [original].into_iter().chain(self.stream()).flat_map(Stream::residuals) {
+            piece.write(bytemuck::cast_slice(&hidden.on_host()?))?;
+        }
+        piece.finish()?;
         Ok(())
     }
 
@@ -76,9 +81,11 @@ impl Rung<'_> {
     pub fn restore_states(&mut self, states: &Saved, original: &mut Stream) -> Result<()> {
         let mut offset = size_of::<u64>();
         let own = self.running.as_mut().map(|(_, stream)| stream);
+        let shelf = original.shelf.clone();
         for batch in [original].into_iter().chain(own).flat_map(|stream| &mut stream.batches) {
-            states.read(offset as u64, bytemuck::cast_slice_mut(&mut batch.residual))?;
-            offset += size_of_val(&batch.residual[..]);
+            let len = batch.residual.len();
+            batch.residual = shelf.keep(len, |out| Ok(states.read(offset as u64, bytemuck::cast_slice_mut(out))?))?;
+            offset += len * size_of::<f32>();
         }
         Ok(())
     }

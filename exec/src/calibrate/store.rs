@@ -39,7 +39,37 @@ pub(super) struct Saved {
     digest: Key,
 }
 
+/// A piece that is being written.
+pub(super) struct Unfinished {
+    file: StagedFile,
+    path: PathBuf,
+    len: u64,
+    digest: Sha256,
+}
+
+impl Unfinished {
+    pub fn write(&mut self, part: &[u8]) -> Result<()> {
+        self.digest.update(part);
+        self.file.write_at(self.len, part)?;
+        self.len += part.len() as u64;
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Saved> {
+        let Self { file, path, len, digest } = self;
+        let digest = Key::from(digest.finalize());
+        file.write_at(len, &digest)?;
+        StagedFile::publish(vec![file]).map(|()| Saved { path, len, digest })
+    }
+}
+
 impl Saved {
+    /// All of it from byte `offset` on.
+    pub fn rest<T: bytemuck::Pod>(&self, offset: u64) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec((self.len - offset) as usize / size_of::<T>());
+        self.read(offset, bytemuck::cast_slice_mut(&mut values)).map(|()| values)
+    }
+
     /// The file is opened each time, since a model may have more tensors than a process may have files.
     /// Its digest shows that it is still the same piece.
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -79,18 +109,20 @@ impl Store {
         (self.folder.join(format!("{name}{PIECE}")), Sha256::new_with_prefix(self::key([key, name.as_bytes()])))
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Starts a piece, which replaces any of that name once it is finished.
+    pub fn begin(&self, key: &Key, name: &str) -> Result<Unfinished> {
+        let (path, digest) = self.start(key, name);
+        Ok(Unfinished { file: StagedFile::create(&path)?, path, len: 0, digest })
+    }
+
     pub fn save<'p>(&self, key: &Key, name: &str, parts: impl IntoIterator<Item = &'p [u8]>) -> Result<Saved> {
-        let (path, mut digest) = self.start(key, name);
-        let file = StagedFile::create(&path)?;
-        let mut len = 0;
-        for part in parts {
-            digest.update(part);
-            file.write_at(len, part)?;
-            len += part.len() as u64;
-        }
-        let digest = Key::from(digest.finalize());
-        file.write_at(len, &digest)?;
-        StagedFile::publish(vec![file]).map(|()| Saved { path, len, digest })
+        let mut piece = self.begin(key, name)?;
+        parts.into_iter().try_for_each(|part| piece.write(part))?;
+        piece.finish()
     }
 
     pub fn find(&self, key: &Key, name: &str) -> Option<Saved> {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use crate::backend::shelf::{Held, Shelf};
 use crate::error::Result;
 use crate::program::{Batch, Value, ValueKind, needed};
 use crate::runner::Runner;
@@ -11,13 +12,14 @@ use crate::runner::Runner;
 #[derive(Clone)]
 pub(super) struct PausedBatch {
     pub batch: Batch,
-    pub residual: Vec<f32>,
-    intermediates: HashMap<Value, Vec<f32>>,
+    pub residual: Held,
+    intermediates: HashMap<Value, Held>,
 }
 
-/// Sequences in batches, all at the same step.
+/// Sequences in batches, all at the same step. Clones share their floats.
 #[derive(Clone)]
 pub(super) struct Stream {
+    pub shelf: Shelf,
     pub batches: Vec<PausedBatch>,
     /// The next step, within its stage.
     pub step: usize,
@@ -25,11 +27,11 @@ pub(super) struct Stream {
 
 impl PausedBatch {
     /// The floats of `value`, which a later step reads.
-    pub fn floats(&self, value: Value) -> &[f32] {
+    pub fn floats(&self, value: Value) -> &Held {
         if value.kind == ValueKind::Residual { &self.residual } else { &self.intermediates[&value] }
     }
 
-    pub fn run(&mut self, runner: &mut Runner, stage: usize, steps: Range<usize>) -> Result<()> {
+    pub fn run(&mut self, runner: &mut Runner, shelf: &Shelf, stage: usize, steps: Range<usize>) -> Result<()> {
         let all = &runner.program().stages[stage].steps;
         let inputs = needed(&all[steps.clone()]);
         let kept = needed(&all[steps.end..]);
@@ -41,16 +43,12 @@ impl PausedBatch {
         }
         runner.run_steps(Batch { stage, ..self.batch }, steps)?;
 
-        // A value that is done with hands its memory to a new one, which spares the system's page faults.
-        let finished = self.intermediates.extract_if(|value, _| !kept.contains(value));
-        let mut spare: Vec<_> = finished.map(|(_, floats)| floats).collect();
+        self.intermediates.retain(|value, _| kept.contains(value));
         for value in written {
             if value.kind == ValueKind::Residual {
-                runner.get(value, stage, &mut self.residual)?;
+                self.residual = runner.keep(value, stage, shelf)?;
             } else if kept.contains(&value) {
-                let fitting = spare.iter().position(|floats| floats.len() == value.len(self.batch.tokens));
-                let reused = || fitting.map_or(Vec::new(), |index| spare.swap_remove(index));
-                runner.get(value, stage, self.intermediates.entry(value).or_insert_with(reused))?;
+                self.intermediates.insert(value, runner.keep(value, stage, shelf)?);
             }
         }
         Ok(())
@@ -59,26 +57,25 @@ impl PausedBatch {
 
 impl Stream {
     /// `sequences` before the first layer.
-    pub fn embed(runner: &mut Runner, sequences: &[Vec<u32>]) -> Result<Self> {
+    pub fn embed(runner: &mut Runner, shelf: &Shelf, sequences: &[Vec<u32>]) -> Result<Self> {
         let size = runner.schedule().choices.batch;
         let mut batches = Vec::new();
         for (tokens, position) in sequences.iter().flat_map(|tokens| tokens.chunks(size).zip((0..).step_by(size))) {
             let batch = Batch { tokens: tokens.len(), position, ..Batch::default() };
             runner.embed(tokens, batch)?;
-            let mut residual = Vec::new();
-            runner.get(runner.program().residual, 0, &mut residual)?;
+            let residual = runner.keep(runner.program().residual, 0, shelf)?;
             batches.push(PausedBatch { batch, residual, intermediates: HashMap::new() });
         }
-        Ok(Self { batches, step: 0 })
+        Ok(Self { shelf: shelf.clone(), batches, step: 0 })
     }
 
     /// Runs `stage` up to step `end`.
     pub fn advance(&mut self, runner: &mut Runner, stage: usize, end: usize) -> Result<()> {
         if self.step < end {
-            self.batches.iter_mut().try_for_each(|batch| batch.run(runner, stage, self.step..end))?;
+            self.batches.iter_mut().try_for_each(|batch| batch.run(runner, &self.shelf, stage, self.step..end))?;
             self.step = end;
         }
-        Ok(())
+        runner.wait()
     }
 
     /// Runs the rest of `stage`.
@@ -89,7 +86,7 @@ impl Stream {
     }
 
     /// The residual stream of each batch.
-    pub fn residuals(&self) -> impl Iterator<Item = &[f32]> {
-        self.batches.iter().map(|batch| &batch.residual[..])
+    pub fn residuals(&self) -> impl Iterator<Item = &Held> {
+        self.batches.iter().map(|batch| &batch.residual)
     }
 }

@@ -1,9 +1,11 @@
 //! The matrices that share an input, and what each of them sees.
 
+use std::borrow::Cow;
+
 use ggufkit_gguf::TensorSource;
-use rayon::prelude::*;
 
 use super::stream::{PausedBatch, Stream};
+use crate::backend::shelf::{Held, Row};
 use crate::error::Result;
 use crate::program::op::{Op, Routes, Routing, Squares};
 use crate::program::{Program, Step, needed};
@@ -24,11 +26,14 @@ pub(super) struct Tap {
 }
 
 /// One input of a matrix in the model as rounded so far.
+#[derive(Clone, Copy)]
 pub(super) struct Sample<'s> {
-    pub input: &'s [f32],
-    /// The input in the original model, or the wanted output or the shortfall, or `input` again if neither is known.
-    pub original: &'s [f32],
-    /// Multiplies both: the weight of an expert's output.
+    pub input: Row<'s>,
+    /// The input in the original model, or the wanted output, or the shortfall.
+    pub original: Row<'s>,
+    /// False if the original says nothing of this input. `original` is then any row.
+    pub is_paired: bool,
+    /// Multiplies both: the weight of an expert's output, and that of the token.
     pub factor: f32,
 }
 
@@ -38,9 +43,9 @@ pub(super) enum Original<'s> {
     Nothing,
     Inputs(&'s Stream),
     /// For each batch.
-    Outputs(&'s [Vec<f32>]),
+    Outputs(&'s [Held]),
     /// For each batch, what the original matrix lacks of the wanted outputs when it gets these inputs.
-    Shortfalls(&'s [Vec<f32>]),
+    Shortfalls(&'s [Held]),
 }
 
 impl Tap {
@@ -55,7 +60,7 @@ impl Tap {
             let Op::Squares(op) = &own.op else { return None };
             let op = Squares { tensors: op.tensors.iter().copied().filter(|&tensor| wanted(tensor)).collect(), ..*op };
             let adds = match steps.get(step + 1).map(|next| &next.op) {
-                Some(Op::Project(next)) if next.finish.adds && next.finish.factor != 0.0 => {
+                Some(Op::Project(next)) if next.finish.adds && next.finish.factor != 0.0 && next.routing.is_none() => {
                     Some(next.outputs[0]).filter(|(_, sum)| *sum == program.residual).map(|(matrix, _)| matrix)
                 }
                 _ => None,
@@ -77,103 +82,108 @@ impl Tap {
         runner: &mut Runner,
         original: &mut Stream,
         rounded: &Stream,
-    ) -> Result<Vec<Vec<f32>>> {
+    ) -> Result<Vec<Held>> {
         let step = &runner.program().stages[self.stage].steps[self.step + 1];
         let end = self.step + 2;
         let Op::Project(op) = &step.op else { unreachable!("the tap's matrix adds") };
         let constants = step.load_constants(source)?;
         let matrix = op.outputs[0].0;
         let factor = op.finish.factor;
+        let shelf = &rounded.shelf;
         let bias =
-            matrix.bias.map_or(vec![0.0; matrix.rows], |bias| bytemuck::cast_slice(&constants[step.span(bias)]).into());
+            matrix.bias.map(|bias| shelf.keep_copy(bytemuck::cast_slice(&constants[step.span(bias)]))).transpose()?;
 
-        // The hidden states on the host must be those that the product is added to.
+        // The hidden states that are kept must be those that the product is added to.
         let writes_residual = |step: &Step| step.op.writes(runner.program().residual);
         let settled = runner.program().stages[self.stage].steps[..self.step].iter().rposition(writes_residual);
         original.advance(runner, self.stage, settled.map_or(0, |step| step + 1))?;
         let mut wanted = Vec::new();
         for (paused, drifted) in original.batches.iter_mut().zip(rounded.residuals()) {
-            let mut values = paused.residual.clone();
-            paused.run(runner, self.stage, original.step..end)?;
-            let others = paused.residual.par_chunks(matrix.rows).zip(drifted.par_chunks(matrix.rows));
-            values.par_chunks_mut(matrix.rows).zip(others).with_min_len(64).for_each(|(values, (after, drifted))| {
-                for (((value, after), drifted), bias) in values.iter_mut().zip(after).zip(drifted).zip(&bias) {
-                    *value = (after - *value + RESIDUAL_SHARE * (*value - drifted)) / factor - bias;
-                }
-            });
-            wanted.push(values);
+            let before = paused.residual.clone();
+            paused.run(runner, shelf, self.stage, original.step..end)?;
+            let terms = [(1.0, &paused.residual), (RESIDUAL_SHARE - 1.0, &before), (-RESIDUAL_SHARE, drifted)];
+            let mut terms = Vec::from(terms.map(|(share, floats)| (share / factor, floats)));
+            terms.extend(bias.as_ref().map(|bias| (-1.0, bias)));
+            wanted.push(shelf.blend(&terms)?);
         }
         original.step = end;
-        Ok(wanted)
+        runner.wait().map(|()| wanted)
     }
 
     /// For a matrix that adds: what the original one leaves of the hidden states of `stream`, which stands at this tap,
     /// beside the share of them that is to be kept.
-    pub fn gains(&self, original: &mut Runner, stream: &Stream) -> Result<Vec<Vec<f32>>> {
+    pub fn gains(&self, original: &mut Runner, stream: &Stream) -> Result<Vec<Held>> {
         let mut gains = Vec::new();
         for before in &stream.batches {
             let mut after = before.clone();
-            after.run(original, self.stage, self.step + 1..self.step + 2)?;
-            let kept = before.residual.iter().map(|value| (1.0 - RESIDUAL_SHARE) * value);
-            after.residual.iter_mut().zip(kept).for_each(|(value, kept)| *value -= kept);
-            gains.push(after.residual);
+            after.run(original, &stream.shelf, self.stage, self.step + 1..self.step + 2)?;
+            gains.push(stream.shelf.blend(&[(1.0, &after.residual), (RESIDUAL_SHARE - 1.0, &before.residual)])?);
         }
-        Ok(gains)
+        original.wait().map(|()| gains)
     }
 
     /// What the product of the original matrix would have to gain for `rounded` to have the `wanted` [gains](Self::gains).
-    pub fn shortfalls(&self, original: &mut Runner, wanted: &[Vec<f32>], rounded: &Stream) -> Result<Vec<Vec<f32>>> {
+    pub fn shortfalls(&self, original: &mut Runner, wanted: &[Held], rounded: &Stream) -> Result<Vec<Held>> {
         let Op::Project(op) = &original.program().stages[self.stage].steps[self.step + 1].op else {
             unreachable!("the tap's matrix adds")
         };
-        let factor = op.finish.factor;
-        let mut shortfalls = self.gains(original, rounded)?;
-        for (batch, wanted) in shortfalls.iter_mut().zip(wanted) {
-            batch.iter_mut().zip(wanted).for_each(|(value, wanted)| *value = (wanted - *value) / factor);
-        }
-        Ok(shortfalls)
+        let share = op.finish.factor.recip();
+        let gains = self.gains(original, rounded)?.into_iter().zip(wanted);
+        gains.map(|(gain, wanted)| rounded.shelf.blend(&[(share, wanted), (-share, &gain)])).collect()
     }
 
-    /// The inputs of `expert` in `stream`, which stands at this tap.
-    pub fn samples<'s>(&self, expert: usize, stream: &'s Stream, original: Original<'s>) -> Vec<Sample<'s>> {
-        let mut samples = Vec::new();
+    /// Whether its matrices are experts that choose among the same inputs, so that what one sees says something of all.
+    pub fn has_common_inputs(&self) -> bool {
+        self.op.routing.is_some_and(|routing| routing.routes.is_some() && routing.sharing == routing.used)
+    }
+
+    /// The inputs of each expert in `stream`, which stands at this tap. `factors` weigh its tokens.
+    pub fn samples<'s>(
+        &self,
+        stream: &'s Stream,
+        original: Original<'s>,
+        factors: Option<&[f32]>,
+    ) -> Result<Vec<Vec<Sample<'s>>>> {
+        let used = Routing::results(self.op.routing);
+        let has_own_inputs = Routing::inputs(self.op.routing) > 1;
+        let mut samples = vec![Vec::new(); self.op.experts];
+        let mut first_token = 0;
         for (index, paused) in stream.batches.iter().enumerate() {
-            let routes = self.routes(paused);
-            for route in routes.to(expert) {
-                let input = self.input(paused, route);
-                let token = route / Routing::results(self.op.routing);
-                let in_original = match original {
+            let listed = self.listed_routes(paused)?;
+            let routes = Routes::new(self.op.routing, listed.as_deref(), paused.batch.tokens);
+            let inputs = paused.floats(self.op.input);
+            let (originals, listed) = match original {
+                Original::Nothing => (inputs, None),
+                Original::Inputs(other) => {
+                    (other.batches[index].floats(self.op.input), self.listed_routes(&other.batches[index])?)
+                }
+                Original::Outputs(all) | Original::Shortfalls(all) => (&all[index], None),
+            };
+            let original_routes = Routes::new(self.op.routing, listed.as_deref(), paused.batch.tokens);
+
+            for route in 0..paused.batch.tokens * used {
+                let (token, expert) = (route / used, routes.expert(route));
+                // Where each expert has its own input, the original may have sent the token to others.
+                let paired = match original {
+                    Original::Inputs(_) if has_own_inputs => (token * used..(token + 1) * used)
+                        .find(|&other| original_routes.expert(other) == expert)
+                        .map(|other| original_routes.vector(other)),
                     Original::Nothing => None,
-                    Original::Inputs(other) => self.input_of_token(&other.batches[index], token, expert),
-                    Original::Outputs(all) | Original::Shortfalls(all) => {
-                        all[index].chunks_exact(all[index].len() / paused.batch.tokens).nth(token)
-                    }
+                    _ => Some(token),
                 };
-                let factor = routes.weight(route);
-                samples.push(Sample { input, original: in_original.unwrap_or(input), factor });
+                samples[expert].push(Sample {
+                    input: Row { of: inputs, index: routes.vector(route) },
+                    original: Row { of: originals, index: paired.unwrap_or(0) },
+                    is_paired: paired.is_some(),
+                    factor: routes.weight(route) * factors.map_or(1.0, |factors| factors[first_token + token]),
+                });
             }
+            first_token += paused.batch.tokens;
         }
-        samples
+        Ok(samples)
     }
 
-    fn routes<'s>(&self, paused: &'s PausedBatch) -> Routes<'s> {
-        let listed = Routing::list(self.op.routing).map(|routes| paused.floats(routes));
-        Routes::new(self.op.routing, listed, paused.batch.tokens)
-    }
-
-    fn input<'s>(&self, paused: &'s PausedBatch, route: usize) -> &'s [f32] {
-        let vector = route / self.op.routing.map_or(1, |routing| routing.sharing);
-        &paused.floats(self.op.input)[vector * self.op.columns..][..self.op.columns]
-    }
-
-    /// What `expert` gets of `token`. `None` if each expert has its own input, and the token went to others.
-    fn input_of_token<'s>(&self, paused: &'s PausedBatch, token: usize, expert: usize) -> Option<&'s [f32]> {
-        let first_route = token * Routing::results(self.op.routing);
-        let Some(routing) = self.op.routing.filter(|routing| routing.sharing < routing.used) else {
-            return Some(self.input(paused, first_route));
-        };
-        let route =
-            (first_route..first_route + routing.used).find(|&route| self.routes(paused).expert(route) == expert);
-        Some(self.input(paused, route?))
+    fn listed_routes<'s>(&self, paused: &'s PausedBatch) -> Result<Option<Cow<'s, [f32]>>> {
+        Routing::list(self.op.routing).map(|routes| paused.floats(routes).on_host()).transpose()
     }
 }

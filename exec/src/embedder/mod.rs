@@ -9,7 +9,7 @@ use self::head::Head;
 pub(crate) use self::input::Inputs;
 use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::program::{Batch, Taps};
+use crate::program::Batch;
 use crate::runner::Runner;
 use crate::schedule::Request;
 
@@ -34,8 +34,7 @@ impl<'a> Model<'a> {
     pub fn embedder(&self, context: usize, pooling: Pooling) -> Result<Embedder<'_, 'a>> {
         self.check_context(context)?;
         let head = Head::load(self, pooling)?;
-        let request =
-            Request { context, batch: self.device().batch, chunks: Some(1), taps: Taps::default(), spare_per_logit: 0 };
+        let request = Request { chunks: Some(1), ..Request::session(context, self.device().batch) };
         Ok(Embedder { model: self, runner: Runner::open(&[self], &request)?.remove(0), head })
     }
 }

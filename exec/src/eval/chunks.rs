@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::Corpus;
 use crate::model::Model;
-use crate::program::Taps;
 use crate::schedule::Request;
 
 pub(crate) trait Chunks: Sync {
@@ -25,7 +24,7 @@ pub(crate) trait Chunks: Sync {
     fn request(&self, model: &Model) -> Request {
         let context = self.context();
         let chunks = Some(self.chunk_count());
-        Request { context, batch: model.device().batch, chunks, taps: Taps::default(), spare_per_logit: 0 }
+        Request { chunks, ..Request::session(context, model.device().batch) }
     }
 }
 

@@ -111,8 +111,14 @@ impl<'c, 'a> Evaluator<'c, 'a> {
         let stage = schedule.program.head();
         let size = schedule.choices.batch;
         let lane = (self.chunk - self.group.start) * schedule.lanes_per_chunk() + slice.start / size;
-        let batch =
-            Batch { stage, lane, first: slice.start % size, tokens: slice.len(), position: slice.start, skipped: 0 };
+        let batch = Batch {
+            stage,
+            lane,
+            first: slice.start % size,
+            tokens: slice.len(),
+            position: slice.start,
+            ..Batch::default()
+        };
         self.runner.run(batch, &mut Vec::new())
     }
 

@@ -72,8 +72,10 @@ pub enum Refusal {
     #[error("{0} has no query with two documents; it needs a line for each, and an empty line before each query")]
     NoRanking(String),
 
-    #[error("a conversion needs an output, and for a target size exactly one")]
+    #[error("a conversion needs an output, and exactly one for a target that is the whole job's")]
     OutputCount,
+    #[error("even the smallest types need {} more than the target has, at a context of {context}", crate::render::size::human(*bytes))]
+    NothingFits { bytes: u64, context: u64 },
     #[error("only a GGUF file has shards to keep")]
     CheckpointHasNoShards,
     #[error("shard {asked} is beyond the plan, which has {count}")]

@@ -48,7 +48,7 @@ pub use self::inspect::Inspect;
 pub use self::naming::read_metadata_file;
 pub use self::note::{Level, Note};
 pub use self::observer::{Observer, Progress, Stage, Unit};
-pub use self::quantize::{CalibrationOptions, Output, Quantize};
+pub use self::quantize::{CalibrationOptions, MemoryTarget, Output, Quantize};
 pub use self::release::{Quant, Release, Rounding, Upload};
 pub use self::repack::{Merge, Split};
 pub use self::score::tasks::{ScoreTasks, TaskKind};

@@ -19,7 +19,9 @@ impl Assigner {
     }
 
     /// The buffer of each value of one stage. The residual stream is that of the first lane.
-    pub fn assign(&mut self, ops: &[Placed]) -> HashMap<Value, Buffer> {
+    ///
+    /// The caller sets the `lasting` values before the stage, or takes them after it.
+    pub fn assign(&mut self, ops: &[Placed], lasting: &[Value]) -> HashMap<Value, Buffer> {
         let uses: Vec<_> = ops.iter().map(|placed| placed.op.uses()).collect();
         let mut last_use = HashMap::new();
         for (index, uses) in uses.iter().enumerate() {
@@ -28,6 +30,10 @@ impl Assigner {
 
         let mut assigned = HashMap::new();
         let mut free: Vec<_> = (0..self.widths.len()).collect();
+        for &value in lasting {
+            assigned.entry(value).or_insert_with(|| self.take(value, &mut free));
+            last_use.insert(value, ops.len());
+        }
         for (index, uses) in uses.iter().enumerate() {
             for used in uses {
                 assigned.entry(used.value).or_insert_with(|| self.take(used.value, &mut free));

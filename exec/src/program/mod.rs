@@ -4,6 +4,7 @@
 //! them, add taps, place them on devices, fuse them and give their values buffers. The memory plan adds up what the
 //! list needs, and backends carry it out, so the two cannot disagree.
 
+mod backward;
 mod buffers;
 mod build;
 mod cache;
@@ -16,6 +17,7 @@ mod taps;
 pub(crate) mod tensors;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod uses;
 mod value;
 
@@ -24,21 +26,20 @@ use std::ops::Range;
 
 use ggufkit_gguf::TensorSource;
 
+use self::backward::Tape;
+pub(crate) use self::backward::{Goal, Reversal, Summed, Watched};
 use self::buffers::Assigner;
 use self::build::Builder;
-pub(crate) use self::build::residual_width;
 pub use self::cache::CacheTypes;
 pub(crate) use self::cache::keeps_cache;
 pub(crate) use self::header::{Header, runnable};
-use self::op::Op;
+use self::op::{Backward, Op};
 use self::place::Placed;
 use self::start::Start;
 pub(crate) use self::taps::Taps;
 use self::tensors::Constant;
 use self::uses::Use;
-#[cfg(any(test, feature = "gpu"))]
-pub(crate) use self::value::Values;
-pub(crate) use self::value::{Buffer, PerBuffer, Value, ValueKind};
+pub(crate) use self::value::{Buffer, PerBuffer, Value, ValueKind, Values};
 use crate::error::Result;
 use crate::fit::{Location, Placement};
 
@@ -60,14 +61,37 @@ pub(crate) struct Extent {
     /// Whether attention runs on the host, wherever its layer is.
     pub attends_on_host: bool,
     pub taps: Taps,
+    pub purpose: Purpose,
+}
+
+/// What a program does beside giving logits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    #[default]
+    Forward,
+    /// Each token of a batch is of a sequence of its own, and all are at one position. The head draws their next tokens.
+    Sampling,
+    /// Stages of a backward pass follow the head. A batch is a whole sequence.
+    Backward(Goal),
+}
+
+impl Extent {
+    /// The sequences that have memories at one time.
+    pub fn sequences(&self) -> usize {
+        if self.purpose == Purpose::Sampling { self.batch } else { 1 }
+    }
 }
 
 pub(crate) struct Program {
     pub extent: Extent,
     pub start: Start,
     pub residual: Value,
-    /// The layers; then what the head's tap needs, which may be nothing; then the head.
+    /// The layers; then what the head's tap needs, which may be nothing; then the head; then any reversals.
     pub stages: Vec<Stage>,
+    /// In the order in which they run.
+    pub reversals: Vec<Reversal>,
+    /// For sampling: a random fraction for each token of the head's batch, and the tokens that those draw.
+    pub draw: Option<[Value; 2]>,
     pub working_buffers: usize,
 }
 
@@ -85,6 +109,8 @@ pub(crate) struct Step {
     pub id: usize,
     pub op: Op,
     pub location: Location,
+    /// Whether it takes each token of a batch as the latest of its own sequence.
+    pub is_by_sequence: bool,
     pub uses: Vec<Use>,
     /// The buffer of each of `uses`.
     buffers: Vec<Buffer>,
@@ -103,6 +129,8 @@ pub(crate) struct Batch {
     pub first: usize,
     /// Tokens that lead the stream, and that the step takes as absent. Unlike `first`, this holds for what it writes.
     pub skipped: usize,
+    /// For a step that goes by sequence: the token that it has come to.
+    pub sequence: usize,
     pub tokens: usize,
     /// Of the first token, in its sequence.
     pub position: usize,
@@ -111,7 +139,7 @@ pub(crate) struct Batch {
 impl Batch {
     /// The floats that are skipped at the start of the buffer of `value`.
     pub fn start_of(&self, value: Value) -> usize {
-        if value.kind == ValueKind::Residual { self.skipped * value.width } else { 0 }
+        (self.sequence + if value.kind == ValueKind::Residual { self.skipped } else { 0 }) * value.width
     }
 }
 
@@ -122,52 +150,80 @@ pub(crate) fn needed(steps: &[Step]) -> HashSet<Value> {
     first_uses.filter(|used| used.reads).map(|used| used.value).collect()
 }
 
+/// Ends the output head with a draw, and gives its chances and its tokens.
+fn add_draw(head: &mut Vec<Op>, values: &mut Values) -> [Value; 2] {
+    let logits = head.iter().flat_map(Op::uses).map(|used| used.value).find(|value| value.kind == ValueKind::Logits);
+    let [chances, tokens] = ["chances", "drawn tokens"].map(|name| values.intermediate(name, 1));
+    head.push(Op::Backward(Backward::Draw { logits: logits.expect("only decoders are sampled"), chances, tokens }));
+    [chances, tokens]
+}
+
 impl Program {
     pub fn new(header: Header, placement: &Placement, extent: Extent) -> Self {
         let mut builder = Builder::new(header, extent);
-        let mut program =
-            Self { extent, start: builder.start(), residual: builder.residual, stages: Vec::new(), working_buffers: 0 };
+        let mut program = Self::empty(extent, builder.start(), builder.residual);
         let mut assigner = Assigner::default();
         let mut memories = Vec::new();
-        for layer in 0..header.model.layers.len() {
-            let mut ops = fuse::group_products(builder.layer(layer));
-            if extent.taps.layers {
-                ops = taps::insert(ops, &mut builder.values);
-            }
+        let mut place_layer = |mut ops: Vec<Op>, layer: usize| {
             if extent.by_layer {
                 buffers::share_memories(&mut ops, &mut memories);
             }
             let home = placement.of_layer(layer);
-            let cache = if extent.attends_on_host { Location::Host } else { home };
-            program.push_stage(place::layer(ops, placement, home, cache), extent.batch, &mut assigner);
+            place::layer(ops, placement, home, if extent.attends_on_host { Location::Host } else { home })
+        };
+
+        let mut plain: Vec<_> =
+            (0..header.model.layers.len()).map(|layer| fuse::group_products(builder.layer(layer))).collect();
+        for (layer, ops) in plain.iter().cloned().enumerate() {
+            let ops = if extent.taps.layers { taps::insert(ops, &mut builder.values) } else { ops };
+            program.push_stage(place_layer(ops, layer), extent.batch, &[], &mut assigner);
         }
-        program.push_stage(place::all_at(builder.head_tap(), placement.of_output()), extent.batch, &mut assigner);
-        program.push_stage(place::all_at(builder.head(), placement.of_head()), extent.logit_rows, &mut assigner);
+        program.push_stage(place::all_at(builder.head_tap(), placement.of_output()), extent.batch, &[], &mut assigner);
+        let mut head = builder.head();
+        plain.extend([Vec::new(), head.clone()]);
+        if extent.purpose == Purpose::Sampling {
+            program.draw = Some(add_draw(&mut head, &mut builder.values));
+        }
+        let lasting = Vec::from_iter(program.draw.into_iter().flatten());
+        program.push_stage(place::all_at(head, placement.of_head()), extent.logit_rows, &lasting, &mut assigner);
+
+        let Purpose::Backward(goal) = extent.purpose else { return program };
+        for (of, ops) in plain.into_iter().enumerate().rev().filter(|(_, ops)| !ops.is_empty()) {
+            let tape = Tape::new(&mut builder.values, goal, program.start.embedding.tensor);
+            let (ops, reversal) = tape.differentiate(ops, program.residual, of, program.stages.len());
+            let placed =
+                if of == program.head() { place::all_at(ops, placement.of_head()) } else { place_layer(ops, of) };
+            let lasting: Vec<_> = reversal.results().chain([reversal.given]).collect();
+            program.push_stage(placed, program.stages[of].tokens, &lasting, &mut assigner);
+            program.reversals.push(reversal);
+        }
         program
     }
 
-    /// A program of one step on the host, for a sequence that comes in `batches`. It has no embedding.
+    fn empty(extent: Extent, start: Start, residual: Value) -> Self {
+        Self { extent, start, residual, stages: Vec::new(), reversals: Vec::new(), draw: None, working_buffers: 0 }
+    }
+
+    /// A program of one step on the host, for tokens that come in `batches`. It has no embedding.
     #[cfg(any(test, feature = "gpu"))]
-    pub fn of_one(op: Op, batches: &[usize]) -> Self {
+    pub fn of_one(op: Op, batches: &[usize], purpose: Purpose) -> Self {
         let context = batches.iter().sum();
         let batch = batches.iter().copied().max().unwrap_or(1);
         let taps = Taps::default();
-        let mut program = Self {
-            extent: Extent { context, batch, logit_rows: batch, by_layer: true, attends_on_host: false, taps },
-            start: Start::plain(tensors::Matrix::whole(0, ggufkit_gguf::TensorType::F32, [0; 3])),
-            residual: op.uses()[0].value,
-            stages: Vec::new(),
-            working_buffers: 0,
-        };
-        program.push_stage(place::all_at(vec![op], Location::Host), batch, &mut Assigner::default());
+        let extent =
+            Extent { context, batch, logit_rows: batch, by_layer: true, attends_on_host: false, taps, purpose };
+        let start = Start::plain(tensors::Matrix::whole(0, ggufkit_gguf::TensorType::F32, [0; 3]));
+        let mut program = Self::empty(extent, start, op.uses()[0].value);
+        program.push_stage(place::all_at(vec![op], Location::Host), batch, &[], &mut Assigner::default());
         program
     }
 
-    fn push_stage(&mut self, ops: Vec<Placed>, tokens: usize, assigner: &mut Assigner) {
+    fn push_stage(&mut self, ops: Vec<Placed>, tokens: usize, lasting: &[Value], assigner: &mut Assigner) {
         let ops = fuse::into_neighbours(ops);
-        let assigned = assigner.assign(&ops);
+        let assigned = assigner.assign(&ops, lasting);
         let first_id = self.stages.iter().map(|stage| stage.steps.len()).sum();
-        let steps = (first_id..).zip(ops).map(|(id, placed)| Step::new(id, placed, |value| assigned[&value])).collect();
+        let step = |(id, placed)| Step::new(id, placed, self.extent.purpose, |value| assigned[&value]);
+        let steps = (first_id..).zip(ops).map(step).collect();
         self.stages.push(Stage { tokens, steps });
         self.working_buffers = assigner.working_buffers();
     }
@@ -186,7 +242,7 @@ impl Program {
 
     /// The stage of the output head.
     pub fn head(&self) -> usize {
-        self.stages.len() - 1
+        self.stages.len() - self.reversals.len() - 1
     }
 
     /// The step of `stage` from which only the tokens matter whose logits are wanted, if there is one. That is where the
@@ -212,10 +268,11 @@ impl Program {
 }
 
 impl Step {
-    fn new(id: usize, Placed { op, location }: Placed, buffer_of: impl Fn(Value) -> Buffer) -> Self {
+    fn new(id: usize, Placed { op, location }: Placed, purpose: Purpose, buffer_of: impl Fn(Value) -> Buffer) -> Self {
         let uses = op.uses();
         let buffers = uses.iter().map(|used| buffer_of(used.value)).collect();
-        let mut step = Self { id, op, location, uses, buffers, constants: Vec::new() };
+        let is_by_sequence = purpose == Purpose::Sampling && op.is_positional();
+        let mut step = Self { id, op, location, is_by_sequence, uses, buffers, constants: Vec::new() };
         for constant in step.op.constants() {
             if step.constants.iter().all(|(known, _)| *known != constant) {
                 step.constants.push((constant, step.constant_words()));

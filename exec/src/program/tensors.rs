@@ -8,6 +8,7 @@ use ggufkit_gguf::{TensorSource, TensorType};
 use ggufkit_quant::{Codec, Isa};
 
 use super::op::Attend;
+use super::transpose;
 use crate::error::Result;
 
 /// Some rows of a tensor; of each expert's matrix, if it is a stack.
@@ -26,12 +27,42 @@ pub(crate) struct Matrix {
     pub scale: Option<Constant>,
     /// For each row of the tensor, what is then added.
     pub bias: Option<Constant>,
+    /// The tensor's own type, if this is the transpose of those rows. `ty`, `rows` and `columns` are the transpose's.
+    pub transposes: Option<TensorType>,
+}
+
+/// Gives the rows of a matrix.
+pub(crate) struct Reader<'r> {
+    matrix: &'r Matrix,
+    source: &'r dyn TensorSource,
+    transpose: Option<Vec<u8>>,
+}
+
+impl Reader<'_> {
+    /// Fills `out` with whole rows of `expert`, from `row` on.
+    pub fn read(&self, expert: usize, row: usize, out: &mut [u8]) -> Result<()> {
+        let Some(bytes) = &self.transpose else { return self.matrix.read(self.source, expert, row, out) };
+        out.copy_from_slice(&bytes[(expert * self.matrix.rows + row) * self.matrix.row_bytes()..][..out.len()]);
+        Ok(())
+    }
 }
 
 impl Matrix {
     /// All of a tensor, with no scale or bias.
     pub fn whole(tensor: usize, ty: TensorType, [columns, rows, experts]: [usize; 3]) -> Self {
-        Self { tensor, ty, columns, first: 0, rows, experts, stride: rows, scale: None, bias: None }
+        Self { tensor, ty, columns, first: 0, rows, experts, stride: rows, scale: None, bias: None, transposes: None }
+    }
+
+    pub fn transposed(&self) -> Self {
+        let ty = transpose::type_for(self.ty);
+        Self { ty, rows: self.columns, columns: self.rows, bias: None, transposes: Some(self.ty), ..*self }
+    }
+
+    /// A transpose is made whole at this point.
+    pub fn reader<'r>(&'r self, source: &'r dyn TensorSource) -> Result<Reader<'r>> {
+        let stored = self.transposes.map(|ty| Self { ty, rows: self.columns, columns: self.rows, ..*self });
+        let transpose = stored.map(|stored| transpose::of(source, &stored)).transpose()?;
+        Ok(Reader { matrix: self, source, transpose })
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -48,7 +79,7 @@ impl Matrix {
         first..first + self.rows
     }
 
-    /// Fills `out` with whole rows of `expert`, from `row` on.
+    /// Fills `out` with whole stored rows of `expert`, from `row` on.
     pub fn read(&self, source: &dyn TensorSource, expert: usize, row: usize, out: &mut [u8]) -> Result<()> {
         Ok(source.read(self.tensor, ((self.rows_of(expert).start + row) * self.row_bytes()) as u64, out)?)
     }

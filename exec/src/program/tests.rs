@@ -18,7 +18,15 @@ fn program(folder: &Path, taps: Taps, rule: Option<&str>) -> Program {
         ..Offload::default()
     };
     let placement = Placement::new(source.tensors(), model.layers.len(), &offload, &[1]).unwrap();
-    let extent = Extent { context: 64, batch: 16, logit_rows: 4, by_layer: true, attends_on_host: false, taps };
+    let extent = Extent {
+        context: 64,
+        batch: 16,
+        logit_rows: 4,
+        by_layer: true,
+        attends_on_host: false,
+        taps,
+        purpose: Purpose::Forward,
+    };
     Program::new(
         Header { path: folder, model: &model, tensors: source.tensors(), cache: CacheTypes::default() },
         &placement,

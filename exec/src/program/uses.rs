@@ -1,6 +1,6 @@
 //! The values, constants, matrices and memory that each operation touches.
 
-use super::op::{Combine, Factor, Finish, Memory, Normalisation, Op, Pool, Ring, Routing};
+use super::op::{Backward, Combine, Factor, Finish, Memory, Normalisation, Op, Pool, Ring, Routing, Scale};
 use super::tensors::{Constant, Matrix};
 use super::value::Value;
 
@@ -77,6 +77,10 @@ impl Op {
             Self::Combine(op) => [op.routes, op.expert_outputs].map(read).into_iter().chain(joining(op)).collect(),
             Self::SoftCap(op) => vec![update(op.logits)],
             Self::Squares(op) => routed_input(op.input, op.routing).chain([write(op.sums)]).collect(),
+            Self::Backward(op) => {
+                let [inputs, outputs] = op.values();
+                inputs.into_iter().map(read).chain(outputs.into_iter().map(write)).collect()
+            }
         }
     }
 
@@ -112,6 +116,7 @@ impl Op {
             Self::Scan(op) => [op.decay_rates, op.time_bias, op.skips].map(Some).into(),
             Self::Connect(op) => vec![Some(op.scales), Some(op.biases)],
             Self::Route(op) => vec![op.bias],
+            Self::Backward(op) => op.constants(),
             Self::Activate(_)
             | Self::Add(_)
             | Self::Transfer(_)
@@ -126,7 +131,14 @@ impl Op {
 
     pub fn matrices(&self) -> impl Iterator<Item = &Matrix> {
         let outputs = if let Self::Project(op) = self { &op.outputs[..] } else { &[] };
-        outputs.iter().map(|(matrix, _)| matrix)
+        let scaled = if let Self::Backward(Backward::Scales(op)) = self { Some(&op.matrix) } else { None };
+        outputs.iter().map(|(matrix, _)| matrix).chain(scaled)
+    }
+
+    /// Whether a token's result depends on its place in its sequence.
+    pub fn is_positional(&self) -> bool {
+        matches!(self, Self::Rotate(_) | Self::Scale(Scale { factor: Factor::Position(_), .. }))
+            || !self.memories().is_empty()
     }
 
     /// The number and shape of each memory that it keeps. Operations with one number take turns with it.

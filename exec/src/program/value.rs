@@ -54,6 +54,12 @@ pub(crate) struct Values {
 }
 
 impl Values {
+    /// Values that are distinct from the first `count` of any other.
+    #[cfg(feature = "gpu")]
+    pub fn after(count: usize) -> Self {
+        Self { count }
+    }
+
     pub fn of_kind(&mut self, kind: ValueKind, name: &'static str, width: usize) -> Value {
         self.count += 1;
         Value { id: self.count, name, width, kind }

@@ -96,7 +96,7 @@ impl Runner<'_> {
         let embedder = || Embedder { source: self.source, start: &program.start, isa: self.isa, stored: Vec::new() };
         let rows = residual.par_chunks_mut(program.residual.width).zip(tokens).enumerate().with_min_len(16);
         rows.try_for_each_init(embedder, |embedder, (index, (out, &token))| {
-            embedder.embed(token, batch.position + index, out)
+            embedder.embed(token, batch.position + if program.draw.is_some() { 0 } else { index }, out)
         })?;
         if !is_finite(self.isa, residual) {
             return Err(self.explain_embedding());

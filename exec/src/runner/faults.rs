@@ -43,6 +43,7 @@ impl Runner<'_> {
     pub(super) fn explain(&self, Fault { stage, kind }: Fault) -> Error {
         let program = self.program();
         let layers = program.head() - 1;
+        let stage = program.reversals.iter().find(|reversal| reversal.stage == stage).map_or(stage, |it| it.of);
         let place = if stage < layers { format!("layer {stage}") } else { "the output head".into() };
         // Hidden states that are finite but huge overflow only in the next norm.
         let earlier: Vec<_> = match stage.min(layers).checked_sub(1) {

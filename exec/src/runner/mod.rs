@@ -69,6 +69,11 @@ impl<'a> Runner<'a> {
         &self.schedule
     }
 
+    /// The same, for a caller that goes on to run it.
+    pub fn shared_schedule(&self) -> Arc<Schedule> {
+        self.schedule.clone()
+    }
+
     pub fn program(&self) -> &Program {
         &self.schedule.program
     }

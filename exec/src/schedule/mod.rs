@@ -17,7 +17,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::fit::{Location, Machine, MemoryPlan, Offload, Placement, Settings};
 use crate::program::op::{Op, Routing};
-use crate::program::{Buffer, Extent, Header, PerBuffer, Program, Step, Taps, Value, ValueKind, runnable};
+use crate::program::{Buffer, Extent, Header, PerBuffer, Program, Purpose, Step, Taps, Value, ValueKind, runnable};
 
 /// What is to be run.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,8 @@ pub(crate) struct Request {
     /// How many separate sequences are scored; `None` for one that grows.
     pub chunks: Option<usize>,
     pub taps: Taps,
+    /// That of the last of the models that run side by side. The others only go forward.
+    pub purpose: Purpose,
     /// Bytes that the caller needs for each logit of a slice.
     pub spare_per_logit: usize,
 }
@@ -34,7 +36,7 @@ pub(crate) struct Request {
 impl Request {
     /// One sequence that grows.
     pub fn session(context: usize, batch: usize) -> Self {
-        Self { context, batch, chunks: None, taps: Taps::default(), spare_per_logit: 0 }
+        Self { context, batch, chunks: None, taps: Taps::default(), purpose: Purpose::Forward, spare_per_logit: 0 }
     }
 }
 
@@ -98,6 +100,7 @@ impl Schedule {
             // A GPU's cache is always f16.
             attends_on_host: device.f32_cache,
             taps: request.taps,
+            purpose: request.purpose,
         };
         let mut schedule = Self {
             program: Program::new(header, &placement, extent),
@@ -123,6 +126,10 @@ impl Schedule {
                 plan.host.state += (4 * op.sums.width * (self.choices.chunks + op.tensors.len())) as u64;
             }
         }
+        // A transpose is made whole before it is loaded.
+        let matrices = self.program.steps().flat_map(|(step, _)| step.op.matrices());
+        plan.host.compute +=
+            matrices.filter(|it| it.transposes.is_some()).map(|it| it.bytes() as u64).max().unwrap_or(0);
         plan.layer_caches = self.layer_caches(options);
         plan
     }
@@ -178,11 +185,13 @@ impl Schedule {
     /// The values that the host needs room for wherever they are made: results, and what moves between devices.
     fn passing_through_host(&self) -> HashSet<Value> {
         let mut passing = HashSet::new();
+        let is_paused = self.program.extent.taps.pauses;
+        let is_drawn = |value| self.program.draw.is_some_and(|values| values.contains(&value));
         let mut first_locations = HashMap::new();
         for (step, _) in self.program.steps() {
             for value in step.uses.iter().map(|used| used.value) {
                 let moves = *first_locations.entry(value).or_insert(step.location) != step.location;
-                if moves || value.kind != ValueKind::Intermediate || self.program.extent.taps.pauses {
+                if moves || value.kind != ValueKind::Intermediate || is_paused || is_drawn(value) {
                     passing.insert(value);
                 }
             }

@@ -6,7 +6,7 @@ use crate::bisect::last_success;
 use crate::device::Device;
 use crate::error::{Error, Result, megabytes};
 use crate::fit::{Location, Offload, Usage};
-use crate::program::{DEFAULT_BATCH, Header};
+use crate::program::{DEFAULT_BATCH, Header, Purpose};
 
 /// Logits that one model holds at once, with a full batch: 64 MiB.
 const LOGITS_IN_SLICE: usize = 1 << 24;
@@ -90,9 +90,10 @@ impl Search<'_> {
         self.request.batch.min(self.request.context).clamp(1, most).max(self.least_batch())
     }
 
-    /// Where tokens see later ones, a sequence cannot be cut.
+    /// Where tokens see later ones, or pass gradients to earlier ones, a sequence cannot be cut.
     fn least_batch(&self) -> usize {
-        if self.headers.iter().all(|header| header.model.predicts_tokens()) { 1 } else { self.request.context }
+        let is_causal = self.headers.iter().all(|header| header.model.predicts_tokens());
+        if is_causal && !matches!(self.request.purpose, Purpose::Backward(_)) { 1 } else { self.request.context }
     }
 
     fn choices(&self, offload: Offload, batch: usize) -> Choices {
@@ -100,7 +101,11 @@ impl Search<'_> {
         let scores = self.request.chunks.is_some();
         let logits = self.room.traits.iter().map(|traits| traits.max_buffer as usize / 4);
         let logits = logits.fold(LOGITS_IN_SLICE / DEFAULT_BATCH * batch.min(DEFAULT_BATCH), usize::min);
-        let logit_rows = if scores { (logits / vocabulary).min(self.request.context / 2).clamp(1, batch) } else { 1 };
+        let logit_rows = match self.request.purpose {
+            Purpose::Sampling => batch,
+            _ if scores => (logits / vocabulary).min(self.request.context / 2).clamp(1, batch),
+            _ => 1,
+        };
         let split = if self.device.split.is_empty() { self.room.gpus.clone() } else { self.device.split.clone() };
         let everywhere = (0..self.room.gpus.len()).map(Location::Gpu).chain([Location::Host]);
         let streamed = everywhere.filter(|_| self.request.taps.pauses).collect();
@@ -108,8 +113,11 @@ impl Search<'_> {
     }
 
     fn trial(&self, choices: &Choices) -> Result<Trial> {
-        let schedule = |&header| Schedule::new(header, self.request, choices, self.device, &self.room.traits);
-        let schedules: Vec<_> = self.headers.iter().map(schedule).collect::<Result<_>>()?;
+        let schedule = |(index, &header)| {
+            let purpose = if index + 1 == self.headers.len() { self.request.purpose } else { Purpose::Forward };
+            Schedule::new(header, &Request { purpose, ..*self.request }, choices, self.device, &self.room.traits)
+        };
+        let schedules: Vec<_> = self.headers.iter().enumerate().map(schedule).collect::<Result<_>>()?;
         let sum =
             |of: &dyn Fn(&Schedule) -> Usage| schedules.iter().fold(Usage::default(), |sum, each| sum.plus(&of(each)));
         let host = sum(&|schedule| schedule.plan.host);

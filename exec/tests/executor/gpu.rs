@@ -63,6 +63,12 @@ fn every_family_gives_the_logits_of_the_cpu_and_the_perplexity_of_transformers()
 
 #[test]
 #[ignore = "needs a GPU driver"]
+fn gradients_match_pytorch() {
+    assert_eq!(crate::gradients::failures(&on_gpu(), TOLERANCE), []);
+}
+
+#[test]
+#[ignore = "needs a GPU driver"]
 fn chunks_and_pooled_entries_match_transformers_far_into_a_sequence() {
     for name in ["llama4", "deepseek4"] {
         let found = distance_far_on(name, &on_gpu());

@@ -7,6 +7,7 @@ mod families;
 mod fixture;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod gradients;
 mod logits;
 mod memory;
 mod overflow;

@@ -29,18 +29,15 @@ impl Factor {
     /// `moments` has its upper triangle filled. Gives `None` if it is zero or not finite, or on `cancel`.
     pub fn new(isa: Isa, moments: &Panels, damping: f32, cancel: &Cancel) -> Option<Self> {
         let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
-        let mut sorted = diagonal.clone();
-        sorted.sort_by(f32::total_cmp);
-        // Where most columns are never active, the median says nothing.
-        let mean = diagonal.iter().map(|&moment| f64::from(moment)).sum::<f64>() / diagonal.len() as f64;
-        let median = sorted[sorted.len() / 2].max(mean as f32 * 1e-6);
         let order = rising_order(&diagonal);
         (0..5).take_while(|_| !cancel.is_set()).find_map(|attempt| {
-            let least = LEAST_DAMPING * 10f32.powi(attempt);
-            let added = |&moment: &f32| damping * (median + moment.min(MEDIANS * median)) + least * moment;
-            let damping: Vec<_> = diagonal.iter().map(added).collect();
-            let mut both = reordered(moments, &order, &damping);
-            factor(isa, &mut both, cancel).then(|| Self { order: order.clone(), damping, both })
+            let damping = damping_of(&diagonal, damping, LEAST_DAMPING * 10f32.powi(attempt));
+            let damped = |a: usize, b: usize| {
+                let [a, b] = [order[a], order[b]];
+                moments.get(a.min(b), a.max(b)) + if a == b { damping[a] } else { 0.0 }
+            };
+            let both = cholesky(isa, order.len(), damped, cancel)?;
+            Some(Self { order: order.clone(), damping, both })
         })
     }
 
@@ -70,19 +67,33 @@ fn rising_order(diagonal: &[f32]) -> Vec<usize> {
     order
 }
 
-fn reordered(moments: &Panels, order: &[usize], damping: &[f32]) -> Panels {
-    let mut out = Panels::zeros(order.len(), order.len());
-    out.lines.par_chunks_mut(order.len()).zip(order.par_chunks(LANES)).enumerate().for_each(
-        |(index, (panel, columns))| {
-            for (line, &row) in panel[..(index + 1) * LANES].iter_mut().zip(order) {
-                for (value, &column) in line.0.iter_mut().zip(columns) {
-                    let added = if row == column { damping[row] } else { 0.0 };
-                    *value = moments.get(row.min(column), row.max(column)) + added;
-                }
+/// What is added to each moment of a `diagonal`: a `share` of a typical one and of itself, and `least` times itself.
+pub(super) fn damping_of(diagonal: &[f32], share: f32, least: f32) -> Vec<f32> {
+    let mut sorted = diagonal.to_vec();
+    sorted.sort_by(f32::total_cmp);
+    // Where most columns are never active, the median says nothing.
+    let mean = diagonal.iter().map(|&moment| f64::from(moment)).sum::<f64>() / diagonal.len() as f64;
+    let median = sorted[sorted.len() / 2].max(mean as f32 * 1e-6);
+    diagonal.iter().map(|&moment| share * (median + moment.min(MEDIANS * median)) + least * moment).collect()
+}
+
+/// L and its transpose, for the symmetric matrix of `len` rows whose values `entry` gives. `None` if it has no such factor.
+pub(super) fn cholesky(
+    isa: Isa,
+    len: usize,
+    entry: impl Fn(usize, usize) -> f32 + Sync,
+    cancel: &Cancel,
+) -> Option<Panels> {
+    let padded = len.next_multiple_of(LANES);
+    let mut both = Panels::zeros(padded, padded);
+    both.lines.par_chunks_mut(padded).enumerate().for_each(|(index, panel)| {
+        for (row, line) in panel[..(index + 1) * LANES].iter_mut().enumerate() {
+            for (column, value) in (index * LANES..).zip(&mut line.0) {
+                *value = if row.max(column) < len { entry(row, column) } else { f32::from(row == column) };
             }
-        },
-    );
-    out
+        }
+    });
+    factor(isa, &mut both, cancel).then_some(both)
 }
 
 /// Cholesky's method, in place. Tells whether every pivot was positive.

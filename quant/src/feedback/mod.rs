@@ -9,18 +9,22 @@
 
 mod factor;
 mod panels;
+mod rows;
 mod sweep;
 
+use ggufkit_gguf::TensorType;
 use rayon::prelude::*;
 
 use self::factor::Factor;
 use self::panels::BAND;
 pub use self::panels::Panels;
+pub use self::rows::{Interleaving, Part, RowFeedback};
 use crate::cancel::Cancel;
 use crate::codec::{Codec, EncodeError, largest_magnitude};
 use crate::formats::Scheme;
 use crate::lattice::feedback::PointCoder;
 use crate::matmul::Matrix;
+use crate::recipe::Effort;
 use crate::search::feedback::LevelCoder;
 use crate::simd::{Isa, LANES};
 
@@ -29,6 +33,8 @@ pub const LEAST_SAMPLES: usize = 64;
 /// The damping of H with unlimited inputs, and what it gains for each column per input. Feedback
 /// moves errors into directions that the text leaves empty; with the usual 1%, other texts pay for it.
 const DAMPING: (f32, f32) = (0.35, 0.5);
+/// The first of those for a text that the model wrote itself, which leaves fewer directions empty.
+const DAMPING_OF_OWN_TEXT: f32 = 0.15;
 /// With this many inputs for each column, half of the drift is corrected.
 const HALF_TRUST: f32 = 2.0;
 
@@ -66,18 +72,47 @@ impl Rounder {
     }
 
     /// `moments` is the upper triangle of X̃ᵀ X̃, over this many `samples`.
-    pub fn new(isa: Isa, moments: Panels, drift: Drift, samples: usize, cancel: &Cancel) -> Self {
+    pub fn new(isa: Isa, moments: Panels, drift: Drift, samples: usize, effort: Effort, cancel: &Cancel) -> Self {
         let squares = (0..moments.depth).map(|column| moments.get(column, column));
         // The fewer inputs there are for each column, the more of what they show is chance.
         let scarcity = moments.depth as f32 / samples as f32;
-        let factor = Factor::new(isa, &moments, DAMPING.0 + DAMPING.1 * scarcity, cancel);
+        let least = if effort == Effort::High { DAMPING_OF_OWN_TEXT } else { DAMPING.0 };
+        let factor = Factor::new(isa, &moments, least + DAMPING.1 * scarcity, cancel);
         let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
         let feedback = factor.map(|factor| Feedback { factor, drift, trust });
         Self { importance: squares.collect(), feedback, cancel: cancel.clone() }
     }
 
+    /// The cost of an error in each column by itself: the summed squares of its inputs.
+    pub fn squares(&self) -> &[f32] {
+        &self.importance
+    }
+
     /// Encodes `matrix` into `out`, and gives the cost of the errors.
     pub fn round(&self, isa: Isa, matrix: Matrix, codec: &Codec, out: &mut [u8]) -> Result<f64, EncodeError> {
+        self.encode(isa, matrix, codec, true, out)
+    }
+
+    /// The same for rows that are [`targets`](Self::targets) already.
+    fn round_as_given(&self, isa: Isa, matrix: Matrix, codec: &Codec, out: &mut [u8]) -> Result<f64, EncodeError> {
+        self.encode(isa, matrix, codec, false, out)
+    }
+
+    /// The weights that would undo the drift best.
+    fn targets(&self, isa: Isa, matrix: Matrix) -> Result<Vec<f32>, EncodeError> {
+        let mut values = vec![0.0; matrix.rows() * matrix.columns()];
+        let floats = Codec::of(TensorType::F32).expect("F32 has a codec");
+        self.round(isa, matrix, floats, bytemuck::cast_slice_mut(&mut values)).map(|_| values)
+    }
+
+    fn encode(
+        &self,
+        isa: Isa,
+        matrix: Matrix,
+        codec: &Codec,
+        drifts: bool,
+        out: &mut [u8],
+    ) -> Result<f64, EncodeError> {
         let columns = matrix.columns();
         let row_bytes = codec.ty().bytes_for(matrix.columns());
         // Each band reads the whole factor, so it is as tall as it can be with every thread busy.
@@ -93,13 +128,17 @@ impl Rounder {
                 EncodeError::NotFinite(index) => EncodeError::NotFinite(first * columns + index),
                 other => other,
             })?;
-            let band = sweep::Band { isa, rows: &rows, first, importance: &self.importance, cancel: &self.cancel };
+            let band =
+                sweep::Band { isa, rows: &rows, first, importance: &self.importance, drifts, cancel: &self.cancel };
             let costs = match (&self.feedback, (codec.scheme)()) {
                 (Some(feedback), Scheme::Grid(grid, pack)) if !grid.power_of_two => {
                     band.sweep(feedback, out, |rows| LevelCoder::new(isa, grid, pack, rows, &self.importance))
                 }
                 (Some(feedback), Scheme::Lattice(lattice, pack)) => {
                     band.sweep(feedback, out, |rows| PointCoder::new(isa, lattice, pack, rows, &self.importance))
+                }
+                (Some(feedback), _) if codec.ty() == TensorType::F32 && !matches!(feedback.drift, Drift::None) => {
+                    band.sweep(feedback, out, |_| Ok(sweep::Exact::new(columns)))
                 }
                 _ => return self.round_plainly(isa, &rows, codec, out),
             };

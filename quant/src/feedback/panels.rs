@@ -73,15 +73,35 @@ impl Panels {
         });
     }
 
-    /// Adds `rows`ᵀ × `columns`. With `upper`, only the tiles on and above the diagonal are computed.
+    /// Adds the summed squares of each column to `sums`.
+    pub fn add_squares_to(&self, sums: &mut [f32]) {
+        sums.par_chunks_mut(LANES).enumerate().with_min_len(BAND).for_each(|(panel, sums)| {
+            for line in self.panel(panel) {
+                sums.iter_mut().zip(line.0).for_each(|(sum, value)| *sum += value * value);
+            }
+        });
+    }
+
+    /// Adds `factor` times a matrix of the same shape.
+    pub fn add_scaled(&mut self, factor: f32, other: &Self) {
+        self.lines.par_iter_mut().zip(&other.lines).with_min_len(1 << 12).for_each(|(sums, terms)| {
+            sums.0.iter_mut().zip(terms.0).for_each(|(sum, term)| *sum += factor * term);
+        });
+    }
+
+    /// Adds `rows`ᵀ × `columns`. With `upper`, it holds square blocks of the diagonal side by side, of which only the
+    /// tiles on and above the diagonal are computed.
     pub fn add_product(&mut self, isa: Isa, rows: &Self, columns: &Self, upper: bool) {
         let depth = self.depth;
         // The longest tasks go first.
         self.lines.chunks_mut(BAND * depth).enumerate().rev().par_bridge().for_each(|(band, panels)| {
-            for row in 0..rows.count() {
-                let panels = panels.chunks_exact_mut(depth).zip(band * BAND..);
-                for (panel, column) in panels.filter(|(_, column)| !upper || row <= *column) {
-                    add_tile(isa, &mut panel.as_chunks_mut().0[row], columns.panel(column), rows.panel(row));
+            let tiles = depth / LANES;
+            for tile in 0..tiles {
+                for (panel, column) in panels.chunks_exact_mut(depth).zip(band * BAND..) {
+                    let row = if upper { column / tiles * tiles + tile } else { tile };
+                    if !upper || row <= column {
+                        add_tile(isa, &mut panel.as_chunks_mut().0[tile], columns.panel(column), rows.panel(row));
+                    }
                 }
             }
         });

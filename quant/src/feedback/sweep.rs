@@ -30,12 +30,38 @@ impl Group {
     }
 }
 
+/// Rounds nothing, and writes F32. What it is given are the best weights that any format could aim at.
+pub(super) struct Exact(Vec<Line>);
+
+impl Exact {
+    pub fn new(columns: usize) -> Self {
+        Self(vec![Line::default(); columns])
+    }
+}
+
+impl Coder for Exact {
+    fn group_len(&self) -> usize {
+        LANES
+    }
+
+    fn round(&mut self, _: Isa, group: &Group, values: &mut [Line]) -> Result<(), ScaleOverflow> {
+        group.columns.iter().zip(values).for_each(|(&column, value)| self.0[column] = *value);
+        Ok(())
+    }
+
+    fn pack(&self, lane: usize, out: &mut [u8]) {
+        out.as_chunks_mut().0.iter_mut().zip(&self.0).for_each(|(out, line)| *out = line.0[lane].to_le_bytes());
+    }
+}
+
 /// Finite rows of a matrix, from row `first` on, which is a multiple of 16.
 pub(super) struct Band<'b> {
     pub isa: Isa,
     pub rows: &'b [f32],
     pub first: usize,
     pub importance: &'b [f32],
+    /// Whether the rows still have to move for the drift.
+    pub drifts: bool,
     pub cancel: &'b Cancel,
 }
 
@@ -89,6 +115,7 @@ impl Band<'_> {
                 line.0.iter_mut().zip(rows[column..].iter().step_by(columns)).for_each(|(out, value)| *out = *value);
             }
         }
+        let drift = if self.drifts { drift } else { &Drift::None };
         let mut kept = 1.0;
         match drift {
             Drift::None => {}

@@ -42,6 +42,7 @@ pub struct Iq1S;
 impl Format for Iq1S {
     const TYPE: TensorType = TensorType::IQ1_S;
     const PLANES: &[Plane] = &[Field(2, 32), Field(34, 16), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 9;
@@ -88,6 +89,7 @@ pub struct Iq1M;
 impl Format for Iq1M {
     const TYPE: TensorType = TensorType::IQ1_M;
     const PLANES: &[Plane] = &[Field(0, 32), Field(32, 16), Field(48, 8)];
+    const F16_SCALES: &[usize] = &[];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 16;
     const ZERO: u8 = 9;

@@ -66,6 +66,7 @@ pub struct Iq2Xxs;
 impl Format for Iq2Xxs {
     const TYPE: TensorType = TensorType::IQ2_XXS;
     const PLANES: &[Plane] = &[Field(2, 64), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = ZERO;
@@ -106,6 +107,7 @@ pub struct Iq2Xs;
 impl Format for Iq2Xs {
     const TYPE: TensorType = TensorType::IQ2_XS;
     const PLANES: &[Plane] = &[Field(2, 64), Field(66, 8), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 16;
     const ZERO: u8 = ZERO;
@@ -157,6 +159,7 @@ pub struct Iq2S;
 impl Format for Iq2S {
     const TYPE: TensorType = TensorType::IQ2_S;
     const PLANES: &[Plane] = &[Field(2, 32), Field(34, 32), Field(66, 8), Field(74, 8), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 16;
     const ZERO: u8 = ZERO;

@@ -41,6 +41,7 @@ pub struct Iq3Xxs;
 impl Format for Iq3Xxs {
     const TYPE: TensorType = TensorType::IQ3_XXS;
     const PLANES: &[Plane] = &[Field(2, 64), Field(66, 32), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 62;
@@ -81,6 +82,7 @@ pub struct Iq3S;
 impl Format for Iq3S {
     const TYPE: TensorType = TensorType::IQ3_S;
     const PLANES: &[Plane] = &[Field(2, 64), Field(66, 8), Field(74, 32), Field(106, 4), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const GROUP: usize = 32;
     const ZERO: u8 = 15;

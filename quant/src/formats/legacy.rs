@@ -38,6 +38,7 @@ impl<const FIFTH_BIT: bool, const OFFSET: bool> Format for Nibbles<FIFTH_BIT, OF
         (true, false) => &[Field(6, 16), Field(0, 2), Codes(1, 4)],
         (true, true) => &[Field(8, 16), Field(0, 4), Codes(1, 4)],
     };
+    const F16_SCALES: &[usize] = if OFFSET { &[0, 2] } else { &[0] };
     const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const MAX_CODE: u8 = if FIFTH_BIT { 31 } else { 15 };
@@ -84,6 +85,7 @@ pub struct Q8_0;
 impl Format for Q8_0 {
     const TYPE: TensorType = TensorType::Q8_0;
     const PLANES: &[Plane] = &[Field(2, 32), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const ZERO: u8 = 128;

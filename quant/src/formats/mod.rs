@@ -91,6 +91,8 @@ pub(crate) trait Format: 'static {
     const TYPE: TensorType;
     /// How a GPU holds a row. `formats.wgsl` reads the planes in this order.
     const PLANES: &[Plane];
+    /// Where a block has the f16s that together multiply all its weights, if it has such.
+    const F16_SCALES: &[usize];
     /// What a preset takes in its place for rows that its blocks do not divide.
     const FALLBACK: TensorType;
     /// Weights that share a scale: 16 or 32.

@@ -18,6 +18,7 @@ pub struct Q2K;
 impl Format for Q2K {
     const TYPE: TensorType = TensorType::Q2_K;
     const PLANES: &[Plane] = &[Codes(2, 0), Field(0, 16), Field(80, 4)];
+    const F16_SCALES: &[usize] = &[80, 82];
     const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 16;
     const ZERO: u8 = 0;

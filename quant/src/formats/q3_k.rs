@@ -18,6 +18,7 @@ pub struct Q3K;
 impl Format for Q3K {
     const TYPE: TensorType = TensorType::Q3_K;
     const PLANES: &[Plane] = &[Codes(2, 0), Codes(1, 2), Field(96, 12), Field(108, 2)];
+    const F16_SCALES: &[usize] = &[108];
     const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 16;
     const ZERO: u8 = 4;

@@ -24,6 +24,7 @@ impl<const FIFTH_BIT: bool> Format for SixBitScales<FIFTH_BIT> {
     const TYPE: TensorType = if FIFTH_BIT { TensorType::Q5_K } else { TensorType::Q4_K };
     const PLANES: &[Plane] =
         if FIFTH_BIT { &[Codes(4, 0), Field(0, 16), Codes(1, 4)] } else { &[Codes(4, 0), Field(0, 16)] };
+    const F16_SCALES: &[usize] = &[0, 2];
     const FALLBACK: TensorType = if FIFTH_BIT { TensorType::Q5_1 } else { TensorType::Q5_0 };
     const GROUP: usize = 32;
     const ZERO: u8 = 0;

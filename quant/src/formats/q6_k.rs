@@ -18,6 +18,7 @@ pub struct Q6K;
 impl Format for Q6K {
     const TYPE: TensorType = TensorType::Q6_K;
     const PLANES: &[Plane] = &[Codes(4, 0), Codes(2, 4), Field(192, 16), Field(208, 2)];
+    const F16_SCALES: &[usize] = &[208];
     const FALLBACK: TensorType = TensorType::Q8_0;
     const GROUP: usize = 16;
     const ZERO: u8 = 32;

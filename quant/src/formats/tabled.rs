@@ -70,6 +70,7 @@ pub struct Iq4Nl;
 impl Format for Iq4Nl {
     const TYPE: TensorType = TensorType::IQ4_NL;
     const PLANES: &[Plane] = &[Field(2, 16), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const ZERO: u8 = 128;
@@ -106,6 +107,7 @@ pub struct Iq4Xs;
 impl Format for Iq4Xs {
     const TYPE: TensorType = TensorType::IQ4_XS;
     const PLANES: &[Plane] = &[Field(8, 128), Field(0, 8)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::IQ4_NL;
     const MULTIPLIER_AT: Option<usize> = Some(0);
     const GROUP: usize = 32;
@@ -147,6 +149,7 @@ pub struct Mxfp4;
 impl Format for Mxfp4 {
     const TYPE: TensorType = TensorType::MXFP4;
     const PLANES: &[Plane] = &[Field(1, 16), Field(0, 1)];
+    const F16_SCALES: &[usize] = &[];
     const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 32;
     const ZERO: u8 = 12;
@@ -203,6 +206,7 @@ static E4M3_HALVES: [f32; 256] = {
 impl Format for Nvfp4 {
     const TYPE: TensorType = TensorType::NVFP4;
     const PLANES: &[Plane] = &[Field(4, 32), Field(0, 4)];
+    const F16_SCALES: &[usize] = &[];
     const FALLBACK: TensorType = TensorType::F16;
     const GROUP: usize = 16;
     const ZERO: u8 = 12;

@@ -19,6 +19,7 @@ pub struct Tq1;
 impl Format for Tq1 {
     const TYPE: TensorType = TensorType::TQ1_0;
     const PLANES: &[Plane] = &[Codes(2, 0), Field(52, 2)];
+    const F16_SCALES: &[usize] = &[52];
     const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
@@ -69,6 +70,7 @@ pub struct Tq2;
 impl Format for Tq2 {
     const TYPE: TensorType = TensorType::TQ2_0;
     const PLANES: &[Plane] = &[Codes(2, 0), Field(64, 2)];
+    const F16_SCALES: &[usize] = &[64];
     const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
@@ -98,6 +100,7 @@ pub struct Q1;
 impl Format for Q1 {
     const TYPE: TensorType = TensorType::Q1_0;
     const PLANES: &[Plane] = &[Codes(1, 1), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;
@@ -130,6 +133,7 @@ pub struct Q2;
 impl Format for Q2 {
     const TYPE: TensorType = TensorType::Q2_0;
     const PLANES: &[Plane] = &[Codes(2, 0), Field(0, 2)];
+    const F16_SCALES: &[usize] = &[0];
     const FALLBACK: TensorType = TensorType::Q4_0;
     const GROUP: usize = 32;
     const ZERO: u8 = 1;

@@ -8,7 +8,7 @@ use ggufkit_gguf::{FileType, Metadata, TensorInfo, Totals, Value, keys};
 use super::PlannedTensor;
 use crate::imatrix::Imatrix;
 use crate::importance::Weighting;
-use crate::recipe::{Calibration, Recipe, Target};
+use crate::recipe::{Effort, Recipe, Target};
 
 /// The version of the block formats, which llama.cpp records in every file.
 const QUANTIZATION_VERSION: u32 = 2;
@@ -53,7 +53,7 @@ pub(super) fn of_output(
     }
     // A plain copy keeps what its source says.
     if recipe.preset.is_some() || is_calibrated {
-        record_calibration(&mut metadata, recipe.calibration.as_ref().filter(|_| is_calibrated), recipe.target);
+        record_calibration(&mut metadata, recipe, is_calibrated);
     }
     if !recipe.pruned_layers.is_empty() {
         prune_layers(&mut metadata, &recipe.pruned_layers)?;
@@ -105,17 +105,24 @@ fn record_imatrix(metadata: &mut Metadata, imatrix: Option<&Imatrix>) {
     replace(metadata, "quantize.imatrix", values);
 }
 
-fn record_calibration(metadata: &mut Metadata, calibration: Option<&Calibration>, target: Option<Target>) {
-    let method = concat!("ggufkit ", env!("CARGO_PKG_VERSION"), ": error feedback with drift correction");
+fn record_calibration(metadata: &mut Metadata, recipe: &Recipe, is_calibrated: bool) {
+    let calibration = recipe.calibration.as_ref().filter(|_| is_calibrated);
+    let method = match recipe.effort {
+        Effort::Normal => concat!("ggufkit ", env!("CARGO_PKG_VERSION"), ": error feedback with drift correction"),
+        Effort::High => {
+            concat!("ggufkit ", env!("CARGO_PKG_VERSION"), ": two-sided error feedback with drift correction")
+        }
+    };
     let values = [
         ("method", calibration.map(|_| method.into())),
+        ("effort", calibration.map(|_| recipe.effort.name().into())),
         ("dataset", calibration.map(|made| base_name(&made.dataset))),
         ("chunks_count", calibration.map(|made| Value::from(made.chunks as u32))),
         ("chunk_size", calibration.map(|made| Value::from(made.context as u32))),
         ("backend", calibration.map(|made| made.backend.into())),
     ];
     replace(metadata, "quantize.calibration", values);
-    let (bytes, bits) = match target {
+    let (bytes, bits) = match recipe.target {
         Some(Target::Bytes(bytes)) => (Some(bytes.into()), None),
         Some(Target::BitsPerWeight(bits)) => (None, Some(Value::from(bits as f32))),
         None => (None, None),

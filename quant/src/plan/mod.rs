@@ -15,7 +15,7 @@ use self::identity::SourceDigests;
 use self::selection::Selected;
 use crate::codec::Codec;
 use crate::importance::{Estimates, Evidence, Importance, Norm, Weighting};
-use crate::recipe::{Reason, Recipe};
+use crate::recipe::{Effort, Reason, Recipe};
 use crate::simd::Isa;
 
 /// One tensor of a [`Plan`].
@@ -56,6 +56,7 @@ pub struct Plan<'a> {
     faults: Faults,
     /// The first tensor whose type needs the importance matrix that the recipe lacks.
     wants_imatrix: Option<TensorInfo>,
+    effort: Effort,
 }
 
 impl<'a> Plan<'a> {
@@ -96,12 +97,17 @@ impl<'a> Plan<'a> {
         let mut demanding = encoded.filter(|info| !recipe.is_informed() && recipe.demands_imatrix(info, info.ty()));
         let wants_imatrix = demanding.next().cloned();
         let warnings = [warnings(source, recipe, &tensors), changes, faults.warnings("the model")].concat();
-        Ok(Self { source, tensors, layout, warnings, faults, wants_imatrix })
+        Ok(Self { source, tensors, layout, warnings, faults, wants_imatrix, effort: recipe.effort })
     }
 
     /// The tensors, in the order of the output.
     pub fn tensors(&self) -> &[PlannedTensor] {
         &self.tensors
+    }
+
+    /// How hard a calibration of it is to work.
+    pub fn effort(&self) -> Effort {
+        self.effort
     }
 
     /// The files that will be written.
@@ -121,6 +127,7 @@ impl<'a> Plan<'a> {
             warnings: Vec::new(),
             faults: self.faults.clone(),
             wants_imatrix,
+            effort: self.effort,
         })
     }
 

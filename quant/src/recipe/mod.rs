@@ -52,8 +52,31 @@ pub struct Recipe {
     /// Marks a plan whose matrices a calibration will round, for [`Plan::write_from`](crate::Plan::write_from).
     /// Presets then have the mix that they have with an importance matrix.
     pub calibration: Option<Calibration>,
+    /// How hard that calibration works, for the output's metadata.
+    pub effort: Effort,
     /// What [`chosen`](Self::chosen) aims at, for the output's metadata.
     pub target: Option<Target>,
+}
+
+/// How hard a calibration works.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    /// Each matrix is rounded to suit its inputs.
+    #[default]
+    Normal,
+    /// It is also rounded against what its errors cost at the model's output, on text that the model writes.
+    High,
+}
+
+impl Effort {
+    /// Its name in flags and metadata.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::High => "high",
+        }
+    }
 }
 
 /// What a calibrated file records of its making.

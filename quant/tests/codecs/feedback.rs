@@ -1,8 +1,8 @@
 //! Rounding with error feedback, judged by the products themselves in f64.
 
 use ggufkit_gguf::TensorType;
-use ggufkit_quant::internal::{Cancel, Drift, Panels, Rounder};
-use ggufkit_quant::{Codec, EncodeError, Isa, Matrix};
+use ggufkit_quant::internal::{Cancel, Drift, Interleaving, Panels, Part, Rounder, RowFeedback, can_rescale, rescale};
+use ggufkit_quant::{Codec, Effort, EncodeError, Isa, Matrix};
 
 use crate::data::{Seeded, awkward};
 
@@ -42,7 +42,7 @@ fn product(isa: Isa, rows: &[f32], columns: &[f32], upper: bool) -> Panels {
 }
 
 fn rounder(isa: Isa, inputs: &[f32], drift: Drift) -> Rounder {
-    Rounder::new(isa, product(isa, inputs, inputs, true), drift, SAMPLES, &Cancel::default())
+    Rounder::new(isa, product(isa, inputs, inputs, true), drift, SAMPLES, Effort::Normal, &Cancel::default())
 }
 
 /// The bytes, and the values that they stand for.
@@ -96,6 +96,77 @@ fn both_forms_of_drift_bring_the_products_back() {
             )
         });
     assert!(inputs < 0.6 * none && (outputs / inputs - 1.0).abs() < 0.02, "{none} {inputs} {outputs}");
+}
+
+/// Two matrices in two blocks, whose gradients mostly lie in a few directions.
+#[test]
+fn feedback_between_rows_lowers_the_error_that_gradients_see() {
+    let isa = Isa::best();
+    let mut random = Seeded(5);
+    let layout = Interleaving { rows: vec![96, 64], blocks: 2 };
+    let width = layout.blocks * layout.side();
+    let inputs = correlated(&mut random);
+    let rounder = rounder(isa, &inputs, Drift::None);
+    let gradients: Vec<_> = correlated(&mut random).chunks(COLUMNS).flat_map(|all| all[..width].to_vec()).collect();
+    let mut operand = Panels::default();
+    operand.fill(width, SAMPLES, |sample| (1.0, &gradients[sample * width..][..width], None));
+    let mut moments = Panels::zeros(width, layout.side());
+    moments.add_product(isa, &operand, &operand, true);
+    let feedback = RowFeedback::new(isa, &layout, &[0, 1], &moments, SAMPLES, &Cancel::default()).unwrap();
+    let weights = [0, 1].map(|matrix| random.bell(layout.rows[matrix] * COLUMNS));
+
+    // The sum over gradients g and inputs x of (gᵀ E x)².
+    let cost = |rounded: [Vec<f32>; 2]| {
+        let mut errors = vec![0.0; COLUMNS * width];
+        for (matrix, (weights, rounded)) in weights.iter().zip(rounded).enumerate() {
+            let share = layout.share(matrix);
+            for (index, (weight, rounded)) in weights.iter().zip(rounded).enumerate() {
+                let row = index / COLUMNS;
+                let place = row / share.len() * layout.side() + share.start + row % share.len();
+                errors[index % COLUMNS * width + place] = weight - rounded;
+            }
+        }
+        let along = |gradient: &[f32], column: &[f32]| gradient.iter().zip(column).map(|(g, e)| g * e).sum::<f32>();
+        let seen =
+            gradients.chunks(width).flat_map(|gradient| errors.chunks(width).map(|column| along(gradient, column)));
+        outputs(&inputs, &Vec::from_iter(seen)).iter().map(|&value| f64::from(value).powi(2)).sum::<f64>()
+    };
+    for types in [[TensorType::Q4_0, TensorType::Q4_K], [TensorType::IQ2_XS, TensorType::IQ2_XXS]] {
+        let codecs = types.map(|ty| Codec::of(ty).unwrap());
+        let mut bytes = [0, 1].map(|matrix| vec![0; types[matrix].bytes_for(weights[matrix].len())]);
+        let mut parts = Vec::new();
+        for (index, out) in bytes.iter_mut().enumerate() {
+            let matrix = Matrix::new(TensorType::F32, COLUMNS, bytemuck::cast_slice(&weights[index])).unwrap();
+            parts.push(Part { matrix, codec: codecs[index], out });
+        }
+        feedback.round(isa, &rounder, &mut parts).unwrap();
+        let together = [0, 1].map(|index| {
+            let mut values = vec![0.0; weights[index].len()];
+            codecs[index].decode(isa, parts[index].out, &mut values);
+            values
+        });
+        let alone = [0, 1].map(|index| round(isa, &rounder, codecs[index], &weights[index]).unwrap().1);
+        let ratio = cost(together) / cost(alone);
+        assert!(ratio < 0.7, "{types:?}: {ratio}");
+    }
+}
+
+#[test]
+fn a_rescaled_block_decodes_to_its_values_times_the_factor() {
+    let isa = Isa::best();
+    let weights = Seeded(6).bell(4 * COLUMNS);
+    for codec in codecs().filter(|codec| can_rescale(codec.ty())) {
+        let ty = codec.ty();
+        let mut bytes = vec![0; ty.bytes_for(weights.len())];
+        let [mut before, mut after] = [(); 2].map(|()| vec![0.0; weights.len()]);
+        codec.encode(isa, &weights, None, &mut bytes).unwrap();
+        codec.decode(isa, &bytes, &mut before);
+        let factors: Vec<_> = (0..weights.len() / ty.block_len()).map(|block| [2.0, 4.0, 1.0][block % 3]).collect();
+        rescale(ty, &mut bytes, &factors);
+        codec.decode(isa, &bytes, &mut after);
+        let expected = before.iter().enumerate().map(|(index, value)| value * factors[index / ty.block_len()]);
+        assert!(expected.eq(after), "{ty}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! One step on one batch, and how it reaches its values and constants.
 
-use super::Buffers;
 use super::math::Normaliser;
+use super::{Buffers, MemoryKey};
 use crate::program::op::{Normalisation, Routes, Routing};
 use crate::program::tensors::Constant;
 use crate::program::{Batch, Buffer, Step, Value, ValueKind};
@@ -31,6 +31,10 @@ impl<'c> Call<'c> {
         self.step.buffer(value, self.batch.lane)
     }
 
+    pub fn memory(&self, number: usize) -> MemoryKey {
+        [number, self.batch.sequence]
+    }
+
     /// The batch's floats of `value`.
     pub fn input<'b>(&self, buffers: &'b Buffers, value: Value) -> &'b [f32] {
         let earlier = if value.kind == ValueKind::Residual { self.batch.first * value.width } else { 0 };
@@ -43,9 +47,21 @@ impl<'c> Call<'c> {
 
     /// Calls `work` with the batch's floats of `value` to change, and the other buffers to read.
     pub fn output(&self, buffers: &mut Buffers, value: Value, work: impl FnOnce(&mut [f32], &Buffers)) {
-        let buffer = self.buffer(value);
-        let mut out = std::mem::take(&mut buffers[buffer]);
-        work(&mut out[self.batch.start_of(value)..][..value.len(self.batch.tokens)], buffers);
-        buffers[buffer] = out;
+        self.outputs(buffers, [value], |[out], buffers| work(out, buffers));
+    }
+
+    /// The same for several values.
+    pub fn outputs<const N: usize>(
+        &self,
+        buffers: &mut Buffers,
+        values: [Value; N],
+        work: impl FnOnce([&mut [f32]; N], &Buffers),
+    ) {
+        let mut taken = values.map(|value| (value, std::mem::take(&mut buffers[self.buffer(value)])));
+        let outputs = taken
+            .each_mut()
+            .map(|(value, all)| &mut all[self.batch.start_of(*value)..][..value.len(self.batch.tokens)]);
+        work(outputs, buffers);
+        taken.into_iter().for_each(|(value, all)| buffers[self.buffer(value)] = all);
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct State {
 
 impl Work {
     pub(super) fn delta_rule(&mut self, call: Call, op: &DeltaRule) {
-        let state = self.states.get_mut(&op.memory).expect(IS_ALLOCATED);
+        let state = self.states.get_mut(&call.memory(op.memory)).expect(IS_ALLOCATED);
         if call.batch.position == 0 {
             state.history.fill(0.0);
             state.heads.fill(Line::default());

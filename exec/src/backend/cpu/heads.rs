@@ -12,8 +12,8 @@ use crate::program::tensors::Constant;
 
 /// The cosine and sine of each pair at each position of the latest batch, which layers share.
 pub(super) struct RopeTable {
-    /// Their rates, first position and number of tokens.
-    made_for: Option<(Constant, usize, usize)>,
+    /// Their rates, and the first position, the number of tokens and the lag.
+    made_for: Option<(Constant, [usize; 3])>,
     values: Vec<f32>,
 }
 
@@ -26,15 +26,16 @@ impl RopeTable {
         4 * self.values.capacity()
     }
 
-    fn update(&mut self, call: Call, rotation: Rotation) {
+    fn update(&mut self, call: Call, rotation: Rotation, lag: usize) {
         let rates = rotation.rates;
         let position = call.batch.position;
         let tokens = call.batch.tokens;
-        if self.made_for.replace((rates, position, tokens)) == Some((rates, position, tokens)) {
+        let wanted = (rates, [position, tokens, lag]);
+        if self.made_for.replace(wanted) == Some(wanted) {
             return;
         }
         for_pieces(&mut self.values[..tokens * rates.len], rates.len, |offset, out| {
-            turns(call, rotation, position + offset / rates.len, out);
+            turns(call, rotation, (position + offset / rates.len).saturating_sub(lag), out);
         });
     }
 }
@@ -65,7 +66,7 @@ pub(super) fn rotate(head: &mut [f32], table: &[f32], adjacent: bool, sign: f32)
 impl Work {
     pub(super) fn rotate(&mut self, call: Call, op: &Rotate) {
         let Rotation { rates, adjacent, .. } = op.rotation;
-        self.rope.update(call, op.rotation);
+        self.rope.update(call, op.rotation, op.lag);
         let sign = if op.undoes { -1.0 } else { 1.0 };
         call.output(&mut self.buffers, op.values, |values, _| {
             for_pieces(values, op.values.width, |offset, heads| {
@@ -79,11 +80,11 @@ impl Work {
 
     pub(super) fn attend(&mut self, call: Call, op: &Attend) {
         if let Some(rotation) = op.rotation {
-            self.rope.update(call, rotation);
+            self.rope.update(call, rotation, 0);
         }
         self.prepare_heads(call, op);
 
-        let cache = self.caches.get_mut(&op.memory).expect(IS_ALLOCATED);
+        let cache = self.caches.get_mut(&call.memory(op.memory)).expect(IS_ALLOCATED);
         let queries = &self.scratch[0][..op.output.len(call.batch.tokens)];
         let keys = &self.scratch[1][..op.keys.len(call.batch.tokens)];
         let values = call.input(&self.buffers, op.values);

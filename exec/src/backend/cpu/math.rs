@@ -98,6 +98,26 @@ pub fn soft_cap<S: Simd>(simd: S, cap: f32, values: &mut [f32]) {
     }
 }
 
+/// Turns scores into shares. A `sink` is a further score, whose share is left out.
+#[inline(always)]
+pub fn softmax<S: Simd>(simd: S, scores: &mut [f32], sink: Option<f32>) {
+    let (vectors, rest) = scores.as_chunks_mut::<LANES>();
+    let mut highest = f32x16::splat(simd, rest.iter().copied().fold(sink.unwrap_or(f32::MIN), f32::max));
+    for vector in &*vectors {
+        highest = highest.max(f32x16::load_array_ref(simd, vector));
+    }
+    let highest = highest.reduce_max();
+    let mut totals = f32x16::splat(simd, 0.0);
+    for vector in vectors {
+        let weights = exp(f32x16::load_array_ref(simd, vector) - highest);
+        weights.store_array(vector);
+        totals += weights;
+    }
+    store_clipped(exp(load_padded(simd, rest) - highest), rest);
+    let total = totals.reduce_sum() + rest.iter().sum::<f32>() + sink.map_or(0.0, |sink| (sink - highest).exp());
+    scores.iter_mut().for_each(|weight| *weight *= total.recip());
+}
+
 #[inline(always)]
 pub fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
     let mut sums = f32x16::splat(simd, 0.0);

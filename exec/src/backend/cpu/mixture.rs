@@ -8,7 +8,7 @@ use super::{Call, Work, finish, for_pieces, math};
 use crate::program::op::{Combine, Route, Squares};
 
 /// Sets each expert's weight from its score.
-fn weigh(gating: Gating, scores: &[f32], weights: &mut [f32]) {
+pub(super) fn weigh(gating: Gating, scores: &[f32], weights: &mut [f32]) {
     let highest = scores.iter().copied().fold(f32::MIN, f32::max);
     for (weight, &score) in weights.iter_mut().zip(scores) {
         *weight = match gating {

@@ -1,6 +1,7 @@
 //! The CPU backend. Its operations run on the current rayon pool.
 
 mod attention;
+mod backward;
 mod cache;
 mod call;
 mod delta;
@@ -53,6 +54,8 @@ pub(crate) struct Cpu<'a> {
     work: Work,
 }
 
+/// The number of a memory, and of a sequence.
+type MemoryKey = [usize; 2];
 type Buffers = PerBuffer<Vec<f32>>;
 
 /// Everything that operations change.
@@ -67,10 +70,10 @@ struct Work {
     workspace: Workspace,
     attention: Vec<attention::Scratch>,
     rope: RopeTable,
-    caches: BTreeMap<usize, Cache>,
-    states: BTreeMap<usize, delta::State>,
+    caches: BTreeMap<MemoryKey, Cache>,
+    states: BTreeMap<MemoryKey, delta::State>,
     /// The other memories.
-    floats: BTreeMap<usize, Vec<f32>>,
+    floats: BTreeMap<MemoryKey, Vec<f32>>,
     first_fault: Option<Fault>,
 }
 
@@ -103,7 +106,10 @@ impl<'a> Cpu<'a> {
             floats: BTreeMap::new(),
             first_fault: None,
         };
-        for (number, memory) in share.memories() {
+        let memories = share.memories();
+        let copies = (0..share.program.extent.sequences())
+            .flat_map(|sequence| memories.iter().map(move |(&number, &memory)| ([number, sequence], memory)));
+        for (number, memory) in copies {
             match memory {
                 Memory::Cache(shape) => drop(work.caches.insert(number, Cache::new(shape, options)?)),
                 Memory::State(shape) => drop(work.states.insert(number, delta::State::new(shape)?)),
@@ -125,6 +131,32 @@ impl<'a> Cpu<'a> {
 }
 
 impl Work {
+    fn run(&mut self, call: Call, weights: &Weights) {
+        match &call.step.op {
+            Op::Project(op) => self.project(call, op, weights),
+            Op::Normalise(op) => self.normalise(call, op),
+            Op::Activate(op) => self.activate(call, op),
+            Op::Add(op) => self.add(call, op),
+            Op::Attend(op) => self.attend(call, op),
+            Op::DeltaRule(op) => self.delta_rule(call, op),
+            Op::Scale(op) => self.scale(call, op),
+            Op::Transfer(op) => self.transfer(call, op),
+            Op::Rotate(op) => self.rotate(call, op),
+            Op::Round(op) => self.round(call, op),
+            Op::Select(op) => self.select(call, op),
+            Op::AttendPooled(op) => self.attend_pooled(call, op),
+            Op::Convolve(op) => self.convolve(call, op),
+            Op::Scan(op) => self.scan(call, op),
+            Op::Connect(op) => self.connect(call, op),
+            Op::Mix(op) => self.mix(call, op),
+            Op::Route(op) => self.route(call, op),
+            Op::Combine(op) => self.combine(call, op),
+            Op::SoftCap(op) => self.soft_cap(call, op),
+            Op::Squares(op) => self.squares(call, op),
+            Op::Backward(op) => self.backward(call, op, weights),
+        }
+    }
+
     fn report(&mut self, call: Call, kind: FaultKind) {
         self.first_fault.get_or_insert(Fault { stage: call.batch.stage, kind });
     }
@@ -152,27 +184,12 @@ impl<'a> Backend<'a> for Cpu<'a> {
     fn run(&mut self, step: &Step, batch: &Batch) -> Result<()> {
         let work = &mut self.work;
         let call = Call { step, batch, constants: self.weights.constants(step) };
-        match &step.op {
-            Op::Project(op) => work.project(call, op, &self.weights),
-            Op::Normalise(op) => work.normalise(call, op),
-            Op::Activate(op) => work.activate(call, op),
-            Op::Add(op) => work.add(call, op),
-            Op::Attend(op) => work.attend(call, op),
-            Op::DeltaRule(op) => work.delta_rule(call, op),
-            Op::Scale(op) => work.scale(call, op),
-            Op::Transfer(op) => work.transfer(call, op),
-            Op::Rotate(op) => work.rotate(call, op),
-            Op::Round(op) => work.round(call, op),
-            Op::Select(op) => work.select(call, op),
-            Op::AttendPooled(op) => work.attend_pooled(call, op),
-            Op::Convolve(op) => work.convolve(call, op),
-            Op::Scan(op) => work.scan(call, op),
-            Op::Connect(op) => work.connect(call, op),
-            Op::Mix(op) => work.mix(call, op),
-            Op::Route(op) => work.route(call, op),
-            Op::Combine(op) => work.combine(call, op),
-            Op::SoftCap(op) => work.soft_cap(call, op),
-            Op::Squares(op) => work.squares(call, op),
+        if step.is_by_sequence {
+            for sequence in 0..batch.tokens {
+                work.run(Call { batch: &Batch { sequence, tokens: 1, ..*batch }, ..call }, &self.weights);
+            }
+        } else {
+            work.run(call, &self.weights);
         }
         if work.cancel.is_set() {
             return Err(Error::Cancelled);

@@ -34,7 +34,7 @@ impl Softmax {
 
 impl Work {
     fn remember(&mut self, call: Call, value: Value, ring: Ring) {
-        let floats = self.floats.get_mut(&ring.memory).expect(IS_ALLOCATED);
+        let floats = self.floats.get_mut(&call.memory(ring.memory)).expect(IS_ALLOCATED);
         for (position, own) in (call.batch.position..).zip(call.input(&self.buffers, value).chunks_exact(ring.width)) {
             floats[position % ring.rows * ring.width..][..ring.width].copy_from_slice(own);
         }
@@ -49,7 +49,7 @@ impl Work {
         for entry in pool.entries(first)..pool.entries(first + call.batch.tokens) {
             let (pooled, table) = self.scratch[0].split_at_mut(size);
             let table = &mut table[..rotation.rates.len];
-            let [values, scores] = pool.pending.map(|ring| &self.floats[&ring.memory]);
+            let [values, scores] = pool.pending.map(|ring| &self.floats[&call.memory(ring.memory)]);
             let place_scores = call.constant(pool.place_scores);
             let positions = (entry + 1).saturating_sub(pool.blocks()) * ratio..(entry + 1) * ratio;
             for (index, pooled) in pooled.iter_mut().enumerate() {
@@ -64,7 +64,7 @@ impl Work {
                 *pooled = sum / softmax.total;
             }
 
-            let out = &mut self.floats.get_mut(&pool.memory).expect(IS_ALLOCATED)[entry * size..][..size];
+            let out = &mut self.floats.get_mut(&call.memory(pool.memory)).expect(IS_ALLOCATED)[entry * size..][..size];
             dispatch!(self.isa, simd => math::normalise(simd, &call.norm(pool.norm), pooled, out));
             turns(call, rotation, entry * ratio, table);
             rotate(&mut out[size - table.len()..], table, rotation.adjacent, 1.0);
@@ -74,7 +74,7 @@ impl Work {
     pub(super) fn select(&mut self, call: Call, op: &Select) {
         self.pool(call, &op.pool);
         let size = op.pool.size;
-        let entries = &self.floats[&op.pool.memory];
+        let entries = &self.floats[&call.memory(op.pool.memory)];
         call.output(&mut self.buffers, op.chosen, |out, buffers| {
             for (token, out) in out.chunks_exact_mut(op.chosen.width).enumerate() {
                 let queries = &call.input(buffers, op.queries)[token * op.queries.width..];
@@ -101,8 +101,8 @@ impl Work {
         op.pool.iter().for_each(|pool| self.pool(call, pool));
         let size = op.keys.width;
         let sinks = call.constant(op.sinks);
-        let recent = &self.floats[&op.recent.memory];
-        let entries = op.pool.map_or(&[][..], |pool| &self.floats[&pool.memory]);
+        let recent = &self.floats[&call.memory(op.recent.memory)];
+        let entries = op.pool.map_or(&[][..], |pool| &self.floats[&call.memory(pool.memory)]);
         call.output(&mut self.buffers, op.output, |out, buffers| {
             let heads = out.par_chunks_mut(size).zip(call.input(buffers, op.queries).par_chunks(size)).enumerate();
             heads.filter(|_| !self.cancel.is_set()).for_each(|(index, (out, query))| {

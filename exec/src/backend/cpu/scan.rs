@@ -26,7 +26,7 @@ pub(super) fn add_convolution(weights: &[f32], inputs: &[f32], out: &mut [f32]) 
 
 impl Work {
     pub(super) fn convolve(&mut self, call: Call, op: &Convolve) {
-        let history = self.floats.get_mut(&op.memory).expect(IS_ALLOCATED);
+        let history = self.floats.get_mut(&call.memory(op.memory)).expect(IS_ALLOCATED);
         if call.batch.position == 0 {
             history.fill(0.0);
         }
@@ -48,7 +48,7 @@ impl Work {
     pub(super) fn scan(&mut self, call: Call, op: &Scan) {
         let StateSpace { heads, head_size, state_size, groups, .. } = op.shape;
         let inner = op.shape.inner();
-        let states = self.floats.get_mut(&op.memory).expect(IS_ALLOCATED);
+        let states = self.floats.get_mut(&call.memory(op.memory)).expect(IS_ALLOCATED);
         if call.batch.position == 0 {
             states.fill(0.0);
         }

@@ -5,11 +5,13 @@ use ggufkit_quant::internal::WorkspacePlan;
 
 use super::Options;
 use super::attention::ScratchSize;
+use super::backward::floats_of_task;
 use super::cache::Geometry;
 use super::delta::State;
 use super::weights::Weights;
 use crate::backend::Share;
 use crate::fit::Usage;
+use crate::program::Step;
 use crate::program::op::{Memory, Op, Routing};
 
 pub(super) struct Sizes {
@@ -62,6 +64,7 @@ impl Sizes {
                 | Op::Connect(_)
                 | Op::Mix(_)
                 | Op::SoftCap(_)
+                | Op::Backward(_)
                 | Op::Squares(_) => [0; 2],
             };
             sizes.scratch = [0, 1].map(|index| sizes.scratch[index].max(scratch[index]));
@@ -89,8 +92,14 @@ pub(crate) fn usage(share: &Share, options: &Options) -> Usage {
         largest_buffer: largest as u64,
         ..Usage::default()
     };
+    let passing = |(step, tokens): (&Step, usize)| match &step.op {
+        Op::Backward(op) => (4 * options.threads * floats_of_task(op, tokens)) as u64,
+        _ => 0,
+    };
+    usage.compute += share.steps().map(passing).max().unwrap_or(0);
     for memory in share.memories().into_values() {
-        usage = usage.plus(&memory.usage(memory_bytes(memory, options)));
+        let bytes = memory_bytes(memory, options).saturating_mul(share.program.extent.sequences() as u64);
+        usage = usage.plus(&memory.usage(bytes));
     }
     usage
 }

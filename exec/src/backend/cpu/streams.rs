@@ -6,23 +6,27 @@ use ggufkit_quant::dispatch;
 use super::{Call, Work, for_pieces, math};
 use crate::program::op::{Connect, Mix};
 
-/// Turns a square of logits into shares whose rows and columns each add up to nearly one.
-fn balance(square: &mut [f32], HyperConnections { streams, iterations, epsilon }: HyperConnections) {
+/// Turns a square of logits into shares whose rows and columns each add up to nearly one. `divides` is told each
+/// total that a column or a row is divided by.
+pub(super) fn balance(square: &mut [f32], shape: HyperConnections, mut divides: impl FnMut(f32)) {
+    let HyperConnections { streams, iterations, epsilon } = shape;
     for row in square.chunks_exact_mut(streams) {
         let highest = row.iter().copied().fold(f32::MIN, f32::max);
         row.iter_mut().for_each(|value| *value = (*value - highest).exp());
         let total: f32 = row.iter().sum();
         row.iter_mut().for_each(|value| *value = *value / total + epsilon);
     }
-    // Columns and rows take turns, and columns come first and last.
-    for turn in 0..2 * iterations - 1 {
-        let (across, along) = if turn % 2 == 0 { (1, streams) } else { (streams, 1) };
-        for line in 0..streams {
-            let places = (0..streams).map(|index| line * across + index * along);
-            let total = places.clone().map(|place| square[place]).sum::<f32>() + epsilon;
-            places.for_each(|place| square[place] /= total);
-        }
+    for places in (0..2 * iterations - 1).flat_map(|turn| lines_of_turn(turn, streams)) {
+        let total = places.clone().map(|place| square[place]).sum::<f32>() + epsilon;
+        places.for_each(|place| square[place] /= total);
+        divides(total);
     }
+}
+
+/// The places in each line that a turn evens out. Columns and rows take turns, and columns come first and last.
+pub(super) fn lines_of_turn(turn: usize, streams: usize) -> impl Iterator<Item = impl Iterator<Item = usize> + Clone> {
+    let (across, along) = if turn.is_multiple_of(2) { (1, streams) } else { (streams, 1) };
+    (0..streams).map(move |line| (0..streams).map(move |index| line * across + index * along))
 }
 
 impl Work {
@@ -42,7 +46,7 @@ impl Work {
                     };
                 }
                 if let Some(square) = values.get_mut(2 * streams..) {
-                    balance(square, op.shape);
+                    balance(square, op.shape, |_| ());
                 }
             });
         });

@@ -47,7 +47,8 @@ impl<'a> Weights<'a> {
     }
 
     pub fn new(share: &Share, source: &dyn TensorSource) -> Result<Self> {
-        let is_read = |matrix: &&Matrix| share.streamed || source.mapped(matrix.tensor).is_none();
+        let is_read =
+            |matrix: &&Matrix| share.streamed || matrix.transposes.is_some() || source.mapped(matrix.tensor).is_none();
         let len = share.loaded(|step| step.op.matrices().filter(is_read).map(|matrix| matrix.bytes() as u64).sum());
         let buffer = zeroed(len as usize, "weights")?;
         let reserved = u64::from(share.streamed) * share.loaded(constant_bytes);
@@ -61,16 +62,17 @@ impl<'a> Weights<'a> {
     }
 
     fn place(&mut self, source: &'a dyn TensorSource, matrix: &Matrix) -> Result<Place<'a>> {
-        if let Some(tensor) = source.mapped(matrix.tensor).filter(|_| self.maps) {
+        if let Some(tensor) = source.mapped(matrix.tensor).filter(|_| self.maps && matrix.transposes.is_none()) {
             return Ok(Place::Mapped(tensor, matrix.bytes()));
         }
         let range = self.filled..self.filled + matrix.bytes();
+        let reader = matrix.reader(source)?;
         let row_bytes = matrix.row_bytes();
         let rows = READ.div_ceil(matrix.row_bytes());
         self.buffer[range.clone()].par_chunks_mut(matrix.rows * row_bytes).enumerate().try_for_each(
             |(expert, out)| {
                 let runs = out.par_chunks_mut(rows * row_bytes).enumerate();
-                runs.try_for_each(|(run, out)| matrix.read(source, expert, run * rows, out))
+                runs.try_for_each(|(run, out)| reader.read(expert, run * rows, out))
             },
         )?;
         self.filled = range.end;

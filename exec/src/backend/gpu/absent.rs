@@ -3,10 +3,10 @@
 #![allow(missing_docs, reason = "they are documented where they exist")]
 
 use std::convert::Infallible;
+use std::ops::Range;
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_quant::Isa;
-use ggufkit_quant::internal::Panels;
 
 use super::{Api, GpuInfo, KernelCheck, Traits};
 use crate::backend::{Backend, Fault, Logits, Observation, Share};
@@ -17,7 +17,8 @@ use crate::program::{Batch, Buffer, Step};
 pub struct Gpu(Infallible);
 pub type Adapter = Gpu;
 pub(crate) struct GpuBackend(Infallible);
-pub(crate) struct GpuProduct(Infallible);
+pub(crate) struct Desk(Infallible);
+pub(crate) struct GpuFloats(Infallible);
 
 macro_rules! unreachable_methods {
     ($($visibility:vis fn $name:ident($this:ident: $receiver:ty $(, $argument:ty)*) -> $result:ty;)*) => {
@@ -48,14 +49,26 @@ impl GpuBackend {
     }
 }
 
-impl GpuProduct {
-    pub fn new(gpu: &Gpu, _: Traits, _: u64, _: [usize; 3], _: bool) -> Result<Option<Self>> {
+impl Desk {
+    pub const BYTES: u64 = 0;
+
+    pub fn new(gpu: &Gpu, _: Traits) -> Result<Self> {
         match gpu.0 {}
     }
 
     unreachable_methods! {
-        pub fn add(self: &mut Self, &Panels, &Panels) -> Result<()>;
-        pub fn finish(self: Self) -> Result<Panels>;
+        pub fn reaches(self: &Self, &GpuFloats) -> bool;
+        pub fn most_floats(self: &Self) -> usize;
+        pub fn allocate(self: &Self, usize) -> Result<Option<GpuFloats>>;
+        pub fn free(self: &mut Self, Vec<GpuFloats>) -> Result<()>;
+        pub fn write(self: &mut Self, &GpuFloats, &[f32]) -> Result<()>;
+        pub fn read(self: &mut Self, &GpuFloats, &mut [f32]) -> Result<()>;
+        pub fn blend(self: &mut Self, &[(f32, &GpuFloats)], usize, &GpuFloats, usize) -> Result<()>;
+        pub fn lengths(self: &mut Self, &GpuFloats, Option<[&GpuFloats; 2]>, usize, (&GpuFloats, Range<usize>)) -> Result<()>;
+        pub fn gather(
+            self: &mut Self, &[(Range<usize>, &GpuFloats, Option<&GpuFloats>)], &GpuFloats, [usize; 2], &GpuFloats
+        ) -> Result<()>;
+        pub fn add_product(self: &mut Self, [&GpuFloats; 3], Range<usize>, [usize; 2], bool) -> Result<()>;
     }
 }
 

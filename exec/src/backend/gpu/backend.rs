@@ -13,7 +13,7 @@ use super::queue::Queue;
 use super::range::WeightRange;
 use super::sizes::{FAULT_BYTES, Sizes, buffer_bytes, matrix_pieces, memory_pieces};
 use super::upload::upload;
-use super::{Gpu, Traits};
+use super::{Desk, Gpu, GpuFloats, Traits};
 use crate::backend::{Backend, Fault, Logits, Observation, Share};
 use crate::error::Result;
 use crate::program::{Batch, Buffer, Program, Step};
@@ -38,9 +38,10 @@ impl GpuBackend {
         let mut fixed = Buffers::new(gpu);
         let values = share.lens.iter().map(|(buffer, &len)| (Resource::Buffer(buffer), buffer_bytes(len)));
         let scratch = Scratch::ALL.map(|kind| Resource::Scratch(kind, 0)).into_iter().zip(sizes.scratch);
+        let sequences = share.program.extent.sequences() as u64;
         let memories = share.memories().into_iter().flat_map(|(number, memory)| {
             let pieces = memory_pieces(memory, &traits).into_iter().enumerate();
-            pieces.map(move |(piece, (_, bytes))| (Resource::Memory { number, piece }, bytes))
+            pieces.map(move |(piece, (_, bytes))| (Resource::Memory { number, piece }, bytes * sequences))
         });
         for (resource, bytes) in values.chain(scratch).chain(memories).filter(|(_, bytes)| *bytes > 0) {
             fixed.add(resource, bytes, STORAGE)?;
@@ -161,6 +162,14 @@ impl<'a> Backend<'a> for GpuBackend {
 
     fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()> {
         self.queue.write(&self.fixed.all[&Resource::Buffer(buffer)], 0, bytemuck::cast_slice(values))
+    }
+
+    fn join(&mut self, desk: &Desk) -> Result<()> {
+        desk.welcome(&mut self.queue)
+    }
+
+    fn on_gpu(&self, buffer: Buffer) -> Option<GpuFloats> {
+        Some(GpuFloats::new(&self.queue.gpu, &self.fixed.all[&Resource::Buffer(buffer)]))
     }
 
     fn wait(&mut self) -> Result<()> {

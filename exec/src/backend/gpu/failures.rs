@@ -7,9 +7,10 @@ use ggufkit_gguf::{Checkpoint, CheckpointOptions};
 use ggufkit_quant::Isa;
 use ggufkit_quant::internal::Panels;
 
+use super::Traits;
 use super::ledger::injected::Part;
 use super::work::WorkLimit;
-use super::{GpuProduct, Traits};
+use crate::backend::shelf::{GpuRoom, Operand, Row, Shelf, Term};
 use crate::{Adapter, Api, Corpus, Device, Error, Model, Result, perplexity};
 
 fn setting() -> (Checkpoint, Device) {
@@ -97,12 +98,15 @@ fn work_that_is_dropped_in_silence_is_an_error() {
 
 /// Adds two products of 512 × 4 by 4 × 512, of 2 MFLOP each.
 fn sum_products(gpu: &crate::Gpu, traits: Traits) -> Result<Panels> {
-    let mut product = GpuProduct::new(gpu, traits, u64::MAX, [512, 512, 4], false)?.unwrap();
-    let mut factor = Panels::default();
+    let room = GpuRoom { gpu, traits, bytes: 1 << 30, for_work: 1 << 30, depth: 4 };
+    let shelf = Shelf::new(Isa::best(), 1 << 20, &std::env::temp_dir()).with_gpu(room)?;
+    let mut product = shelf.product(512, 512, false)?;
+    assert!(!product.is_displaced());
     for value in [1.0, 2.0] {
-        let row = [value; 512];
-        factor.fill(512, 4, |_| (1.0, &row[..], None));
-        product.add(&factor, &factor)?;
+        let row = shelf.keep_copy(&[value; 512])?;
+        let mut factor = Operand::new(&shelf, 512);
+        factor.set([Term { row: Row { of: &row, index: 0 }, less: None, factor: 1.0 }; 4]);
+        product.add(&mut factor, None)?;
     }
     product.finish()
 }

@@ -16,6 +16,8 @@ mod buffers;
 #[cfg(feature = "gpu")]
 mod check;
 #[cfg(feature = "gpu")]
+mod desk;
+#[cfg(feature = "gpu")]
 mod device;
 #[cfg(all(test, feature = "gpu"))]
 mod failures;
@@ -27,8 +29,6 @@ mod ledger;
 mod memory;
 #[cfg(all(feature = "gpu", target_vendor = "apple"))]
 mod metal;
-#[cfg(feature = "gpu")]
-mod moments;
 #[cfg(feature = "gpu")]
 mod queue;
 mod range;
@@ -42,7 +42,7 @@ mod work;
 #[cfg(not(feature = "gpu"))]
 pub use self::absent::{Adapter, Gpu};
 #[cfg(not(feature = "gpu"))]
-pub(crate) use self::absent::{GpuBackend, GpuProduct};
+pub(crate) use self::absent::{Desk, GpuBackend, GpuFloats};
 pub(crate) use self::info::Traits;
 pub use self::info::{Api, GpuInfo, GpuKind, KernelCheck};
 pub(crate) use self::kernels::{LARGEST_HEAD, takes_tiles};
@@ -50,4 +50,4 @@ pub(crate) use self::sizes::{memory_bytes, usage};
 #[cfg(feature = "gpu")]
 pub use self::{adapter::Adapter, device::Gpu};
 #[cfg(feature = "gpu")]
-pub(crate) use self::{backend::GpuBackend, moments::GpuProduct};
+pub(crate) use self::{backend::GpuBackend, desk::Desk, desk::GpuFloats};

@@ -1,6 +1,7 @@
 //! Recording launches, submitting them, and moving values to and from a GPU.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use wgpu::{Buffer, CommandBuffer, CommandEncoder};
 
@@ -40,7 +41,8 @@ pub(super) struct Queue {
     /// The first fault, as of the latest read.
     pub first_fault: Option<Fault>,
     limit: WorkLimit,
-    recorded: Vec<Recorded>,
+    /// Launches that are not submitted yet. Queues that have [joined](Self::join) share them.
+    recorded: Arc<Mutex<Vec<Recorded>>>,
     submission: usize,
     staged: usize,
     /// Launches since the latest wait.
@@ -55,6 +57,13 @@ fn decode_fault(word: u32) -> Option<Fault> {
     (word != 0).then_some(Fault { stage: code / 2, kind })
 }
 
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // After a failure, a queue that has joined this one must not submit launches whose buffers are gone.
+        self.recorded().clear();
+    }
+}
+
 impl Queue {
     pub fn new(gpu: &Gpu, limit: WorkLimit, fault: Buffer, readback: Buffer) -> Self {
         Self {
@@ -63,12 +72,28 @@ impl Queue {
             readback,
             first_fault: None,
             limit,
-            recorded: Vec::new(),
+            recorded: Arc::default(),
             submission: SUBMISSIONS.0,
             staged: 0,
             in_flight: 0,
             bind_groups: HashMap::new(),
         }
+    }
+
+    fn recorded(&self) -> MutexGuard<'_, Vec<Recorded>> {
+        self.recorded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// From now on, launches of this queue and of `other` keep their order without a submission at each change of turn.
+    pub fn join(&mut self, other: &Self) -> Result<()> {
+        self.flush()?;
+        self.recorded = other.recorded.clone();
+        Ok(())
+    }
+
+    /// The buffer in which kernels report a fault.
+    pub fn fault(&self) -> &Buffer {
+        &self.fault
     }
 
     pub fn record(&mut self, launch: &Launch, buffers: Vec<Binding>) -> Result<()> {
@@ -81,7 +106,8 @@ impl Queue {
             }
             self.gpu.0.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
         });
-        self.recorded.extend(self.limit.slices(launch).map(|slice| Recorded {
+        let bindings = bindings.clone();
+        self.recorded().extend(self.limit.slices(launch).map(|slice| Recorded {
             pipeline: pipeline.raw.clone(),
             bindings: bindings.clone(),
             args: launch.args.starting_at(slice.first),
@@ -93,7 +119,7 @@ impl Queue {
 
     /// Submits what is recorded, if there is enough of it.
     pub fn keep_busy(&mut self) -> Result<()> {
-        if self.recorded.len() < self.submission {
+        if self.recorded().len() < self.submission {
             return Ok(());
         }
         self.submission = (self.submission + SUBMISSIONS.0).min(SUBMISSIONS.1);
@@ -102,7 +128,7 @@ impl Queue {
 
     /// Submits what is recorded.
     pub fn flush(&mut self) -> Result<()> {
-        if self.recorded.is_empty() { Ok(()) } else { self.submit(|_| ()).map(drop) }
+        if self.recorded().is_empty() { Ok(()) } else { self.submit(|_| ()).map(drop) }
     }
 
     /// Submits what is recorded, followed by what `then` adds, and gives the ledger's count after that.
@@ -112,10 +138,11 @@ impl Queue {
                 self.gpu.wait()?;
                 self.in_flight = 0;
             }
-            let waiting = self.recorded.len();
+            let waiting = self.recorded().len();
             let mut encoder = self.encode_next();
-            self.in_flight += waiting - self.recorded.len();
-            if self.recorded.is_empty() {
+            let left = self.recorded().len();
+            self.in_flight += waiting - left;
+            if left == 0 {
                 then(&mut encoder);
                 return Ok(self.gpu.0.ledger.submit(encoder.finish()));
             }
@@ -125,8 +152,9 @@ impl Queue {
 
     /// Takes as much of what is recorded as one submission may hold.
     fn encode_next(&mut self) -> CommandEncoder {
-        let len = self.limit.submission_len(self.recorded.iter().map(|launch| launch.flops));
-        let launches = self.recorded.drain(..len);
+        let mut recorded = self.recorded();
+        let len = self.limit.submission_len(recorded.iter().map(|launch| launch.flops));
+        let launches = recorded.drain(..len);
         self.gpu.0.ledger.launches(|pass| {
             for Recorded { pipeline, bindings, args, workgroups: [x, y, z], .. } in launches {
                 pass.set_pipeline(&pipeline);
@@ -139,7 +167,11 @@ impl Queue {
 
     /// Takes what is recorded, as submissions for [`Self::submit_encoded`].
     pub fn encode(&mut self) -> Vec<CommandBuffer> {
-        std::iter::from_fn(|| (!self.recorded.is_empty()).then(|| self.encode_next().finish())).collect()
+        let mut submissions = Vec::new();
+        while !self.recorded().is_empty() {
+            submissions.push(self.encode_next().finish());
+        }
+        submissions
     }
 
     pub fn submit_encoded(&mut self, submissions: Vec<CommandBuffer>) {

@@ -87,7 +87,7 @@ impl Sizes {
             // A single token and a full batch take different kernels.
             let batches = [1, most].map(|tokens| Batch {
                 tokens,
-                position: extent.context.saturating_sub(tokens),
+                position: extent.context.saturating_sub(if step.is_by_sequence { 1 } else { tokens }),
                 ..Batch::default()
             });
             batches.into_iter().flat_map(move |batch| kernels::launches(step, &batch, traits, share.exact))
@@ -126,8 +126,9 @@ pub(crate) fn usage(share: &Share, traits: &Traits) -> Usage {
         ..Usage::default()
     };
     for memory in share.memories().into_values() {
-        usage =
-            memory_pieces(memory, traits).into_iter().fold(usage, |usage, (_, bytes)| usage.plus(&memory.usage(bytes)));
+        for (_, bytes) in memory_pieces(memory, traits) {
+            usage = usage.plus(&memory.usage(bytes.saturating_mul(share.program.extent.sequences() as u64)));
+        }
     }
     usage
 }

@@ -49,6 +49,7 @@ pub(super) fn upload(
     let runs_of =
         |expert| rows.clone().step_by(run_rows).map(move |first| (expert, first, run_rows.min(rows.end - first)));
     let runs: Vec<_> = (0..matrix.experts).flat_map(runs_of).collect();
+    let reader = matrix.reader(source)?;
     let mut window = Vec::new();
     let largest = AtomicU32::new(0);
     for runs in runs.chunks(WINDOW / RUN) {
@@ -58,7 +59,7 @@ pub(super) fn upload(
             runs.iter().filter_map(|(.., count)| rest.split_off_mut(..count * layout.bytes())).collect();
         runs.par_iter().zip(outputs).try_for_each_init(Vec::new, |stored, (&(expert, first, count), out)| {
             stored.resize(count * matrix.row_bytes(), 0);
-            matrix.read(source, expert, first, stored)?;
+            reader.read(expert, first, stored)?;
             largest.fetch_max(largest_bits(matrix.ty, stored), Ordering::Relaxed);
             layout.repack(isa, stored, out);
             Ok::<_, Error>(())

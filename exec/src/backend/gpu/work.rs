@@ -67,7 +67,7 @@ impl WorkLimit {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "gpu"))]
 mod tests {
     use ggufkit_gguf::TensorType;
 
@@ -75,14 +75,14 @@ mod tests {
     use crate::backend::gpu::{Traits, kernels};
     use crate::program::op::{Attend, Heads, Op, Project};
     use crate::program::tensors::Matrix;
-    use crate::program::{Batch, Program, Values};
+    use crate::program::{Batch, Program, Purpose, Values};
 
     const SMALL_GPU: WorkLimit = WorkLimit { flops: 4 * GFLOP, workgroups: 32 };
 
     /// The launch that does the work of `op`.
     fn launch(op: Op, tokens: usize, position: usize) -> Launch {
         let batch = Batch { tokens, position, ..Batch::default() };
-        let program = Program::of_one(op, &[tokens]);
+        let program = Program::of_one(op, &[tokens], Purpose::Forward);
         let launches = kernels::launches(&program.stages[0].steps[0], &batch, &Traits::TYPICAL, true);
         launches.into_iter().max_by_key(|launch| launch.flops).unwrap()
     }
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn slices_keep_to_the_limit_and_cover_every_workgroup_once() {
-        let moments = kernels::moments(0..28672 / 16, 28672, 512, true, &Traits::TYPICAL);
+        let moments = kernels::desk::moments(0..28672 / 16, 28672, 512, true, &Traits::TYPICAL);
         let cases = [
             (product(512), SMALL_GPU),
             (product(16384), WorkLimit::FASTEST),

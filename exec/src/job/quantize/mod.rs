@@ -1,5 +1,6 @@
 //! Converting and quantizing.
 
+mod aim;
 mod announce;
 mod coverage;
 mod projector;
@@ -12,8 +13,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use ggufkit_gguf::{CheckpointOptions, FileType, Sharding};
-use ggufkit_quant::{Recipe, Target};
+use ggufkit_quant::{Effort, Recipe, Target};
 
+pub use self::aim::MemoryTarget;
 use self::report::Conversion;
 pub(super) use self::rounds::bytes_read;
 use super::watch::Watch;
@@ -44,6 +46,8 @@ pub struct Quantize {
     pub calibration: Option<CalibrationOptions>,
     /// In place of the preset, gives each matrix the type that makes the best model of this size.
     pub target: Option<Target>,
+    /// The same for the best model that fits a machine.
+    pub memory_target: Option<MemoryTarget>,
     /// Then compares the outputs with the source, and times them.
     pub verification: Option<VerifyOptions>,
     /// Only plans.
@@ -56,14 +60,16 @@ pub struct Quantize {
 pub struct Output {
     /// The file, or the name from which shards take theirs.
     pub path: PathBuf,
-    /// The types of its tensors. The job sets [`Recipe::calibration`].
+    /// The types of its tensors. The job sets [`Recipe::calibration`] and [`Recipe::effort`].
     pub recipe: Recipe,
+    /// As [`Quantize::target`], for this output alone. One survey of the model serves all outputs.
+    pub target: Option<Target>,
 }
 
 impl Output {
     /// `recipe`, written at `path`.
     pub fn new(path: impl Into<PathBuf>, recipe: Recipe) -> Self {
-        Self { path: path.into(), recipe }
+        Self { path: path.into(), recipe, target: None }
     }
 }
 
@@ -75,6 +81,8 @@ pub struct CalibrationOptions {
     pub text: Option<PathBuf>,
     /// The most chunks of 512 tokens. The default is 64.
     pub chunks: Option<NonZeroUsize>,
+    /// How hard it works. The default is normal, except in a release on a GPU.
+    pub effort: Option<Effort>,
 }
 
 impl Quantize {
@@ -96,6 +104,7 @@ impl Quantize {
             resume: false,
             calibration: None,
             target: None,
+            memory_target: None,
             verification: None,
             dry_run: false,
         }
@@ -126,7 +135,7 @@ impl Quantize {
     }
 
     fn is_tuned(&self) -> bool {
-        self.calibration.is_some() || self.target.is_some()
+        self.calibration.is_some() || self.has_aim()
     }
 
     fn goes_by_shard(&self) -> bool {

@@ -41,9 +41,8 @@ impl Quantize {
             return self.rehearse(&source, planned, tuner.as_ref(), watch);
         }
 
-        if self.target.is_none() {
-            planned.plans.iter().try_for_each(Plan::check_imatrix)?;
-        }
+        let mut settled = planned.outputs.iter().zip(&planned.plans).filter(|(output, _)| self.aim(output).is_none());
+        settled.try_for_each(|(_, plan)| plan.check_imatrix())?;
         planned.rounds.check_destinations()?;
         let verifier = self.verifier(&source, &planned, device, watch);
         let verifier = verifier.context("the verification cannot run, so nothing was written")?;
@@ -53,9 +52,8 @@ impl Quantize {
         let calibrators = calibrators.unwrap_or_default();
 
         let start = Instant::now();
-        if let Some((tuner, target)) = tuner.as_ref().zip(self.target) {
-            planned.plans =
-                vec![tuner.survey(target, calibrators.first(), &mut planned.outputs[0], &planned.sharding)?];
+        if let Some(tuner) = tuner.as_ref().filter(|_| self.has_aim()) {
+            planned.plans = tuner.survey(calibrators.first(), &mut planned.outputs, &planned.sharding)?;
             planned.rounds = Rounds::of(self, &planned.plans)?;
             // Other types may need another number of shards.
             drop(reservation);
@@ -78,7 +76,8 @@ impl Quantize {
     }
 
     fn check_options(&self, watch: &Watch) -> Result<()> {
-        ensure!(self.outputs.len() == 1 || (self.outputs.len() > 1 && self.target.is_none()), Refusal::OutputCount);
+        let has_one_aim = self.target.is_some() || self.memory_target.is_some();
+        ensure!(self.outputs.len() == 1 || (self.outputs.len() > 1 && !has_one_aim), Refusal::OutputCount);
         ensure!(!(self.goes_by_shard() && self.is_tuned()), Refusal::CalibrationByShards);
         ensure!(self.only_shard.is_none() || self.verification.is_none(), Refusal::VerificationOfShard);
 
@@ -139,8 +138,8 @@ impl Quantize {
         tuner: Option<&Tuner<'a>>,
         watch: &Watch,
     ) -> Result<Conversion> {
-        if let Some((tuner, target)) = tuner.zip(self.target) {
-            planned.plans = vec![tuner.survey(target, None, &mut planned.outputs[0], &planned.sharding)?];
+        if let Some(tuner) = tuner.filter(|_| self.has_aim()) {
+            planned.plans = tuner.survey(None, &mut planned.outputs, &planned.sharding)?;
             planned.rounds = Rounds::of(self, &planned.plans)?;
         }
         let mut report = self.announce(source, &planned, watch);

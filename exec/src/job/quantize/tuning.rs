@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use ggufkit_gguf::internal::sibling;
 use ggufkit_gguf::{Sharding, Writer};
 use ggufkit_quant::internal::{size_in_terms_of, taken_and_allowed};
-use ggufkit_quant::{Calibration, Costs, Plan, Precision, Target};
+use ggufkit_quant::{Calibration, Costs, Effort, Plan, Precision};
 
+use super::aim::Aim;
 use super::rounds::bytes_read;
 use super::{CalibrationOptions, Output, Quantize};
 use crate::calibrate::{Calibrator, survey};
@@ -32,7 +33,8 @@ pub(super) struct Tuner<'a> {
     model: Model<'a>,
     corpus: Corpus,
     calibration: Option<Calibration>,
-    target: Option<Target>,
+    effort: Effort,
+    job: &'a Quantize,
     watch: &'a Watch,
 }
 
@@ -73,7 +75,7 @@ impl CalibrationOptions {
 }
 
 impl<'a> Tuner<'a> {
-    pub fn new(job: &Quantize, source: &'a Source, device: &Device, watch: &'a Watch) -> Result<Self> {
+    pub fn new(job: &'a Quantize, source: &'a Source, device: &Device, watch: &'a Watch) -> Result<Self> {
         let purpose = if job.calibration.is_some() { "a calibration" } else { "a target size" };
         let model = Model::load(&*source.tensors, &device.with_precision(Precision::Fast));
         let model = model.with_context(|| format!("{purpose} needs a model that ggufkit can run"))?;
@@ -81,63 +83,78 @@ impl<'a> Tuner<'a> {
         let (dataset, corpus) = job.calibration.clone().unwrap_or_default().load(source, &model, context, watch)?;
         let calibration = Calibration { dataset, chunks: corpus.chunk_count(), context, backend: device.backend() };
         let calibration = job.calibration.is_some().then_some(calibration);
-        Ok(Self { model, corpus, calibration, target: job.target, watch })
+        let effort = job.calibration.as_ref().and_then(|options| options.effort).unwrap_or_default();
+        Ok(Self { model, corpus, calibration, effort, job, watch })
     }
 
     /// Makes the recipe of `output` all that is known before the model has run: with a target, the smallest it allows.
-    pub fn outline(&self, Output { path, recipe }: &mut Output, sharding: &Sharding) -> Result<()> {
+    pub fn outline(&self, output: &mut Output, sharding: &Sharding) -> Result<()> {
+        let recipe = &mut output.recipe;
         recipe.calibration = self.calibration.clone();
+        recipe.effort = self.effort;
         if recipe.calibration.is_some() && recipe.imatrix.take().is_some() {
             self.watch.note(Note::ImatrixSuperseded);
         }
-        if let Some(target) = self.target {
-            *recipe = target.choose(self.model.source(), recipe, &Costs::new(), path, sharding)?;
+        if let Some(aim) = self.job.aim(output) {
+            output.recipe = aim.choose(self.model.source(), output, &Costs::new(), sharding)?;
         }
         Ok(())
     }
 
     /// Opens the folder beside each output in which its calibration is kept, if there is memory for all the work.
     pub fn calibrators(&self, outputs: &[Output], plans: &[Plan]) -> Result<Vec<Calibrator<'_, 'a>>> {
-        let mut calibrators = Vec::new();
+        let mut calibrators: Vec<Calibrator> = Vec::new();
         for (output, plan) in outputs.iter().zip(plans).filter(|_| self.calibration.is_some()) {
             let folder = sibling(&output.path, "calibration");
             self.watch.note(Note::KeepsCalibration(folder.clone()));
-            calibrators.push(match self.target {
-                Some(_) => Calibrator::for_target(&self.model, &self.corpus, &folder)?,
-                None => Calibrator::for_plan(&self.model, &self.corpus, &folder, plan)?,
+            match self.job.aim(output) {
+                Some(_) => Calibrator::check_target(&self.model, &self.corpus, self.effort)?,
+                None => Calibrator::check_plan(&self.model, &self.corpus, plan)?,
+            }
+            calibrators.push(match calibrators.first() {
+                Some(first) => first.beside(&folder)?,
+                None => Calibrator::new(&self.model, &self.corpus, &folder)?,
             });
         }
         Ok(calibrators)
     }
 
-    /// Measures the model, and gives an outlined `output` the types that are best for `target`. Returns its plan.
+    /// Measures the model, and gives each outlined output that has an aim the types that are best for it. Returns the
+    /// plans of all.
     pub fn survey(
         &self,
-        target: Target,
         calibrator: Option<&Calibrator>,
-        Output { path, recipe }: &mut Output,
+        outputs: &mut [Output],
         sharding: &Sharding,
-    ) -> Result<Plan<'a>> {
+    ) -> Result<Vec<Plan<'a>>> {
         let meter = self.watch.share_meter(Stage::MeasuringSensitivity);
         let progress = |share| meter.set_share(share);
-        let costs = match calibrator {
-            Some(calibrator) => calibrator.survey(&progress)?,
+        let (costs, imatrix) = match calibrator {
+            Some(calibrator) => (calibrator.survey(&progress)?, None),
             None => {
                 let (costs, mut imatrix) = survey(&self.model, &self.corpus, self.calibration.is_some(), &progress)?;
                 imatrix.datasets = vec![BUILT_IN.into()];
-                if self.calibration.is_none() {
-                    recipe.imatrix.get_or_insert_with(|| Arc::new(imatrix));
-                }
-                costs
+                (costs, self.calibration.is_none().then(|| Arc::new(imatrix)))
             }
         };
-        *recipe = target.choose(self.model.source(), recipe, &costs, path, sharding)?;
-        let plan = Plan::new(self.model.source(), recipe, path, sharding)?;
-        let (taken, allowed) = taken_and_allowed(target, &plan);
-        if taken < allowed - allowed / 100 {
-            self.watch.note(Note::BelowTarget { taken: size_in_terms_of(target, &plan), target });
+        let source = self.model.source();
+        let mut plans = Vec::new();
+        for output in outputs {
+            let aim = self.job.aim(output);
+            if let Some(aim) = aim {
+                output.recipe.imatrix = output.recipe.imatrix.take().or(imatrix.clone());
+                output.recipe = aim.choose(source, output, &costs, sharding)?;
+            }
+            let plan = Plan::new(source, &output.recipe, &output.path, sharding)?;
+            if let Some(Aim::Size(target)) = aim {
+                let (taken, allowed) = taken_and_allowed(target, &plan);
+                if taken < allowed - allowed / 100 {
+                    self.watch.note(Note::BelowTarget { taken: size_in_terms_of(target, &plan), target });
+                }
+            }
+            plans.push(plan);
         }
-        Ok(plan)
+        Ok(plans)
     }
 }
 

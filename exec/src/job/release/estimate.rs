@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ggufkit_gguf::Totals;
+use ggufkit_quant::Effort;
 use ggufkit_quant::internal::Panels;
 
 use super::input::Input;
@@ -17,6 +18,9 @@ use crate::device::Device;
 const FORWARD: f64 = 0.85;
 const SHARED: f64 = 1.0;
 const RUNG: f64 = 1.1;
+/// What a high effort adds for each weight and token of the given text: once, and for each rung that runs.
+const HIGH_SHARED: f64 = 18.0;
+const HIGH_RUNG: f64 = 8.0;
 /// For each weight: rounding it with feedback, and without.
 const CALIBRATING: f64 = 2500.0;
 const ROUNDING: f64 = 300.0;
@@ -67,6 +71,10 @@ pub(super) fn seconds(job: &Release, input: &Input, outline: &Outline, device: &
             }
             Making::Quant { .. } => verification + ROUNDING * weights,
         };
+    }
+    if is_calibrated && job.effort(device) == Effort::High {
+        let quants = outline.wanted.iter().filter(|wanted| matches!(wanted.making, Making::Quant { runs: true, .. }));
+        work += (HIGH_SHARED + HIGH_RUNG * quants.count() as f64) * pass;
     }
     if job.quants.iter().any(|quant| quant.target().is_some()) {
         work += FORWARD * active * SURVEYED_TOKENS;

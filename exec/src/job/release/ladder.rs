@@ -89,7 +89,10 @@ impl<'a> Ladder<'a> {
         let mut recipe = quant.recipe(self.source.origin.is_some());
         match self.job.rounding {
             _ if quant.is_of_floats() => {}
-            Rounding::Calibrated => recipe.calibration = Some(self.outline.calibration(self.device)),
+            Rounding::Calibrated => {
+                recipe.calibration = Some(self.outline.calibration(self.device));
+                recipe.effort = self.job.effort(self.device);
+            }
             // The smallest types of a size need an importance matrix.
             Rounding::Plain if quant.target().is_none() => {}
             Rounding::Weighted | Rounding::Plain => recipe.imatrix = Some(self.imatrix()?),

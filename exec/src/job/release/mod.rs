@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ggufkit_gguf::{CheckpointOptions, Sharding};
+use ggufkit_quant::Effort;
 
 use self::notes::Concise;
 pub use self::quant::Quant;
@@ -126,6 +127,11 @@ impl Release {
     pub fn run(&self, device: &Device, observer: &(impl Observer + Clone + 'static)) -> job::Result<Released> {
         let observer = Arc::new(Concise::new(observer.clone()));
         Watch::run(observer, |watch| self.execute(&watch.device(device), watch))
+    }
+
+    fn effort(&self, device: &Device) -> Effort {
+        let usual = if device.gpus().is_empty() { Effort::Normal } else { Effort::High };
+        self.calibration.effort.unwrap_or(usual)
     }
 
     fn frees_files(&self) -> bool {

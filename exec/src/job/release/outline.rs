@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::internal::Description;
 use ggufkit_gguf::{DraftBlocks, FileType, Layout};
-use ggufkit_quant::{Calibration, Costs, Plan, Precision, Reason};
+use ggufkit_quant::{Calibration, Costs, Effort, Plan, Precision, Reason};
 
 use super::input::Input;
 use super::manifest::{PartKind, ReleaseFile, digest};
@@ -142,7 +142,10 @@ impl Outline {
             plan.warnings().iter().for_each(|warning| watch.note(Note::Output(warning.clone())));
 
             let uses_text = job.rounding != Rounding::Plain || quant.target().is_some();
-            let settings = format!("{quant:?} {:?} {:?} {:?}", job.rounding, uses_text.then_some(&text), job.sharding);
+            let mut settings =
+                format!("{quant:?} {:?} {:?} {:?}", job.rounding, uses_text.then_some(&text), job.sharding);
+            // An effort that was left to the device does not count, so that a release can go on elsewhere.
+            settings.extend(job.calibration.effort.map(Effort::name));
             let making = Making::Quant { quant: quant.clone(), runs: runs_in_ladder(&plan) };
             self.wanted.push(Wanted::new(PartKind::Quant, tag, &settings, files, making));
         }

@@ -75,7 +75,7 @@ impl Builder<'_> {
             && let Some(rope) = operands.rope.take()
         {
             let rotation = self.rotation(rope);
-            let rotate = |values| Op::Rotate(Rotate { values, head_size: size, offset: 0, rotation, undoes: false });
+            let rotate = |values| Op::Rotate(Rotate::plain(values, size, rotation));
             self.ops.extend([operands.queries, operands.keys].map(rotate));
         }
         if attention.cache_of.is_some() {

@@ -36,7 +36,7 @@ impl Builder<'_> {
         }
         let keys = operands.keys;
         if let Some(rotation) = rope {
-            self.ops.push(Op::Rotate(Rotate { values: keys, head_size: size, offset: 0, rotation, undoes: false }));
+            self.ops.push(Op::Rotate(Rotate::plain(keys, size, rotation)));
         }
         let rotation = cache.key_rotation(size).filter(|_| !is_latent);
         self.ops.push(Op::Round(Round { values: keys, rounding, rotation }));

@@ -43,11 +43,6 @@ pub(super) struct Builder<'b> {
     ops: Vec<Op>,
 }
 
-/// The floats that the residual stream has for each token.
-pub(crate) fn residual_width(model: &Description) -> usize {
-    Carried::of(model).width
-}
-
 /// Cuts a fused matrix into runs of these many rows.
 fn cut<const N: usize>(whole: Matrix, rows: [usize; N]) -> [Matrix; N] {
     std::array::from_fn(|piece| Matrix { first: rows[..piece].iter().sum(), rows: rows[piece], ..whole })

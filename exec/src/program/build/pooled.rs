@@ -96,12 +96,7 @@ impl Builder<'_> {
 
     /// Rotates the last values of each head.
     fn rotate_ends(&mut self, values: Value, head_size: usize, rotation: Rotation, undoes: bool) {
-        self.ops.push(Op::Rotate(Rotate {
-            values,
-            head_size,
-            offset: head_size - rotation.rates.len,
-            rotation,
-            undoes,
-        }));
+        let offset = head_size - rotation.rates.len;
+        self.ops.push(Op::Rotate(Rotate { offset, undoes, ..Rotate::plain(values, head_size, rotation) }));
     }
 }

@@ -39,6 +39,15 @@ pub(crate) struct Rotate {
     pub rotation: Rotation,
     /// Whether it turns the other way.
     pub undoes: bool,
+    /// A token is rotated for the position this far before its own.
+    pub lag: usize,
+}
+
+impl Rotate {
+    /// From the start of each head.
+    pub fn plain(values: Value, head_size: usize, rotation: Rotation) -> Self {
+        Self { values, head_size, offset: 0, rotation, undoes: false, lag: 0 }
+    }
 }
 
 /// Normalises and rotates each head of the queries and keys, caches keys and values, and attends.
@@ -81,7 +90,6 @@ impl Attend {
     pub const DISTANCES: usize = 2 * Self::FARTHEST + 1;
 
     /// Attention on new values, with no norm, rotation or window.
-    #[cfg(any(test, feature = "gpu"))]
     pub fn plain(shape: Heads, gated: bool, values: &mut crate::program::Values) -> Self {
         Self {
             queries: values.intermediate("queries", shape.heads * shape.size * (1 + usize::from(gated))),

@@ -1,6 +1,7 @@
 //! The operations that a backend carries out, as data.
 
 mod attention;
+mod backward;
 mod experts;
 mod layout;
 mod pooled;
@@ -11,6 +12,7 @@ mod streams;
 use ggufkit_gguf::internal::{Activation, Delta, NormKind, Temperature};
 
 pub(crate) use self::attention::{Attend, Heads, Rotate, Rotation};
+pub(crate) use self::backward::{AttendBack, Backward, PlainAttention, RecurBack, Recurrence, ScaleGradient, Seed};
 pub(crate) use self::experts::{Combine, Route, Routes, Routing};
 pub(crate) use self::layout::{Span, Transfer};
 pub(crate) use self::pooled::{AttendPooled, Pool, Ring, Select};
@@ -43,6 +45,7 @@ pub(crate) enum Op {
     Mix(Mix),
     SoftCap(SoftCap),
     Squares(Squares),
+    Backward(Backward),
 }
 
 #[derive(Clone, Copy, Debug)]

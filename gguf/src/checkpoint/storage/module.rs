@@ -1,7 +1,7 @@
 //! The stored tensors of one quantized matrix, and the checks that every format makes of them.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use safetensors::Dtype;
 
@@ -94,7 +94,9 @@ impl<'w> Module<'w> {
         if view.shape.iter().product::<u64>() != len {
             return Err(self.unexpected(part, self.get(part)?, format!("a length of {len}")));
         }
-        Ok(view.reshaped(vec![len]))
+        // Each matrix of each expert may have a single factor.
+        static ONE: LazyLock<Arc<[u64]>> = LazyLock::new(|| [1].into());
+        Ok(view.reshaped(if len == 1 { ONE.clone() } else { [len].into() }))
     }
 
     /// All the bytes of a small tensor.

@@ -147,7 +147,7 @@ impl View {
     }
 
     /// The same values in the same order, with other dimensions.
-    pub fn reshaped(self, shape: Vec<u64>) -> Self {
+    pub fn reshaped(self, shape: impl Into<Arc<[u64]>>) -> Self {
         Self { shape: shape.into(), ..self }
     }
 

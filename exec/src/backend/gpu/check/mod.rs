@@ -1,23 +1,23 @@
 //! Proving a GPU and its driver: every kernel runs on random inputs beside the CPU backend.
 
 mod cases;
+mod statistics;
 #[cfg(test)]
 mod tests;
 
-use ggufkit_quant::internal::Panels;
 use ggufkit_quant::{Isa, Precision};
 use rayon::prelude::*;
 
 use self::cases::{Case, Cases};
 use super::work::WorkLimit;
-use super::{Gpu, GpuBackend, GpuProduct, KernelCheck, Traits};
+use super::{Gpu, GpuBackend, KernelCheck};
 use crate::backend::cpu::{self, Cpu};
 use crate::backend::distribution::score_on_host;
 use crate::backend::{Backend, Share};
 use crate::error::{Error, Result};
 use crate::fit::Location;
-use crate::program::op::{Op, Project, SoftCap};
-use crate::program::{Batch, Buffer, PerBuffer, Program, Value, ValueKind, Values};
+use crate::program::op::{Backward, Op, Project, SoftCap};
+use crate::program::{Batch, Buffer, PerBuffer, Program, Purpose, Value, ValueKind, Values};
 
 /// Gives every slice of a launch one workgroup's width, and a submission of its own.
 const LEAST_WORK: WorkLimit = WorkLimit { flops: 1, workgroups: 1 };
@@ -31,7 +31,7 @@ impl Gpu {
         let results = cases.all.par_iter().with_max_len(1).map(|case| self.run_case(&cases, case).inspect(progress));
         let mut results: Vec<_> = results.collect::<Result<_>>()?;
         results.push(self.check_scores().inspect(progress)?);
-        results.push(self.check_moments().inspect(progress)?);
+        results.push(self.check_statistics().inspect(progress)?);
         Ok(results)
     }
 
@@ -47,7 +47,7 @@ impl Gpu {
     }
 
     fn run_case(&self, cases: &Cases, case: &Case) -> Result<KernelCheck> {
-        let program = Program::of_one(case.op.clone(), &case.batches);
+        let program = Program::of_one(case.op.clone(), &case.batches, case.purpose);
         let share = share(&program);
         let step = &program.stages[0].steps[0];
         let source = &cases.source;
@@ -95,7 +95,7 @@ impl Gpu {
                 gpu.read(buffer, &mut found)?;
                 error = error.max(distance(found.iter().zip(host.buffer(buffer)).map(|(&a, &b)| (a.into(), b.into()))));
             }
-            position += tokens;
+            position += if step.is_by_sequence { 1 } else { tokens };
         }
         Ok(KernelCheck { name: case.name.clone(), error, tolerance: case.tolerance })
     }
@@ -107,7 +107,8 @@ impl Gpu {
         let reference: Vec<_> = (0..next.len() * VOCABULARY).map(|_| random.f32() * 30.0).collect();
         let logits: Vec<_> = reference.iter().map(|logit| logit + random.f32() - 40.0).collect();
         let value = Values::default().of_kind(ValueKind::Logits, "logits", VOCABULARY);
-        let program = Program::of_one(Op::SoftCap(SoftCap { logits: value, cap: 1.0 }), &[next.len()]);
+        let program =
+            Program::of_one(Op::SoftCap(SoftCap { logits: value, cap: 1.0 }), &[next.len()], Purpose::Forward);
         let holding = |logits: &[f32]| {
             let mut backend = GpuBackend::new(&share(&program), self, self.traits(), Isa::best())?;
             backend.write(Buffer::Logits, logits).map(|()| backend)
@@ -125,35 +126,6 @@ impl Gpu {
             ]
         });
         Ok(KernelCheck { name: "loss and KL divergence".into(), error: distance(pairs), tolerance: 2e-5 })
-    }
-
-    /// A full product and an upper one, each in two parts, in slices, and with sums in several buffers.
-    fn check_moments(&self) -> Result<KernelCheck> {
-        const DEPTHS: [usize; 2] = [37, 5];
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut pairs = Vec::new();
-        for (height, width, upper) in [(160, 203, false), (288, 288, true)] {
-            let traits = Traits { work: LEAST_WORK, ..self.traits().limited_to(Some(100_000)) };
-            let product = GpuProduct::new(self, traits, u64::MAX, [height, width, DEPTHS[0]], upper)?;
-            let mut product = product.ok_or_else(|| self.lost("it has no memory"))?;
-            let mut expected = vec![0.0; height * width];
-            for depth in DEPTHS {
-                let [a, b] = [height, width].map(|len| Vec::from_iter((0..depth * len).map(|_| random.f32() - 0.5)));
-                let (mut rows, mut columns) = <(Panels, Panels)>::default();
-                rows.fill(height, depth, |row| (1.0, &a[row * height..][..height], None));
-                columns.fill(width, depth, |row| (1.0, &b[row * width..][..width], None));
-                product.add(&rows, &columns)?;
-                for (index, sum) in expected.iter_mut().enumerate() {
-                    let term = |k: usize| f64::from(a[k * height + index / width] * b[k * width + index % width]);
-                    *sum += (0..depth).map(term).sum::<f64>();
-                }
-            }
-            let found = product.finish()?;
-            let places = (0..expected.len()).map(|index| (index / width, index % width));
-            let wanted = places.zip(expected).filter(|((row, column), _)| !upper || row <= column);
-            pairs.extend(wanted.map(|((row, column), sum)| (f64::from(found.get(row, column)), sum)));
-        }
-        Ok(KernelCheck { name: "second moments".into(), error: distance(pairs.into_iter()), tolerance: 1e-5 })
     }
 }
 
@@ -183,6 +155,8 @@ fn routes_of(op: &Op) -> Option<(Value, usize)> {
         Op::Project(op) => Some((op.routing?.routes?, op.experts())),
         Op::Squares(op) => Some((op.routing?.routes?, op.experts)),
         Op::Combine(op) => Some((op.routes, op.used())),
+        Op::Backward(Backward::Route { op, .. }) => Some((op.routes, op.experts())),
+        Op::Backward(Backward::Scales(op)) => Some((op.routing?.routes?, op.matrix.experts)),
         _ => None,
     }
 }
@@ -192,6 +166,8 @@ fn numbers_of(op: &Op) -> Option<Value> {
     match op {
         Op::Route(op) => op.given,
         Op::AttendPooled(op) => op.chosen,
+        Op::Backward(Backward::Attend(op)) => op.of.chosen,
+        Op::Backward(Backward::Seed(op)) if !op.has_teacher() => Some(op.target),
         _ => None,
     }
 }

@@ -19,14 +19,14 @@ const METAL_BUFFERS: usize = 29;
 fn kernels_of(cases: Cases, traits: Traits) -> HashSet<Kernel> {
     let mut all = HashSet::new();
     for case in cases.all {
-        let program = Program::of_one(case.op, &case.batches);
+        let program = Program::of_one(case.op, &case.batches, case.purpose);
         let step = &program.stages[0].steps[0];
         let traits = traits.limited_to(case.max_buffer);
         let mut position = 0;
         for tokens in case.batches {
             let batch = Batch { tokens, position, ..Batch::default() };
             all.extend(kernels::launches(step, &batch, &traits, false).into_iter().map(|launch| launch.kernel));
-            position += tokens;
+            position += if step.is_by_sequence { 1 } else { tokens };
         }
     }
     all
@@ -36,7 +36,13 @@ fn kernels_for(traits: Traits) -> HashSet<Kernel> {
     let mut all = kernels_of(Cases::new(), traits);
     all.extend(kernels_of(Cases::of_batches(), traits));
     all.extend([false, true].map(|reference| kernels::score(1, 1000, reference, &traits).kernel));
-    all.extend([false, true].map(|upper| kernels::moments(0..1, 16, 1, upper, &traits).kernel));
+    all.extend([false, true].map(|upper| kernels::desk::moments(0..1, 16, 1, upper, &traits).kernel));
+    for is_long in [false, true] {
+        let factors = [1.0; 4];
+        all.insert(kernels::desk::blend(&factors[..4 * usize::from(is_long)], 1, 1, &traits).kernel);
+        all.insert(kernels::desk::lengths(0..1, 16, is_long, &traits).kernel);
+        all.insert(kernels::desk::gather(0..1, [1, 16], is_long, &traits).kernel);
+    }
     let names: HashSet<_> = all.iter().map(|kernel| kernel.name).collect();
     let for_other_devices = if traits.cooperative.is_some() { "attend_tiles" } else { "attend_matrices" };
     for (name, _) in kernels::TEMPLATES {

@@ -164,20 +164,25 @@ impl Context<'_> {
         [(32, 64, 128), (32, 32, 128)].into_iter().find(fits).unwrap_or((16, 16, 32))
     }
 
-    fn attending(&self, name: &'static str, op: &Attend) -> Launch {
-        let [query_norm, key_norm] = op.norms.map(|norm| self.at(norm.map(|norm| norm.weight)));
-        let mut launch = self
-            .launch(name)
-            .with([("HEADS", op.shape.heads), ("KV_HEADS", op.shape.kv_heads), ("SIZE", op.shape.size)])
-            .with([("QUADS", padded_head(op.shape) / 8), ("GATED", usize::from(op.gated)), ("MOST_ROWS", MOST_ROWS)])
+    /// Gives `launch` what decides which keys a token sees, and what is done to their scores.
+    pub(super) fn masking(&self, launch: Launch, op: &Attend) -> Launch {
+        launch
             .optional("WINDOW", op.window)
-            .optional("ROTATED_KEYS", op.has_rotated_keys.then_some(1))
             .optional("CHUNKED", op.is_chunked.then_some(1))
             .optional("BIDIRECTIONAL", op.is_bidirectional.then_some(1))
             .optional("BIASES_AT", self.at(op.distance_bias))
             .optional("FARTHEST", op.distance_bias.map(|_| Attend::FARTHEST))
             .real("CAP", op.cap)
             .optional("SINKS_AT", self.at(op.sinks))
+    }
+
+    fn attending(&self, name: &'static str, op: &Attend) -> Launch {
+        let [query_norm, key_norm] = op.norms.map(|norm| self.at(norm.map(|norm| norm.weight)));
+        let mut launch = self
+            .masking(self.launch(name), op)
+            .with([("HEADS", op.shape.heads), ("KV_HEADS", op.shape.kv_heads), ("SIZE", op.shape.size)])
+            .with([("QUADS", padded_head(op.shape) / 8), ("GATED", usize::from(op.gated)), ("MOST_ROWS", MOST_ROWS)])
+            .optional("ROTATED_KEYS", op.has_rotated_keys.then_some(1))
             .optional("QUERY_NORM_AT", query_norm)
             .optional("KEY_NORM_AT", key_norm)
             .real("EPSILON", op.norms[0].or(op.norms[1]).map(|norm| norm.epsilon))
@@ -195,6 +200,7 @@ impl Context<'_> {
         let heads = op.values.width / op.head_size;
         self.rotating(self.launch("rotate"), op.rotation)
             .with([("HEADS", heads), ("SIZE", op.head_size), ("OFFSET", op.offset), ("UNDOES", usize::from(op.undoes))])
+            .with([("LAG", op.lag)])
             .writes("out", self.buffer(op.values))
             .by_threads(heads * op.rotation.rates.len / 2, self.batch.tokens)
     }

@@ -22,6 +22,8 @@ pub(in crate::backend::gpu) struct Kernel {
     /// Each buffer's name, and whether it is written.
     pub bindings: Vec<(&'static str, bool)>,
     pub parts: Vec<Part>,
+    /// If it goes by sequence: the words that each sequence has of these buffers.
+    pub strides: Vec<(&'static str, usize)>,
 }
 
 /// One buffer of weights in a product.
@@ -89,8 +91,8 @@ impl Scratch {
 pub(in crate::backend::gpu) enum Resource {
     /// One of the share's buffers.
     Buffer(Buffer),
-    /// A factor of a calibration's product, or a band of its sums.
-    Panels(usize),
+    /// One that a desk names.
+    Given,
     /// With the words that are needed of it.
     Scratch(Scratch, usize),
     Memory {
@@ -151,8 +153,16 @@ impl Launch {
         let constants = Vec::with_capacity(24);
         let reals = Vec::new();
         let bindings = Vec::with_capacity(12);
-        let kernel =
-            Kernel { name, threads: 8 * traits.team, team: traits.team, constants, reals, bindings, parts: Vec::new() };
+        let kernel = Kernel {
+            name,
+            threads: 8 * traits.team,
+            team: traits.team,
+            constants,
+            reals,
+            bindings,
+            parts: Vec::new(),
+            strides: Vec::new(),
+        };
         let [tokens, position, stage] = [batch.tokens, batch.position, batch.stage].map(|value| value as u32);
         let args = Args { tokens, position, first: 0, stage, cells: 0, splits: 1, first_workgroup: 0 };
         let resources = Vec::with_capacity(12);
@@ -245,6 +255,24 @@ impl Launch {
             let weights = self.resources.iter().filter(|resource| matches!(resource, Resource::Weights { .. }));
             self.kernel.parts.iter_mut().zip(weights).for_each(|(part, &resource)| part.range = range_of(resource));
         }
+    }
+
+    /// Runs a launch for a single token once for each of `count` sequences. `words` tells what one has of a buffer.
+    pub fn by_sequence(mut self, count: usize, words: impl Fn(Resource) -> Option<usize>) -> Self {
+        for (&(name, _), resource) in self.kernel.bindings.iter().zip(&mut self.resources) {
+            let own = match resource {
+                // Scratch grows with the position, and each length makes another kernel.
+                Resource::Scratch(_, all) => {
+                    let own = all.next_power_of_two().max(4);
+                    *all = count * own;
+                    Some(own)
+                }
+                _ => words(*resource),
+            };
+            self.kernel.strides.extend(own.map(|own| (name, own)));
+        }
+        self.workgroups[2] = count;
+        Self { flops: self.flops * count as u64, ..self }
     }
 
     pub fn sliced_along(self, axis: usize) -> Self {

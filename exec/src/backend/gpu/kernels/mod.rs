@@ -1,16 +1,16 @@
 //! Which kernels carry out an operation, with what constants, buffers and workgroups.
 
 mod attention;
+mod backward;
+#[cfg(feature = "gpu")]
+pub(super) mod desk;
 mod launch;
 mod pooled;
 mod products;
 mod recurrent;
 mod source;
 
-use std::ops::Range;
-
 use ggufkit_gguf::internal::NormKind;
-use ggufkit_quant::internal::simd::LANES;
 
 pub(crate) use self::attention::LARGEST_HEAD;
 #[cfg(feature = "gpu")]
@@ -23,6 +23,7 @@ pub(crate) use self::products::takes_tiles;
 #[cfg(all(test, feature = "gpu"))]
 pub(super) use self::source::TEMPLATES;
 use super::Traits;
+use super::sizes::memory_pieces;
 use crate::program::op::{
     Activate, Add, Combine, Connect, Factor, Mix, Normalise, Op, Route, Routing, Scale, Squares, Transfer,
 };
@@ -30,8 +31,30 @@ use crate::program::{Batch, Buffer, Step, Value};
 
 /// The launches of `step`. If `exact`, inputs are never rounded to bytes.
 pub(super) fn launches(step: &Step, batch: &Batch, traits: &Traits, exact: bool) -> Vec<Launch> {
-    let context = Context { step, batch, traits, exact };
-    match &step.op {
+    if !step.is_by_sequence {
+        return of_operation(&Context { step, batch, traits, exact });
+    }
+    let memories = step.op.memories();
+    let words = |resource: Resource| match resource {
+        Resource::Buffer(buffer) => step
+            .uses
+            .iter()
+            .map(|used| used.value)
+            .find(|&value| step.buffer(value, batch.lane) == buffer)
+            .map(|value| value.width),
+        Resource::Memory { number, piece } => {
+            let (_, memory) = memories.iter().find(|(own, _)| *own == number)?;
+            Some(memory_pieces(*memory, traits)[piece].1 as usize / 4)
+        }
+        _ => None,
+    };
+    let of_one = of_operation(&Context { step, batch: &Batch { tokens: 1, ..*batch }, traits, exact });
+    of_one.into_iter().map(|launch| launch.by_sequence(batch.tokens, words)).collect()
+}
+
+fn of_operation(context: &Context) -> Vec<Launch> {
+    match &context.step.op {
+        Op::Backward(op) => context.backward(op),
         Op::Project(op) => context.project(op),
         Op::Attend(op) => context.attend(op),
         Op::DeltaRule(op) => context.delta_rule(op),
@@ -66,23 +89,6 @@ pub(super) fn score(rows: usize, vocabulary: usize, has_reference: bool, traits:
         .reads("next", Resource::Scratch(SCORE_SCRATCH[0], rows))
         .writes("out", Resource::Scratch(SCORE_SCRATCH[1], 8 * rows))
         .over([rows, 1, 1])
-}
-
-/// Adds to `height` rows of some panels of sums, from panel `first` on, the product of two matrices of `depth` rows.
-pub(super) fn moments(panels: Range<usize>, height: usize, depth: usize, upper: bool, traits: &Traits) -> Launch {
-    /// The rows, and the columns, of a workgroup.
-    const SIDE: usize = 128;
-    let launch = Launch::new("moments", traits, &Batch { tokens: depth, position: panels.start, ..Batch::default() });
-    let mut launch = launch.threads(256).with([("UPPER", usize::from(upper))]);
-    (launch.args.cells, launch.args.splits) = (height as u32, panels.len() as u32);
-    let width = panels.len() * LANES;
-    launch
-        .reads("rows", Resource::Panels(0))
-        .reads("columns", Resource::Panels(1))
-        .writes("out", Resource::Panels(2))
-        .over([width.div_ceil(SIDE), height.div_ceil(SIDE), 1])
-        .summing([width, height, depth])
-        .sliced_along(1)
 }
 
 impl Context<'_> {

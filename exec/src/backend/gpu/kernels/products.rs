@@ -9,7 +9,7 @@ use super::launch::{Context, Launch, Part, Resource, Scratch};
 use crate::backend::gpu::range::WeightRange;
 use crate::backend::gpu::sizes::{matrix_pieces, table_of};
 use crate::program::Value;
-use crate::program::op::{Combine, Project, Routing};
+use crate::program::op::{Combine, Project, Routing, ScaleGradient};
 use crate::program::tensors::Matrix;
 
 /// Up to this many tokens, reading the weights once for each costs less than a tile.
@@ -183,6 +183,30 @@ impl Context<'_> {
         let piece = Piece { out: combine.output, rows: piece.rows.clone(), ..*piece };
         let (launch, workgroups) = self.by_rows(launch, &as_one, &[piece]);
         launch.over([workgroups, 1, self.batch.tokens])
+    }
+
+    pub(super) fn scale_gradient(&self, op: &ScaleGradient) -> Vec<Launch> {
+        let matrix = &Matrix { scale: None, bias: None, ..op.matrix };
+        let product = Project::plain(op.input, vec![(*matrix, op.sums)], op.routing);
+        let of_piece = |(piece, (rows, _)): (usize, (Range<usize>, u64))| {
+            let launch = self
+                .launch("backward/scales")
+                .with([("COLUMNS", matrix.columns), ("UNITS_OF_BLOCK", matrix.ty.block_len() / UNIT)])
+                .reads("input", self.buffer(op.input))
+                .reads("gradient", self.buffer(op.gradient))
+                .reads("routes", self.routes(op.routing));
+            let across = (matrix.columns / UNIT).div_ceil(launch.kernel.threads / self.traits.team);
+            let piece = Piece {
+                matrix,
+                out: op.sums,
+                resource: Resource::Weights { matrix: 0, piece },
+                rows,
+                by_vectors: true,
+            };
+            let (launch, down) = self.multiplying(launch, &product, &[piece], 2 * self.traits.team);
+            launch.over([across, down, matrix.experts]).sliced_along(1)
+        };
+        matrix_pieces(matrix, self.traits).into_iter().enumerate().map(of_piece).collect()
     }
 
     /// The f16 inputs of tiles, their scales, and the routes of each expert.

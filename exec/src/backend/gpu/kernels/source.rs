@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use fancy_regex::Regex;
 use ggufkit_quant::internal::IQ4_LEVELS;
 use minijinja::{Environment, Value};
 
@@ -47,7 +48,22 @@ pub(in crate::backend::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
     "delta": ["history", "recur"],
     "scan": ["recur"],
     "score": [],
-    "moments": [],
+    "backward/sum": [],
+    "backward/normalise": [],
+    "backward/activate": [],
+    "backward/route": [],
+    "backward/convolve": [],
+    "backward/connect": [],
+    "backward/pool": [],
+    "backward/product": [],
+    "backward/attend": [],
+    "backward/recur": [],
+    "backward/scales": ["formats"],
+    "backward/logits": [],
+    "desk/blend": [],
+    "desk/gather": [],
+    "desk/lengths": [],
+    "desk/moments": [],
 };
 
 const OURS: &str = "the templates are part of the program, and tests fill in each";
@@ -83,9 +99,19 @@ impl Kernel {
         values.extend([
             ("declarations", words.chain(reals).collect::<String>().into()),
             ("bindings", Value::from_serialize(bindings)),
+            ("strides", Value::from_serialize(BTreeMap::from_iter(self.strides.iter().copied()))),
             ("parts", Value::from_serialize(&self.parts)),
             ("jobs", Value::from_serialize(jobs)),
         ]);
-        ENVIRONMENT.get_template(self.name).and_then(|template| template.render(values)).expect(OURS)
+        let source = ENVIRONMENT.get_template(self.name).and_then(|template| template.render(values)).expect(OURS);
+        if self.strides.is_empty() { source } else { self.by_sequence(&source) }
+    }
+
+    /// Makes a kernel that was written for one sequence take its number from the third axis of workgroups.
+    fn by_sequence(&self, source: &str) -> String {
+        let names = Vec::from_iter(self.strides.iter().map(|&(name, _)| name)).join("|");
+        let accesses = Regex::new(&format!(r"\b({names})\[")).expect(OURS);
+        let start = Regex::new(r"(?s)fn main\(.*?\) \{").expect(OURS);
+        start.replace(&accesses.replace_all(source, "${1}[sequence]["), "${0} sequence = id.z;").into_owned()
     }
 }

@@ -20,8 +20,14 @@ var<immediate> args: Args;
 
 {{ declarations }}
 
+// A launch that goes by sequence sees one part of each of its buffers. `Kernel::source` adds that index to every access.
+var<private> sequence: u32;
+
 {% macro bind(name, element) %}
-{% if name in bindings %}
+{% if name in strides %}
+@group(0) @binding({{ bindings[name][0] }}) var<storage, {{ bindings[name][1] }}> {{ name }}:
+    array<array<{{ element }}, {{ strides[name] // (4 if "vec4" in element else 2 if "vec2" in element else 1) }}>>;
+{% elif name in bindings %}
 @group(0) @binding({{ bindings[name][0] }}) var<storage, {{ bindings[name][1] }}> {{ name }}: array<{{ element }}>;
 {% endif %}
 {% endmacro %}

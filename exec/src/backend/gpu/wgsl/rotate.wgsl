@@ -10,7 +10,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         return;
     }
     let at = (id.y * HEADS + head) * SIZE + OFFSET + pair_places(pair);
-    let by = turn(pair, args.position + id.y){{ " * vec2(1.0, -1.0)" if UNDOES }};
+    let by = turn(pair, max(args.position + id.y, LAG) - LAG){{ " * vec2(1.0, -1.0)" if UNDOES }};
     let result = turned(vec2(out[at.x], out[at.y]), by);
     out[at.x] = result.x;
     out[at.y] = result.y;

@@ -86,7 +86,8 @@ impl Cases {
         let mut values = Values::default();
         let [queries, output] = ["queries", "output"].map(|name| values.intermediate(name, HEADS * SIZE));
         for (name, undoes) in [("rotation", false), ("rotation, undone", true)] {
-            let op = Rotate { values: queries, head_size: SIZE, offset: 8, rotation: rotation(36, undoes), undoes };
+            let op =
+                Rotate { values: queries, head_size: SIZE, offset: 8, rotation: rotation(36, undoes), undoes, lag: 3 };
             self.add(name, Op::Rotate(op), &[2, 5], SINGLE);
         }
 

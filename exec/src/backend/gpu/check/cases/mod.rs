@@ -1,5 +1,6 @@
 //! Single operations on random tensors, in sizes that fill no tile evenly.
 
+mod backward;
 mod mixers;
 
 use ggufkit_gguf::internal::{Activation, Gating, HyperConnections, NormKind, Router, Temperature};
@@ -8,7 +9,7 @@ use ggufkit_quant::{Codec, Isa};
 
 use crate::program::op::*;
 use crate::program::tensors::{Constant, Matrix, Origin};
-use crate::program::{ValueKind, Values};
+use crate::program::{Purpose, ValueKind, Values};
 
 /// What rounding can explain, relative to the largest value: with inputs in f32, f16 and bytes.
 const SINGLE: f64 = 2e-5;
@@ -20,6 +21,7 @@ pub(in crate::backend::gpu) struct Case {
     pub op: Op,
     /// The tokens of each batch of one sequence.
     pub batches: Vec<usize>,
+    pub purpose: Purpose,
     /// Multiplies the inputs.
     pub magnitude: f32,
     pub max_buffer: Option<u64>,
@@ -67,6 +69,8 @@ impl Cases {
         cases.pooling();
         cases.delta_rule();
         cases.state_space();
+        cases.backward();
+        cases.by_sequence();
         cases
     }
 
@@ -88,6 +92,7 @@ impl Cases {
             name: name.into(),
             op,
             batches: batches.into(),
+            purpose: Purpose::Forward,
             magnitude: 1.0,
             max_buffer: None,
             is_sliced: false,

@@ -1,6 +1,7 @@
 // Adds rowsᵀ × columns to `out`. All three are panels of 16 columns, and a thread has 8 × 8 sums.
 //
-// `tokens` is the depth of the factors. `out` has `cells` rows and `splits` panels, from panel `position` on.
+// `tokens` is the depth of the factors. `out` has `cells` rows and `splits` panels, from panel `position` on. With
+// UPPER it holds square blocks of the diagonal, side by side.
 
 {{ bind("rows", "vec4<f32>") }}
 {{ bind("columns", "vec4<f32>") }}
@@ -12,10 +13,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let across = id.x * 16u + thread % 16u;
     let down = (args.first_workgroup + id.y) * 16u + thread / 16u;
     let panel = args.position + across / 2u;
-    if across / 2u >= args.splits || down * 8u >= args.cells || (UPPER == 1u && down / 2u > panel) {
+    let row_panel = down / 2u + UPPER * (panel - panel % (args.cells / 16u));
+    if across / 2u >= args.splits || down * 8u >= args.cells || (UPPER == 1u && row_panel > panel) {
         return;
     }
-    let first_row = down / 2u * args.tokens * 4u + down % 2u * 2u;
+    let first_row = row_panel * args.tokens * 4u + down % 2u * 2u;
     let first_column = panel * args.tokens * 4u + across % 2u * 2u;
 {% for row in range(8) %}
     var left{{ row }} = vec4<f32>();
