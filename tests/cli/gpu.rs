@@ -100,8 +100,7 @@ fn calibration_is_as_good_as_on_the_cpu() {
 #[test]
 #[ignore = "needs a GPU driver"]
 fn a_high_effort_gains_there_too() {
-    let [normal, high] = crate::effort::both_efforts("granitemoe", GPU);
-    assert!(high < normal, "{high} against {normal}");
+    crate::effort::assert_beats_plain_rounding("granitemoe", &format!("--calibration-chunks 4 {GPU}"));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::model::Model;
 use crate::program::{Goal, Purpose};
 
 /// With high effort: the shares of the time that have passed after sampling, after the gradients, and after rounding.
-const MILESTONES: [f64; 3] = [0.15, 0.45, 0.85];
+const MILESTONES: [f64; 3] = [0.12, 0.5, 0.88];
 
 /// The memory of each pass that there is.
 pub(super) struct Course {

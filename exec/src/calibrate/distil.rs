@@ -22,11 +22,12 @@ use crate::runner::Runner;
 
 /// The piece with the factors of every tensor in turn. It is empty if they were no gain.
 const NAME: &str = "factors";
-const STEPS: usize = 32;
-/// The sequences of one step, on the CPU and on a GPU.
-const SEQUENCES: [usize; 2] = [2, 8];
-/// How far the logarithm of a factor moves in the first step. It then falls evenly to zero.
-const RATE: f32 = 2e-3;
+const STEPS: usize = 16;
+/// The most sequences of one step, on the CPU and on a GPU.
+const SEQUENCES: [usize; 2] = [2, 16];
+/// How far the logarithm of a factor moves in a first step of so many tokens. It then falls evenly to zero. With fewer
+/// tokens more of a gradient is chance, so the rate goes with the root of their number.
+const RATE: (f32, f32) = (1e-3, 4096.0);
 /// What Adam keeps in each step of its means of the gradient, and of its square.
 const MEMORY: (f32, f32) = (0.8, 0.99);
 
@@ -54,8 +55,8 @@ pub(super) fn run(
 ) -> Result<()> {
     let infos = rung.draft.tensors();
     let blocks = |tensor: usize| (tensor, infos[tensor].elements() as usize / infos[tensor].ty().block_len());
-    let counts: Vec<_> =
-        rung.wanted.iter().copied().filter(|&tensor| can_rescale(infos[tensor].ty())).map(blocks).collect();
+    let has_scales = |&tensor: &usize| rung.draft.is_replaced(tensor) && can_rescale(infos[tensor].ty());
+    let counts: Vec<_> = (0..infos.len()).filter(has_scales).map(blocks).collect();
     let shelf = Shelf::new(reservation.device.isa, 0, rung.store.folder());
     let piece = match rung.store.find(&rung.key, NAME) {
         Some(piece) => piece,
@@ -99,10 +100,9 @@ impl<'d> Distillation<'d> {
         let reference = last_states(teacher, &text.held_out)?;
         let before = divergence(&last_states(student, &text.held_out)?, &reference, student, teacher)?;
 
-        let most = super::knob("GK_SEQ", SEQUENCES[usize::from(!device.gpus.is_empty())] as f64) as usize;
-        let all_steps = super::knob("GK_STEPS", STEPS as f64) as usize;
-        let each = (text.sequences.len() / all_steps).clamp(1, most);
-        let sequences = &text.sequences[..text.sequences.len().min(all_steps * each)];
+        let each = (text.sequences.len() / STEPS).clamp(1, SEQUENCES[usize::from(!device.gpus.is_empty())]);
+        let sequences = &text.sequences[..text.sequences.len().min(STEPS * each)];
+        let first_rate = RATE.0 * ((each * sequences[0].len()) as f32 / RATE.1).sqrt();
         let taught = last_states(teacher, sequences)?;
         let steps = sequences.len().div_ceil(each);
         for (step, (sequences, taught)) in sequences.chunks(each).zip(taught.chunks(each)).enumerate() {
@@ -111,8 +111,9 @@ impl<'d> Distillation<'d> {
                 run_head(teacher, &states[sequence], tokens)?;
                 teacher.keep_logits(shelf)
             };
+            let rate = first_rate * (1.0 - step as f32 / steps as f32);
             descend(student, shelf, sequences, &mut targets, |reversal, found| {
-                self.update(reversal, &found, step, steps)
+                self.update(reversal, &found, step, rate)
             })?;
             progress((step + 1) as f64 / steps as f64);
         }
@@ -125,9 +126,8 @@ impl<'d> Distillation<'d> {
         Ok(after < before)
     }
 
-    /// Takes one of `steps` for the tensors of `reversal`. The rest of this backward pass does not read them.
-    fn update(&mut self, reversal: &Reversal, found: &Found, step: usize, steps: usize) -> Result<()> {
-        let rate = super::knob("GK_RATE", RATE.into()) as f32 * (1.0 - step as f32 / steps as f32);
+    /// Takes one `step` for the tensors of `reversal`. The rest of this backward pass does not read them.
+    fn update(&mut self, reversal: &Reversal, found: &Found, step: usize, rate: f32) -> Result<()> {
         let [first_share, second_share] = [MEMORY.0, MEMORY.1].map(|kept| 1.0 - kept.powi(step as i32 + 1));
         // The pieces of a fused matrix are one tensor.
         for pieces in reversal.sums.chunk_by(|first, second| first.matrix.tensor == second.matrix.tensor) {

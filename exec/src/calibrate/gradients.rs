@@ -149,8 +149,7 @@ impl Gradients {
             return Ok(None);
         }
         // A token's weight is the root of its ratio, and a factor is squared on its way into the moments.
-        let power = super::knob("GK_POWER", 0.25) as f32;
-        let factors = lengths.iter().map(|length| (length / mean).clamp(RATIOS.0, RATIOS.1).powf(power)).collect();
+        let factors = lengths.iter().map(|length| (length / mean).clamp(RATIOS.0, RATIOS.1).sqrt().sqrt()).collect();
         let samples = lengths.len();
         let rows = record.layout.clone().map(|layout| RowMoments {
             tensors: record.tensors.clone(),

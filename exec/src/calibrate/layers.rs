@@ -86,7 +86,7 @@ impl<'s> Inputs<'s> {
     }
 
     fn pool(&self, tap: &Tap, lineup: &Lineup) -> Result<Option<Pool>> {
-        if !tap.has_common_inputs() || super::knob("GK_POOL", 1.0) == 0.0 {
+        if !tap.has_common_inputs() {
             return Ok(None);
         }
         lineup.accumulator.pool(&self.samples, Routing::results(tap.op.routing), tap.op.columns, self.original)

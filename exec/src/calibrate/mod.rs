@@ -59,10 +59,6 @@ pub struct Calibrator<'c, 'a> {
     room: u64,
 }
 
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-
 impl<'c, 'a> Calibrator<'c, 'a> {
     /// Takes `folder`, which is made if need be, and reads the whole model to know it again.
     pub fn new(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path) -> Result<Self> {

@@ -38,6 +38,10 @@ impl<'a> Calibrated<'a> {
         replaced.insert(tensor, Replacement { piece, factors: None });
     }
 
+    pub(super) fn is_replaced(&self, tensor: usize) -> bool {
+        self.replaced.read().unwrap_or_else(PoisonError::into_inner).contains_key(&tensor)
+    }
+
     /// Gives the blocks of a replaced `tensor` these factors in place of any that they had.
     pub(super) fn rescale(&self, tensor: usize, factors: Option<Held>) {
         let mut replaced = self.replaced.write().unwrap_or_else(PoisonError::into_inner);

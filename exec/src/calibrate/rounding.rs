@@ -38,7 +38,7 @@ impl Rounding {
         tensors.sort_by_key(|tensor| place(tensor).is_none());
         let chosen: Vec<_> = tensors.iter().map_while(place).collect();
         let device = lineup.accumulator.device;
-        let feedback = rows.filter(|_| !chosen.is_empty() && super::knob("GK_ROWS", 1.0) != 0.0).and_then(|rows| {
+        let feedback = rows.filter(|_| !chosen.is_empty()).and_then(|rows| {
             RowFeedback::new(device.isa, &rows.layout, &chosen, &rows.moments, rows.samples, &device.cancel)
         });
         let rounded = |tensor: usize| Rounded { tensor, ty: infos[tensor].ty(), experts: Vec::new() };

@@ -35,7 +35,7 @@ pub(super) fn chunks(corpus: &Corpus) -> Vec<Vec<u32>> {
 
 /// The sequences that are sampled for each chunk of the given text, and how many of them are sampled together.
 fn sampling(model: &Model, effort: Effort) -> Option<(usize, usize)> {
-    let pace = if model.device().gpus.is_empty() { (2, 32) } else { (super::knob("GK_SAMPLED", 4.0) as usize, 128) };
+    let pace = if model.device().gpus.is_empty() { (2, 32) } else { (4, 128) };
     (effort == Effort::High && model.description().predicts_tokens()).then_some(pace)
 }
 
@@ -140,6 +140,8 @@ fn continue_all(runner: &mut Runner, prompts: &[Vec<u32>], seed: u64, progress: 
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use ggufkit_gguf::{Checkpoint, CheckpointOptions};
     use ggufkit_quant::{Isa, Precision};
 
@@ -147,13 +149,15 @@ mod tests {
     use crate::Device;
 
     const CONTEXT: usize = 24;
+    const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+
+    fn exact() -> Device {
+        Device::cpu(None, Isa::best()).unwrap().with_precision(Precision::Exact)
+    }
 
     /// Each drawn token must be where its chance falls in the distribution that a plain session gives for its sequence.
-    fn check_every_family(device: &Device, slack: f64) {
-        let cpu = Device::cpu(None, Isa::best()).unwrap().with_precision(Precision::Exact);
-        let folders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures")).unwrap();
-        let folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
-        assert!(folders.len() > 50);
+    fn check_families(folders: Vec<PathBuf>, device: &Device, slack: f64) {
+        let cpu = exact();
         for folder in folders {
             let source = Checkpoint::open(&folder, &CheckpointOptions::default()).unwrap();
             let model = Model::load(&source, device).unwrap();
@@ -177,7 +181,10 @@ mod tests {
 
     #[test]
     fn sequences_that_are_sampled_together_do_not_mix() {
-        check_every_family(&Device::cpu(None, Isa::best()).unwrap().with_precision(Precision::Exact), 1e-3);
+        let folders = std::fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
+        let folders: Vec<_> = folders.filter(|path| path.is_dir()).collect();
+        assert!(folders.len() > 50);
+        check_families(folders, &exact(), 1e-3);
     }
 
     #[cfg(feature = "gpu")]
@@ -189,8 +196,9 @@ mod tests {
         #[ignore = "needs a GPU driver"]
         fn sequences_that_are_sampled_together_do_not_mix() {
             let gpu = Adapter::all(Api::NATIVE).unwrap()[0].open(true).unwrap();
-            let cpu = Device::cpu(None, Isa::best()).unwrap().with_precision(Precision::Exact);
-            check_every_family(&cpu.with_gpus(vec![gpu], Default::default(), Vec::new()), 1e-2);
+            let families = ["gemma2", "qwen35", "granitehybrid", "deepseek4"];
+            let folders = families.map(|name| PathBuf::from(FIXTURES).join(name)).into();
+            check_families(folders, &exact().with_gpus(vec![gpu], Default::default(), Vec::new()), 1e-2);
         }
     }
 }

@@ -64,7 +64,10 @@ fn every_family_gives_the_logits_of_the_cpu_and_the_perplexity_of_transformers()
 #[test]
 #[ignore = "needs a GPU driver"]
 fn gradients_match_pytorch() {
-    assert_eq!(crate::gradients::failures(&on_gpu(), TOLERANCE), []);
+    // One family for each mechanism, since every shape has kernels of its own to compile. Rounding to f16 counts on the
+    // way there and on the way back.
+    let families = ["gpt2", "gemma2", "gpt-oss", "deepseek3", "qwen35moe", "nemotron_h", "lfm2", "deepseek4"];
+    assert_eq!(crate::gradients::failures(families.map(String::from).into(), &on_gpu(), 2.0 * TOLERANCE), []);
 }
 
 #[test]

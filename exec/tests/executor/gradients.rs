@@ -6,8 +6,8 @@ use ggufkit_exec::{Device, Model};
 use crate::families::distance;
 use crate::fixture::{all, exact, open};
 
-/// The families whose gradients on `device` are off by more than `tolerance`, and by how much.
-pub fn failures(device: &Device, tolerance: f32) -> Vec<(String, f32)> {
+/// Those of `families` whose gradients on `device` are off by more than `tolerance`, and by how much.
+pub fn failures(families: Vec<String>, device: &Device, tolerance: f32) -> Vec<(String, f32)> {
     let off = |name: String| {
         let (source, expected) = open(&name);
         let labels = &expected.text_tokens[1..=expected.tokens.len()];
@@ -18,10 +18,10 @@ pub fn failures(device: &Device, tolerance: f32) -> Vec<(String, f32)> {
         println!("{name}: {off:.1e}");
         (name, off)
     };
-    all().into_iter().map(off).filter(|(_, off)| *off > tolerance).collect()
+    families.into_iter().map(off).filter(|(_, off)| *off > tolerance).collect()
 }
 
 #[test]
 fn gradients_match_pytorch() {
-    assert_eq!(failures(&exact(), 1e-3), []);
+    assert_eq!(failures(all(), &exact(), 1e-3), []);
 }
