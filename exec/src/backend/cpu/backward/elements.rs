@@ -34,7 +34,7 @@ fn with_slope<S: Simd>(activation: Activation, x: f32x16<S>) -> [f32x16<S>; 2] {
         Activation::Gelu => swish(x, gelu, gelu * 0.044_715, f32::MAX),
         Activation::Sigmoid => [sigmoid(x), sigmoid(x) * sigmoid(-x)],
         Activation::Softplus => [f32x16::load_array(x.simd, x.to_array().map(math::softplus)), sigmoid(x)],
-        Activation::Relu => [x.max(0.0), x.simd_gt(0.0).select(one, one - one)],
+        Activation::Relu => [x.max(0.0), x.simd_gt(0.0).select(one, f32x16::splat(x.simd, 0.0))],
         Activation::ReluSquared => [x.max(0.0) * x, x.max(0.0) * 2.0],
         Activation::Identity => [x, one],
     }
