@@ -19,7 +19,8 @@ pub fn assert_beats_plain_rounding(family: &str, flags: &str) {
     let architecture = converted.metadata().text("general.architecture").unwrap();
     sandbox.run(&format!("quantize m.gguf short.gguf COPY --override-kv {architecture}.context_length=int:32")).ok();
     sandbox.run("quantize short.gguf plain.gguf Q4_0 --pure").ok();
-    sandbox.run(&format!("quantize short.gguf high.gguf Q4_0 --pure --effort high {flags}")).ok();
+    let report = sandbox.run(&format!("quantize short.gguf high.gguf Q4_0 --pure --effort high {flags} --json")).json();
+    assert_eq!(report["calibration"]["effort"], "high");
     assert_eq!(sandbox.names(), ["checkpoint", "high.gguf", "m.gguf", "plain.gguf", "short.gguf", "text"]);
     let report = sandbox.run("verify plain.gguf high.gguf --against short.gguf --chunks 32 --json").json();
     let [plain, high] = [0, 1].map(|index| number(&report["models"][index]["kld_mean"]));

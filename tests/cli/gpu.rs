@@ -101,6 +101,8 @@ fn calibration_is_as_good_as_on_the_cpu() {
 #[ignore = "needs a GPU driver"]
 fn a_high_effort_gains_there_too() {
     crate::effort::assert_beats_plain_rounding("granitemoe", &format!("--calibration-chunks 4 {GPU}"));
+    // Statistics that no buffer holds are summed on the CPU.
+    crate::effort::assert_beats_plain_rounding("granitemoe", &format!("--calibration-chunks 4 {GPU} --max-buffer 64K"));
 }
 
 #[test]

@@ -2,12 +2,12 @@
 //!
 //! So a calibration's memory does not grow with its text, and what a GPU makes can stay there until it is used.
 
+mod places;
 mod product;
 mod rows;
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +15,7 @@ use ggufkit_gguf::Error as SourceError;
 use ggufkit_quant::Isa;
 use rayon::prelude::*;
 
+use self::places::{Place, State, bytes, floats};
 pub(crate) use self::product::Product;
 pub(crate) use self::rows::{Operand, Row, Term};
 use super::Backend;
@@ -46,35 +47,6 @@ pub(crate) struct GpuRoom<'g> {
     pub depth: usize,
 }
 
-#[derive(Default)]
-struct State {
-    desk: Option<Desk>,
-    depth: usize,
-    on_gpu: Tier,
-    on_host: Tier,
-    /// The floats that may be kept on the GPU, beside those that are being worked on.
-    most_kept_on_gpu: usize,
-    file: Option<File>,
-    file_len: u64,
-    /// Places that are free to be used again, with their lengths.
-    spare: Vec<(usize, Place)>,
-}
-
-/// In floats.
-#[derive(Default)]
-struct Tier {
-    room: usize,
-    allocated: usize,
-    in_use: usize,
-}
-
-enum Place {
-    Gpu(GpuFloats),
-    Host(Vec<f32>),
-    /// From this byte on.
-    File(u64),
-}
-
 /// Floats on a shelf, which never change. Clones share them.
 #[derive(Clone)]
 pub(crate) struct Held(Arc<Slot>);
@@ -87,91 +59,8 @@ struct Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut state = self.shelf.state();
-        match self.place {
-            Place::Gpu(_) => state.on_gpu.in_use -= self.len,
-            Place::Host(_) => state.on_host.in_use -= self.len,
-            Place::File(_) => {}
-        }
-        state.spare.push((self.len, std::mem::replace(&mut self.place, Place::File(0))));
+        self.shelf.state().give_back(self.len, std::mem::replace(&mut self.place, Place::File(0)));
     }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        // An error has been reported, or will be to whoever uses the device next.
-        drop(self.free_spare_on_gpu());
-    }
-}
-
-impl State {
-    fn desk(&mut self) -> &mut Desk {
-        self.desk.as_mut().expect("floats on a GPU came through its desk")
-    }
-
-    fn reuse(&mut self, len: usize, is_kind: fn(&Place) -> bool) -> Option<Place> {
-        let index = self.spare.iter().rposition(|(own, place)| *own == len && is_kind(place))?;
-        Some(self.spare.swap_remove(index).1)
-    }
-
-    fn free_spare_on_gpu(&mut self) -> Result<()> {
-        let spare = self.spare.extract_if(.., |(_, place)| matches!(place, Place::Gpu(_)));
-        let spare: Vec<_> =
-            spare.filter_map(|(_, place)| if let Place::Gpu(floats) = place { Some(floats) } else { None }).collect();
-        self.on_gpu.allocated = self.on_gpu.in_use;
-        if spare.is_empty() { Ok(()) } else { self.desk().free(spare) }
-    }
-
-    fn take_on_gpu(&mut self, len: usize, limit: usize) -> Result<Option<Place>> {
-        if self.desk.is_none() || self.on_gpu.in_use + len > limit {
-            return Ok(None);
-        }
-        let mut place = self.reuse(len, |place| matches!(place, Place::Gpu(_)));
-        if place.is_none() {
-            if self.on_gpu.allocated + len > self.on_gpu.room {
-                self.free_spare_on_gpu()?;
-            }
-            place = self.desk().allocate(len)?.map(Place::Gpu);
-            self.on_gpu.allocated += place.as_ref().map_or(0, |_| len);
-        }
-        self.on_gpu.in_use += place.as_ref().map_or(0, |_| len);
-        Ok(place)
-    }
-
-    fn take_on_host(&mut self, len: usize) -> Place {
-        if self.on_host.in_use + len > self.on_host.room {
-            return self.reuse(len, |place| matches!(place, Place::File(_))).unwrap_or_else(|| {
-                self.file_len += bytes(len);
-                Place::File(self.file_len - bytes(len))
-            });
-        }
-        let place = self.reuse(len, |place| matches!(place, Place::Host(_))).unwrap_or_else(|| {
-            if self.on_host.allocated + len > self.on_host.room {
-                self.spare.retain(|(_, place)| !matches!(place, Place::Host(_)));
-                self.on_host.allocated = self.on_host.in_use;
-            }
-            self.on_host.allocated += len;
-            Place::Host(vec![0.0; len])
-        });
-        self.on_host.in_use += len;
-        place
-    }
-
-    /// The file, at this byte.
-    fn file_at(&mut self, folder: &Path, position: u64) -> io::Result<&File> {
-        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(folder), Ok)?;
-        let file = self.file.insert(file);
-        file.seek(SeekFrom::Start(position))?;
-        Ok(file)
-    }
-}
-
-fn bytes(len: usize) -> u64 {
-    (len * size_of::<f32>()) as u64
-}
-
-fn floats(bytes: u64) -> usize {
-    usize::try_from(bytes).unwrap_or(usize::MAX) / size_of::<f32>()
 }
 
 impl Shelf {

@@ -79,8 +79,7 @@ impl<'r> Operand<'r> {
         if self.is_on_host {
             return Ok(&self.panels);
         }
-        if self.is_all_on_gpu() {
-            let gathered = self.on_gpu()?;
+        if let Some(gathered) = self.gathered()? {
             self.panels = Panels::zeros(self.width, self.depth());
             self.shelf
                 .state()
@@ -96,28 +95,39 @@ impl<'r> Operand<'r> {
         Ok(&self.panels)
     }
 
+    /// Every operand of one width has the same length on the GPU, so that its place can be used again.
+    fn len_on_gpu(&self) -> usize {
+        self.width.next_multiple_of(LANES) * self.shelf.depth()
+    }
+
+    /// For a product that has room for it.
     pub(super) fn on_gpu(&mut self) -> Result<Held> {
-        if let Some(held) = &self.on_gpu {
-            return Ok(held.clone());
+        if let Some(held) = self.gathered()? {
+            return Ok(held);
         }
-        let shelf = self.shelf;
-        // Every operand of one width has the same length, so that its place can be used again.
-        let out = shelf.need_on_gpu(self.width.next_multiple_of(LANES) * shelf.depth())?;
-        let held = if self.is_all_on_gpu() {
-            self.gather(out)?
-        } else {
-            shelf.upload(bytemuck::cast_slice(&self.on_host()?.lines), out)?
-        };
+        let (shelf, out) = (self.shelf, self.shelf.need_on_gpu(self.len_on_gpu())?);
+        let held = shelf.upload(bytemuck::cast_slice(&self.on_host()?.lines), out)?;
         Ok(self.on_gpu.insert(held).clone())
     }
 
-    fn gather(&self, out: Held) -> Result<Held> {
+    /// The matrix on the GPU, if it is there already or can be made there.
+    fn gathered(&mut self) -> Result<Option<Held>> {
+        if self.on_gpu.is_none()
+            && self.is_all_on_gpu()
+            && let Some(out) = self.shelf.work_on_gpu(self.len_on_gpu())?
+            && let Some(picks) = self.shelf.work_on_gpu(4 * self.shelf.depth())?
+        {
+            self.on_gpu = Some(self.gather(picks, out)?);
+        }
+        Ok(self.on_gpu.clone())
+    }
+
+    fn gather(&self, room_for_picks: Held, out: Held) -> Result<Held> {
         let pick = |term: &Term| {
             [term.row.index as u32, term.less.map_or(0, |less| less.index as u32), term.factor.to_bits(), 0]
         };
-        let mut picks: Vec<_> = self.terms.iter().map(pick).collect();
-        picks.resize(self.shelf.depth(), [0; 4]);
-        let picks = self.shelf.upload_for_work(bytemuck::cast_slice(&picks))?;
+        let picks: Vec<_> = self.terms.iter().map(pick).collect();
+        let picks = self.shelf.upload(bytemuck::cast_slice(&picks), room_for_picks)?;
 
         let have_same_sources = |first: &Term, second: &Term| {
             are_together(first.row, second.row) && first.less.zip(second.less).is_none_or(|(a, b)| are_together(a, b))

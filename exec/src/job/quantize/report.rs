@@ -62,6 +62,7 @@ pub struct CalibrationSummary {
     pub chunks: usize,
     pub context: usize,
     pub backend: &'static str,
+    pub effort: &'static str,
 }
 
 /// One tensor of an output.
@@ -124,6 +125,7 @@ impl ConvertedOutput {
                 .map(|made| CalibrationSummary {
                     text: made.dataset.clone(),
                     chunks: made.chunks,
+                    effort: recipe.effort.name(),
                     context: made.context,
                     backend: made.backend,
                 }),
