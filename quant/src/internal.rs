@@ -8,7 +8,7 @@ pub use crate::ceilings::Ceilings;
 pub use crate::codec::explain;
 pub use crate::device::{RowLayout, table as gpu_table};
 pub use crate::dispatch;
-pub use crate::feedback::{Drift, Interleaving, LEAST_SAMPLES, Panels, Part, Rounder, RowFeedback};
+pub use crate::feedback::{Conditioning, Drift, Interleaving, LEAST_SAMPLES, Panels, Part, Rounder, RowFeedback};
 pub use crate::formats::float::{F16, F32, Float};
 pub use crate::formats::tabled::IQ4_LEVELS;
 pub use crate::matmul::WorkspacePlan;

@@ -42,8 +42,9 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, required=True)
     for name in ("texts", "presets"):
         parser.add_argument(f"--{name}", nargs="+", required=True)
-    parser.add_argument("--efforts", nargs="+", default=["normal", "high"])
+    parser.add_argument("--efforts", nargs="*", default=["normal", "high"])
     parser.add_argument("--chunks", type=int, default=64, help="of the calibration")
+    parser.add_argument("--imatrix-chunks", type=int, default=64, help="of the baseline's importance matrix")
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--same-size", action="store_true", help="match each preset's size, not its types")
     parser.add_argument("--pure", action="store_true", help="one type for all matrices, and a Q8_0 embedding")
@@ -58,7 +59,8 @@ def main() -> None:
         return path
 
     imatrix = work("im.gguf")
-    collecting = make(imatrix, [ggufkit, "imatrix", "-m", model, "-o", imatrix, "--process-output", *backend])
+    collect: Command = ["imatrix", "-m", model, "-o", imatrix, "--process-output", "--chunks", arguments.imatrix_chunks]
+    collecting = make(imatrix, [ggufkit, *collect, *backend])
     logits = {}
     for file, count in (entry.rsplit(":", 1) for entry in arguments.texts):
         path = logits[Path(file).stem] = work(f"{Path(file).stem}.kld")

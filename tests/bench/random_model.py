@@ -110,6 +110,9 @@ def usual_value(name: str) -> float:
     # Gemma 4 does not scale its scores. With gains of one, its attention is so sharp that rounding changes it.
     if name.endswith("attn_q_norm.weight"):
         return 1 / 16
+    # It also norms the sum of its experts, so with a gain of one a near tie between two of them decides the output.
+    if name.endswith("post_ffw_norm_2.weight"):
+        return 1 / 4
     if name.endswith("ssm_a"):
         return -1
     return int("norm" in name or "rope" in name or name.endswith(".scale"))

@@ -96,8 +96,8 @@ impl<'s> Inputs<'s> {
     fn round(&self, tap: &Tap, lineup: &Lineup, roundings: &mut [&mut Rounding]) -> Result<usize> {
         let pool = self.pool(tap, lineup)?;
         for (expert, samples) in self.samples.iter().enumerate() {
-            let rounder = lineup.accumulator.rounder(samples, tap.op.columns, self.original, pool.as_ref())?;
-            roundings.iter_mut().try_for_each(|rounding| rounding.add(lineup, &rounder, expert))?;
+            let fitting = lineup.accumulator.fitting(samples, tap.op.columns, self.original, pool.as_ref())?;
+            roundings.iter_mut().try_for_each(|rounding| rounding.add(lineup, &fitting, expert))?;
         }
         Ok(self.samples.iter().filter(|samples| pool.is_none() && samples.len() < LEAST_SAMPLES).count())
     }
@@ -219,8 +219,8 @@ impl Pass<'_> {
             let inputs = Inputs::take(tap, stream, original, guidance)?;
             match &shared {
                 Some((moments, unmoved)) => {
-                    let rounder = lineup.accumulator.follow(moments, unmoved, &inputs.samples[0], original)?;
-                    rounding.add(lineup, &rounder, 0)?;
+                    let fitting = lineup.accumulator.follow(moments, unmoved, &inputs.samples[0], original)?;
+                    rounding.add(lineup, &fitting, 0)?;
                 }
                 None => scarce = inputs.round(tap, lineup, &mut [rounding])?,
             }
@@ -228,8 +228,8 @@ impl Pass<'_> {
         match shared {
             _ if without_drift.is_empty() => {}
             Some((moments, samples)) => {
-                let rounder = lineup.accumulator.factored(moments, Drift::None, samples.len());
-                without_drift.into_iter().try_for_each(|rounding| rounding.add(lineup, &rounder, 0))?;
+                let fitting = lineup.accumulator.factored(moments, Drift::None, samples.len())?;
+                without_drift.into_iter().try_for_each(|rounding| rounding.add(lineup, &fitting, 0))?;
             }
             None => scarce = unmoved.round(tap, lineup, &mut without_drift)?,
         }

@@ -101,9 +101,12 @@ impl Demand<'_> {
     /// and their operands of `depth` rows.
     fn of_taps(&self, model: &Model, program: &Program, depth: usize) -> (u64, u64) {
         let tensors = model.source().tensors();
+        let has_gpu = !model.device().gpus.is_empty();
         let sums = |tap: &Tap| {
             let (columns, outputs) = (tap.op.columns, tap.adds.unwrap_or(tap.op.columns));
-            bytes_of((columns + outputs) * columns + 4 * depth * columns.max(outputs))
+            // A GPU keeps the factor too, and what experts pool.
+            let squares = if has_gpu { 2 + 2 * usize::from(tap.has_common_inputs()) } else { 1 };
+            bytes_of((squares * columns + outputs) * columns + 4 * depth * columns.max(outputs))
         };
         let at_tap = |tap: &Tap| {
             let columns = tap.op.columns;
@@ -114,7 +117,13 @@ impl Demand<'_> {
             let routes = self.sequences * self.context * Routing::results(tap.op.routing);
             let samples = (1 + self.altered.len()) * routes * size_of::<Sample>();
             let weights: u64 = tap.op.tensors.iter().map(|&tensor| tensors[tensor].byte_len()).sum();
-            sums(tap) + bytes_of(factored + in_hand + in_transit) + 2 * weights + (samples + (self.further)(tap)) as u64
+            // A GPU gives back whole matrices, as f32.
+            let elements = tap.op.tensors.iter().map(|&tensor| tensors[tensor].elements() as usize / tap.op.experts);
+            let corrected = if has_gpu { elements.sum() } else { 0 };
+            sums(tap)
+                + bytes_of(factored + in_hand + in_transit + corrected)
+                + 2 * weights
+                + (samples + (self.further)(tap)) as u64
         };
         let taps = Tap::by_stage(program, self.wanted);
         let most = |of: &dyn Fn(&Tap) -> u64| taps.iter().flatten().map(of).max().unwrap_or(0);

@@ -26,7 +26,7 @@ mod text;
 use std::path::Path;
 use std::sync::Arc;
 
-use ggufkit_gguf::{Hashes, TensorType};
+use ggufkit_gguf::TensorType;
 use ggufkit_quant::{Costs, Effort, Plan};
 
 pub(crate) use self::assignment::runs_in_ladder;
@@ -97,12 +97,12 @@ impl<'c, 'a> Calibrator<'c, 'a> {
     fn open(model: &'c Model<'a>, corpus: &'c Corpus, folder: &Path, room: u64) -> Result<Self> {
         let store = Arc::new(Store::open(folder)?);
         let source = model.source();
-        let data = Hashes::of(source, false, &|_| ())?.overall;
+        let data = model.device().install(|| store::key_of_tensors(source))?;
         let description = model.description();
         let computation =
             (&description.architecture, &description.layers, description.scales, description.norm_epsilon);
         let settings = (env!("CARGO_PKG_VERSION"), model.device().backend(), computation, source.tensors());
-        let described = format!("{data} {settings:?} {:?}", text::chunks(corpus));
+        let described = format!("{data:?} {settings:?} {:?}", text::chunks(corpus));
         Ok(Self { model, corpus, shared: store.clone(), store, key: store::key([described.as_bytes()]), room })
     }
 

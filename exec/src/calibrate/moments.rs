@@ -1,10 +1,10 @@
 //! From a matrix's inputs to the statistics that round it.
 
 use ggufkit_quant::Effort;
-use ggufkit_quant::internal::{Drift, LEAST_SAMPLES, Panels, Rounder};
+use ggufkit_quant::internal::{Conditioning, Drift, LEAST_SAMPLES, Rounder};
 
 use super::tap::{Original, Sample};
-use crate::backend::shelf::{Operand, Product, Shelf, Term};
+use crate::backend::shelf::{Correction, Operand, Product, Shelf, Term};
 use crate::device::Device;
 use crate::error::Result;
 
@@ -20,11 +20,18 @@ pub(super) struct Accumulator<'d> {
 
 /// The statistics of the inputs that experts choose among. They fill in for the tokens that each has not seen.
 pub(super) struct Pool {
-    moments: Panels,
-    drift: Drift,
+    moments: Product,
+    drift: Drift<Product>,
     /// The inputs that it counts as, and the factor that gives it their weight.
     samples: usize,
     factor: f32,
+}
+
+/// What rounds the matrices of one input.
+pub(super) struct Fitting {
+    pub rounder: Rounder,
+    /// Where a GPU undoes the drift. The rounder then does not.
+    pub correction: Option<Correction>,
 }
 
 fn input<'s>(sample: &Sample<'s>) -> Term<'s> {
@@ -37,7 +44,7 @@ pub(super) fn total_weight(samples: &[Sample]) -> f64 {
 }
 
 impl Accumulator<'_> {
-    pub fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product<'_>> {
+    pub fn product(&self, height: usize, width: usize, upper: bool) -> Result<Product> {
         let product = self.shelf.product(height, width, upper)?;
         if product.is_displaced() {
             self.device.note("the largest statistics do not fit the GPU, and are summed on the CPU");
@@ -86,71 +93,86 @@ impl Accumulator<'_> {
     }
 
     /// What rounds a matrix of `columns` that has these `samples`, which were taken with `original`, as was `pool`.
-    pub fn rounder(
+    pub fn fitting(
         &self,
         samples: &[Sample],
         columns: usize,
         original: Original,
         pool: Option<&Pool>,
-    ) -> Result<Rounder> {
+    ) -> Result<Fitting> {
         if samples.len() < LEAST_SAMPLES && pool.is_none() {
             // A few inputs say little, so every column keeps some weight.
             let squares = self.squares(samples, columns)?;
             let mean = (squares.iter().sum::<f32>() / columns as f32).max(f32::MIN_POSITIVE);
             let importance = squares.into_iter().map(|square| square + mean).collect();
-            return Ok(Rounder::weighted(importance, &self.device.cancel));
+            return Ok(Fitting { rounder: Rounder::weighted(importance, &self.device.cancel), correction: None });
         }
         let (mut moments, mut drift) = self.statistics(samples, columns, original)?;
         if let Some(pool) = pool {
-            moments.add_scaled(pool.factor, &pool.moments);
+            moments.add_scaled(pool.factor, &pool.moments)?;
             if let (Drift::Inputs(own), Drift::Inputs(pooled)) = (&mut drift, &pool.drift) {
-                own.add_scaled(pool.factor, pooled);
+                own.add_scaled(pool.factor, pooled)?;
             }
         }
-        Ok(self.factored(moments, drift, samples.len() + pool.map_or(0, |pool| pool.samples)))
+        self.factored(moments, drift, samples.len() + pool.map_or(0, |pool| pool.samples))
     }
 
-    pub fn factored(&self, moments: Panels, drift: Drift, samples: usize) -> Rounder {
-        Rounder::new(self.device.isa, moments, drift, samples, self.effort, &self.device.cancel)
+    pub fn factored(&self, moments: Product, drift: Drift<Product>, samples: usize) -> Result<Fitting> {
+        let Device { isa, cancel, .. } = self.device;
+        if moments.is_whole_on_gpu() {
+            let conditioning = Conditioning::new(moments.diagonal()?, samples, self.effort);
+            if let Some((factor, correction)) = moments.factor_on_gpu(&conditioning, &drift)? {
+                return Ok(Fitting { rounder: Rounder::with_factor(conditioning, factor, cancel), correction });
+            }
+        }
+        let drift = drift.try_map(Product::finish)?;
+        Ok(Fitting {
+            rounder: Rounder::new(*isa, moments.finish()?, drift, samples, self.effort, cancel),
+            correction: None,
+        })
     }
 
     /// The second moments of `samples`, and their drift.
-    pub fn statistics(&self, samples: &[Sample], columns: usize, original: Original) -> Result<(Panels, Drift)> {
+    pub fn statistics(
+        &self,
+        samples: &[Sample],
+        columns: usize,
+        original: Original,
+    ) -> Result<(Product, Drift<Product>)> {
         let mut moments = self.product(columns, columns, true)?;
         let drift = self.sum(samples, columns, original, Some(&mut moments))?;
-        Ok((moments.finish()?, drift))
+        Ok((moments, drift))
     }
 
-    /// Nearly what [`rounder`](Self::rounder) gives, from the `shared` moments of the original's inputs `unmoved`.
+    /// Nearly what [`fitting`](Self::fitting) gives, from the `shared` moments of the original's inputs `unmoved`.
     ///
     /// The moments of the inputs' errors are added to them. Without those, undoing the drift would overshoot where the
     /// original has hardly any input, and by more in each layer.
     pub fn follow(
         &self,
-        shared: &Panels,
+        shared: &Product,
         unmoved: &[Sample],
         samples: &[Sample],
         original: Original,
-    ) -> Result<Rounder> {
-        let columns = shared.depth;
+    ) -> Result<Fitting> {
+        let columns = shared.height;
         let mut moments = self.product(columns, columns, true)?;
         self.add_moments(&mut moments, columns, &self.telling_errors(shared, unmoved, samples)?)?;
-        let mut moments = moments.finish()?;
-        moments.add_scaled(1.0, shared);
-        Ok(self.factored(moments, self.sum(samples, columns, original, None)?, samples.len()))
+        moments.add_scaled(1.0, shared)?;
+        self.factored(moments, self.sum(samples, columns, original, None)?, samples.len())
     }
 
     /// The errors that stand for all: all of the largest, and an even choice of the rest. An error is large beside the
     /// `moments` of its columns. Each token has one sample.
     fn telling_errors<'s>(
         &self,
-        moments: &Panels,
+        moments: &Product,
         unmoved: &[Sample<'s>],
         samples: &[Sample<'s>],
     ) -> Result<Vec<Term<'s>>> {
         const LARGEST: usize = 32;
         const STRIDE: usize = 16;
-        let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
+        let diagonal = moments.diagonal()?;
         let mut sorted = diagonal.clone();
         sorted.sort_by(f32::total_cmp);
         let floor = sorted[sorted.len() / 2].max(f32::MIN_POSITIVE);
@@ -160,7 +182,7 @@ impl Accumulator<'_> {
             let firsts = all.iter().filter(|sample| sample.input.index == 0);
             Vec::from_iter(firsts.map(|sample| sample.input.of))
         });
-        let sizes = self.shelf.lengths(&own, moments.depth, Some((&original, &weights)))?;
+        let sizes = self.shelf.lengths(&own, moments.height, Some((&original, &weights)))?;
         let mut order: Vec<_> = (0..samples.len()).collect();
         order.sort_by(|&first, &second| sizes[second].total_cmp(&sizes[first]));
         let (largest, rest) = order.split_at(samples.len() / LARGEST);
@@ -183,7 +205,7 @@ impl Accumulator<'_> {
         columns: usize,
         original: Original,
         mut moments: Option<&mut Product>,
-    ) -> Result<Drift> {
+    ) -> Result<Drift<Product>> {
         // A matrix that adds has one sample for each token.
         let outputs = match original {
             Original::Outputs(all) | Original::Shortfalls(all) => {
@@ -213,7 +235,7 @@ impl Accumulator<'_> {
                 None => drift.add(&mut others, Some(&mut inputs))?,
             }
         }
-        Ok(match (drift.map(Product::finish).transpose()?, original) {
+        Ok(match (drift, original) {
             (None, _) | (_, Original::Nothing) => Drift::None,
             (Some(sums), Original::Inputs(_)) => Drift::Inputs(sums),
             (Some(sums), Original::Outputs(_)) => Drift::Outputs(sums),

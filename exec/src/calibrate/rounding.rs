@@ -1,12 +1,17 @@
 //! The tensors that one rung takes from one tap, as they are rounded expert by expert.
 
 use ggufkit_gguf::{TensorSource, TensorType};
-use ggufkit_quant::internal::{Part, Rounder, RowFeedback};
+use ggufkit_quant::internal::{Part, RowFeedback};
+use ggufkit_quant::{Isa, Matrix};
+use rayon::prelude::*;
 
 use super::gradients::RowMoments;
 use super::lineup::Lineup;
+use super::moments::Fitting;
 use super::rung::Rung;
 use super::tap::Tap;
+use crate::backend::cpu::is_finite;
+use crate::backend::shelf::Correction;
 use crate::error::Result;
 use crate::program::tensors::codec;
 
@@ -23,6 +28,22 @@ struct Rounded {
     ty: TensorType,
     /// The bytes of the experts so far.
     experts: Vec<Vec<u8>>,
+}
+
+enum Weights {
+    Stored(Vec<u8>),
+    /// For the drift.
+    Corrected(Vec<f32>),
+}
+
+/// A weight that is not finite is left in its place, for the rounder to report.
+fn corrected(isa: Isa, correction: &Correction, matrix: Matrix) -> Result<Vec<f32>> {
+    let mut values = vec![0.0; matrix.rows() * matrix.columns()];
+    values.par_chunks_mut(matrix.columns()).enumerate().for_each(|(row, out)| matrix.decode_row(isa, row, out));
+    if is_finite(isa, &values) {
+        correction.apply(&mut values)?;
+    }
+    Ok(values)
 }
 
 impl Rounding {
@@ -54,15 +75,28 @@ impl Rounding {
     }
 
     /// Adds the next `expert` to each tensor.
-    pub fn add(&mut self, lineup: &Lineup, rounder: &Rounder, expert: usize) -> Result<()> {
+    pub fn add(&mut self, lineup: &Lineup, fitting: &Fitting, expert: usize) -> Result<()> {
+        let Fitting { rounder, correction } = fitting;
         let device = lineup.accumulator.device;
-        let rows =
-            self.tensors.iter().map(|it| lineup.read(it.tensor, expert, self.experts)).collect::<Result<Vec<_>>>()?;
+        let read = |rounded: &Rounded| {
+            let rows = lineup.read(rounded.tensor, expert, self.experts)?;
+            let correct = |correction| corrected(device.isa, correction, lineup.matrix(rounded.tensor, &rows));
+            let targets = correction.as_ref().map(correct).transpose()?;
+            Ok(targets.map_or(Weights::Stored(rows), Weights::Corrected))
+        };
+        let weights = self.tensors.iter().map(read).collect::<Result<Vec<_>>>()?;
         let len = |tensor: usize| lineup.source.tensors()[tensor].elements() as usize / self.experts;
         let mut parts = Vec::new();
-        for (Rounded { tensor, ty, experts }, rows) in self.tensors.iter_mut().zip(&rows) {
+        for (Rounded { tensor, ty, experts }, weights) in self.tensors.iter_mut().zip(&weights) {
+            let matrix = match weights {
+                Weights::Stored(rows) => lineup.matrix(*tensor, rows),
+                Weights::Corrected(values) => {
+                    Matrix::new(TensorType::F32, rounder.squares().len(), bytemuck::cast_slice(values))
+                        .expect("these are whole rows")
+                }
+            };
             experts.push(vec![0; ty.bytes_for(len(*tensor))]);
-            parts.push(Part { matrix: lineup.matrix(*tensor, rows), codec: codec(*ty), out: &mut experts[expert] });
+            parts.push(Part { matrix, codec: codec(*ty), out: &mut experts[expert] });
         }
 
         let together = self.feedback.as_ref().map_or(0, |(_, count)| *count);

@@ -8,7 +8,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use ggufkit_gguf::internal::StagedFile;
-use ggufkit_gguf::{Error, Result};
+use ggufkit_gguf::{Error, Result, TensorSource};
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 const LOCK: &str = "ggufkit.lock";
@@ -23,6 +24,25 @@ pub(super) type Key = [u8; 32];
 pub(super) fn key<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Key {
     let add = |digest: Sha256, part: &[u8]| digest.chain_update(part.len().to_le_bytes()).chain_update(part);
     parts.into_iter().fold(Sha256::new(), add).finalize().into()
+}
+
+/// The key of all the bytes of a model's tensors.
+pub(super) fn key_of_tensors(source: &dyn TensorSource) -> Result<Key> {
+    let of_tensor = |tensor: usize| {
+        let len = source.tensors()[tensor].byte_len();
+        let mut digest = Sha256::new();
+        let mut bytes = Vec::new();
+        for offset in (0..len).step_by(WINDOW as usize) {
+            bytes.resize(WINDOW.min(len - offset) as usize, 0);
+            source.read(tensor, offset, &mut bytes)?;
+            digest.update(&bytes);
+        }
+        Ok(Key::from(digest.finalize()))
+    };
+    let keys: Vec<_> =
+        (0..source.tensors().len()).into_par_iter().with_max_len(1).map(of_tensor).collect::<Result<_>>()?;
+    source.check_unchanged()?;
+    Ok(key(keys.iter().map(Key::as_slice)))
 }
 
 pub(super) struct Store {

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::panels::{BAND, Panels, Tile, add_tile};
 use crate::cancel::Cancel;
 use crate::dispatch;
+use crate::recipe::Effort;
 use crate::simd::{Fused, Isa, LANES, Line};
 
 /// The sizes of the runs of columns that some format rounds together, smallest first.
@@ -15,6 +16,40 @@ const MEDIANS: f32 = 10.0;
 /// What huge columns are damped by all the same, so that f32 can tell them apart. It grows tenfold
 /// whenever the factoring fails.
 const LEAST_DAMPING: f32 = 1e-4;
+/// The damping of H with unlimited inputs, and what it gains for each column per input. Feedback
+/// moves errors into directions that the text leaves empty; with the usual 1%, other texts pay for it.
+const DAMPING: (f32, f32) = (0.35, 0.5);
+/// The first of those for a text that the model wrote itself, which leaves fewer directions empty.
+const DAMPING_OF_OWN_TEXT: f32 = 0.15;
+/// With this many inputs for each column, half of the drift is corrected.
+const HALF_TRUST: f32 = 2.0;
+
+/// What the diagonal of H, and the number of inputs, decide before it is factored.
+pub struct Conditioning {
+    /// That diagonal.
+    pub squares: Vec<f32>,
+    /// The column at each position of the factor.
+    pub order: Vec<usize>,
+    /// The share of the drift that is corrected.
+    pub trust: f32,
+    damping: f32,
+}
+
+impl Conditioning {
+    /// For the summed `squares` of each column over this many `samples`.
+    pub fn new(squares: Vec<f32>, samples: usize, effort: Effort) -> Self {
+        // The fewer inputs there are for each column, the more of what they show is chance.
+        let scarcity = squares.len() as f32 / samples as f32;
+        let least = if effort == Effort::High { DAMPING_OF_OWN_TEXT } else { DAMPING.0 };
+        let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
+        Self { order: rising_order(&squares), squares, trust, damping: least + DAMPING.1 * scarcity }
+    }
+
+    /// What is added to each column's moment, after so many `failures` to factor them.
+    pub fn damping(&self, failures: i32) -> Vec<f32> {
+        damping_of(&self.squares, self.damping, LEAST_DAMPING * 10f32.powi(failures))
+    }
+}
 
 pub(super) struct Factor {
     /// The column at each position. Positions are rounded from the last to the first.
@@ -27,11 +62,10 @@ pub(super) struct Factor {
 
 impl Factor {
     /// `moments` has its upper triangle filled. Gives `None` if it is zero or not finite, or on `cancel`.
-    pub fn new(isa: Isa, moments: &Panels, damping: f32, cancel: &Cancel) -> Option<Self> {
-        let diagonal: Vec<_> = (0..moments.depth).map(|column| moments.get(column, column)).collect();
-        let order = rising_order(&diagonal);
-        (0..5).take_while(|_| !cancel.is_set()).find_map(|attempt| {
-            let damping = damping_of(&diagonal, damping, LEAST_DAMPING * 10f32.powi(attempt));
+    pub fn new(isa: Isa, moments: &Panels, conditioning: &Conditioning, cancel: &Cancel) -> Option<Self> {
+        let order = &conditioning.order;
+        (0..5).take_while(|_| !cancel.is_set()).find_map(|failures| {
+            let damping = conditioning.damping(failures);
             let damped = |a: usize, b: usize| {
                 let [a, b] = [order[a], order[b]];
                 moments.get(a.min(b), a.max(b)) + if a == b { damping[a] } else { 0.0 }

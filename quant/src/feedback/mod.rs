@@ -15,6 +15,7 @@ mod sweep;
 use ggufkit_gguf::TensorType;
 use rayon::prelude::*;
 
+pub use self::factor::Conditioning;
 use self::factor::Factor;
 use self::panels::BAND;
 pub use self::panels::Panels;
@@ -30,24 +31,39 @@ use crate::simd::{Isa, LANES};
 
 /// With fewer inputs than this, only the weight of each column is used.
 pub const LEAST_SAMPLES: usize = 64;
-/// The damping of H with unlimited inputs, and what it gains for each column per input. Feedback
-/// moves errors into directions that the text leaves empty; with the usual 1%, other texts pay for it.
-const DAMPING: (f32, f32) = (0.35, 0.5);
-/// The first of those for a text that the model wrote itself, which leaves fewer directions empty.
-const DAMPING_OF_OWN_TEXT: f32 = 0.15;
-/// With this many inputs for each column, half of the drift is corrected.
-const HALF_TRUST: f32 = 2.0;
 
 /// How the inputs X̃ of the model as rounded so far relate to those of the original, X.
-pub enum Drift {
+pub enum Drift<Sums = Panels> {
     /// The rows are to stay as close as they can to what they are.
     None,
     /// (X − X̃)ᵀ X̃.
-    Inputs(Panels),
+    Inputs(Sums),
     /// X̃ᵀ T, where T is what the matrix should give. It serves one matrix only.
-    Outputs(Panels),
+    Outputs(Sums),
     /// X̃ᵀ (T − X̃ Wᵀ), for one matrix W. Unlike `Outputs`, it holds with moments that are only near those of X̃.
-    Shortfalls(Panels),
+    Shortfalls(Sums),
+}
+
+impl<Sums> Drift<Sums> {
+    /// The same drift, with a reference to its sums.
+    pub fn as_ref(&self) -> Drift<&Sums> {
+        match self {
+            Self::None => Drift::None,
+            Self::Inputs(sums) => Drift::Inputs(sums),
+            Self::Outputs(sums) => Drift::Outputs(sums),
+            Self::Shortfalls(sums) => Drift::Shortfalls(sums),
+        }
+    }
+
+    /// The same drift, with its sums in another form.
+    pub fn try_map<New, E>(self, convert: impl FnOnce(Sums) -> Result<New, E>) -> Result<Drift<New>, E> {
+        Ok(match self {
+            Self::None => Drift::None,
+            Self::Inputs(sums) => Drift::Inputs(convert(sums)?),
+            Self::Outputs(sums) => Drift::Outputs(convert(sums)?),
+            Self::Shortfalls(sums) => Drift::Shortfalls(convert(sums)?),
+        })
+    }
 }
 
 /// Rounds the matrices that share one input. Once it is cancelled, it returns soon, and its results mean nothing.
@@ -73,14 +89,19 @@ impl Rounder {
 
     /// `moments` is the upper triangle of X̃ᵀ X̃, over this many `samples`.
     pub fn new(isa: Isa, moments: Panels, drift: Drift, samples: usize, effort: Effort, cancel: &Cancel) -> Self {
-        let squares = (0..moments.depth).map(|column| moments.get(column, column));
-        // The fewer inputs there are for each column, the more of what they show is chance.
-        let scarcity = moments.depth as f32 / samples as f32;
-        let least = if effort == Effort::High { DAMPING_OF_OWN_TEXT } else { DAMPING.0 };
-        let factor = Factor::new(isa, &moments, least + DAMPING.1 * scarcity, cancel);
-        let trust = 1.0 / (1.0 + HALF_TRUST * scarcity);
-        let feedback = factor.map(|factor| Feedback { factor, drift, trust });
-        Self { importance: squares.collect(), feedback, cancel: cancel.clone() }
+        let squares = (0..moments.depth).map(|column| moments.get(column, column)).collect();
+        let conditioning = Conditioning::new(squares, samples, effort);
+        let factor = Factor::new(isa, &moments, &conditioning, cancel);
+        let feedback = factor.map(|factor| Feedback { factor, drift, trust: conditioning.trust });
+        Self { importance: conditioning.squares, feedback, cancel: cancel.clone() }
+    }
+
+    /// The same without drift, for moments that have been factored elsewhere with their least damping. `both` is L,
+    /// with its transpose in the other triangle.
+    pub fn with_factor(conditioning: Conditioning, both: Panels, cancel: &Cancel) -> Self {
+        let factor = Factor { damping: conditioning.damping(0), order: conditioning.order, both };
+        let feedback = Feedback { factor, drift: Drift::None, trust: conditioning.trust };
+        Self { importance: conditioning.squares, feedback: Some(feedback), cancel: cancel.clone() }
     }
 
     /// The cost of an error in each column by itself: the summed squares of its inputs.
@@ -99,7 +120,7 @@ impl Rounder {
     }
 
     /// The weights that would undo the drift best.
-    fn targets(&self, isa: Isa, matrix: Matrix) -> Result<Vec<f32>, EncodeError> {
+    pub fn targets(&self, isa: Isa, matrix: Matrix) -> Result<Vec<f32>, EncodeError> {
         let mut values = vec![0.0; matrix.rows() * matrix.columns()];
         let floats = Codec::of(TensorType::F32).expect("F32 has a codec");
         self.round(isa, matrix, floats, bytemuck::cast_slice_mut(&mut values)).map(|_| values)

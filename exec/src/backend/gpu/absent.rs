@@ -69,6 +69,10 @@ impl Desk {
             self: &mut Self, &[(Range<usize>, &GpuFloats, Option<&GpuFloats>)], &GpuFloats, [usize; 2], &GpuFloats
         ) -> Result<()>;
         pub fn add_product(self: &mut Self, [&GpuFloats; 3], Range<usize>, [usize; 2], bool) -> Result<()>;
+        pub fn diagonal(self: &mut Self, [&GpuFloats; 2], usize) -> Result<()>;
+        pub fn factor(self: &mut Self, [&GpuFloats; 3], usize) -> Result<()>;
+        pub fn turn(self: &mut Self, [&GpuFloats; 2], usize, usize) -> Result<()>;
+        pub fn aim(self: &mut Self, [&GpuFloats; 5], usize, Range<usize>, bool, f32) -> Result<()>;
     }
 }
 

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ggufkit_quant::internal::simd::LANES;
 use wgpu::BufferUsages;
 
 use super::buffers::{Buffers, STORAGE};
-use super::kernels::{Launch, Resource, desk};
+use super::kernels::{Launch, Resource, desk, factor};
 use super::queue::Queue;
 use super::sizes::{FAULT_BYTES, buffer_bytes};
 use super::{Gpu, Traits};
@@ -77,7 +78,9 @@ impl Desk {
     }
 
     pub fn write(&mut self, to: &GpuFloats, values: &[f32]) -> Result<()> {
-        self.queue.write(&to.buffer, 0, bytemuck::cast_slice(values))
+        // In pieces, so that the queue can bound what it stages.
+        let mut pieces = bytemuck::cast_slice(values).chunks(READBACK_BYTES as usize).enumerate();
+        pieces.try_for_each(|(index, bytes)| self.queue.write(&to.buffer, index * READBACK_BYTES as usize, bytes))
     }
 
     /// Fills `out` from the start.
@@ -139,5 +142,47 @@ impl Desk {
     ) -> Result<()> {
         self.record(desk::moments(panels, height, depth, upper, &self.traits), [rows, columns, sums])?;
         self.queue.keep_busy()
+    }
+
+    /// The launches bind the same `operands`.
+    fn record_all(&mut self, launches: impl IntoIterator<Item = Launch>, operands: &[&GpuFloats]) -> Result<()> {
+        for launch in launches {
+            self.record(launch, operands.iter().copied())?;
+            self.queue.keep_busy()?;
+        }
+        Ok(())
+    }
+
+    /// Copies the diagonal of `moments`, which have `len` rows.
+    pub fn diagonal(&mut self, [moments, out]: [&GpuFloats; 2], len: usize) -> Result<()> {
+        self.record(factor::diagonal(len, &self.traits), [moments, out])
+    }
+
+    /// Factors `moments` of `len` rows, in the `order` of columns and with the damping that is given beside each.
+    pub fn factor(&mut self, [moments, order, out]: [&GpuFloats; 3], len: usize) -> Result<()> {
+        let traits = self.traits;
+        self.record(factor::arrange(len, &traits), [moments, order, out])?;
+        self.record_all(factor::cholesky(len, &traits), &[out])
+    }
+
+    /// Makes panels that have one of `count` rows of `len` weights in each lane.
+    pub fn turn(&mut self, [weights, strips]: [&GpuFloats; 2], len: usize, count: usize) -> Result<()> {
+        self.record(factor::turn(len, &(0..count), &self.traits), [weights, strips])
+    }
+
+    /// Solves for these `rows` of `pulls`, in `strips`, and moves `weights` by the share `trust` of the solution. If the
+    /// pulls are whole, it moves them toward it.
+    pub fn aim(
+        &mut self,
+        [factor, order, pulls, strips, weights]: [&GpuFloats; 5],
+        len: usize,
+        rows: Range<usize>,
+        is_whole: bool,
+        trust: f32,
+    ) -> Result<()> {
+        let traits = self.traits;
+        self.record(factor::pull(len, &rows, is_whole, &traits), [order, pulls, weights, strips])?;
+        self.record_all(factor::solve(len, rows.len().next_multiple_of(LANES), &traits), &[factor, strips])?;
+        self.record(factor::aim(len, &rows, is_whole, trust, &traits), [order, strips, weights])
     }
 }

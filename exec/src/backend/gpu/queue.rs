@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
 use wgpu::{Buffer, CommandBuffer, CommandEncoder};
 
 use super::Gpu;
@@ -14,6 +15,8 @@ use crate::error::{Error, Result};
 
 /// Uploads wait for the device beyond this, so that their staging memory stays bounded.
 const STAGED_BYTES: usize = 32 << 20;
+/// What one thread copies of a result at a time.
+const COPIED_BYTES: usize = 1 << 20;
 /// The launches in the first submission after a wait. Later ones grow by as many, up to the second figure.
 /// So the GPU starts early and works while the rest is recorded.
 const SUBMISSIONS: (usize, usize) = (5, 32);
@@ -242,7 +245,8 @@ impl Queue {
         // Another thread's wait may be the one that finishes the mapping.
         mapped.recv().map_err(|cause| gpu.lost(cause))?.map_err(|cause| gpu.lost(cause))?;
         let view = readback.get_mapped_range(range).map_err(|cause| gpu.lost(cause))?;
-        out.copy_from_slice(&view[FAULT_BYTES as usize..]);
+        let pieces = out.par_chunks_mut(COPIED_BYTES).zip(view[FAULT_BYTES as usize..].par_chunks(COPIED_BYTES));
+        pieces.for_each(|(out, piece)| out.copy_from_slice(piece));
         let [fault, count] = [FAULT_AT, COUNT_AT].map(|at| bytemuck::pod_read_unaligned(&view[at as usize..][..4]));
         drop(view);
         readback.unmap();

@@ -2,6 +2,7 @@
 //!
 //! So a calibration's memory does not grow with its text, and what a GPU makes can stay there until it is used.
 
+mod factor;
 mod places;
 mod product;
 mod rows;
@@ -15,6 +16,7 @@ use ggufkit_gguf::Error as SourceError;
 use ggufkit_quant::Isa;
 use rayon::prelude::*;
 
+pub(crate) use self::factor::Correction;
 use self::places::{Place, State, bytes, floats};
 pub(crate) use self::product::Product;
 pub(crate) use self::rows::{Operand, Row, Term};

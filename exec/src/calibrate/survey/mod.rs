@@ -212,7 +212,7 @@ impl Survey<'_> {
         for (expert, samples) in tap.samples(stream, Original::Nothing, None)?.iter().enumerate() {
             let accumulator = &self.lineup.accumulator;
             let rounder = match self.feedback {
-                true => accumulator.rounder(samples, columns, Original::Nothing, None)?,
+                true => accumulator.fitting(samples, columns, Original::Nothing, None)?.rounder,
                 false => Rounder::weighted(accumulator.squares(samples, columns)?, &accumulator.device.cancel),
             };
             sums.extend(if samples.len() < LEAST_SAMPLES {

@@ -1,6 +1,7 @@
 //! Proving a GPU and its driver: every kernel runs on random inputs beside the CPU backend.
 
 mod cases;
+mod factor;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -26,12 +27,13 @@ impl Gpu {
     /// Runs every kernel beside the CPU. `progress` is called after each, with their number.
     pub fn check(&self, progress: &(dyn Fn(usize) + Sync)) -> Result<Vec<KernelCheck>> {
         let cases = Cases::new();
-        let progress = |_: &KernelCheck| progress(cases.all.len() + 2);
+        let progress = |_: &KernelCheck| progress(cases.all.len() + 3);
         // Compiling takes most of the time, and drivers do it on the calling thread.
         let results = cases.all.par_iter().with_max_len(1).map(|case| self.run_case(&cases, case).inspect(progress));
         let mut results: Vec<_> = results.collect::<Result<_>>()?;
         results.push(self.check_scores().inspect(progress)?);
         results.push(self.check_statistics().inspect(progress)?);
+        results.push(self.check_factor().inspect(progress)?);
         Ok(results)
     }
 

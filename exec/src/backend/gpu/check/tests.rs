@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::cases::Cases;
-use crate::backend::gpu::kernels::{self, Kernel};
+use crate::backend::gpu::kernels::{self, Kernel, factor};
 use crate::backend::gpu::ledger::RECEIPT;
 use crate::backend::gpu::{Api, Traits};
 use crate::program::{Batch, Program};
@@ -43,6 +43,14 @@ fn kernels_for(traits: Traits) -> HashSet<Kernel> {
         all.insert(kernels::desk::lengths(0..1, 16, is_long, &traits).kernel);
         all.insert(kernels::desk::gather(0..1, [1, 16], is_long, &traits).kernel);
     }
+    let rows = 0..16;
+    let mut of_factors =
+        vec![factor::diagonal(16, &traits), factor::arrange(16, &traits), factor::turn(16, &rows, &traits)];
+    of_factors.extend(factor::cholesky(80, &traits).chain(factor::solve(80, 16, &traits)));
+    for is_whole in [false, true] {
+        of_factors.extend([factor::pull(16, &rows, is_whole, &traits), factor::aim(16, &rows, is_whole, 1.0, &traits)]);
+    }
+    all.extend(of_factors.into_iter().map(|launch| launch.kernel));
     let names: HashSet<_> = all.iter().map(|kernel| kernel.name).collect();
     let for_other_devices = if traits.cooperative.is_some() { "attend_tiles" } else { "attend_matrices" };
     for (name, _) in kernels::TEMPLATES {

@@ -12,6 +12,8 @@ const TERMS: [&str; 4] = ["term0", "term1", "term2", "term3"];
 const FACTORS: [&str; 4] = ["FACTOR0", "FACTOR1", "FACTOR2", "FACTOR3"];
 /// Beyond so many workgroups, a thread takes several floats.
 const MOST_WORKGROUPS: usize = 1 << 15;
+/// The rows, and the columns, of a workgroup in a product.
+pub(super) const TILE_SIDE: usize = 128;
 
 fn given(is_there: bool) -> Option<Resource> {
     is_there.then_some(Resource::Given)
@@ -63,8 +65,6 @@ pub(in crate::backend::gpu) fn moments(
     upper: bool,
     traits: &Traits,
 ) -> Launch {
-    /// The rows, and the columns, of a workgroup.
-    const SIDE: usize = 128;
     let launch =
         Launch::new("desk/moments", traits, &Batch { tokens: depth, position: panels.start, ..Batch::default() });
     let mut launch = launch.threads(256).with([("UPPER", usize::from(upper))]);
@@ -75,7 +75,7 @@ pub(in crate::backend::gpu) fn moments(
         .reads("rows", Resource::Given)
         .reads("columns", Resource::Given)
         .writes("out", Resource::Given)
-        .over([width.div_ceil(SIDE), height.div_ceil(SIDE), 1])
+        .over([width.div_ceil(TILE_SIDE), height.div_ceil(TILE_SIDE), 1])
         .summing([width, height, depth])
         .sliced_along(1)
 }

@@ -4,6 +4,8 @@ mod attention;
 mod backward;
 #[cfg(feature = "gpu")]
 pub(super) mod desk;
+#[cfg(feature = "gpu")]
+pub(super) mod factor;
 mod launch;
 mod pooled;
 mod products;

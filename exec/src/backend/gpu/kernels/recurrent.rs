@@ -3,9 +3,10 @@
 use super::launch::{Context, Launch, Resource, Scratch};
 use crate::program::op::{Convolve, DeltaRule, Scan};
 
-/// The most tokens in a chunk of a recurrence, and the most values in their keys.
-const CHUNK_TOKENS: usize = 16;
-const CHUNK_VALUES: usize = 2048;
+/// The most tokens in a chunk of a recurrence, and the most values in their keys, which stay in registers. A workgroup
+/// must have a column for each key and each query.
+const CHUNK_TOKENS: usize = 8;
+const CHUNK_VALUES: usize = 1024;
 
 impl Context<'_> {
     /// Gives `launch` what `recur.wgsl` needs, for states of `[heads, columns, depth]`.
@@ -42,7 +43,7 @@ impl Context<'_> {
             .reads("source", convolved)
             .reads("alphas", self.buffer(op.alpha))
             .reads("betas", self.buffer(op.beta))
-            .with([("KEEPS", 1)])
+            .with([("KEEPS", 1), ("RECALLS", 1)])
             .writes("state", state)
             .writes("out", self.buffer(op.output))
             // Each token reads the state, updates it and reads it again.
@@ -70,7 +71,7 @@ impl Context<'_> {
     pub(super) fn scan(&self, op: &Scan) -> Launch {
         let shape = op.shape;
         self.recurring(self.launch("scan"), [shape.heads, shape.head_size, shape.state_size])
-            .with([("GROUPS", shape.groups)])
+            .with([("GROUPS", shape.groups), ("RECALLS", 0)])
             .optional("RATES_AT", self.at(op.decay_rates))
             .optional("TIME_BIAS_AT", self.at(op.time_bias))
             .optional("SKIPS_AT", self.at(op.skips))

@@ -63,7 +63,13 @@ pub(in crate::backend::gpu) const TEMPLATES: &[(&str, &[&str])] = templates! {
     "desk/blend": [],
     "desk/gather": [],
     "desk/lengths": [],
-    "desk/moments": [],
+    "desk/moments": ["desk/tile"],
+    "factor/diagonal": ["factor/place"],
+    "factor/arrange": ["factor/place"],
+    "factor/pivots": ["factor/place"],
+    "factor/substitute": ["factor/place"],
+    "factor/eliminate": ["factor/place", "desk/tile"],
+    "factor/strips": ["factor/place"],
 };
 
 const OURS: &str = "the templates are part of the program, and tests fill in each";

@@ -23,11 +23,6 @@ fn step_of(inputs: vec3<f32>, head: u32) -> Step {
     return Step(exp(constant_at(RATES_AT + head) * time), sigmoid(inputs.y), inputs.z);
 }
 
-// The state learns only what it does not already recall for the key.
-fn gain_of(step: Step, recalled: vec4<f32>) -> f32 {
-    return (step.value - column_sum(recalled) * step.decay) * step.strength;
-}
-
 fn output_of(answer: f32, step: Step, head: u32) -> f32 {
     return answer * inverseSqrt(f32(SIZE));
 }

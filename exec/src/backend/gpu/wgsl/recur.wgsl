@@ -1,9 +1,12 @@
 // A linear recurrence, a chunk of tokens at a time. A head's state has COLUMNS columns of DEPTH values. Columns are
 // independent, and PARTS threads hold one in their registers. A chunk's inputs wait in workgroup memory, and the next
-// chunk's are fetched meanwhile, so that no step waits for the device's memory.
+// chunk's are fetched meanwhile.
 //
 // For each token a column decays, gains the key times a strength, and answers the query. The kernel that includes this
-// file says where those come from.
+// file says where those come from; with RECALLS, the column learns only what it does not already recall for the key.
+//
+// Within a chunk a column is its value at the start plus a sum of the chunk's keys. So all products with keys and
+// queries are taken at once, and only the factors of that sum follow one another.
 
 {{ bind("out", "f32") }}
 
@@ -23,6 +26,8 @@ struct Step {
 // For each token of a chunk, its key and then its query.
 var<workgroup> vectors: array<vec4<f32>, CHUNK * 2u * FOURS>;
 var<workgroup> steps: array<Step, CHUNK * OWN_COLUMNS>;
+// The product of each of those vectors with each key.
+var<workgroup> overlaps: array<f32, CHUNK * 2u * CHUNK>;
 
 {% macro four_of(buffer, at, four) -%}
     select(vec4(0.0), vec4({% for i in range(4) %}{{ buffer }}[{{ at }} + min(4u * {{ four }} + {{ i }}u, DEPTH - 1u)], {% endfor %}),
@@ -43,6 +48,11 @@ fn fetch_vector(first_token: u32, head: u32, index: u32) -> vec4<f32> {
     inputs{{ load }} = step_inputs(min({{ first }} + (part + {{ load }}u * PARTS) % CHUNK, args.tokens - 1u), head, column);
 {% endfor %}
 {% endmacro %}
+
+// The product of what the threads of a column hold under these two names.
+{% macro product(first, second) -%}
+    column_sum({% for e in range(EACH) %}{{ " + " if e }}{{ first }}{{ e }} * {{ second }}{{ e }}{% endfor %})
+{%- endmacro %}
 
 // Takes the batch through one workgroup's columns. The states of all heads start at `states_at`.
 fn recur(states_at: u32, head: u32, workgroup: u32, thread: u32) {
@@ -68,30 +78,60 @@ fn recur(states_at: u32, head: u32, workgroup: u32, thread: u32) {
         vectors[(thread + {{ load }}u * THREADS) % (CHUNK * 2u * FOURS)] = vector{{ load }};
 {% endfor %}
 {% for load in range(STEP_LOADS) %}
-        steps[(part + {{ load }}u * PARTS) % CHUNK * OWN_COLUMNS + thread / PARTS] = step_of(inputs{{ load }}, head);
+        let token{{ load }} = (part + {{ load }}u * PARTS) % CHUNK;
+        var given{{ load }} = Step(1.0, 0.0, 0.0);
+        if first + token{{ load }} < args.tokens {
+            given{{ load }} = step_of(inputs{{ load }}, head);
+        }
+        steps[token{{ load }} * OWN_COLUMNS + thread / PARTS] = given{{ load }};
 {% endfor %}
         workgroupBarrier();
 {% if CHUNK > 1 %}
         {{ fetch_chunk("first + CHUNK") }}
 {% endif %}
-        for (var token = 0u; token < min(CHUNK, args.tokens - first); token++) {
-            let step = steps[token * OWN_COLUMNS + thread / PARTS];
-            var recalled = vec4(0.0);
+        // The threads of each column also take one of the chunk's vectors.
+        let own = thread / PARTS % (CHUNK * 2u);
 {% for e in range(EACH) %}
-            let key{{ e }} = vectors[2u * token * FOURS + four{{ e }}];
-            recalled += held{{ e }} * key{{ e }};
+        let own_vector{{ e }} = vectors[own * FOURS + four{{ e }}];
 {% endfor %}
-            let gain = gain_of(step, recalled);
-            var answers = vec4(0.0);
+{% for t in range(CHUNK) %}
 {% for e in range(EACH) %}
-            held{{ e }} = held{{ e }} * step.decay + gain * key{{ e }};
-            answers += held{{ e }} * vectors[(2u * token + 1u) * FOURS + four{{ e }}];
+        let key{{ t }}_{{ e }} = vectors[{{ 2 * t }}u * FOURS + four{{ e }}];
+        let query{{ t }}_{{ e }} = vectors[{{ 2 * t + 1 }}u * FOURS + four{{ e }}];
 {% endfor %}
-            let answer = column_sum(answers);
-            if is_real && part == 0u {
-                out[((first + token) * HEADS + head) * COLUMNS + column] = output_of(answer, step, head);
-            }
+        let overlap{{ t }} = {{ product("own_vector", "key" ~ t ~ "_") }};
+        if part == 0u {
+            overlaps[own * CHUNK + {{ t }}u] = overlap{{ t }};
         }
+        var recalled{{ t }} = {{ product("held", "key" ~ t ~ "_") if RECALLS else "0.0" }};
+        var answer{{ t }} = {{ product("held", "query" ~ t ~ "_") }};
+{% endfor %}
+        workgroupBarrier();
+
+        // What is left of the column's value at the start. The gains of earlier tokens decay alike.
+        var kept = 1.0;
+{% for t in range(CHUNK) %}
+        let step{{ t }} = steps[{{ t }}u * OWN_COLUMNS + thread / PARTS];
+        kept *= step{{ t }}.decay;
+        recalled{{ t }} *= kept;
+        answer{{ t }} *= kept;
+{% for earlier in range(t) %}
+        gain{{ earlier }} *= step{{ t }}.decay;
+{% if RECALLS %}
+        recalled{{ t }} += gain{{ earlier }} * overlaps[{{ 2 * t * CHUNK + earlier }}u];
+{% endif %}
+{% endfor %}
+        var gain{{ t }} = (step{{ t }}.value - recalled{{ t }}) * step{{ t }}.strength;
+{% for earlier in range(t + 1) %}
+        answer{{ t }} += gain{{ earlier }} * overlaps[{{ (2 * t + 1) * CHUNK + earlier }}u];
+{% endfor %}
+        if is_real && part == {{ t % PARTS }}u && first + {{ t }}u < args.tokens {
+            out[((first + {{ t }}u) * HEADS + head) * COLUMNS + column] = output_of(answer{{ t }}, step{{ t }}, head);
+        }
+{% endfor %}
+{% for e in range(EACH) %}
+        held{{ e }} = held{{ e }} * kept{% for t in range(CHUNK) %} + gain{{ t }} * key{{ t }}_{{ e }}{% endfor %};
+{% endfor %}
     }
 {% for e in range(EACH) %}
     for (var index = 0u; index < 4u; index++) {

@@ -25,10 +25,6 @@ fn step_of(inputs: vec3<f32>, head: u32) -> Step {
     return Step(exp(constant_at(RATES_AT + head) * time), time, inputs.z);
 }
 
-fn gain_of(step: Step, recalled: vec4<f32>) -> f32 {
-    return step.value * step.strength;
-}
-
 fn output_of(answer: f32, step: Step, head: u32) -> f32 {
     return answer + constant_at(SKIPS_AT + head) * step.value;
 }

@@ -1,4 +1,4 @@
-// Adds rowsᵀ × columns to `out`. All three are panels of 16 columns, and a thread has 8 × 8 sums.
+// Adds rowsᵀ × columns to `out`.
 //
 // `tokens` is the depth of the factors. `out` has `cells` rows and `splits` panels, from panel `position` on. With
 // UPPER it holds square blocks of the diagonal, side by side.
@@ -19,23 +19,6 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     }
     let first_row = row_panel * args.tokens * 4u + down % 2u * 2u;
     let first_column = panel * args.tokens * 4u + across % 2u * 2u;
-{% for row in range(8) %}
-    var left{{ row }} = vec4<f32>();
-    var right{{ row }} = vec4<f32>();
-{% endfor %}
-    for (var at = 0u; at < args.tokens * 4u; at += 4u) {
-        let left = columns[first_column + at];
-        let right = columns[first_column + at + 1u];
-        let factors0 = rows[first_row + at];
-        let factors1 = rows[first_row + at + 1u];
-{% for row in range(8) %}
-        left{{ row }} += left * factors{{ row // 4 }}[{{ row % 4 }}];
-        right{{ row }} += right * factors{{ row // 4 }}[{{ row % 4 }}];
-{% endfor %}
-    }
     let first = (across / 2u * args.cells + down * 8u) * 4u + across % 2u * 2u;
-{% for row in range(8) %}
-    out[first + {{ 4 * row }}u] += left{{ row }};
-    out[first + {{ 4 * row + 1 }}u] += right{{ row }};
-{% endfor %}
+    {{ tile_product("rows", "columns", "+=") }}
 }
