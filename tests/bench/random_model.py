@@ -110,9 +110,11 @@ def usual_value(name: str) -> float:
     # Gemma 4 does not scale its scores. With gains of one, its attention is so sharp that rounding changes it.
     if name.endswith("attn_q_norm.weight"):
         return 1 / 16
-    # It also norms the sum of its experts, so with a gain of one a near tie between two of them decides the output.
+    # Its router must tell experts apart, as a trained one does. If all weigh alike, a near tie decides the output.
+    if name.endswith("ffn_gate_inp.scale"):
+        return 100
     if name.endswith("post_ffw_norm_2.weight"):
-        return 1 / 4
+        return 1 / 2
     if name.endswith("ssm_a"):
         return -1
     return int("norm" in name or "rope" in name or name.endswith(".scale"))

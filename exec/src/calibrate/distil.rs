@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ggufkit_gguf::TensorSource;
+use ggufkit_gguf::{TensorInfo, TensorSource};
 use ggufkit_quant::internal::can_rescale;
 use rayon::prelude::*;
 
@@ -22,9 +22,11 @@ use crate::runner::Runner;
 
 /// The piece with the factors of every tensor in turn. It is empty if they were no gain.
 const NAME: &str = "factors";
-const STEPS: usize = 16;
+/// Each step loads the whole model again, so one with more weights than this takes the smaller number.
+const STEPS: [usize; 2] = [16, 8];
+const MANY_WEIGHTS: u64 = 1 << 30;
 /// The most sequences of one step, on the CPU and on a GPU.
-const SEQUENCES: [usize; 2] = [2, 16];
+const SEQUENCES: [usize; 2] = [1, 16];
 /// How far the logarithm of a factor moves in a first step of so many tokens. It then falls evenly to zero. With fewer
 /// tokens more of a gradient is chance, so the rate goes with the root of their number.
 const RATE: (f32, f32) = (1e-3, 4096.0);
@@ -100,8 +102,10 @@ impl<'d> Distillation<'d> {
         let reference = last_states(teacher, &text.held_out)?;
         let before = divergence(&last_states(student, &text.held_out)?, &reference, student, teacher)?;
 
-        let each = (text.sequences.len() / STEPS).clamp(1, SEQUENCES[usize::from(!device.gpus.is_empty())]);
-        let sequences = &text.sequences[..text.sequences.len().min(STEPS * each)];
+        let weights: u64 = self.rung.draft.tensors().iter().map(TensorInfo::elements).sum();
+        let steps = STEPS[usize::from(weights > MANY_WEIGHTS)];
+        let each = (text.sequences.len() / steps).clamp(1, SEQUENCES[usize::from(!device.gpus.is_empty())]);
+        let sequences = &text.sequences[..text.sequences.len().min(steps * each)];
         let first_rate = RATE.0 * ((each * sequences[0].len()) as f32 / RATE.1).sqrt();
         let taught = last_states(teacher, sequences)?;
         let steps = sequences.len().div_ceil(each);

@@ -1,6 +1,6 @@
 //! The pass that rounds every matrix in turn, for one output or for the rungs of a ladder.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ggufkit_quant::internal::{Drift, LEAST_SAMPLES};
 
@@ -15,11 +15,14 @@ use super::stream::Stream;
 use super::tap::{Original, Sample, Tap};
 use super::text::Text;
 use super::{Calibrator, Progress};
+use crate::backend::shelf::Held;
 use crate::error::Result;
 use crate::program::op::Routing;
 
 /// After saving the states, a pass works this many times as long as the save took, so saving takes 2% of its time.
 const WORK_PER_SAVE: u32 = 50;
+/// What the first save is expected to manage.
+const FLOATS_A_SECOND: usize = 100_000_000;
 
 /// What all rungs are rounded with.
 pub(super) struct Work<'w> {
@@ -117,7 +120,8 @@ impl Pass<'_> {
         let mut left = taps.iter().flatten().skip(done).peekable();
         let Some(next) = left.peek() else { return Ok(()) };
         let first = self.restore(next.stage)?;
-        let mut next_save = Instant::now();
+        let floats = self.original.residuals().map(Held::len).sum::<usize>() * (1 + self.rungs.len());
+        let mut next_save = Instant::now() + Duration::from_secs((floats / FLOATS_A_SECOND) as u64) * WORK_PER_SAVE;
         let tensors = self.lineup.source.tensors();
         let weights = |tap: &Tap| tap.op.tensors.iter().map(|&tensor| tensors[tensor].elements() as f64).sum::<f64>();
         for stage in first..taps.len() {

@@ -5,6 +5,7 @@ use std::path::Path;
 use ggufkit_gguf::{Error as SourceError, TensorSource, TensorType};
 use ggufkit_quant::internal::explain;
 use ggufkit_quant::{Effort, EncodeError, Matrix};
+use rayon::prelude::*;
 
 use super::memory::Reservation;
 use super::moments::Accumulator;
@@ -14,6 +15,9 @@ use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::runner::Runner;
 use crate::schedule::Room;
+
+/// The bytes that one thread reads at a time.
+const WINDOW: usize = 1 << 20;
 
 pub(super) struct Lineup<'a> {
     pub source: &'a dyn TensorSource,
@@ -68,7 +72,9 @@ impl<'a> Lineup<'a> {
     /// The bytes of one of the `parts` of `tensor`: an expert, or a row. They are read, since a mapping would stay resident.
     pub fn read(&self, tensor: usize, part: usize, parts: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.source.tensors()[tensor].byte_len() as usize / parts];
-        self.source.read(tensor, (part * bytes.len()) as u64, &mut bytes)?;
+        let start = part * bytes.len();
+        let windows = bytes.par_chunks_mut(WINDOW).enumerate();
+        windows.try_for_each(|(index, out)| self.source.read(tensor, (start + index * WINDOW) as u64, out))?;
         Ok(bytes)
     }
 

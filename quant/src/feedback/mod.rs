@@ -119,6 +119,10 @@ impl Rounder {
         self.encode(isa, matrix, codec, false, out)
     }
 
+    fn drifts(&self) -> bool {
+        self.feedback.as_ref().is_some_and(|feedback| !matches!(feedback.drift, Drift::None))
+    }
+
     /// The weights that would undo the drift best.
     pub fn targets(&self, isa: Isa, matrix: Matrix) -> Result<Vec<f32>, EncodeError> {
         let mut values = vec![0.0; matrix.rows() * matrix.columns()];
@@ -145,10 +149,7 @@ impl Rounder {
             let first = index * strips * LANES;
             let mut rows = vec![0.0; out.len() / row_bytes * columns];
             rows.chunks_exact_mut(columns).zip(first..).for_each(|(out, row)| matrix.decode_row(isa, row, out));
-            let largest = largest_magnitude(isa, &rows).map_err(|error| match error {
-                EncodeError::NotFinite(index) => EncodeError::NotFinite(first * columns + index),
-                other => other,
-            })?;
+            let largest = largest_magnitude(isa, &rows).map_err(|error| error.after(first * columns))?;
             let band =
                 sweep::Band { isa, rows: &rows, first, importance: &self.importance, drifts, cancel: &self.cancel };
             let costs = match (&self.feedback, (codec.scheme)()) {
@@ -158,7 +159,7 @@ impl Rounder {
                 (Some(feedback), Scheme::Lattice(lattice, pack)) => {
                     band.sweep(feedback, out, |rows| PointCoder::new(isa, lattice, pack, rows, &self.importance))
                 }
-                (Some(feedback), _) if codec.ty() == TensorType::F32 && !matches!(feedback.drift, Drift::None) => {
+                (Some(feedback), _) if codec.ty() == TensorType::F32 && self.drifts() => {
                     band.sweep(feedback, out, |_| Ok(sweep::Exact::new(columns)))
                 }
                 _ => return self.round_plainly(isa, &rows, codec, out),
@@ -180,5 +181,15 @@ impl Rounder {
             Ok(row.iter().zip(&decoded).zip(&self.importance).map(|((x, q), cost)| cost * (x - q) * (x - q)).sum())
         };
         rows.chunks_exact(columns).zip(out.chunks_exact_mut(codec.ty().bytes_for(columns))).map(round).collect()
+    }
+}
+
+impl EncodeError {
+    /// The same error in values that come after so many others.
+    fn after(self, others: usize) -> Self {
+        match self {
+            Self::NotFinite(index) => Self::NotFinite(others + index),
+            other => other,
+        }
     }
 }

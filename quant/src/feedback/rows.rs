@@ -7,13 +7,14 @@
 use std::ops::Range;
 
 use ggufkit_gguf::TensorType;
-use ndarray::{Array2, ArrayView1, s};
+use ndarray::linalg::general_mat_mul;
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 use rayon::prelude::*;
 
 use super::factor::{cholesky, damping_of};
 use super::{Panels, Rounder};
 use crate::cancel::Cancel;
-use crate::codec::{Codec, EncodeError};
+use crate::codec::{Codec, EncodeError, largest_magnitude};
 use crate::matmul::Matrix;
 use crate::simd::{Isa, LANES};
 
@@ -23,6 +24,8 @@ const DAMPING: (f32, f32) = (0.03, 1.0);
 const STEPS: usize = 24;
 /// A step has a multiple of this many rows, so that no strip is half empty.
 const STEP_ROWS: usize = 2 * LANES;
+/// The columns whose targets one thread moves at a time.
+const TASK_COLUMNS: usize = 512;
 
 /// How the rows of matrices with one input are dealt into blocks. A block has an equal share of each matrix in turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -154,23 +157,14 @@ impl RowFeedback {
     /// Encodes `parts`, which are the chosen matrices. An error comes with the number of its part.
     pub fn round(&self, isa: Isa, rounder: &Rounder, parts: &mut [Part]) -> Result<(), (usize, EncodeError)> {
         let columns = parts[0].matrix.columns();
-        let aim = |(index, part): (usize, &Part)| rounder.targets(isa, part.matrix).map_err(|error| (index, error));
-        let targets = parts.iter().enumerate().map(aim).collect::<Result<Vec<_>, _>>()?;
-        let mut errors: Vec<_> = self.blocks.iter().map(|block| Array2::zeros((block.rows.len(), columns))).collect();
-
+        // By position. Each row's target gives way to its error once it is rounded.
+        let mut errors = self.targets(isa, rounder, parts)?;
+        let mut moved = Vec::new();
         for Step { part: index, positions } in self.steps.iter().rev().take_while(|_| !rounder.cancel.is_set()) {
             let Part { codec, out, .. } = &mut parts[*index];
-            let target = |row: usize| ArrayView1::from(&targets[*index][row * columns..][..columns]);
-            let mut moved = vec![0.0; self.blocks.len() * positions.len() * columns];
+            moved.resize(self.blocks.len() * positions.len() * columns, 0.0);
             let by_block = moved.par_chunks_mut(positions.len() * columns).zip(&self.blocks).zip(&errors);
-            by_block.for_each(|((moved, block), errors)| {
-                let passes = block.passes.slice(s![positions.clone(), positions.end..]);
-                let rises = passes.dot(&errors.slice(s![positions.end.., ..]));
-                let rows = block.rows[positions.clone()].iter().zip(rises.rows());
-                for (moved, (&row, rise)) in moved.chunks_exact_mut(columns).zip(rows) {
-                    ndarray::azip!((moved in moved, &target in target(row), &rise in rise) *moved = target + rise);
-                }
-            });
+            by_block.for_each(|((moved, block), errors)| block.move_targets(positions, errors, moved));
 
             let row_bytes = codec.ty().bytes_for(columns);
             let mut bytes = vec![0; codec.ty().bytes_for(moved.len())];
@@ -182,16 +176,61 @@ impl RowFeedback {
             for (row, bytes) in rows.zip(bytes.chunks_exact(row_bytes)) {
                 out[row * row_bytes..][..row_bytes].copy_from_slice(bytes);
             }
-            let by_block = bytes.par_chunks(positions.len() * row_bytes).zip(&self.blocks).zip(&mut errors);
-            by_block.for_each(|((bytes, block), errors)| {
-                for (position, bytes) in positions.clone().zip(bytes.chunks_exact(row_bytes)) {
-                    let mut error = errors.row_mut(position);
-                    codec.decode(isa, bytes, error.as_slice_mut().expect("rows are contiguous"));
-                    error.zip_mut_with(&target(block.rows[position]), |rounded, target| *rounded = target - *rounded);
-                }
+            let errors = errors.par_iter_mut().zip(bytes.par_chunks(positions.len() * row_bytes));
+            errors.for_each(|(errors, bytes)| {
+                let rows = errors[positions.start * columns..].par_chunks_mut(columns).zip(bytes.par_chunks(row_bytes));
+                rows.with_min_len(LANES).for_each_init(
+                    || vec![0.0; columns],
+                    |rounded, (error, bytes)| {
+                        codec.decode(isa, bytes, rounded);
+                        error.iter_mut().zip(&*rounded).for_each(|(target, rounded)| *target -= rounded);
+                    },
+                );
             });
         }
         Ok(())
+    }
+
+    /// For each block, the weights that would undo the drift best, by position.
+    fn targets(&self, isa: Isa, rounder: &Rounder, parts: &[Part]) -> Result<Vec<Vec<f32>>, (usize, EncodeError)> {
+        let columns = parts[0].matrix.columns();
+        let mut targets: Vec<_> = self.blocks.iter().map(|block| vec![0.0; block.rows.len() * columns]).collect();
+        for (index, part) in parts.iter().enumerate() {
+            let moved = rounder.drifts().then(|| rounder.targets(isa, part.matrix)).transpose();
+            let moved = moved.map_err(|error| (index, error))?;
+            let fill = |(out, &row): (&mut [f32], &usize)| {
+                match &moved {
+                    Some(moved) => out.copy_from_slice(&moved[row * columns..][..columns]),
+                    None => part.matrix.decode_row(isa, row, out),
+                }
+                largest_magnitude(isa, out).map(drop).map_err(|error| (index, error.after(row * columns)))
+            };
+            for Step { positions, .. } in self.steps.iter().filter(|step| step.part == index) {
+                targets.par_iter_mut().zip(&self.blocks).try_for_each(|(targets, block)| {
+                    let rows = &block.rows[positions.clone()];
+                    targets[positions.start * columns..].par_chunks_mut(columns).zip(rows).try_for_each(fill)
+                })?;
+            }
+        }
+        Ok(targets)
+    }
+}
+
+impl Block {
+    /// Sets `moved` to the targets at these `positions` of `errors`, raised for the errors at the later ones.
+    fn move_targets(&self, positions: &Range<usize>, errors: &[f32], moved: &mut [f32]) {
+        let columns = errors.len() / self.rows.len();
+        let errors = ArrayView2::from_shape((self.rows.len(), columns), errors).expect("these are whole rows");
+        let mut moved = ArrayViewMut2::from_shape((positions.len(), columns), moved).expect("these are whole rows");
+        let passes = self.passes.slice(s![positions.clone(), positions.end..]);
+        let tasks: Vec<_> = moved
+            .axis_chunks_iter_mut(Axis(1), TASK_COLUMNS)
+            .zip(errors.axis_chunks_iter(Axis(1), TASK_COLUMNS))
+            .collect();
+        tasks.into_par_iter().for_each(|(mut moved, errors)| {
+            moved.assign(&errors.slice(s![positions.clone(), ..]));
+            general_mat_mul(1.0, &passes, &errors.slice(s![positions.end.., ..]), 1.0, &mut moved);
+        });
     }
 }
 

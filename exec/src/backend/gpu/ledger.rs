@@ -13,11 +13,14 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
 use wgpu::{Buffer, CommandBuffer, CommandEncoder, ComputePass};
 
 use super::buffers::STORAGE;
 
 pub(super) const RECEIPT: &str = include_str!("wgsl/receipt.wgsl");
+/// What one thread copies to or from a GPU at a time. A shorter copy stays on the thread that asks for it.
+pub(super) const COPIED_BYTES: usize = 1 << 20;
 /// Where the two words of `receipt.wgsl`'s counter lie.
 const COUNT_AT: u64 = 0;
 const TICKET_AT: u64 = 4;
@@ -80,17 +83,27 @@ impl Ledger {
 
     /// Writes `bytes` before the next submission.
     pub fn upload(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) {
+        let staged = self.stage(buffer, offset, bytes);
         let mut state = self.state();
         state.has_uploads = true;
-        self.write(buffer, offset, bytes);
+        drop(staged);
     }
 
-    fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) {
+    /// The write joins the queue when the result is dropped. Staging memory is often the device's own, which one
+    /// thread fills slowly.
+    fn stage(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Option<wgpu::QueueWriteBufferView> {
         #[cfg(test)]
         if self.loss.takes(injected::Part::Uploads) {
-            return;
+            return None;
         }
-        self.queue.write_buffer(buffer, offset, bytes);
+        let mut view = self.queue.write_buffer_with(buffer, offset, wgpu::BufferSize::new(bytes.len() as u64)?)?;
+        let mut rest = view.slice(..);
+        let pieces: Vec<_> = bytes.chunks(COPIED_BYTES).filter_map(|piece| rest.split_off(..piece.len())).collect();
+        pieces
+            .into_par_iter()
+            .zip(bytes.par_chunks(COPIED_BYTES))
+            .for_each(|(mut out, piece)| out.copy_from_slice(piece));
+        Some(view)
     }
 
     /// The commands of one submission: what `launch` dispatches, then the receipt.
@@ -131,7 +144,7 @@ impl Ledger {
         let mut state = self.state();
         let ticket = u32::from(std::mem::take(&mut state.has_uploads));
         if ticket > 0 {
-            self.write(&self.counter, TICKET_AT, &ticket.to_le_bytes());
+            drop(self.stage(&self.counter, TICKET_AT, &ticket.to_le_bytes()));
         }
         self.queue.submit([commands]);
         state.count = state.count.wrapping_add(1 + ticket);

@@ -8,6 +8,7 @@ use wgpu::{Buffer, CommandBuffer, CommandEncoder};
 
 use super::Gpu;
 use super::kernels::{Args, Launch};
+use super::ledger::COPIED_BYTES;
 use super::sizes::FAULT_BYTES;
 use super::work::WorkLimit;
 use crate::backend::{Fault, FaultKind};
@@ -15,8 +16,6 @@ use crate::error::{Error, Result};
 
 /// Uploads wait for the device beyond this, so that their staging memory stays bounded.
 const STAGED_BYTES: usize = 32 << 20;
-/// What one thread copies of a result at a time.
-const COPIED_BYTES: usize = 1 << 20;
 /// The launches in the first submission after a wait. Later ones grow by as many, up to the second figure.
 /// So the GPU starts early and works while the rest is recorded.
 const SUBMISSIONS: (usize, usize) = (5, 32);

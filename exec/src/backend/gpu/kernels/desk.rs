@@ -71,11 +71,16 @@ pub(in crate::backend::gpu) fn moments(
     launch.args.cells = height as u32;
     launch.args.splits = panels.len() as u32;
     let width = panels.len() * LANES;
+    let across = if upper {
+        (panels.end * LANES).div_ceil(height) * height.div_ceil(TILE_SIDE)
+    } else {
+        width.div_ceil(TILE_SIDE)
+    };
     launch
         .reads("rows", Resource::Given)
         .reads("columns", Resource::Given)
         .writes("out", Resource::Given)
-        .over([width.div_ceil(TILE_SIDE), height.div_ceil(TILE_SIDE), 1])
+        .over([across, height.div_ceil(TILE_SIDE), 1])
         .summing([width, height, depth])
         .sliced_along(1)
 }

@@ -9,16 +9,24 @@
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    // In halves of a panel.
-    let across = id.x * 16u + thread % 16u;
-    let down = (args.first_workgroup + id.y) * 16u + thread / 16u;
-    let panel = args.position + across / 2u;
-    let row_panel = down / 2u + UPPER * (panel - panel % (args.cells / 16u));
-    if across / 2u >= args.splits || down * 8u >= args.cells || (UPPER == 1u && row_panel > panel) {
+    let side = args.cells / 16u;
+    let end = args.position + args.splits;
+    let row = (args.first_workgroup + id.y) * 8u;
+{% if UPPER %}
+    // No workgroup crosses the edge of a block.
+    let in_block = (side + 7u) / 8u;
+    let block = id.x / in_block * side;
+    let start = block + id.x % in_block * 8u;
+    let stop = min(min(start + 8u, block + side), end);
+{% else %}
+    let block = 0u;
+    let start = args.position + id.x * 8u;
+    let stop = end;
+{% endif %}
+    let panel = max(start, args.position);
+    if panel >= stop || (UPPER == 1u && block + row >= stop) {
         return;
     }
-    let first_row = row_panel * args.tokens * 4u + down % 2u * 2u;
-    let first_column = panel * args.tokens * 4u + across % 2u * 2u;
-    let first = (across / 2u * args.cells + down * 8u) * 4u + across % 2u * 2u;
-    {{ tile_product("rows", "columns", "+=") }}
+    let tile = Tile(vec2(block + row, panel), vec2(side - row, stop - panel), args.tokens, 0u, row * 16u, panel - args.position);
+    {{ multiply(["rows", "columns"], "+=") }}
 }

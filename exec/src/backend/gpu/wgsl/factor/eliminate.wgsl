@@ -7,15 +7,16 @@
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let end = args.position + args.tokens;
-    let column = (id.x * 16u + thread % 16u) * 8u{{ " + end" if factoring }};
-    let row = ((args.first_workgroup + id.y) * 16u + thread / 16u) * 8u{{ " + end" if not BACKWARD }};
-    let row_end = {{ "args.position" if BACKWARD else "min(args.cells, column + 8u)" if factoring else "args.cells" }};
-    if column / 16u >= args.splits || row >= row_end {
+    // In panels.
+    let end = (args.position + args.tokens) / 16u;
+    let column = id.x * 8u{{ " + end" if factoring }};
+    let row = (args.first_workgroup + id.y) * 8u{{ " + end" if not BACKWARD }};
+{% if factoring %}
+    if row > column {
         return;
     }
-    let first_row = place(args.position, row) / 4u;
-    let first_column = place(args.position, column) / 4u;
-    let first = place(row, column) / 4u;
-    {{ tile_product("out" if factoring else "factor", "out", "-=") }}
+{% endif %}
+    let counts = vec2({{ "args.position" if BACKWARD else "args.cells" }} / 16u - row, args.splits - column);
+    let tile = Tile(vec2(row, column), counts, args.cells, args.position, row * 16u, column);
+    {{ multiply(["out" if factoring else "factor", "out"], "-=") }}
 }
