@@ -17,6 +17,7 @@ mod placeholders;
 mod pooling;
 mod process;
 mod runtime;
+mod scripts;
 mod sharding;
 mod size;
 mod verification;
@@ -50,7 +51,14 @@ fn main() -> ExitCode {
     if let Some(status) = ggufkit_exec::isolate_chat_templates() {
         return status;
     }
-    let arguments = llama_flags::translate(links::expand(std::env::args_os().collect()));
+    let arguments = match scripts::expand(std::env::args_os().collect()) {
+        Ok(Some(arguments)) => llama_flags::translate(links::expand(arguments)),
+        Ok(None) => return ExitCode::SUCCESS,
+        Err(error) => {
+            Failure::of(&error).report();
+            return ExitCode::from(2);
+        }
+    };
     // In llama.cpp's tools, the last of a repeated flag counts.
     let matches = Cli::command().args_override_self(links::is_acting()).try_get_matches_from(&arguments);
     let matches = matches.unwrap_or_else(|error| refuse(&error, &arguments));

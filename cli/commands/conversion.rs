@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use ggufkit_exec::Device;
 use ggufkit_exec::job::Quantize;
 use ggufkit_gguf::DraftBlocks;
+use ggufkit_gguf::FileType;
 use ggufkit_gguf::arch::Pooling;
 
 use super::{Outcome, next};
@@ -14,14 +15,18 @@ use crate::model::ModelArg;
 use crate::naming::NamingArgs;
 use crate::output::conversion::{Concluded, main_type};
 use crate::output::{self, Format, NewFolders, Terminal};
-use crate::placeholders;
 use crate::sharding::ShardingArgs;
 use crate::verification::VerifyArgs;
+use crate::{placeholders, scripts};
 
 #[derive(Debug, clap::Args)]
 pub struct ConversionArgs {
     #[command(flatten)]
     sharding: ShardingArgs,
+
+    /// Keep only the metadata in the first shard
+    #[arg(long)]
+    no_tensor_first_split: bool,
 
     /// Write only shard K of the set, counted from 1, and read only the data that it needs
     #[arg(long, value_name = "K", conflicts_with = "verify")]
@@ -97,12 +102,16 @@ impl ConversionArgs {
             _ => DraftBlocks::Usual,
         };
         job.sharding = self.sharding.sharding();
+        job.sharding.metadata_first = self.no_tensor_first_split;
         job.only_shard = self.only_shard;
         job.resume = self.resume;
         job.verification = self.verify.then(|| self.verification.options()).transpose()?;
         job.dry_run = self.dry_run;
 
         let device = if job.runs_model() { self.compute.device()? } else { self.compute.cpu()? };
+        if scripts::is_acting() && job.outputs[0].recipe.preset.is_none() {
+            halve_f32(&mut job, &device)?;
+        }
         name_outputs(&mut job, &device)?;
         let page = job.verification.iter().flat_map(|options| &options.page);
         let _folders = NewFolders::for_files(job.outputs.iter().map(|output| &output.path).chain(page))?;
@@ -126,6 +135,16 @@ impl ConversionArgs {
         }
         Ok(())
     }
+}
+
+/// In llama.cpp's scripts, `auto` never keeps 32 bits.
+fn halve_f32(job: &mut Quantize, device: &Device) -> Result<()> {
+    let mut rehearsal = job.clone();
+    rehearsal.dry_run = true;
+    if main_type(&rehearsal.run(device, &())?.outputs[0]) == FileType::F32.name() {
+        job.outputs[0].recipe.preset = Some(FileType::F16);
+    }
+    Ok(())
 }
 
 /// Fills in the placeholders that are left. Without a preset, only a plan tells the type.

@@ -1,20 +1,22 @@
 //! `links`: the binary under the names of llama.cpp's tools.
 
 use std::env::consts::EXE_SUFFIX;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ggufkit_gguf::internal::StagedFile;
 use serde::Serialize;
 
 use super::Outcome;
 use crate::links::TOOLS;
-use crate::output::{Format, Report, escape};
+use crate::output::{self, Format, Report, escape};
+use crate::scripts;
 
 const EXAMPLE: &str = "\
 Example:
   ggufkit links ~/ggufkit-links && PATH=~/ggufkit-links:$PATH ./publish.sh";
 
-/// Create llama-quantize, llama-gguf-split, llama-imatrix, llama-perplexity and llama-bench as links
+/// Create llama-quantize, convert_hf_to_gguf.py and five more of llama.cpp's tools, which all run ggufkit
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
@@ -54,6 +56,26 @@ pub fn run(Args { folder, format }: Args) -> Result<Outcome> {
         let created = std::fs::hard_link(&program, link);
         created.with_context(|| format!("cannot create {}", link.display()))?;
     }
+    let mut links = Vec::from(links);
+    for name in scripts::NAMES {
+        let script = folder.join(name);
+        if script.symlink_metadata().is_ok() && !std::fs::read(&script).is_ok_and(|it| scripts::is_launcher(&it)) {
+            output::warn(format!("{} exists and is not ggufkit's, so it stays", script.display()));
+            continue;
+        }
+        write_script(&script, &scripts::launcher(name, &program))?;
+        links.push(script);
+    }
     format.print(&Links { links: links.iter().map(|link| link.display().to_string()).collect() })?;
     Ok(Outcome::Done)
+}
+
+fn write_script(path: &Path, text: &str) -> Result<()> {
+    let file = StagedFile::create(path)?;
+    file.write_at(0, text.as_bytes())?;
+    StagedFile::publish(vec![file])?;
+    #[cfg(unix)]
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .with_context(|| format!("cannot make {} executable", path.display()))?;
+    Ok(())
 }

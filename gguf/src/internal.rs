@@ -6,6 +6,7 @@ pub use crate::arch::description::{
     Attention, Compression, Delta, Description, FeedForward, Gating, HyperConnections, Indexer, Latent, Layer, Mixer,
     NormKind, Norms, QkNorm, Ranking, Router, Scales, StateSpace, Temperature,
 };
+pub use crate::arch::families::supported_classes;
 pub use crate::arch::family::Activation;
 pub use crate::arch::keys::Keys;
 pub use crate::arch::projector::{CLAMPS, FixedTypes, Modality, Tower};

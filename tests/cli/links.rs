@@ -32,6 +32,20 @@ fn another_program_is_never_replaced() {
 }
 
 #[test]
+fn another_script_stays_and_an_earlier_launcher_is_renewed() {
+    let sandbox = Sandbox::new();
+    sandbox.run("links .").ok();
+    let launcher = String::from_utf8(sandbox.read("convert_lora_to_gguf.py")).unwrap();
+    sandbox.write("convert_lora_to_gguf.py", launcher.replace("fsdecode(b\"", "fsdecode(b\"/moved"));
+    sandbox.write("convert_hf_to_gguf.py", "the real one");
+    let run = sandbox.run("links .");
+    assert!(!run.ok().contains("convert_hf_to_gguf.py"));
+    assert_contains(&run.stderr(), "is not ggufkit's");
+    assert_eq!(sandbox.read("convert_hf_to_gguf.py"), b"the real one");
+    assert_eq!(sandbox.read("convert_lora_to_gguf.py"), launcher.as_bytes());
+}
+
+#[test]
 fn the_flags_of_later_builds_change_no_result() {
     let (sandbox, _) = Sandbox::with_checkpoint("llama");
     sandbox.run("quantize checkpoint m.gguf Q8_0").ok();

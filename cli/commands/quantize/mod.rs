@@ -46,7 +46,7 @@ pub struct Args {
     rest: Vec<OsString>,
 
     /// Write the same shards as the input has
-    #[arg(long, conflicts_with_all = ["split_max_size", "split_max_tensors"])]
+    #[arg(long, conflicts_with_all = ["split_max_size", "split_max_tensors", "no_tensor_first_split"])]
     keep_split: bool,
 
     /// llama-quantize's limit on the rows that it holds at once

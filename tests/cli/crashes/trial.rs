@@ -67,7 +67,9 @@ impl<'a> Trial<'a> {
                     fs::write(path, "\n").unwrap()
                 }
                 // `links` replaces nothing.
-                None if with_earlier && !path.is_symlink() => fs::write(path, EARLIER).unwrap(),
+                None if with_earlier && !path.is_symlink() && !name.ends_with(".py") => {
+                    fs::write(path, EARLIER).unwrap()
+                }
                 None => fs::remove_file(path).unwrap(),
             }
         }

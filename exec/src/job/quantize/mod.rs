@@ -143,7 +143,12 @@ impl Quantize {
     }
 
     fn may_write_shards(&self) -> bool {
-        let Sharding { max_bytes, max_tensors, always, cuts, .. } = &self.sharding;
-        self.keep_split || max_bytes.is_some() || max_tensors.is_some() || *always || !cuts.is_empty()
+        let Sharding { max_bytes, max_tensors, metadata_first, always, cuts } = &self.sharding;
+        self.keep_split
+            || max_bytes.is_some()
+            || max_tensors.is_some()
+            || *metadata_first
+            || *always
+            || !cuts.is_empty()
     }
 }
