@@ -33,7 +33,8 @@ class Bars:
             # Shares of the work mean nothing as numbers.
             layout = "{l_bar}{bar}| [{elapsed}<{remaining}]" if progress.unit == "shares" else None
             unit = "B" if progress.unit == "bytes" else f" {progress.unit}"
-            self._running[key] = tqdm(desc=" ".join(key).strip(), unit=unit, unit_scale=True, bar_format=layout)
+            self._running[key] = tqdm(desc=" ".join(key).strip(), unit=unit, unit_scale=True, bar_format=layout,
+                                      leave=progress.stage != "downloading")
         bar = self._running[key]
         bar.total = progress.total
         bar.update(progress.done - bar.n)
