@@ -158,7 +158,7 @@ impl Shared {
     fn start(self, source: &Path, default: PathBuf, [prefix, suffix]: [&str; 2]) -> Result<Convert> {
         self.others.settle()?;
         let mut output = self.outfile.unwrap_or(default);
-        if output.is_dir() || output == source {
+        if output.is_dir() {
             let absolute = source.canonicalize().unwrap_or_else(|_| source.into());
             output.push(format!("{prefix}{}{suffix}", absolute.file_name().unwrap_or_default().display()));
         }
