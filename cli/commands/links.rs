@@ -70,12 +70,17 @@ pub fn run(Args { folder, format }: Args) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
+/// A script that is right already is not touched, so its folder may be read-only.
 fn write_script(path: &Path, text: &str) -> Result<()> {
-    let file = StagedFile::create(path)?;
-    file.write_at(0, text.as_bytes())?;
-    StagedFile::publish(vec![file])?;
+    if !std::fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
+        let file = StagedFile::create(path)?;
+        file.write_at(0, text.as_bytes())?;
+        StagedFile::publish(vec![file])?;
+    }
     #[cfg(unix)]
-    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
-        .with_context(|| format!("cannot make {} executable", path.display()))?;
+    if rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_err() {
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .with_context(|| format!("cannot make {} executable", path.display()))?;
+    }
     Ok(())
 }

@@ -36,6 +36,11 @@ fn another_script_stays_and_an_earlier_launcher_is_renewed() {
     let sandbox = Sandbox::new();
     sandbox.run("links .").ok();
     let launcher = String::from_utf8(sandbox.read("convert_lora_to_gguf.py")).unwrap();
+    let modified = || sandbox.path("convert_lora_to_gguf.py").metadata().unwrap().modified().unwrap();
+    let first = modified();
+    sandbox.run("links .").ok();
+    assert_eq!(modified(), first);
+
     sandbox.write("convert_lora_to_gguf.py", launcher.replace("fsdecode(b\"", "fsdecode(b\"/moved"));
     sandbox.write("convert_hf_to_gguf.py", "the real one");
     let run = sandbox.run("links .");

@@ -119,3 +119,14 @@ fn a_verification_that_cannot_run_is_found_before_writing() {
     sandbox.run("quantize m.gguf out.gguf Q8_0 --max-kld 0.1").fails_with("need --verify");
     assert_eq!(sandbox.names(), ["m.gguf"]);
 }
+
+#[test]
+fn the_type_of_a_tied_head_is_said_to_have_no_effect_only_if_the_embedding_gets_another() {
+    let (sandbox, _) = Sandbox::with_checkpoint("gemma2");
+    for (embedding, warns) in [("q8_0", false), ("q4_0", true)] {
+        let flags = format!("--output-tensor-type q8_0 --token-embedding-type {embedding}");
+        let run = sandbox.run(&format!("quantize checkpoint m.gguf Q4_0 --dry-run {flags}"));
+        run.ok();
+        assert_eq!(run.stderr().contains("--output-tensor-type has no effect"), warns, "{}", run.stderr());
+    }
+}

@@ -40,12 +40,15 @@ class Commands(Sandbox):
         model = ggufkit.inspect("m.gguf", metadata=True, tensors="attn_q")
         self.assertEqual([model.name, model.metadata["general.name"].value, model.file_type], [name, name, "F16"])
         self.assertEqual({tensor["name"].split(".")[2] for tensor in model.tensors}, {"attn_q"})
+        self.assertEqual(dict(model.metadata)["general.name"].value, name)
 
     def test_a_list_gives_a_list_however_short(self) -> None:
         for types in (["Q8_0"], ["Q4_0", "Q8_0"]):
             report = ggufkit.quantize(LLAMA, "{type}.gguf", types, verify=True, chunks=1, progress=False)
             self.assertEqual([output.files[0].path for output in report.outputs], [f"{it}.gguf" for it in types])
             self.assertEqual(len(report.verify.models), len(types))
+        sized = ggufkit.quantize(LLAMA, "{type}.gguf", target_size=["300K"], progress=False)
+        self.assertEqual([output.files[0].path for output in sized.outputs], ["300K.gguf"])
 
     def test_a_question_is_answered_and_raises_nothing(self) -> None:
         ggufkit.quantize(LLAMA, "m.gguf", "Q4_0", progress=False)
@@ -70,6 +73,8 @@ class Errors(Sandbox):
             ggufkit.inspect("missing.gguf")
         with self.assertRaisesRegex(ggufkit.UsageError, "--calibrte.*--calibrate"):
             ggufkit.quantize(LLAMA, "m.gguf", "Q4_0", calibrte=True)
+        with self.assertRaisesRegex(ggufkit.UsageError, "give a type"):
+            ggufkit.quantize(LLAMA, "m.gguf")
         with self.assertRaisesRegex(ggufkit.Error, "Q9"):
             ggufkit.quantize(LLAMA, "m.gguf", "Q9")
         self.assertEqual(os.listdir(), [])
@@ -128,6 +133,28 @@ class Export(Sandbox):
         self.assert_same_bytes("out/llama.gguf", "shell.gguf")
         self.assertEqual(os.listdir("out"), ["llama.gguf"])
 
+    def test_a_target_takes_the_place_of_the_type_and_placeholders_are_no_name(self) -> None:
+        model, tokenizer = saving(LLAMA), saving(LLAMA, "tokenizer*")
+        self.assertLessEqual(ggufkit.export(model, tokenizer, "m.gguf", target_size="90K", progress=False).size_bytes, 90_000)
+        ggufkit.export(model, tokenizer, "{type}/Mine-{type}.gguf", progress=False)
+        self.assertEqual(ggufkit.inspect("Q4_K_M/Mine-Q4_K_M.gguf").name, "Mine")
+        self.assertEqual(sorted(os.listdir()), ["Q4_K_M", "m.gguf"])
+
+    def test_a_base_on_the_hub_keeps_its_revision_or_is_warned_of(self) -> None:
+        config = shutil.copytree(ADAPTER, Path("adapter")) / "adapter_config.json"
+
+        def export(revision: str | None) -> None:
+            named = {"base_model_name_or_path": "owner/absent", "revision": revision}
+            config.write_text(json.dumps(json.loads(config.read_text()) | named))
+            model = saving(config.parent, active_adapters=["default"])
+            ggufkit.export(model, saving(LLAMA, "tokenizer*"), "m.gguf", progress=False)
+
+        with self.assertRaisesRegex(ggufkit.Error, "owner/absent@v2"):
+            export("v2")
+        with self.assertLogs("ggufkit", "WARNING") as logs, self.assertRaisesRegex(ggufkit.Error, "owner/absent"):
+            export(None)
+        self.assertIn("merging into the latest owner/absent", logs.output[0])
+
     def test_the_active_adapter_is_merged_into_its_base(self) -> None:
         shell("quantize", LLAMA, "shell.gguf", "Q8_0", "--lora", ADAPTER)
         out = Path.cwd() / "merged.gguf"
@@ -135,11 +162,11 @@ class Export(Sandbox):
         # The adapter names its base from there.
         os.chdir(ADAPTER)
         for name, within in [("default", ""), ("sql", "sql")]:
-            model = saving(ADAPTER, within=within, peft_config={name: None}, active_adapters=[name])
+            model = saving(ADAPTER, within=within, active_adapters=[name])
             ggufkit.export(model, saving(LLAMA, "tokenizer*"), out, "Q8_0", progress=False)
             self.assertEqual(json.loads(shell("hash", out, "--json"))["sha256"], expected)
 
     def test_several_active_adapters_are_refused(self) -> None:
-        model = saving(ADAPTER, peft_config={"a": None, "b": None}, active_adapters=lambda: ["a", "b"])
+        model = saving(ADAPTER, active_adapters=lambda: ["a", "b"])
         with self.assertRaisesRegex(ggufkit.UsageError, "merge_and_unload"):
             ggufkit.export(model, saving(LLAMA, "tokenizer*"), "m.gguf")

@@ -1,10 +1,10 @@
 """One function for each command."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, overload
 
-from ._errors import CheckFailed
+from ._errors import CheckFailed, UsageError
 from ._process import AnyPath, Flag, run
 from ._progress import Watcher
 from ._reports import Conversion, Conversions, Fit, Inspection, Release, Report, Validation, Verification
@@ -35,6 +35,11 @@ def _passed(report: Written, passed: bool) -> Written:
     return report
 
 
+def chooses_types(flags: Mapping[str, Flag]) -> bool:
+    """Whether one of these flags of `quantize` takes the place of a type."""
+    return any(flags.get(name) for name in ("target_size", "target_bpw", "target_memory", "recipe_from"))
+
+
 def convert(source: AnyPath, out: AnyPath, *, outtype: str | None = None, mmproj: bool = False, verify: bool = False,
             progress: Watcher = True, **flags: Flag) -> Conversion:
     """Turns a checkpoint, or a PEFT adapter, into a GGUF file. Without `outtype` it keeps the source's precision."""
@@ -63,10 +68,16 @@ def quantize(source: AnyPath, out: AnyPath, type: str | list[str] | None = None,
 
     With a list of either, `{type}` in `out` stands for each.
     """
-    types = [type] if isinstance(type, str) else type
+    types = [type] if isinstance(type, str) else list(type or [])
     flags |= {"verify": verify, "calibrate": calibrate, "effort": effort, "target_size": target_size}
+    if not types and not chooses_types(flags):
+        raise UsageError("nothing chooses the output's types", "give a type such as Q4_K_M, or target_size", "usage")
+    has_sizes = isinstance(target_size, (list, tuple))
+    if isinstance(target_size, (list, tuple)) and len(target_size) == 1:
+        # The command fills it in only for several.
+        out = os.fspath(out).replace("{type}", str(target_size[0]))
     fields, passed = run("quantize", [source, out, *([",".join(types)] if types else [])], flags, progress)
-    if "outputs" not in fields and (isinstance(type, list) or isinstance(target_size, list)):
+    if "outputs" not in fields and (has_sizes or isinstance(type, (list, tuple))):
         fields = {**fields, "outputs": [fields]}
     return _passed(Conversions(fields) if "outputs" in fields else Conversion(fields), passed)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, KeysView
 from typing import Any
 
 
@@ -24,6 +25,15 @@ class Report:
 
     def __getitem__(self, name: str) -> Any:
         return _as_objects(self._json[name])
+
+    def keys(self) -> KeysView[str]:
+        return self._json.keys()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._json)
+
+    def __len__(self) -> int:
+        return len(self._json)
 
     def __contains__(self, name: str) -> bool:
         return name in self._json

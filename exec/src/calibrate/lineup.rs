@@ -16,8 +16,8 @@ use crate::model::Model;
 use crate::runner::Runner;
 use crate::schedule::Room;
 
-/// The bytes that one thread reads at a time.
-const WINDOW: usize = 1 << 20;
+/// The bytes that one thread reads at a time. A checkpoint that is stored transposed decodes as many at once.
+const WINDOW: usize = 8 << 20;
 
 pub(super) struct Lineup<'a> {
     pub source: &'a dyn TensorSource,

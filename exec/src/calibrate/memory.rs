@@ -104,8 +104,8 @@ impl Demand<'_> {
         let has_gpu = !model.device().gpus.is_empty();
         let sums = |tap: &Tap| {
             let (columns, outputs) = (tap.op.columns, tap.adds.unwrap_or(tap.op.columns));
-            // A GPU keeps the factor too, and what experts pool.
-            let squares = if has_gpu { 2 + 2 * usize::from(tap.has_common_inputs()) } else { 1 };
+            // A GPU also keeps the factor, the moments that a ladder shares, and what experts pool.
+            let squares = if has_gpu { 3 + 2 * usize::from(tap.has_common_inputs()) } else { 1 };
             bytes_of((squares * columns + outputs) * columns + 4 * depth * columns.max(outputs))
         };
         let at_tap = |tap: &Tap| {

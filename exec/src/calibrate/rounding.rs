@@ -79,6 +79,7 @@ impl Rounding {
         let Fitting { rounder, correction } = fitting;
         let device = lineup.accumulator.device;
         let read = |rounded: &Rounded| {
+            device.check_cancelled()?;
             let rows = lineup.read(rounded.tensor, expert, self.experts)?;
             let correct = |correction| corrected(device.isa, correction, lineup.matrix(rounded.tensor, &rows));
             let targets = correction.as_ref().map(correct).transpose()?;

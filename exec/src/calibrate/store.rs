@@ -28,6 +28,8 @@ pub(super) fn key<'p>(parts: impl IntoIterator<Item = &'p [u8]>) -> Key {
 
 /// The key of all the bytes of a model's tensors.
 pub(super) fn key_of_tensors(source: &dyn TensorSource) -> Result<Key> {
+    // A checkpoint that is stored transposed decodes as much at once.
+    const WINDOW: u64 = 8 << 20;
     let of_tensor = |tensor: usize| {
         let len = source.tensors()[tensor].byte_len();
         let mut digest = Sha256::new();

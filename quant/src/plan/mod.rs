@@ -318,7 +318,7 @@ fn check_convertible(from: &TensorInfo, target: TensorType, recipe: &Recipe) -> 
     if source.is_quantized() && !recipe.allow_requantize && !(recipe.keep_blocks && target.is_float()) {
         return Err(format!(
             "tensor {name} is already {source}, and rounding twice loses quality; \
-             start from the original model, or pass --allow-requantize"
+             start from the original model, or use `quantize --allow-requantize`"
         ));
     }
     Ok(())
@@ -363,7 +363,12 @@ fn warnings(source: &dyn TensorSource, recipe: &Recipe, tensors: &[PlannedTensor
         let other = Reason::OutputType;
         warnings.push(format!("{flag} has no effect: there is no output.weight; {other} also sets a tied embedding"));
     }
-    let named = [(recipe.output_type, Reason::OutputType), (recipe.embedding_type, Reason::EmbeddingType)];
+    // A tied head has the embedding's type, which may be the one that was asked for it.
+    let is_met = |ty| recipe.embedding_type == Some(ty) && any(Reason::EmbeddingType) && !any(Reason::LeftOutput);
+    let named = [
+        (recipe.output_type.filter(|&ty| !is_met(ty)), Reason::OutputType),
+        (recipe.embedding_type, Reason::EmbeddingType),
+    ];
     let named = named.into_iter().filter_map(|(ty, reason)| Some((ty?, reason)));
     for (ty, reason) in named.chain(recipe.rules.iter().zip(0..).map(|(rule, index)| (rule.ty(), Reason::Rule(index))))
     {

@@ -4,7 +4,7 @@ use ggufkit_quant::internal::simd::LANES;
 use ggufkit_quant::internal::{Conditioning, Drift, Panels};
 
 use super::{Held, Product, Shelf};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The most rows of weights that are on the GPU at a time.
 const MOST_ROWS: usize = 8192;
@@ -63,15 +63,26 @@ impl Shelf {
         let floats = ((state.on_gpu.room - state.on_gpu.in_use) / 3).min(state.desk().most_floats());
         (floats / columns).min(MOST_ROWS) / LANES * LANES
     }
+
+    /// Room for the three forms of up to so many `rows`. A driver may refuse what it seemed to have.
+    fn room_for_rows(&self, mut rows: usize, columns: usize) -> Result<[Held; 3]> {
+        loop {
+            let room = || self.need_on_gpu(rows * columns);
+            match room().and_then(|first| Ok([first, room()?, room()?])) {
+                Err(Error::GpuMemory { .. }) if rows > LANES => rows = (rows / 2).next_multiple_of(LANES),
+                result => return result,
+            }
+        }
+    }
 }
 
 impl Correction {
     /// Moves the `weights` of a whole matrix.
     pub fn apply(&self, weights: &mut [f32]) -> Result<()> {
         let Self { shelf, columns, .. } = self;
-        let at_a_time = shelf.rows_at_a_time(*columns).clamp(LANES, (weights.len() / columns).next_multiple_of(LANES));
-        let room = || shelf.need_on_gpu(at_a_time * columns);
-        let buffers = [room()?, room()?, room()?];
+        let most = shelf.rows_at_a_time(*columns).clamp(LANES, (weights.len() / columns).next_multiple_of(LANES));
+        let buffers = shelf.room_for_rows(most, *columns)?;
+        let at_a_time = buffers[0].len() / columns;
         let [own, strips, pulls] = buffers.each_ref().map(Held::floats_on_gpu);
         let [factor, order] = [&self.factor, &self.order].map(Held::floats_on_gpu);
         let is_whole = matches!(self.drift, Drift::Outputs(_));

@@ -135,6 +135,12 @@ impl Pattern {
     }
 }
 
+/// The classes of transformers that can be converted, in order.
+pub fn supported_classes() -> BTreeSet<&'static str> {
+    let classes = FAMILIES.iter().flat_map(|family| family.dialects).flat_map(|dialect| dialect.classes);
+    classes.copied().filter(|&class| class != NATIVE_CLASS).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,10 +153,4 @@ mod tests {
         let repeated = names.windows(2).find(|pair| pair[0] == pair[1]);
         assert_eq!(repeated, None, "a family that becomes supported leaves foreign.rs");
     }
-}
-
-/// The classes of transformers that can be converted, in order.
-pub fn supported_classes() -> BTreeSet<&'static str> {
-    let classes = FAMILIES.iter().flat_map(|family| family.dialects).flat_map(|dialect| dialect.classes);
-    classes.copied().filter(|&class| class != NATIVE_CLASS).collect()
 }

@@ -43,6 +43,8 @@ impl Gpu {
             let inputs = shelf.keep_copy(&values(SAMPLES * COLUMNS))?;
             let mut moments = product(&shelf, &inputs, &inputs, true)?;
             moments.add_scaled(0.5, &product(&shelf, &inputs, &inputs, true)?)?;
+            let mut on_host = product(&shelf, &inputs, &inputs, true)?.finish()?;
+            on_host.add_scaled(0.5, &on_host.clone());
             let drift = kind(product(&shelf, &inputs, &shelf.keep_copy(&values(SAMPLES * width))?, false)?);
 
             let conditioning = Conditioning::new(moments.diagonal()?, SAMPLES, Effort::Normal);
@@ -52,7 +54,7 @@ impl Gpu {
                 _ => found.fill(f32::NAN),
             }
             let drift = drift.try_map(Product::finish)?;
-            let rounder = Rounder::new(isa, moments.finish()?, drift, SAMPLES, Effort::Normal, &Cancel::default());
+            let rounder = Rounder::new(isa, on_host, drift, SAMPLES, Effort::Normal, &Cancel::default());
             let matrix =
                 Matrix::new(TensorType::F32, COLUMNS, bytemuck::cast_slice(&weights)).expect("these are whole rows");
             let expected = rounder.targets(isa, matrix).map_err(|error| self.lost(error))?;
