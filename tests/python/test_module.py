@@ -103,6 +103,9 @@ class Watching(Sandbox):
 
     @unittest.skipUnless(os.name == "posix", "Windows has no such signal")
     def test_ctrl_c_stops_the_job_and_leaves_no_partial_file(self) -> None:
+        # A background job starts with the signal ignored.
+        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+
         def interrupt(progress: ggufkit.Progress) -> None:
             if progress.stage == "calibrating":
                 signal.raise_signal(signal.SIGINT)
