@@ -20,6 +20,7 @@ const TARGETS: &[Target] = &[
     Target { name: "card", run: targets::card::run, seeds: targets::card::seeds },
     Target { name: "charsmap", run: targets::charsmap::run, seeds: targets::charsmap::seeds },
     Target { name: "chats", run: targets::chats::run, seeds: targets::chats::seeds },
+    Target { name: "companion", run: targets::companion::run, seeds: targets::companion::seeds },
     Target { name: "config", run: targets::config::run, seeds: targets::config::seeds },
     Target { name: "gguf", run: targets::gguf::run, seeds: targets::gguf::seeds },
     #[cfg(feature = "hub")]

@@ -5,12 +5,15 @@ use serde_json::{Value as Json, json};
 
 use super::{float, integer, word};
 
-/// Nine times in ten, changes one value. Half of those changes fall in config.json.
+/// Nine times in ten, changes one value. Half of those changes fall in the main config.
 pub fn change(input: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     let mut root: Json = serde_json::from_slice(input).ok().filter(|_| random.u8(..10) > 0)?;
     let borrowed = descend(&mut root, random).clone();
-    let in_config = random.bool() && root.get("config.json").is_some();
-    let node = descend(if in_config { &mut root["config.json"] } else { &mut root }, random);
+    let config = ["adapter/adapter_config.json", "config.json"].into_iter().find(|name| root.get(name).is_some());
+    let node = match config.filter(|_| random.bool()) {
+        Some(name) => descend(&mut root[name], random),
+        None => descend(&mut root, random),
+    };
     let new = if random.u8(..4) == 0 { borrowed } else { value(random) };
     match (node, random.u8(..8)) {
         (node, 0) => *node = new,

@@ -1,9 +1,10 @@
 //! A whole checkpoint as one JSON object, from file names to contents.
 //!
-//! A string is a file's text. Safetensors files are given as `{NAME: [DTYPE, DIMENSION...]}`, and get made-up data.
+//! A string is a file's text. Safetensors files are given as `{NAME: [DTYPE, DIMENSION...]}`, and get made-up data,
+//! unless a list of bytes follows the dimensions.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ggufkit_gguf::validate::{Severity, check_model};
@@ -15,7 +16,11 @@ use serde_json::{Map, Value as Json, json};
 const FILES: &[&str] = &[
     "config.json", "generation_config.json", "README.md", "model.safetensors", "model.safetensors.index.json",
     "a.safetensors", "b.safetensors", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json", "params.json", "consolidated.safetensors",
+    "chat_template.jinja", "chat_template.json", "params.json", "consolidated.safetensors", "hf_quant_config.json",
+    "quantize_config.json", "vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "modules.json",
+    "1_Pooling/config.json", "2_Dense/config.json", "2_Dense/model.safetensors", "3_Dense/config.json",
+    "3_Dense/model.safetensors", "preprocessor_config.json", "processor_config.json", "adapter/adapter_config.json",
+    "adapter/adapter_model.safetensors",
 ];
 const MOST_DATA: usize = 1 << 20;
 /// Rows in the embedding of every seed.
@@ -31,7 +36,9 @@ pub fn write(bundle: &Json, folder: &Path) -> Result<()> {
             }
             Some(document) => serde_json::to_vec(document)?,
         };
-        fs::write(folder.join(name), bytes)?;
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, bytes)?;
     }
     Ok(())
 }
@@ -39,12 +46,22 @@ pub fn write(bundle: &Json, folder: &Path) -> Result<()> {
 /// Opens a checkpoint. One that is accepted must have used only its own files, and convert to a valid model.
 pub fn open(folder: &Path) -> Result<Checkpoint> {
     let model = Checkpoint::open(folder, &CheckpointOptions::default())?;
-    assert!(model.files().iter().all(|file| file.parent() == Some(folder)), "{:?}", model.files());
+    for file in model.files() {
+        assert!(file.starts_with(folder) && file.components().all(|part| part != Component::ParentDir), "{file:?}");
+    }
     for finding in check_model(model.metadata(), model.tensors()) {
         // Templates are copied unread.
         assert!(finding.severity != Severity::Error || finding.code == "chat-template", "{finding:?}");
     }
     Ok(model)
+}
+
+/// What has been opened must be readable.
+pub fn read_last_rows(model: &dyn TensorSource) {
+    for (index, tensor) in model.tensors().iter().enumerate() {
+        let mut row = vec![0; (tensor.byte_len() / tensor.rows()) as usize];
+        model.read(index, tensor.byte_len() - row.len() as u64, &mut row).expect("the last row can be read");
+    }
 }
 
 pub fn convert(bundle: &Json) -> Result<MemoryModel> {
@@ -59,24 +76,28 @@ pub fn convert(bundle: &Json) -> Result<MemoryModel> {
 }
 
 fn safetensors(tensors: &Map<String, Json>) -> Option<Vec<u8>> {
-    let (mut header, mut end) = (Map::new(), 0);
+    let (mut header, mut data) = (Map::new(), Vec::new());
     for (name, tensor) in tensors {
-        let (dtype, shape) = tensor.as_array()?.split_first()?;
+        let (dtype, rest) = tensor.as_array()?.split_first()?;
+        let (shape, pattern) = match rest {
+            [shape @ .., bytes @ Json::Array(_)] => (shape, serde_json::from_value(bytes.clone()).ok()?),
+            // Any run of these bytes is a modest number in every float type.
+            shape => (shape, vec![0x3c_u8, 0x3f, 0x3d, 0x3e, 0x3b, 0x3f, 0x3e]),
+        };
         let size: usize = match dtype.as_str()? {
             "I64" => 8,
-            "F32" | "I32" => 4,
+            "F32" | "I32" | "U32" => 4,
             "F16" | "BF16" => 2,
             _ => 1,
         };
         let len = shape.iter().try_fold(size, |len, dim| len.checked_mul(dim.as_u64()?.try_into().ok()?))?;
-        let start = end;
-        end = len.checked_add(start).filter(|&end| end <= MOST_DATA)?;
-        header.insert(name.clone(), json!({"dtype": dtype, "shape": shape, "data_offsets": [start, end]}));
+        let end = len.checked_add(data.len()).filter(|&end| end <= MOST_DATA)?;
+        header.insert(name.clone(), json!({"dtype": dtype, "shape": shape, "data_offsets": [data.len(), end]}));
+        data.extend(pattern.repeat(len.div_ceil(pattern.len().max(1))));
+        data.resize(end, 0);
     }
     let header = serde_json::to_vec(&header).ok()?;
-    // Any run of these bytes is a modest number in every float type.
-    let data = [0x3c, 0x3f, 0x3d, 0x3e, 0x3b, 0x3f, 0x3e].repeat(end.div_ceil(7));
-    Some([&(header.len() as u64).to_le_bytes()[..], &header, &data[..end]].concat())
+    Some([&(header.len() as u64).to_le_bytes()[..], &header, &data].concat())
 }
 
 /// A llama of one layer and width 2.
@@ -96,29 +117,61 @@ pub fn tiny() -> Json {
     json!({"config.json": config, "model.safetensors": tensors, "tokenizer.json": sentencepiece_tokenizer()})
 }
 
-/// Each checkpoint of tests/fixtures, with a small vocabulary.
-pub fn fixtures() -> Result<Vec<Json>> {
-    let mut folders: Vec<_> = fs::read_dir(crate::FIXTURES)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+/// The folders in `tests/KIND` that have a file called `name`.
+pub fn folders(kind: &str, name: &str) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(Path::new(crate::FIXTURES).with_file_name(kind))?;
+    let mut folders: Vec<_> = entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    folders.retain(|folder| folder.join(name).exists());
     folders.sort();
-    folders.iter().filter(|folder| folder.join("config.json").exists()).map(|folder| fixture(folder)).collect()
+    Ok(folders)
 }
 
-fn fixture(folder: &Path) -> Result<Json> {
-    let mut config: Json = serde_json::from_slice(&fs::read(folder.join("config.json"))?)?;
+/// Each checkpoint of tests/fixtures, with a small vocabulary.
+pub fn fixtures() -> Result<Vec<Json>> {
+    folders("fixtures", "config.json")?.iter().map(|folder| fixture(folder)).collect()
+}
+
+pub fn read_json(path: &Path) -> Result<Json> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+/// The checkpoint in `folder`, with a small vocabulary.
+pub fn fixture(folder: &Path) -> Result<Json> {
+    let mut bundle = small_model(read_json(&folder.join("config.json"))?, &[folder.join("model.safetensors")])?;
+    let is_extra = |name: &&&str| name.contains('/') || ["modules.json", "preprocessor_config.json"].contains(name);
+    for name in FILES.iter().filter(is_extra).filter(|name| folder.join(name).exists()) {
+        let path = folder.join(name);
+        bundle[name] = if name.ends_with(".json") { read_json(&path)? } else { describe(&path, &Json::Null)?.into() };
+    }
+    Ok(bundle)
+}
+
+pub fn small_model(mut config: Json, weights: &[PathBuf]) -> Result<Json> {
     let text = if config.get("text_config").is_some() { &mut config["text_config"] } else { &mut config };
     let rows = std::mem::replace(&mut text["vocab_size"], VOCABULARY.into());
-    let weights = fs::read(folder.join("model.safetensors"))?;
+    let mut tensors = Map::new();
+    for file in weights {
+        tensors.extend(describe(file, &rows)?);
+    }
+    Ok(json!({"config.json": config, "model.safetensors": tensors, "tokenizer.json": sentencepiece_tokenizer()}))
+}
+
+/// A safetensors file in the form of a bundle, with its vocabulary of `rows` made small.
+pub fn describe(file: &Path, rows: &Json) -> Result<Map<String, Json>> {
+    let weights = fs::read(file)?;
     let (len, rest) = weights.split_first_chunk().context("a safetensors file")?;
-    let header: Map<String, Json> = serde_json::from_slice(&rest[..u64::from_le_bytes(*len) as usize])?;
+    let (header, data) = rest.split_at(u64::from_le_bytes(*len) as usize);
     let describe = |(name, tensor): (String, Json)| {
         let is_global = !name.contains(char::is_numeric) || name.ends_with("tid2eid");
-        let shrink = |dim: &Json| if is_global && *dim == rows { VOCABULARY.into() } else { dim.clone() };
+        let shrink = |dim: &Json| if is_global && dim == rows { VOCABULARY.into() } else { dim.clone() };
         let shape = tensor["shape"].as_array()?.iter().map(shrink);
-        let entry: Json = [tensor["dtype"].clone()].into_iter().chain(shape).collect();
+        let [start, end]: [usize; 2] = serde_json::from_value(tensor["data_offsets"].clone()).ok()?;
+        let is_parsed = ["quant_state", "weight_shape", "weight_format", "g_idx"].iter().any(|it| name.contains(it));
+        let bytes = is_parsed.then(|| json!(data[start..end]));
+        let entry: Json = [tensor["dtype"].clone()].into_iter().chain(shape).chain(bytes).collect();
         Some((name, entry))
     };
-    let tensors: Json = header.into_iter().filter_map(describe).collect();
-    Ok(json!({"config.json": config, "model.safetensors": tensors, "tokenizer.json": sentencepiece_tokenizer()}))
+    Ok(serde_json::from_slice::<Map<String, Json>>(header)?.into_iter().filter_map(describe).collect())
 }
 
 pub const PIECES: [&str; 11] = ["<unk>", "<s>", "</s>", "<0x0A>", "▁", "a", "b", "ab", "▁a", "<0x3C>", "<|end|>"];

@@ -1,7 +1,8 @@
 //! A checkpoint's config.json, with its other documents and the shapes of its weights.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
-use ggufkit_gguf::TensorSource;
 use serde_json::{Value as Json, json};
 
 use super::bundle;
@@ -13,18 +14,51 @@ pub fn run(input: &[u8]) -> Result<()> {
         Ok(files @ Json::Object(_)) => bundle::write(&files, folder.path())?,
         _ => std::fs::write(folder.path().join("config.json"), input)?,
     }
-    let model = bundle::open(folder.path())?;
-    for (index, tensor) in model.tensors().iter().enumerate() {
-        let mut row = vec![0; (tensor.byte_len() / tensor.rows()) as usize];
-        model.read(index, tensor.byte_len() - row.len() as u64, &mut row).expect("the last row can be read");
-    }
+    bundle::read_last_rows(&bundle::open(folder.path())?);
     Ok(())
 }
 
 pub fn seeds() -> Result<Vec<Vec<u8>>> {
     let mut bundles = bundle::fixtures()?;
     bundles.extend([bundle::tiny(), bundle::tiny_with_everything(), indexed()?, fp8(), multimodal(), mistral()]);
+    bundles.extend(quantized()?.into_iter().chain(encoders()?).chain([with_vocabulary_files()]));
     Ok(bundles.iter().map(|bundle| bundle.to_string().into()).collect())
+}
+
+fn quantized() -> Result<Vec<Json>> {
+    let folder = Path::new(crate::FIXTURES).with_file_name("quantized");
+    let all = bundle::read_json(&folder.join("cases.json"))?;
+    let make = |(name, case): (&String, &Json)| {
+        let mut config = all["config"].clone();
+        config["quantization_config"] = case["section"].clone();
+        bundle::small_model(config, &["rest", name].map(|file| folder.join(format!("{file}.safetensors"))))
+    };
+    all["cases"].as_object().context("the cases have names")?.iter().map(make).collect()
+}
+
+fn encoders() -> Result<Vec<Json>> {
+    let make = |name: &str| {
+        let mut bundle = bundle::fixture(&Path::new(crate::FIXTURES).with_file_name("encoders").join(name))?;
+        if name.contains("bert") {
+            bundle.as_object_mut().map(|files| files.remove("tokenizer.json"));
+            bundle["vocab.txt"] = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n##b\n".into();
+        }
+        Ok(bundle)
+    };
+    ["bert", "bert-reranker", "distilbert", "modern-bert", "nomic-bert", "gemma-embedding", "qwen3-classifier", "t5"]
+        .into_iter()
+        .map(make)
+        .collect()
+}
+
+fn with_vocabulary_files() -> Json {
+    let mut bundle = bundle::tiny();
+    bundle.as_object_mut().map(|files| files.remove("tokenizer.json"));
+    bundle["vocab.json"] = json!({"a": 0, "b": 1, "<|endoftext|>": 2, "ab": 3, "Ġ": 4});
+    bundle["merges.txt"] = "#version: 0.2\na b\n".into();
+    bundle["added_tokens.json"] = json!({"<|end|>": 5});
+    bundle["tokenizer_config.json"] = json!({"tokenizer_class": "GPT2Tokenizer"});
+    bundle
 }
 
 fn indexed() -> Result<Json> {

@@ -6,6 +6,7 @@ mod bundle;
 pub mod card;
 pub mod charsmap;
 pub mod chats;
+pub mod companion;
 pub mod config;
 pub mod gguf;
 #[cfg(feature = "hub")]
