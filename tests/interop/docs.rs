@@ -37,7 +37,7 @@ fn shell_blocks(page: &str) -> impl Iterator<Item = &str> {
 fn the_readme_makes_one_verified_file_and_verified_shards() {
     let lines = shell_blocks(include_str!("../../README.md")).flat_map(str::lines);
     let jobs: Vec<_> = lines.filter_map(|line| line.strip_prefix("ggufkit ")).collect();
-    let [whole, sharded, release] = jobs[..] else { panic!("every example needs a check: {jobs:?}") };
+    let [release, whole, sharded] = jobs[..] else { panic!("every example needs a check: {jobs:?}") };
     assert_eq!([check_job(whole, 0.2), check_job(sharded, 0.1)], [1, 3]);
 
     // The work itself takes minutes, and `release.rs` does it on smaller models.
