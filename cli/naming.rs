@@ -7,6 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use ggufkit_exec::internal::read_text_file;
 use ggufkit_exec::job::read_metadata_file;
 use ggufkit_gguf::CheckpointOptions;
+use ggufkit_gguf::limits;
 
 use crate::output::Terminal;
 
@@ -34,7 +35,7 @@ impl NamingArgs {
         }
         if let Some(path) = &self.chat_template_file {
             // Jinja reads every kind of line end as a newline, and not every runtime does.
-            let template = read_text_file(path, &Terminal)?.replace("\r\n", "\n");
+            let template = read_text_file(path, limits::TEMPLATE_BYTES, &Terminal)?.replace("\r\n", "\n");
             ensure!(template.contains("{{"), "{} is not a Jinja template: it has no {{{{ }}}}", path.display());
             options.chat_template = Some(template);
         }

@@ -6,7 +6,7 @@ pub use crate::calibrate::embedding_gradients;
 pub use crate::eval::scoring_memory;
 pub use crate::job::release::own_text::rewrite_card;
 pub use crate::job::score::tasks::count_tasks;
-pub use crate::job::text_file::read_text_file;
+pub use crate::job::text_file::{ANY_LENGTH, read_text_file};
 pub use crate::job::verify::chats::count_conversations;
 pub use crate::session::session_memory;
 pub use crate::text::unescape;

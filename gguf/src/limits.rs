@@ -40,3 +40,13 @@ pub const CHAT_TEMPLATES: u64 = 1000;
 pub const TEMPLATE_BYTES: u64 = 1 << 20;
 /// Names, operators, literals and runs of text in a chat template.
 pub const TEMPLATE_TOKENS: u64 = 1 << 15;
+/// Bytes in a file of tasks, of conversations, or of texts to embed.
+pub const LIST_BYTES: u64 = 128 << 20;
+/// Lines in a file of tasks.
+pub const TASK_LINES: u64 = 1 << 20;
+/// Bytes in a file of metadata overrides.
+pub const METADATA_FILE_BYTES: u64 = 1 << 20;
+/// Bytes in a release's card, manifest and other small files, and in an answer of the hub.
+pub const DOCUMENT_BYTES: u64 = 32 << 20;
+/// Entries in an adapter's `rank_pattern` or `alpha_pattern`.
+pub const ADAPTER_PATTERNS: u64 = 4096;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use ggufkit_exec::internal::read_text_file;
+use ggufkit_exec::internal::{ANY_LENGTH, read_text_file};
 use ggufkit_exec::job::Headers;
 use ggufkit_gguf::{TensorType, Value};
 use ggufkit_quant::{Codec, Imatrix, Recipe, Rule};
@@ -113,7 +113,7 @@ impl RecipeArgs {
 }
 
 fn read_rules(path: &Path) -> Result<Vec<Rule>> {
-    let text = read_text_file(path, &Terminal)?;
+    let text = read_text_file(path, ANY_LENGTH, &Terminal)?;
     let rule = |word| parse_rule(word).with_context(|| format!("in {word}"));
     let rules = text.split_whitespace().map(rule).collect::<Result<Vec<_>>>()?;
     ensure!(!rules.is_empty(), "it holds no rules");

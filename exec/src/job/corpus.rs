@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::watch::{Meter, Watch};
 use super::{Note, Refusal, Stage};
 use crate::eval::{Corpus, LogitsFile};
+use crate::job::text_file::ANY_LENGTH;
 use crate::model::Model;
 use crate::render::counted;
 use crate::text::{EncodeOptions, Tokenizer, built_in_calibration, sample_text, unescape};
@@ -147,8 +148,8 @@ impl TextOptions {
         let Self { file, is_binary, parse_special, escape, .. } = self.clone();
         watch.abandonable(move |watch| {
             let text = match &file {
-                Some(path) if is_binary => watch.read_bytes(path)?,
-                Some(path) => watch.read_normalised(path, true)?.into(),
+                Some(path) if is_binary => watch.read_bytes(path, ANY_LENGTH)?,
+                Some(path) => watch.read_normalised(path, ANY_LENGTH, true)?.into(),
                 None => sample_text().into(),
             };
             let text = if escape { unescape(&text) } else { text };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::arch::Pooling;
+use ggufkit_gguf::limits;
 use ggufkit_quant::Precision;
 use serde::Serialize;
 
@@ -61,7 +62,8 @@ impl Embed {
     }
 
     fn execute(&self, device: &Device, watch: &Watch) -> Result<Embeddings> {
-        let listed = self.file.as_ref().map(|path| watch.read_normalised(path, true)).transpose()?.unwrap_or_default();
+        let read = |path| watch.read_normalised(path, limits::LIST_BYTES, true);
+        let listed = self.file.as_deref().map(read).transpose()?.unwrap_or_default();
         let lines = listed.lines().filter(|line| !line.trim().is_empty());
         let texts: Vec<_> = self.texts.iter().map(String::as_str).chain(lines).collect();
         ensure!(!texts.is_empty(), Refusal::NothingToEmbed);

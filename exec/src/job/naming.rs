@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use ggufkit_gguf::internal::{KeyType, apply_overrides, describe_fine_tune, describe_sources};
+use ggufkit_gguf::limits;
 use ggufkit_gguf::{Array, CheckpointOptions, Metadata, TensorInfo, TensorSource, Value, ValueType, keys};
 use serde_json::Value as Json;
 
@@ -25,7 +26,7 @@ pub fn read_metadata_file(
     observer: &(impl Observer + Clone + 'static),
 ) -> super::Result<Vec<(String, Option<Value>)>> {
     Watch::run(observer.clone(), |watch| {
-        let text = watch.read_verbatim(path)?;
+        let text = watch.read_verbatim(path, limits::METADATA_FILE_BYTES)?;
         overrides(&text).with_context(|| path.display().to_string())
     })
 }

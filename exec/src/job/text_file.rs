@@ -1,8 +1,10 @@
 //! Reading text files as people save them.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
@@ -12,30 +14,46 @@ use super::{Note, Observer, Refusal};
 /// A text, and what had to be done to it; or why the bytes are no text.
 type Decoded = Result<(String, Vec<String>), &'static str>;
 
-/// The contents of a text file as UTF-8 without a byte order mark, and otherwise as they are.
-pub fn read_text_file(path: &Path, observer: &(impl Observer + Clone + 'static)) -> super::Result<String> {
-    Watch::run(observer.clone(), |watch| watch.read_verbatim(path))
+/// The limit of a file that may be as long as memory allows.
+pub const ANY_LENGTH: u64 = u64::MAX;
+
+/// The contents of a text file of at most `limit` bytes, as UTF-8 without a byte order mark and otherwise as they are.
+pub fn read_text_file(path: &Path, limit: u64, observer: &(impl Observer + Clone + 'static)) -> super::Result<String> {
+    Watch::run(observer.clone(), |watch| watch.read_verbatim(path, limit))
+}
+
+/// Refuses a file that is known to have more than `limit` bytes. It need not exist.
+pub(super) fn check_length(path: &Path, limit: u64) -> Result<()> {
+    let len = path.metadata().map_or(0, |about| about.len());
+    ensure!(len <= limit, "{} has {len} bytes, above the limit of {limit}", path.display());
+    Ok(())
 }
 
 impl Watch {
-    pub fn read_bytes(&self, path: &Path) -> Result<Vec<u8>> {
+    pub fn read_bytes(&self, path: &Path, limit: u64) -> Result<Vec<u8>> {
         self.protect([path]);
-        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        check_length(path, limit)?;
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes));
+        read.with_context(|| format!("cannot read {}", path.display()))?;
+        // A pipe tells no length beforehand.
+        ensure!(bytes.len() as u64 <= limit, "{} goes on above the limit of {limit} bytes", path.display());
+        Ok(bytes)
     }
 
     /// As [`read_text_file`].
-    pub fn read_verbatim(&self, path: &Path) -> Result<String> {
-        self.read_as(path, decode, false)
+    pub fn read_verbatim(&self, path: &Path, limit: u64) -> Result<String> {
+        self.read_as(path, limit, decode, false)
     }
 
     /// The contents of a text file as clean UTF-8, with LF line ends and without a final one.
-    pub fn read_normalised(&self, path: &Path, is_scored: bool) -> Result<String> {
-        self.read_as(path, normalise, is_scored)
+    pub fn read_normalised(&self, path: &Path, limit: u64, is_scored: bool) -> Result<String> {
+        self.read_as(path, limit, normalise, is_scored)
     }
 
-    fn read_as(&self, path: &Path, convert: fn(&[u8]) -> Decoded, is_scored: bool) -> Result<String> {
+    fn read_as(&self, path: &Path, limit: u64, convert: fn(&[u8]) -> Decoded, is_scored: bool) -> Result<String> {
         let refuse = |problem| Refusal::NotText { path: path.into(), problem, is_scored };
-        let (text, changes) = convert(&self.read_bytes(path)?).map_err(refuse)?;
+        let (text, changes) = convert(&self.read_bytes(path, limit)?).map_err(refuse)?;
         if !changes.is_empty() {
             self.note(Note::TextChanged { path: path.into(), changes, is_scored });
         }

@@ -16,8 +16,7 @@ pub(crate) fn check_destinations(files: &[(&Path, u64)], inputs: &[&Path]) -> Re
     let Some(&(first, _)) = files.first() else { return Ok(()) };
     let needed: u64 = files.iter().map(|(_, len)| len).sum();
     if !folder_of(first).is_dir() {
-        let folder = folder_of(first).display();
-        let problem = format!("the folder {folder} does not exist; create it, with room for {}", size::human(needed));
+        let problem = format!("the folder {} does not exist; create it first", folder_of(first).display());
         return Err(Error::output(first, problem));
     }
     let mut known = Inputs::default();

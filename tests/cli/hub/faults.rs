@@ -128,3 +128,19 @@ fn the_next_run_resumes_a_download_unless_what_was_kept_is_wrong() {
         assert_cache_is_sound(&sandbox, &hub);
     }
 }
+
+#[test]
+fn a_document_past_its_limit_is_not_downloaded() {
+    let mut files = checkpoint_files("llama");
+    files.get_mut("tokenizer.json").unwrap().len = (256 << 20) + 1;
+    let hub = MockHub::serve(files);
+    hub.run(&Sandbox::new(), CONVERT).fails_with("tokenizer.json has 268435457 bytes, above the limit of 268435456");
+    assert!(hub.state().log.iter().all(|request| request.file.as_deref() != Some("tokenizer.json")));
+}
+
+#[test]
+fn a_listing_past_its_limit_is_refused() {
+    let (sandbox, hub) = cold();
+    hub.state().commits[0].insert("n".repeat(32 << 20), super::Stored::new("n", Vec::new()));
+    hub.run(&sandbox, CONVERT).fails_with("above the limit of 33554432 bytes");
+}

@@ -14,6 +14,7 @@ use serde::Serialize;
 pub use self::assignment::Assignment;
 use super::source::is_remote;
 use super::watch::Watch;
+use crate::job::text_file::ANY_LENGTH;
 use crate::job::{self, Note, Observer, Refusal, Stage};
 
 /// Changes metadata, or renames and removes tensors.
@@ -137,7 +138,7 @@ impl Change {
                 Self::Set(key.into(), value).apply(draft, watch)?
             }
             Self::AssignFile(target, path) => {
-                Self::Assign(Assignment { target: target.clone(), text: watch.read_verbatim(path)? })
+                Self::Assign(Assignment { target: target.clone(), text: watch.read_verbatim(path, ANY_LENGTH)? })
                     .apply(draft, watch)?
             }
             Self::Delete(key) => {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Digests;
 use crate::job::Refusal;
+use crate::job::text_file::ANY_LENGTH;
 use crate::job::watch::Watch;
 use crate::render::escape;
 
@@ -22,7 +23,7 @@ impl Manifest {
     /// Reads the entries for `model`. A manifest of a single file applies under any name.
     pub fn read(path: &Path, model: &str, with_tensors: bool, watch: &Watch) -> Result<Self> {
         let name = path.display();
-        let mut files = parse(&watch.read_verbatim(path)?).with_context(|| name.to_string())?;
+        let mut files = parse(&watch.read_verbatim(path, ANY_LENGTH)?).with_context(|| name.to_string())?;
         let base_name = |file: &str| file.rsplit(['/', '\\']).next().map(String::from);
         let chosen = match files.keys().collect::<Vec<_>>()[..] {
             [] => bail!("{name} holds no sha256 lines; make a manifest with `ggufkit hash MODEL`"),

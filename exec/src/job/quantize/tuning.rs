@@ -17,6 +17,7 @@ use crate::device::Device;
 use crate::eval::Corpus;
 use crate::job::corpus::{BUILT_IN, DEFAULT_CONTEXT, closing_token};
 use crate::job::source::{Cancellable, Source};
+use crate::job::text_file::ANY_LENGTH;
 use crate::job::watch::Watch;
 use crate::job::{Note, Stage};
 use crate::model::Model;
@@ -55,7 +56,7 @@ impl CalibrationOptions {
         let model = Arc::clone(&source.tensors);
         let tokens = watch.abandonable(move |watch| {
             let Some(path) = path else { return Ok(built_in_calibration(&tokenizer, model.metadata())?) };
-            let text = watch.read_normalised(&path, false)?;
+            let text = watch.read_normalised(&path, ANY_LENGTH, false)?;
             let end = text.floor_char_boundary(most.saturating_add(2).saturating_mul(context * LONGEST_TOKEN));
             // Chat markers count as such, so that a text can hold conversations.
             Ok(tokenizer.encode(&text.as_bytes()[..end], EncodeOptions { add_special: true, parse_special: true })?)

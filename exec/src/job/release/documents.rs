@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ggufkit_gguf::Metadata;
 use ggufkit_gguf::internal::StagedFile;
+use ggufkit_gguf::limits::DOCUMENT_BYTES;
 
 use super::card::{CHART, Subject};
 use super::folder::Folder;
@@ -15,6 +16,7 @@ use super::outline::Outline;
 use super::own_text::{has_additions, has_additions_of, merge};
 use super::report::published;
 use crate::job::Note;
+use crate::job::text_file::check_length;
 use crate::job::verify::chart::{self, Point};
 use crate::job::watch::Watch;
 use crate::render::escape_lines;
@@ -45,6 +47,12 @@ pub(super) fn planned_documents(input: &Input) -> Vec<ReleaseFile> {
     let of_ollama = OLLAMA_FILES.into_iter().zip(texts).filter_map(|(name, text)| text.map(|_| name));
     let names = [CARD, CHART, SUMS, MODELFILE].into_iter().chain(of_ollama).chain([MANIFEST]);
     names.map(|name| ReleaseFile { path: name.into(), size_bytes: 0, sha256: String::new() }).collect()
+}
+
+/// Refuses, before any work, a file that is too long for the document of its name.
+pub(super) fn check_documents(folder: &Path) -> Result<()> {
+    let mut names = [CARD, CHART, SUMS, MODELFILE].into_iter().chain(OLLAMA_FILES);
+    names.try_for_each(|name| check_length(&folder.join(name), DOCUMENT_BYTES))
 }
 
 /// A first turn in the model's chat template, with a system text if it takes one.
@@ -116,7 +124,8 @@ impl<'d> Documents<'d> {
 
     fn write_card(&self, remote: Option<String>, watch: &Watch) -> Result<ReleaseFile> {
         let path = self.folder.path.join(CARD);
-        let local = if path.exists() { watch.apart(|watch| watch.read_verbatim(&path))? } else { String::new() };
+        let read_local = || watch.apart(|watch| watch.read_verbatim(&path, DOCUMENT_BYTES));
+        let local = if path.exists() { read_local()? } else { String::new() };
         let remote = remote.filter(|remote| !has_additions_of(&local, remote));
         let earlier = match &remote {
             Some(remote) if has_additions_of(remote, &local) => remote,

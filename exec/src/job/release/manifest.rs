@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::internal::hexadecimal;
+use ggufkit_gguf::limits;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -124,7 +125,7 @@ impl Manifest {
         if !path.exists() {
             return Ok(None);
         }
-        let parsed = Self::parse(&watch.apart(|watch| watch.read_verbatim(path))?);
+        let parsed = Self::parse(&watch.apart(|watch| watch.read_verbatim(path, limits::DOCUMENT_BYTES))?);
         parsed.map(Some).with_context(|| format!("{} is no manifest that this ggufkit can read", path.display()))
     }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::internal::Description;
+use ggufkit_gguf::limits;
 use ggufkit_gguf::{DraftBlocks, FileType, Layout};
 use ggufkit_quant::{Calibration, Costs, Effort, Plan, Precision, Reason};
 
@@ -15,6 +16,7 @@ use crate::calibrate::runs_in_ladder;
 use crate::device::Device;
 use crate::eval::Corpus;
 use crate::job::corpus::DEFAULT_CONTEXT;
+use crate::job::text_file::ANY_LENGTH;
 use crate::job::watch::Watch;
 use crate::job::{Chats, Note, Quantize, Refusal};
 use crate::model::Model;
@@ -90,10 +92,10 @@ impl Outline {
         let dataset = Path::new(&dataset).file_name().unwrap_or_default().to_string_lossy().into_owned();
 
         let scored = match &job.verification.chats {
-            Some(Chats::File(path)) => Some(path),
-            _ => job.verification.text.file.as_ref(),
+            Some(Chats::File(path)) => Some((path, limits::LIST_BYTES)),
+            _ => job.verification.text.file.as_ref().map(|path| (path, ANY_LENGTH)),
         };
-        let scored = scored.map(|file| watch.read_bytes(file)).transpose()?;
+        let scored = scored.map(|(file, limit)| watch.read_bytes(file, limit)).transpose()?;
         let judgement_key = digest(format!("{:?} {:?}", job.verification, scored.map(digest)));
         let mut outline = Self { names, description, corpus, dataset, wanted: Vec::new(), judgement_key };
         if !job.is_partial {

@@ -2,7 +2,7 @@
 //!
 //! A card ends in a comment with a checksum of each line that was written for it. Any other line is the user's.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 const START: &str = "<!-- ggufkit rewrites the lines with these checksums, and keeps all others:";
 const END: &str = "-->";
@@ -60,22 +60,25 @@ impl Card {
 
 fn additions(text: &str) -> Additions {
     let (checksums, card) = parse(text);
-    let known: HashSet<_> = checksums.iter().copied().collect();
-    let fields = card.fields.into_iter().filter(|field| !known.contains(&*checksum(field))).collect();
+    let places: BTreeSet<(&str, usize)> = checksums.into_iter().zip(0..).collect();
+    let find = |text: &str, from: usize| {
+        let sum = checksum(text);
+        places.range((sum.as_str(), from)..).next().filter(|(other, _)| *other == sum).map(|&(_, place)| place)
+    };
+    let fields = card.fields.into_iter().filter(|field| find(field, 0).is_none()).collect();
     let mut additions = Additions { fields, ..Additions::default() };
 
-    let mut left = &checksums[..];
+    let mut next = 0;
     let mut is_in_own_code = false;
     for line in card.body.lines() {
-        let found = left.iter().position(|sum| *sum == checksum(line));
         // A line without words, such as a code fence, could be anyone's unless it is the next that was written.
         let has_words = line.trim_start_matches('`').chars().filter(|c| c.is_alphanumeric()).count() > 4;
-        if let Some(at) = found.filter(|&at| !is_in_own_code && (at == 0 || has_words)) {
-            left = &left[at + 1..];
+        if let Some(at) = find(line, next).filter(|&at| !is_in_own_code && (at == next || has_words)) {
+            next = at + 1;
             continue;
         }
         is_in_own_code ^= line.starts_with("```");
-        let own = if left.len() == checksums.len() { &mut additions.above } else { &mut additions.below };
+        let own = if next == 0 { &mut additions.above } else { &mut additions.below };
         let follows_text = own.last().is_some_and(|last| !last.trim().is_empty());
         if !line.trim().is_empty() || follows_text || is_in_own_code {
             own.push(line.into());

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ggufkit_gguf::internal::check_output;
 use ggufkit_quant::{ImatrixFormat, Plan};
 
-use super::documents::Documents;
+use super::documents::{Documents, check_documents};
 use super::folder::Folder;
 use super::input::Input;
 use super::judge::Judge;
@@ -52,6 +52,7 @@ impl Release {
         }
         let uploader = self.upload.as_ref().map(|upload| Uploader::open(upload, watch)).transpose()?;
         let uploaded = uploader.as_ref().map(Uploader::manifest).transpose()?.flatten();
+        check_documents(&self.folder)?;
         let folder = Folder::read(&self.folder, uploaded, watch)?;
         let mut input = Input::open(self, watch)?;
         let outline = Outline::of(self, &input, device, watch)?;

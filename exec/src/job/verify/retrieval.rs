@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use ggufkit_gguf::arch::Pooling;
+use ggufkit_gguf::limits;
 
 use super::report::Agreement;
 use crate::embedder::{Inputs, cosine};
@@ -41,7 +42,8 @@ fn groups(text: &str) -> Vec<Vec<&str>> {
 impl RetrievalSet {
     pub fn load(options: &TextOptions, reference: &Model, watch: &Watch) -> Result<Self> {
         let name = options.file.as_ref().map_or(BUILT_IN.into(), |path| path.display().to_string());
-        let text = options.file.as_ref().map_or(Ok(BUILT_IN_SET.into()), |path| watch.read_normalised(path, true))?;
+        let read = |path| watch.read_normalised(path, limits::LIST_BYTES, true);
+        let text = options.file.as_deref().map_or(Ok(BUILT_IN_SET.into()), read)?;
         let mut groups = groups(&text);
         groups.truncate(options.chunks.map_or(usize::MAX, NonZeroUsize::get));
 

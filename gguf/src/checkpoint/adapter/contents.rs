@@ -99,7 +99,7 @@ impl Adapter {
             [None, None, Some(a), Some(b), magnitudes] => (a, b, true, magnitudes),
             _ => return Err(self.folder.error(format!("{module} needs one lora_A and one lora_B"))),
         };
-        let rank = self.setting("r", "rank_pattern", module)?;
+        let rank = self.rank.of(module, &self.config)?;
         if !matches!((&a.shape[..], &b.shape[..]), (&[rows, _], &[_, columns]) if rows == columns && rows as f64 == rank)
         {
             return Err(self.folder.error(format!(

@@ -16,6 +16,7 @@ use super::card;
 use super::folder::Folder;
 use crate::document::Document;
 use crate::error::Result;
+use crate::limits::ADAPTER_PATTERNS;
 use crate::metadata::Metadata;
 use crate::repository::Repository;
 
@@ -38,6 +39,38 @@ const REBASING: &[&str] = &["pissa", "olora", "corda", "loftq", "lora_ga"];
 pub(super) struct Adapter {
     folder: Folder,
     config: Document,
+    rank: Setting,
+    alpha: Setting,
+}
+
+/// A number that patterns may override for some modules.
+struct Setting {
+    key: &'static str,
+    /// Each matches the end of a module's name. The first that does holds.
+    patterns: Vec<(Regex, Option<f64>)>,
+}
+
+impl Setting {
+    fn read(config: &Document, key: &'static str, overrides: &str) -> Result<Self> {
+        let entries: Vec<_> = config.get(overrides).and_then(Json::as_object).into_iter().flatten().collect();
+        if entries.len() as u64 > ADAPTER_PATTERNS {
+            let count = entries.len();
+            return Err(config.error(format!("{overrides} has {count} entries, above the limit of {ADAPTER_PATTERNS}")));
+        }
+        let compile = |(pattern, value): (&String, &Json)| match Regex::new(&format!(r"^(.*\.)?({pattern})$")) {
+            Ok(regex) => Ok((regex, value.as_f64())),
+            Err(error) => Err(config.error(format!("{overrides} holds the invalid pattern {pattern:?}: {error}"))),
+        };
+        Ok(Self { key, patterns: entries.into_iter().map(compile).collect::<Result<_>>()? })
+    }
+
+    fn of(&self, module: &str, config: &Document) -> Result<f64> {
+        let value = match self.patterns.iter().find(|(regex, _)| regex.is_match(module)) {
+            Some((_, own)) => *own,
+            None => config.get(self.key).and_then(Json::as_f64),
+        };
+        value.ok_or_else(|| config.error(format!("{} must be a number for {module}", self.key)))
+    }
 }
 
 impl Adapter {
@@ -66,7 +99,9 @@ impl Adapter {
         if let Some(start) = start.filter(|start| REBASING.iter().any(|kind| start.to_lowercase().starts_with(kind))) {
             return Err(refuse(format!("init_lora_weights is {start}, an adapter for changed base weights")));
         }
-        Ok(Self { folder, config })
+        let rank = Setting::read(&config, "r", "rank_pattern")?;
+        let alpha = Setting::read(&config, "lora_alpha", "alpha_pattern")?;
+        Ok(Self { folder, config, rank, alpha })
     }
 
     /// What its name and its card say. The card counts among the files of `base`.
@@ -81,24 +116,8 @@ impl Adapter {
 
     /// The factor of B × A in `module`.
     fn scale(&self, module: &str) -> Result<f64> {
-        let rank = self.setting("r", "rank_pattern", module)?;
+        let rank = self.rank.of(module, &self.config)?;
         let divisor = if self.config.flag("use_rslora")? == Some(true) { rank.sqrt() } else { rank };
-        Ok(self.setting("lora_alpha", "alpha_pattern", module)? / divisor)
-    }
-
-    /// The value of the first pattern that matches the end of the module's name, else that of `key`.
-    fn setting(&self, key: &str, patterns: &str, module: &str) -> Result<f64> {
-        let mut value = self.config.get(key);
-        for (pattern, own) in self.config.get(patterns).and_then(Json::as_object).into_iter().flatten() {
-            let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$"));
-            let regex = regex.map_err(|error| {
-                self.config.error(format!("{patterns} holds the invalid pattern {pattern:?}: {error}"))
-            })?;
-            if regex.is_match(module) {
-                value = Some(own);
-                break;
-            }
-        }
-        value.and_then(Json::as_f64).ok_or_else(|| self.config.error(format!("{key} must be a number for {module}")))
+        Ok(self.alpha.of(module, &self.config)? / divisor)
     }
 }

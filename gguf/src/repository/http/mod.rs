@@ -8,7 +8,7 @@ mod stream;
 mod write;
 
 use std::error::Error as _;
-use std::io;
+use std::io::{self, Read};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,7 @@ pub(crate) use self::ranged::RangedFile;
 pub(super) use self::stream::Stream;
 pub(super) use self::write::{Payload, Reply, Request};
 use super::{Listener, Notice};
+use crate::limits::DOCUMENT_BYTES;
 
 /// How long a server may be silent, as in Python's client.
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -176,6 +177,16 @@ impl Attempt<'_> {
         let http = built.map_err(|error| Failure::lasting(format!("cannot set up HTTP: {}", describe(error))))?;
         Ok(slot.get_or_init(|| http))
     }
+}
+
+/// The body of an answer that is held in memory.
+pub(super) fn read_body(response: Response) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    response.take(DOCUMENT_BYTES + 1).read_to_end(&mut body).map_err(Failure::of_body)?;
+    if body.len() as u64 > DOCUMENT_BYTES {
+        return Err(Failure::lasting(format!("the answer goes on above the limit of {DOCUMENT_BYTES} bytes")));
+    }
+    Ok(body)
 }
 
 fn failure_to_send(error: reqwest::Error) -> Failure {

@@ -12,11 +12,9 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
-use super::{Attempt, BETWEEN_LOOKS, Failure, REDIRECTS, cancelled, failure_to_send, fields};
+use super::{Attempt, BETWEEN_LOOKS, Failure, REDIRECTS, cancelled, failure_to_send, fields, read_body};
 use crate::file::{InputFile, read_exact_at};
 
-/// Enough for the signed addresses of ten thousand parts.
-const REPLY_BYTES: u64 = 32 << 20;
 const WINDOW_BYTES: usize = 1 << 20;
 const EXPLANATION_CHARACTERS: usize = 400;
 /// Ends a request that nobody waits for any more. A stall is noticed long before.
@@ -215,11 +213,11 @@ fn exchange(request: RequestBuilder) -> Result<Reply, Failure> {
     let status = response.status();
     let passing = matches!(status.as_u16(), 408 | 429 | 500..).then(|| Failure::of_status(&response, true));
     let mut reply = Reply { status, fields: response.headers().clone(), body: Vec::new() };
-    let read = response.take(REPLY_BYTES).read_to_end(&mut reply.body);
+    let read = read_body(response).map(|body| reply.body = body);
     match passing {
         Some(Failure::Passing(_, pause)) => Err(Failure::Passing(reply.describe(), pause)),
         Some(failure) => Err(failure),
-        None => read.map(|_| reply).map_err(Failure::of_body),
+        None => read.map(|()| reply),
     }
 }
 

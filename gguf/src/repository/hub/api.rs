@@ -1,6 +1,6 @@
 //! The questions that are put to the hub about one repository.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use reqwest::{Method, Url};
@@ -8,9 +8,8 @@ use reqwest::{Method, Url};
 use super::address::Address;
 use super::listing::{Content, Listing};
 use super::settings::Settings;
-use crate::limits;
 use crate::repository::Listener;
-use crate::repository::http::{Attempt, Client, Failure, HttpFile, Published, RETRIES, UNREACHABLE, fields};
+use crate::repository::http::{Attempt, Client, Failure, HttpFile, Published, RETRIES, UNREACHABLE, fields, read_body};
 
 /// Fewer than for a file, so that a run without a network soon turns to the cache.
 const FIRST_RETRIES: usize = 3;
@@ -111,7 +110,5 @@ impl Api {
 fn get(attempt: Attempt, url: &Url) -> Result<(Vec<u8>, Option<Url>), Failure> {
     let response = attempt.send(&Method::GET, url, None)?.response;
     let next = fields::all(response.headers(), "link").find_map(fields::next_page).and_then(|next| url.join(next).ok());
-    let mut body = Vec::new();
-    response.take(limits::HEADER_BYTES).read_to_end(&mut body).map_err(Failure::of_body)?;
-    Ok((body, next))
+    Ok((read_body(response)?, next))
 }

@@ -23,6 +23,7 @@ use super::http::{Pieces, RangedFile, UNREACHABLE, fields};
 use super::{Access, DataFile, Notice, Reach, Store, with_gguf_choices};
 use crate::error::{Error, Result};
 use crate::file::InputFile;
+use crate::limits::HEADER_BYTES;
 
 const DOWNLOADS_AT_ONCE: usize = 4;
 
@@ -115,6 +116,17 @@ impl Hub {
             _ if self.listing.files.contains_key(&name) => Ok(name),
             Ok(_) => Err(self.error(format!("the model needs {name}, which is not in the repository"))),
             Err(why) => Err(self.error(format!("{why}, and {name} is not in the cache"))),
+        }
+    }
+
+    /// As [`needed`](Self::needed), for a file that is read whole. One that is too long for that is not downloaded.
+    fn needed_document(&self, path: &Path) -> Result<String> {
+        let name = self.needed(path)?;
+        match self.content(&name)? {
+            Some(Content { len, .. }) if len > HEADER_BYTES => {
+                Err(self.error(format!("{name} has {len} bytes, above the limit of {HEADER_BYTES}")))
+            }
+            _ => Ok(name),
         }
     }
 
@@ -253,7 +265,7 @@ impl Store for Hub {
     }
 
     fn open_document(&self, path: &Path) -> Result<InputFile> {
-        self.fetch(&self.needed(path)?, &|| false)
+        self.fetch(&self.needed_document(path)?, &|| false)
     }
 
     fn open_data(&self, path: &Path) -> Result<DataFile> {
@@ -275,7 +287,7 @@ impl Store for Hub {
     }
 
     fn fetch_documents(&self, paths: &[PathBuf]) -> Result<()> {
-        let names = paths.iter().filter(|path| self.is_at_hand(path)).map(|path| self.needed(path));
+        let names = paths.iter().filter(|path| self.is_at_hand(path)).map(|path| self.needed_document(path));
         self.fetch_all(&names.collect::<Result<Vec<_>>>()?)
     }
 

@@ -1,6 +1,7 @@
 //! The three kinds of task file that llama-perplexity reads.
 
 use anyhow::{Context, Result, bail, ensure};
+use ggufkit_gguf::limits::TASK_LINES;
 
 use super::TaskKind;
 
@@ -33,6 +34,10 @@ impl Task {
 }
 
 pub(super) fn parse(kind: TaskKind, bytes: &[u8]) -> Result<TaskFile> {
+    if kind != TaskKind::MultipleChoice {
+        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
+        ensure!(lines.nth(TASK_LINES as usize).is_none(), "it goes on above the limit of {TASK_LINES} lines");
+    }
     let file = match kind {
         TaskKind::HellaSwag => TaskFile { tasks: hellaswag(bytes)?, omissions: Vec::new() },
         TaskKind::Winogrande => winogrande(bytes),

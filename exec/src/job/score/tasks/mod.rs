@@ -9,6 +9,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use ggufkit_gguf::limits;
 use ggufkit_quant::Precision;
 use serde::Serialize;
 
@@ -128,9 +129,9 @@ impl ScoreTasks {
     fn read(&self, watch: &Watch) -> Result<TaskFile> {
         let is_text = self.kind != TaskKind::MultipleChoice;
         let bytes = if is_text && !self.is_binary {
-            watch.read_normalised(&self.file, true)?.into()
+            watch.read_normalised(&self.file, limits::LIST_BYTES, true)?.into()
         } else {
-            watch.read_bytes(&self.file)?
+            watch.read_bytes(&self.file, limits::LIST_BYTES)?
         };
         let bytes = if is_text && self.escape { unescape(&bytes) } else { bytes };
         let file = formats::parse(self.kind, &bytes).with_context(|| self.file.display().to_string())?;

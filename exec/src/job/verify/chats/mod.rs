@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ggufkit_gguf::keys;
+use ggufkit_gguf::limits;
 
 use self::turns::Renderer;
 use crate::eval::{Chunks, Sequence};
@@ -44,7 +45,7 @@ impl Chats {
     fn read(&self, watch: &Watch) -> Result<(String, String)> {
         Ok(match self {
             Self::BuiltIn => (BUILT_IN.into(), BUILT_IN_CHATS.into()),
-            Self::File(path) => (path.display().to_string(), watch.read_normalised(path, false)?),
+            Self::File(path) => (path.display().to_string(), watch.read_normalised(path, limits::LIST_BYTES, false)?),
         })
     }
 

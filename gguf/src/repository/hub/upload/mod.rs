@@ -39,9 +39,10 @@ use super::address::Address;
 use super::api::Api;
 use super::listing::Content;
 use crate::error::{Error, Result};
+use crate::limits::DOCUMENT_BYTES;
 use crate::repository::Access;
 
-/// The most that is held in memory: of one file that is read, or of all files inside one commit.
+/// The most that is held in memory of all files inside one commit.
 const SMALL_BYTES: u64 = 32 << 20;
 
 /// A file to put into a repository.
@@ -131,8 +132,8 @@ impl Destination {
         let content = self.branch.files.get(path);
         let bytes = match self.branch.head.as_ref().zip(content) {
             None => Ok(None),
-            Some((_, content)) if content.len > SMALL_BYTES => {
-                Err(io::Error::other(format!("it is larger than {} MiB", SMALL_BYTES >> 20)))
+            Some((_, content)) if content.len > DOCUMENT_BYTES => {
+                Err(io::Error::other(format!("it is larger than {} MiB", DOCUMENT_BYTES >> 20)))
             }
             Some((head, content)) => match self.api.read(head, path, content) {
                 Err(error) if error.kind() == ErrorKind::NotFound && !self.branch.is_listed => Ok(None),
