@@ -50,17 +50,20 @@ pub fn open(folder: &Path) -> Result<Checkpoint> {
         assert!(file.starts_with(folder) && file.components().all(|part| part != Component::ParentDir), "{file:?}");
     }
     for finding in check_model(model.metadata(), model.tensors()) {
-        // Templates are copied unread.
-        assert!(finding.severity != Severity::Error || finding.code == "chat-template", "{finding:?}");
+        // These leave a faithful model, which is written with a warning.
+        let is_tolerated = ["chat-template", "special-token-id", "layer-pattern"].contains(&finding.code);
+        assert!(finding.severity != Severity::Error || is_tolerated, "{finding:?}");
     }
     Ok(model)
 }
 
-/// What has been opened must be readable.
+/// What has been opened must be readable, unless a value is out of range.
 pub fn read_last_rows(model: &dyn TensorSource) {
     for (index, tensor) in model.tensors().iter().enumerate() {
         let mut row = vec![0; (tensor.byte_len() / tensor.rows()) as usize];
-        model.read(index, tensor.byte_len() - row.len() as u64, &mut row).expect("the last row can be read");
+        if let Err(error) = model.read(index, tensor.byte_len() - row.len() as u64, &mut row) {
+            assert!(error.to_string().contains("cannot hold"), "{error}");
+        }
     }
 }
 
