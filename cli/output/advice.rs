@@ -75,6 +75,7 @@ fn for_refusal(refusal: &Refusal) -> Option<&'static str> {
         Refusal::NoChange => "give --set, --set-file, --delete, --rename or a tensor flag",
         Refusal::NoOverallHash(_) => "leave out --no-layer",
         Refusal::NotOurSettings => "leave out -fa, -ctk, -ctv, -np, --swa-full and further files",
+        Refusal::QuantizedAdapter => "to quantize the fine-tune, run `ggufkit quantize BASE OUT TYPE --lora ADAPTER`",
         Refusal::ReleaseOfAdapter => "run `ggufkit release BASE FOLDER --lora ADAPTER`",
         Refusal::NotARepository(_) => "check --repo",
         Refusal::NameTemplate { .. } => "check --names",

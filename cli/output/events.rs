@@ -42,8 +42,12 @@ pub struct Step<'a> {
 /// Does nothing without `--events`.
 pub fn send(event: &Event) {
     if let Some(Ok(line)) = super::style::has_events().then(|| super::json_line(event)) {
-        // If stderr cannot be written there is nowhere left to say so.
-        let _ = io::stderr().write_all(line.as_bytes());
+        let written = io::stderr().write_all(line.as_bytes());
+        if written.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            // The program that follows the events has gone, and nobody waits for the result.
+            #[cfg(unix)]
+            let _ = signal_hook::low_level::raise(signal_hook::consts::SIGTERM);
+        }
     }
 }
 

@@ -73,6 +73,10 @@ class Errors(Sandbox):
             ggufkit.inspect("missing.gguf")
         with self.assertRaisesRegex(ggufkit.UsageError, "--calibrte.*--calibrate"):
             ggufkit.quantize(LLAMA, "m.gguf", "Q4_0", calibrte=True)
+        with self.assertRaisesRegex(ggufkit.UsageError, "metadata takes no dictionary"):
+            ggufkit.quantize(LLAMA, "m.gguf", "Q4_0", metadata={"general.author": "me"})  # type: ignore[call-overload]
+        with self.assertRaisesRegex(ggufkit.UsageError, "its tokenizer"):
+            ggufkit.export(saving(LLAMA), "m.gguf", "Q4_0")
         with self.assertRaisesRegex(ggufkit.UsageError, "give a type"):
             ggufkit.quantize(LLAMA, "m.gguf")
         with self.assertRaisesRegex(ggufkit.Error, "Q9"):
@@ -80,7 +84,7 @@ class Errors(Sandbox):
         self.assertEqual(os.listdir(), [])
 
     def test_a_file_that_fails_its_check_stops_the_script(self) -> None:
-        with self.assertRaisesRegex(ggufkit.CheckFailed, "m.gguf failed") as caught:
+        with self.assertRaisesRegex(ggufkit.CheckFailed, "m.gguf failed.*kld_mean is") as caught:
             ggufkit.quantize(LLAMA, "m.gguf", "Q4_0", verify=True, chunks=1, max_kld=1e-9, progress=False)
         self.assertFalse(caught.exception.report["verify"].passed)
         with self.assertRaisesRegex(ggufkit.CheckFailed, "diverge"):
@@ -100,6 +104,15 @@ class Watching(Sandbox):
         with contextlib.redirect_stderr(io.StringIO()) as shown:
             ggufkit.quantize(LLAMA, "m.gguf", "Q4_0")
         self.assertRegex(shown.getvalue(), "writing.*100%")
+
+    @unittest.skipUnless(os.name == "posix", "Windows has no such signal")
+    def test_the_job_stops_once_nobody_follows_its_events(self) -> None:
+        command = [str(ggufkit.find_binary()), "quantize", str(LLAMA), "m.gguf", "Q4_0", "--effort", "high", "--events"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+            assert process.stderr
+            process.stderr.close()
+        self.assertEqual(process.returncode, 128 + signal.SIGTERM)
+        self.assertFalse(Path("m.gguf").exists())
 
     @unittest.skipUnless(os.name == "posix", "Windows has no such signal")
     def test_ctrl_c_stops_the_job_and_leaves_no_partial_file(self) -> None:

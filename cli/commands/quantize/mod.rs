@@ -98,7 +98,8 @@ impl Args {
                 [output] if is_name(output) => Ok([Some(output), None, None]),
                 [output, threads] if is_name(output) && is_number(threads) => Ok([Some(output), None, Some(threads)]),
                 _ => bail!(
-                    "a target size chooses the types, so the form is IN OUT [THREADS], with no TYPE or {PLACEHOLDER}"
+                    "a target size chooses the types, so the form is IN OUT [THREADS], with no TYPE, and with \
+                     {PLACEHOLDER} only for several sizes"
                 ),
             };
         }

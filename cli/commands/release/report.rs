@@ -77,7 +77,7 @@ fn conclusion(report: &Released) -> Vec<String> {
         Some(Uploaded { repository, .. }) => format!("Uploaded to hf://{repository}."),
         None => {
             let card = Path::new(folder).join("README.md");
-            format!("Next: read {}, then run again with --upload hf://OWNER/REPO.", card.display())
+            format!("Next: read {}, then repeat this command with --upload hf://OWNER/REPO.", card.display())
         }
     });
     lines

@@ -22,7 +22,8 @@ def _failures(value: Any) -> list[str]:
     if value.get("status") == "failed":
         return [f"{value['name']}: {value['detail']}"]
     if value.get("passed") is False and "path" in value:
-        return [f"{value['path']} failed its verification"]
+        figures = [f"{name} is {value[name]:.3g}" for name in ("kld_mean", "cosine_min", "cosine_mean") if value.get(name)]
+        return [f"{value['path']} failed its verification", *figures, *_failures(list(value.values()))]
     return [*map(str, value.get("failures", [])), *_failures(list(value.values()))]
 
 

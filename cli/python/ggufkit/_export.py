@@ -53,6 +53,8 @@ def export(model: Any, tokenizer: Any, out: AnyPath, type: str | None = None, *,
     Without a type or a target, the file is Q4_K_M. An adapter is merged into the checkpoint that the model was loaded
     from, or into `base`. The model is first saved to a temporary folder beside `out`.
     """
+    if not all(hasattr(given, "save_pretrained") for given in (model, tokenizer)) or not hasattr(model, "config"):
+        raise UsageError("export needs a model and then its tokenizer", "call export(model, tokenizer, out)", "usage")
     if type is None and not chooses_types(options):
         type = "Q4_K_M"
     beside = next(folder for folder in Path(out).absolute().parents if folder.is_dir())

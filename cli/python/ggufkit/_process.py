@@ -37,6 +37,8 @@ def find_binary() -> Path:
 def _spelled(flags: Mapping[str, Flag]) -> Iterator[str]:
     for name, given in flags.items():
         flag = "--" + name.replace("_", "-")
+        if isinstance(given, Mapping):
+            raise UsageError(f"{name} takes no dictionary", f"give what the command's {flag} takes", "usage")
         if given is True:
             yield flag
         elif given is not None and given is not False:

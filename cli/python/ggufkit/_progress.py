@@ -30,6 +30,9 @@ class Bars:
     def show(self, progress: Progress) -> None:
         key = (progress.stage, progress.subject)
         if key not in self._running:
+            if progress.stage == "downloading" and (progress.done == 0 or progress.is_over):
+                # A file that is cached, or small, needs no bar.
+                return
             # Shares of the work mean nothing as numbers.
             layout = "{l_bar}{bar}| [{elapsed}<{remaining}]" if progress.unit == "shares" else None
             unit = "B" if progress.unit == "bytes" else f" {progress.unit}"

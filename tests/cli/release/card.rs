@@ -1,8 +1,9 @@
 //! The card, and the other files that a user may change.
 
 use super::{llama, part, release, text};
+use crate::common::encoders::encoder;
 use crate::common::number;
-use crate::support::{Run, assert_contains};
+use crate::support::{Run, Sandbox, assert_contains};
 
 #[test]
 fn it_takes_the_sources_licence_and_names_the_repository() {
@@ -85,4 +86,25 @@ fn text_from_the_model_stays_text_and_the_card_short() {
     assert_contains(&card, r"# \<img src=x\> \[a\](b)\\n\# \$(rm) imatrix in GGUF");
     assert_contains(&card, "````text\n```\n<b>{system}");
     assert!(card.len() < 12_000);
+}
+
+#[test]
+fn a_fine_tune_names_its_base() {
+    let sandbox = llama();
+    sandbox.write("checkpoint/README.md", "---\nbase_model: maker/base\n---\n");
+    sandbox.run(&release("out", "--quants Q8_0")).ok();
+    let card = text(&sandbox, "out/README.md");
+    assert_contains(&card, "base_model: \"maker/base\"\nbase_model_relation: \"finetune\"\n");
+    assert_contains(&card, "Quants of tiny, a fine-tune of [maker/base](https://huggingface.co/maker/base), made");
+}
+
+#[test]
+fn a_reranker_with_two_token_types_says_that_its_scores_may_differ() {
+    for (name, has_two) in [("bert-reranker", true), ("modern-reranker", false)] {
+        let (sandbox, source) = (Sandbox::new(), encoder(name));
+        let run = Run::of(sandbox.command("release --quick --quants F16 --chunks 1").arg(source).arg("out"));
+        run.ok();
+        assert_eq!(run.stderr().contains("one token type"), has_two);
+        assert_eq!(text(&sandbox, "out/README.md").contains("one token type"), has_two);
+    }
 }

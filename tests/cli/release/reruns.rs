@@ -103,3 +103,15 @@ fn killed_at_ten_random_moments_it_ends_with_the_same_files() {
         }
     }
 }
+
+#[test]
+fn another_models_quant_of_the_same_type_is_left_alone() {
+    let sandbox = llama();
+    sandbox.run(&release("out", "--quants Q8_0 --repo me/first")).ok();
+    let first = sandbox.read("out/tiny-Q8_0.gguf");
+    let run = sandbox.run(&release("out", "--quants Q8_0").replace("name tiny", "name other"));
+    run.ok();
+    assert!(run.stderr().contains("left in place: tiny-Q8_0.gguf"), "{}", run.stderr());
+    assert!(sandbox.read("out/tiny-Q8_0.gguf") == first);
+    assert!(!super::text(&sandbox, "out/README.md").contains("me/first"));
+}

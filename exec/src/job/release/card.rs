@@ -1,11 +1,12 @@
 //! The model card of a release.
 
-use ggufkit_gguf::Metadata;
 use ggufkit_gguf::internal::Description;
+use ggufkit_gguf::{Metadata, Value};
 use serde_json::{Value as Json, json};
 
 use super::judge::{beaten_by, recommended};
 use super::manifest::{Judgement, Manifest, Part, PartKind};
+use super::names::is_repository;
 use super::own_text::Card;
 use super::report::published;
 use crate::job::verify::quality::in_words;
@@ -25,6 +26,8 @@ const TASKS: [&str; 7] = [
 /// Tags of the source that are untrue of GGUF files.
 const FORMATS: [&str; 9] =
     ["transformers", "transformers.js", "safetensors", "pytorch", "onnx", "openvino", "peft", "mlx", "vllm"];
+const ONE_TOKEN_TYPE: &str = "llama.cpp gives the query and the document one token type. If the model was trained with two, \
+    its scores differ from those in transformers. The figures below leave that difference out.";
 /// These bounds keep a card short, whatever the source's own holds.
 const LONGEST_LIST: usize = 1000;
 const LONGEST_FIELD: usize = 300;
@@ -57,6 +60,9 @@ impl Subject<'_> {
     pub fn card(&self) -> Card {
         let quants = published(&self.manifest.parts);
         let mut blocks = vec![format!("# {} in GGUF", inline(&self.manifest.source.name)), self.introduction(&quants)];
+        if self.ranks() && self.metadata.get("tokenizer.ggml.token_type_count").and_then(Value::as_u64) > Some(1) {
+            blocks.push(ONE_TOKEN_TYPE.into());
+        }
         if let Some((best, judgement)) = recommended(&quants).and_then(|best| Some((best, best.judgement.as_ref()?))) {
             let size = size::human(best.size_bytes());
             let quality = in_words(judgement.distance, &judgement.measure);
@@ -69,7 +75,7 @@ impl Subject<'_> {
             blocks.extend(["## Prompt format".into(), code("text", format)]);
         }
         blocks.extend(["## Other files".into(), self.other_files()]);
-        Card { fields: self.fields(), body: blocks.join("\n\n") + "\n" }
+        Card { fields: self.fields(), blocks }
     }
 
     fn part(&self, kind: PartKind) -> Option<&Part> {
@@ -79,6 +85,14 @@ impl Subject<'_> {
     fn ranks(&self) -> bool {
         let mut judgements = self.manifest.parts.iter().filter_map(|part| part.judgement.as_ref());
         judgements.any(|judgement| judgement.measure == "score difference")
+    }
+
+    /// The one model on the hub that the source was tuned from, if the source is not on the hub itself.
+    fn tuned_from(&self) -> Option<String> {
+        let count = self.metadata.get("general.base_model.count").and_then(Value::as_u64);
+        let address = self.metadata.text("general.base_model.0.repo_url")?;
+        let id = address.strip_prefix(HUB)?.strip_prefix('/')?;
+        (self.manifest.source.repository.is_none() && count == Some(1) && is_repository(id)).then(|| id.into())
     }
 
     /// The first of the strings under `key` that fit a short list.
@@ -104,11 +118,12 @@ impl Subject<'_> {
             _ => "text-generation",
         };
         let text = |key| self.metadata.text(key).filter(|text| text.len() <= LONGEST_FIELD);
-        let base = &self.manifest.source.repository;
+        let base = self.manifest.source.repository.clone().map(|id| (id, "quantized"));
+        let (base, relation) = base.or(self.tuned_from().map(|id| (id, "finetune"))).unzip();
         let owner = self.manifest.repository.as_ref().and_then(|id| id.split('/').next());
         let fields = [
             ("base_model", json!(base)),
-            ("base_model_relation", json!(base.as_ref().map(|_| "quantized"))),
+            ("base_model_relation", json!(relation)),
             ("quantized_by", json!(owner)),
             ("license", json!(text("general.license"))),
             ("license_name", json!(text("general.license.name"))),
@@ -136,7 +151,10 @@ impl Subject<'_> {
         let origin = match (&source.repository, &source.commit) {
             (Some(id), Some(commit)) => format!("[{}]({HUB}/{id}/tree/{commit}) at commit {commit:.7}", inline(id)),
             (Some(id), None) => format!("[{}]({HUB}/{id})", inline(id)),
-            (None, _) => inline(&source.name),
+            (None, _) => match self.tuned_from() {
+                Some(id) => format!("{}, a fine-tune of [{}]({HUB}/{id})", inline(&source.name), inline(&id)),
+                None => inline(&source.name),
+            },
         };
         let is_any = |how: &str| quants.iter().filter_map(|part| part.judgement.as_ref()).any(|it| it.rounding == how);
         let rounding = match (is_any("calibrated"), is_any("importance matrix")) {

@@ -83,7 +83,7 @@ impl<'d> Documents<'d> {
         let manifest = Manifest {
             version: VERSION,
             source: input.about.clone(),
-            repository: repository.or(earlier.repository.clone()),
+            repository: repository.or(earlier.repository.clone().filter(|_| earlier.source.name == input.about.name)),
             prompt_format: if is_same_source { earlier.prompt_format.clone() } else { prompt_format(metadata) },
             parts: parts.into(),
             documents: Default::default(),

@@ -123,7 +123,9 @@ impl Folder {
     pub fn superseded(&self, part: &Part, paths: Vec<String>) -> Vec<String> {
         let Some(first) = part.files.first() else { return Vec::new() };
         let has = |part: &Part, path: &str| part.files.iter().any(|file| file.path == path);
-        let earlier = || self.manifest.parts.iter().chain(self.parts.values()).filter(|other| other.tag == part.tag);
+        // Another source's quant under another name may be its only copy.
+        let is_alike = |other: &&Part| other.tag == part.tag && other.source_key == part.source_key;
+        let earlier = || self.manifest.parts.iter().chain(self.parts.values()).filter(is_alike);
         let is_earlier = |path: &str| is_same_quant(path, &first.path, &part.tag) || earlier().any(|it| has(it, path));
         paths.into_iter().filter(|path| is_earlier(path) && !has(part, path)).collect()
     }

@@ -187,6 +187,7 @@ impl Checkpoint {
         describe_generation(vocabulary, options, &config, &mut folder, &mut metadata)?;
         purpose.add_template(&mut metadata);
         check(path, &metadata, &tensors)?;
+        purpose.warn_of_token_types(&metadata, &mut folder);
 
         let unused_config_keys = unused::report(&config, family, &mut folder);
         let Folder { path, tokenizer_home, documents, warnings, .. } = folder;

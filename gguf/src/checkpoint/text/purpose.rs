@@ -85,6 +85,16 @@ impl Purpose {
         Ok(())
     }
 
+    /// A reranker with two types of token has most likely learned to tell the document by the second.
+    pub fn warn_of_token_types(&self, metadata: &Metadata, folder: &mut Folder) {
+        let types = metadata.get("tokenizer.ggml.token_type_count").and_then(|count| count.as_u64());
+        if self.pooling == Pooling::Rank && types > Some(1) {
+            let problem = "llama.cpp gives the query and the document one token type; if this reranker was trained \
+                with two, its scores will differ from those in transformers";
+            folder.warn(problem.to_owned());
+        }
+    }
+
     /// Adds the template that runtimes put a query and a document in.
     pub fn add_template(&self, metadata: &mut Metadata) {
         const NAMES: &str = "tokenizer.chat_templates";
