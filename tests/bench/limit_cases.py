@@ -170,7 +170,8 @@ def storage_cases() -> list[Case]:
 
     start = b"\x80\x02"
     ranks = b"".join(b"%s %d\n" % (b64encode(b"%d" % n), n) for n in range(5000))
-    tekken = {"config": {"pattern": "a", "default_vocab_size": 1_000_000, "default_num_special_tokens": 3}, "vocab": []}
+    sizes = {"default_vocab_size": 1_000_000, "default_num_special_tokens": 3}
+    tekken = {"config": {"pattern": "a", "version": "v3", **sizes}, "vocab": []}
     return [
         pickled("Pickle: instructions", "limit of 1048576 instructions", lambda: [start, b"N" * (1 << 20)]),
         pickled("Pickle: bytes", "limit of 16777216 bytes", lambda: [start, text(65_535) * 257]),

@@ -58,7 +58,7 @@ class Bench:
             yield self.row(case.label, result, result.status == case.status and is_named)
 
     def large_header(self) -> Iterator[list[str]]:
-        yield ["Command", "Succeeds", "Seconds", "Peak MB"]
+        yield ["Command", "As expected", "Seconds", "Peak MB"]
         commands = [
             "inspect {}",
             "inspect {} --tensors",
@@ -74,7 +74,9 @@ class Bench:
         self.prepare(llama(3334, 1_000_000, 3334))
         for command in commands:
             result = self.run(command)
-            yield self.row(f"`{command.replace('{}', 'M')}`", result, result.status == 0)
+            # `validate` finds one error: llama.cpp takes no more than 512 layers.
+            status = 1 if command.startswith("validate") else 0
+            yield self.row(f"`{command.replace('{}', 'M')}`", result, result.status == status)
         self.prepare(llama(3334, 1_000_000, 1))
         result = self.run(commands[-1])
         yield self.row("The same edit, where `validate` finds 99,990 errors", result, result.status == 0)
