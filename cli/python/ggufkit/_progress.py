@@ -30,7 +30,7 @@ class Bars:
     def show(self, progress: Progress) -> None:
         key = (progress.stage, progress.subject)
         if key not in self._running:
-            if progress.stage == "downloading" and (progress.done == 0 or progress.is_over):
+            if progress.stage == "downloading" and not 0 < progress.done < progress.total:
                 # A file that is cached, or small, needs no bar.
                 return
             # Shares of the work mean nothing as numbers.
