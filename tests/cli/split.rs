@@ -94,7 +94,7 @@ fn the_size_limit_covers_the_whole_file() {
 fn nothing_is_written_by_a_dry_run_or_a_refusal() {
     let sandbox = Sandbox::with(&small_model());
     assert_contains(&sandbox.run("split m.gguf s --dry-run").ok(), "s-00001-of-00001.gguf");
-    sandbox.run("split m.gguf absent/s").fails_with("with room for");
+    sandbox.run("split m.gguf absent/s").fails_with("the folder absent does not exist");
     sandbox.run("split m.gguf s --split-max-tensors 0").exits(2);
     sandbox.run("merge m.gguf out.gguf").fails_with("nothing to merge");
     assert_eq!(sandbox.names(), ["m.gguf"]);
