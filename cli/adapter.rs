@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::model::ModelArg;
+use crate::output::usage;
 
 #[derive(Debug, clap::Args)]
 pub struct AdapterArgs {
@@ -18,7 +19,7 @@ impl AdapterArgs {
     pub fn path(mut self) -> Result<Option<PathBuf>> {
         ensure!(
             self.lora.len() <= 1,
-            "--lora takes one adapter; merge the others first, with `ggufkit convert --lora`"
+            usage!("--lora takes one adapter; merge the others first, with `ggufkit convert --lora`")
         );
         Ok(self.lora.pop().map(Into::into))
     }

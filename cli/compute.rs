@@ -7,6 +7,7 @@ use ggufkit_exec::hardware::isa;
 use ggufkit_exec::{Budget, Device};
 
 use crate::gpus::{self, Backend, OffloadArgs};
+use crate::output::usage;
 use crate::{output, size};
 
 /// More threads than this are a typing mistake.
@@ -48,7 +49,10 @@ pub struct HardwareArgs {
 impl ComputeArgs {
     /// The threads alone, for work that runs no model.
     pub fn cpu(&self) -> Result<Device> {
-        ensure!(self.threads.is_none_or(|threads| threads.get() <= MAX_THREADS), "use at most {MAX_THREADS} threads");
+        ensure!(
+            self.threads.is_none_or(|threads| threads.get() <= MAX_THREADS),
+            usage!("use at most {MAX_THREADS} threads")
+        );
         Ok(Device::cpu(self.threads, isa()?)?.with_notes(output::note_once))
     }
 

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use ggufkit_exec::job::TextOptions;
 
+use crate::output::usage;
+
 #[derive(Debug, clap::Args)]
 #[group(id = "text", multiple = false)]
 struct TextArgs {
@@ -56,7 +58,7 @@ impl CorpusArgs {
     pub fn options(&self) -> Result<TextOptions> {
         ensure!(
             self.chunks.is_none_or(|chunks| chunks > 0 || chunks == -1),
-            "--chunks must be at least 1, or -1 for all"
+            usage!("--chunks must be at least 1, or -1 for all")
         );
         let mut options = TextOptions::default();
         options.file = self.file().cloned();

@@ -1,8 +1,9 @@
 //! The flags that `verify` and `quantize --verify` share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use ggufkit_exec::job::{Chats, VerifyOptions};
 use ggufkit_quant::Precision;
 
@@ -20,8 +21,8 @@ pub struct VerifyArgs {
     /// Score the assistant's tokens in JSON Lines conversations, by category, in place of a text; without FILE, a
     /// built-in set. -c cuts each conversation [default: 8192], and --chunks counts conversations
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = BUILT_IN)]
-    #[arg(conflicts_with_all = ["text", "escape"])]
-    chats: Option<PathBuf>,
+    #[arg(conflicts_with_all = ["text", "escape"], value_parser = PathBufValueParser::new().try_map(chats))]
+    chats: Option<Chats>,
 
     #[command(flatten)]
     cache: CacheArgs,
@@ -70,7 +71,7 @@ impl VerifyArgs {
     pub fn options(&self) -> Result<VerifyOptions> {
         let mut options = VerifyOptions::default();
         options.text = self.corpus.options()?;
-        options.chats = self.chats.as_deref().map(chats).transpose()?;
+        options.chats = self.chats.clone();
         options.cache = self.cache.types();
         options.max_kld = self.max_kld;
         options.min_cosine = self.min_cosine;
@@ -81,12 +82,8 @@ impl VerifyArgs {
     }
 }
 
-fn chats(path: &Path) -> Result<Chats> {
+fn chats(path: PathBuf) -> Result<Chats> {
     let is_model = path.extension().is_some_and(|extension| extension == "gguf");
-    ensure!(
-        !is_model,
-        "--chats took {} as its file; put it after the models, or write --chats={BUILT_IN}",
-        path.display()
-    );
-    Ok(if path.as_os_str() == BUILT_IN { Chats::BuiltIn } else { Chats::File(path.into()) })
+    ensure!(!is_model, "--chats took a model as its file; put it after the models, or write --chats={BUILT_IN}");
+    Ok(if path.as_os_str() == BUILT_IN { Chats::BuiltIn } else { Chats::File(path) })
 }

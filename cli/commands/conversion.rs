@@ -14,7 +14,7 @@ use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
 use crate::naming::NamingArgs;
 use crate::output::conversion::{Concluded, main_type};
-use crate::output::{self, Format, NewFolders, Terminal};
+use crate::output::{self, Format, NewFolders, Terminal, usage};
 use crate::sharding::ShardingArgs;
 use crate::verification::VerifyArgs;
 use crate::{placeholders, scripts};
@@ -89,7 +89,7 @@ impl ConversionArgs {
     /// Adds the flags to `job`, and runs it.
     pub fn run(self, mut job: Quantize) -> Result<Outcome> {
         self.check_texts(&job)?;
-        ensure!(self.verify || !self.verification.is_given(), "the flags under \"Verification\" need --verify");
+        ensure!(self.verify || !self.verification.is_given(), usage!("the flags under \"Verification\" need --verify"));
         self.naming.apply(&mut job.checkpoint)?;
         job.checkpoint.base = self.base.map(Into::into);
         job.checkpoint.lora = self.lora.map(Into::into);
@@ -130,7 +130,7 @@ impl ConversionArgs {
         const ADVICE: &str = "-f gives the text for --verify; to calibrate on a file, give it with --calibration-text";
         let is_built_in = job.calibration.as_ref().is_some_and(|calibration| calibration.text.is_none());
         if is_built_in && self.verification.options()?.text.file.is_some() {
-            ensure!(self.verify, ADVICE);
+            ensure!(self.verify, usage!("{ADVICE}"));
             output::note(ADVICE);
         }
         Ok(())

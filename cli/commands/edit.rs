@@ -13,7 +13,7 @@ use super::Outcome;
 use crate::each;
 use crate::model::ModelArg;
 use crate::output::written::add_faults;
-use crate::output::{Format, Report, Table, Terminal};
+use crate::output::{Format, Report, Table, Terminal, usage};
 
 const EXAMPLE: &str = "\
 A key keeps its type, and a new key takes the type that llama.cpp expects or that its value suggests.
@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     };
     let models = each::distinct(&args.model);
     if models.len() > 1 {
-        ensure!(args.output.is_none(), "-o names the copy of one model, and {} are given", models.len());
+        ensure!(args.output.is_none(), usage!("-o names the copy of one model, and {} are given", models.len()));
         for model in &models {
             let rehearsal = job(model, true).run(&());
             rehearsal.with_context(|| format!("no file was changed, since {} cannot be", model.display()))?;

@@ -31,6 +31,7 @@ pub fn after(job: &Quantize, report: &Conversion) -> Option<String> {
         _ if !report.outputs.iter().any(is_quantized) => quantize(first),
         None => verify(job, &paths),
         Some(verification) => match choice(verification) {
+            Some(best) if description.has_decoder_too() => format!("llama-completion -m {} -p PROMPT", quoted(best)),
             Some(best) if description.pooling == Pooling::Rank => serve(best, " --reranking"),
             Some(best) if description.embeds() => serve(best, " --embeddings"),
             Some(best) => serve(best, ""),

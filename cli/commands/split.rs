@@ -8,7 +8,7 @@ use ggufkit_gguf::Sharding;
 
 use super::Outcome;
 use crate::model::ModelArg;
-use crate::output::{Format, Terminal};
+use crate::output::{Format, Terminal, usage};
 use crate::sharding::ShardingArgs;
 
 const EXAMPLE: &str = "\
@@ -55,7 +55,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Outcome> {
     if args.merge {
-        ensure!(!args.limits.is_given(), "--merge writes one file, so it takes no limit");
+        ensure!(!args.limits.is_given(), usage!("--merge writes one file, so it takes no limit"));
         let mut job = Merge::new(args.input, args.output);
         job.dry_run = args.dry_run;
         args.format.print(&job.run(&Terminal)?)?;
@@ -64,8 +64,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     let ends_in_separator = args.output.to_string_lossy().ends_with(std::path::is_separator);
     ensure!(
         !ends_in_separator,
-        "{} is a folder; add the name that the shards should start with",
-        args.output.display()
+        usage!("{} is a folder; add the name that the shards should start with", args.output.display())
     );
     // A final `.gguf` is dropped from the prefix. llama-gguf-split keeps it, and scripts expect that.
     let mut prefix = args.output.into_os_string();

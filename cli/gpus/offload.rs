@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use ggufkit_exec::fit::{Offload, Override};
 use ggufkit_exec::{Adapter, Gpu};
 
-use crate::output::note_once;
+use crate::output::{note_once, usage};
 
 /// The values stay text until a GPU is found, since on the CPU they are only noted.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -134,9 +134,7 @@ impl OffloadArgs {
         if shares.iter().any(|&share| share > 0) {
             ensure!(
                 shares.len() <= gpus.len(),
-                "--tensor-split (-ts) has {} shares for {} GPUs",
-                shares.len(),
-                gpus.len()
+                usage!("--tensor-split (-ts) has {} shares for {} GPUs", shares.len(), gpus.len())
             );
             shares.resize(gpus.len(), 0);
             return Ok(shares);

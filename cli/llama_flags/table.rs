@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use super::LONG_FORMS;
-use crate::output;
+use crate::output::{self, usage};
 
 /// What follows a flag.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +88,7 @@ impl<T> TableArgs<T> {
     /// Fails on a refused flag, or prints one note for each reason that others have no effect.
     pub fn settle(&self) -> Result<()> {
         if let Some((given, flag)) = self.0.iter().find(|(_, flag)| flag.is_refused) {
-            bail!("{given} is not supported: {}", flag.reason);
+            bail!(usage!("{given} is not supported: {}", flag.reason));
         }
         for group in self.0.chunk_by(|(_, a), (_, b)| a.reason == b.reason) {
             let given: Vec<_> = group.iter().map(|(given, _)| given.as_str()).collect();

@@ -15,6 +15,19 @@ pub fn set_owes_json(owes: bool) {
     OWES_JSON.store(owes, Ordering::Relaxed);
 }
 
+/// A fault in the arguments that shows only once they are parsed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// A [`Usage`] from the arguments of `format!`.
+macro_rules! usage {
+    ($($text:tt)+) => {
+        $crate::output::Usage(format!($($text)+))
+    };
+}
+pub(crate) use usage;
+
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
@@ -46,10 +59,11 @@ impl Failure {
         }
         let is_io = matches!(advice::cause(error), Some(ggufkit_gguf::Error::Io { .. }))
             || advice::cause::<std::io::Error>(error).is_some();
-        let kind = match advice::cause::<Refusal>(error) {
-            Some(_) => Kind::Usage,
-            None if is_io => Kind::Io,
-            None => Kind::Other,
+        let is_usage = error.is::<Usage>() || advice::cause::<Refusal>(error).is_some();
+        let kind = match (is_usage, is_io) {
+            (true, _) => Kind::Usage,
+            (_, true) => Kind::Io,
+            _ => Kind::Other,
         };
         Self { kind, message, advice: advice::for_error(error) }
     }

@@ -28,7 +28,8 @@ use serde::Serialize;
 
 pub use self::advice::cause;
 use self::events::Event;
-pub use self::failure::{Failure, set_owes_json};
+pub(crate) use self::failure::usage;
+pub use self::failure::{Failure, Usage, set_owes_json};
 pub use self::files::{NewFolders, save};
 pub use self::interrupt::advice_on_interrupt;
 pub use self::style::{Style, has_events, is_quiet, is_verbose};

@@ -1,7 +1,7 @@
 //! Progress bars with rate and time left. They show only on a terminal, and vanish when dropped.
 
 use std::fmt::Write;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use indicatif::{
@@ -35,33 +35,38 @@ pub fn count(label: &str, total: u64, unit: &'static str) -> ProgressBar {
     bar(label, total, style("{human_pos}/{human_len}, {rate}").with_key("rate", rate))
 }
 
-/// The share of a long job that is done. Away from a terminal it is a line now and then, for the log.
-pub struct Share {
-    bar: ProgressBar,
-    last_line: Mutex<Instant>,
+/// A bar for `total` steps that mean nothing to a user, and so shows only their share.
+pub fn share(label: &str, total: u64) -> ProgressBar {
+    let left = |state: &ProgressState, out: &mut dyn Write| {
+        let _ = out.write_str(&time_left(state.elapsed(), state.fraction().into()));
+    };
+    bar(label, total, style("{percent}%").with_key("eta", left))
 }
 
-impl Share {
-    const STEPS: u64 = 10_000;
+/// A bar that, away from a terminal, is a line now and then for the log.
+pub struct Logged {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Logged {
     const BETWEEN_LINES: Duration = Duration::from_secs(30);
 
-    pub fn new(label: &str) -> Self {
-        let left = |state: &ProgressState, out: &mut dyn Write| {
-            let _ = out.write_str(&time_left(state.elapsed(), state.fraction().into()));
-        };
-        let bar = bar(label, Self::STEPS, style("{percent}%").with_key("eta", left));
-        Self { bar, last_line: Mutex::new(Instant::now()) }
+    pub fn new(bar: ProgressBar) -> Self {
+        Self { bar, last_line: Instant::now() }
     }
 
-    /// `done` is from 0 to 1.
-    pub fn set(&self, done: f64) {
-        self.bar.set_position((done * Self::STEPS as f64) as u64);
-        let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
-        if is_wanted() && self.bar.is_hidden() && last_line.elapsed() >= Self::BETWEEN_LINES {
+    pub fn set(&mut self, done: u64, total: u64) {
+        if self.bar.length() != Some(total) {
+            self.bar.set_length(total);
+        }
+        self.bar.set_position(done);
+        if is_wanted() && self.bar.is_hidden() && total > 0 && self.last_line.elapsed() >= Self::BETWEEN_LINES {
             let label = self.bar.prefix();
-            let left = time_left(self.bar.elapsed(), done);
-            super::tell("progress", &format!("{label} {:.0}%, {left} left", 100.0 * done));
-            *last_line = Instant::now();
+            let share = done as f64 / total as f64;
+            let left = time_left(self.bar.elapsed(), share);
+            super::tell("progress", &format!("{label} {:.0}%, {left} left", 100.0 * share));
+            self.last_line = Instant::now();
         }
     }
 }

@@ -5,29 +5,21 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ggufkit_exec::job::{Level, Note, Observer, Progress, Stage, Unit};
 use ggufkit_gguf::Totals;
-use indicatif::ProgressBar;
 
-use super::progress::{self, Share};
+use super::progress::{self, Logged};
 use super::{advice, events, interrupt};
 
 #[derive(Clone, Copy)]
 pub struct Terminal;
 
-enum Bar {
-    Count(ProgressBar),
-    Share(Share),
-}
-
-impl Bar {
-    fn new(&Progress { stage, subject, total, .. }: &Progress) -> Self {
-        let label = if subject.is_empty() { stage.label() } else { subject };
-        match stage.unit() {
-            Unit::Bytes => Self::Count(progress::bytes(label, total)),
-            Unit::Tokens => Self::Count(progress::count(label, total, "tokens")),
-            Unit::Kernels => Self::Count(progress::count(label, total, "kernels")),
-            _ => Self::Share(Share::new(label)),
-        }
-    }
+fn bar(&Progress { stage, subject, total, .. }: &Progress) -> Logged {
+    let label = if subject.is_empty() { stage.label() } else { subject };
+    Logged::new(match stage.unit() {
+        Unit::Bytes => progress::bytes(label, total),
+        Unit::Tokens => progress::count(label, total, "tokens"),
+        Unit::Kernels => progress::count(label, total, "kernels"),
+        _ => progress::share(label, total),
+    })
 }
 
 impl Observer for Terminal {
@@ -35,22 +27,14 @@ impl Observer for Terminal {
         if super::has_events() {
             return events::progress(progress);
         }
-        static BARS: LazyLock<Mutex<HashMap<(Stage, String), Bar>>> = LazyLock::new(Mutex::default);
+        static BARS: LazyLock<Mutex<HashMap<(Stage, String), Logged>>> = LazyLock::new(Mutex::default);
         let mut bars = BARS.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (progress.stage, progress.subject.to_owned());
         if progress.is_over {
             bars.remove(&key);
             return;
         }
-        match bars.entry(key).or_insert_with(|| Bar::new(progress)) {
-            Bar::Count(bar) => {
-                if bar.length() != Some(progress.total) {
-                    bar.set_length(progress.total);
-                }
-                bar.set_position(progress.done);
-            }
-            Bar::Share(share) => share.set(progress.done as f64 / progress.total as f64),
-        }
+        bars.entry(key).or_insert_with(|| bar(progress)).set(progress.done, progress.total);
     }
 
     fn note(&self, note: &Note) {

@@ -159,6 +159,8 @@ pub fn in_brief(verification: &Verification, mut closing: Table) -> (String, Tab
     closing.row(["Checks", &format!("{}; -v shows them, and every figure", check_tally(checks))]);
     if failed_a_check(verification) {
         closing.row(["Next", "if a difference was made on purpose, give --accept with its key or its check's name"]);
+    } else if !failed.is_empty() {
+        closing.row(["Result", "FAILED on the limit above"]);
     }
     (sections.join("\n"), closing)
 }

@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ggufkit_gguf::internal::supported_classes;
 
 use crate::llama_flags::{Flag, FlagTable, TableArgs, Takes, noted, refused};
-use crate::output;
+use crate::output::{self, usage};
 
 #[derive(Debug)]
 struct Others;
@@ -175,6 +175,8 @@ impl Checkpoint {
             let list: String = supported_classes().iter().map(|class| format!("  - {class}\n")).collect();
             return output::print_to_stderr(&format!("Supported models:\n{list}")).map(|()| None);
         };
+        let is_adapter = model.join("adapter_config.json").exists() && !model.join("config.json").exists();
+        ensure!(!is_adapter, usage!("{} holds an adapter; give it to {}", model.display(), super::LORA));
         let (source, default) = if self.remote {
             (on_hub(model.as_os_str()), format!("{}-{{ftype}}.gguf", model.to_string_lossy().replace('/', "-")).into())
         } else {

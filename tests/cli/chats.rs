@@ -175,7 +175,9 @@ fn conversations_that_cannot_be_scored_are_refused_with_their_line() {
         sandbox.run(&format!("{VERIFY} --chats chats")).fails_with(message);
     }
     sandbox.run(&format!("{VERIFY} --chats chats -f chats")).fails_with("cannot be used with");
-    sandbox.run("verify --chats m.gguf q.gguf --against m.gguf").fails_with("put it after the models");
+    for models in ["m.gguf q.gguf", "q.gguf"] {
+        sandbox.run(&format!("verify --chats {models} --against m.gguf")).fails_with("put it after the models");
+    }
     sandbox.run(&format!("edit m.gguf --delete {}", keys::CHAT_TEMPLATE)).ok();
     sandbox.run(&format!("{VERIFY} --chats")).fails_with("the reference has no chat template");
 }

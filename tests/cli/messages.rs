@@ -74,7 +74,9 @@ fn quiet_prints_only_data_failures_and_errors() {
         let run = sandbox.run(command);
         assert_eq!([run.ok(), run.stderr()], ["", ""], "{command}");
     }
-    assert_contains(&sandbox.run(&format!("{verify} --max-kld 0")).exits(1), "q.gguf: FAILED");
+    let failure = sandbox.run(&format!("{verify} --max-kld 0")).exits(1);
+    assert_contains(&failure, "q.gguf: FAILED");
+    assert_contains(failure.lines().last().unwrap(), "FAILED");
     assert_eq!(sandbox.run(&format!("{verify} --json")).json()["passed"], true);
     assert_contains(&sandbox.run("hash q.gguf -q").ok(), "sha256");
     assert_contains(&sandbox.run(&format!("perplexity -m q.gguf {SHORT} -q")).ok(), "Final estimate");
@@ -96,6 +98,10 @@ fn json_gives_one_document_for_any_error() {
         ("inspect text.gguf", "other", "text.gguf"),
         ("edit m.gguf", "usage", "nothing to change"),
         ("inspect m.gguf --metadta", "usage", "--metadta"),
+        ("quantize m.gguf q.gguf Q9_X", "usage", "Q9_X is not a type"),
+        ("quantize m.gguf q.gguf Q8_0 many", "usage", "the number of threads"),
+        ("quantize m.gguf q.gguf Q8_0 --max-kld 1", "usage", "need --verify"),
+        ("perplexity -m m.gguf --chunks 0", "usage", "--chunks"),
         ("quantize m.gguf folder Q8_0 --dry-run", "other", "it is a folder"),
     ] {
         let error = &document(command)["error"];

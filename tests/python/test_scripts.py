@@ -62,6 +62,8 @@ class Scripts(Sandbox):
 
     def test_what_cannot_be_honoured_is_refused_by_name(self) -> None:
         self.assertIn("--bigendian is not supported", self.script("hf", "My-Model --bigendian", 2))
+        shutil.copytree(ADAPTER, "sql")
+        self.assertIn("give it to convert_lora_to_gguf.py", self.script("hf", "sql", 2))
         self.assertEqual(list(Path().rglob("*.gguf")), [])
 
     def test_the_supported_classes_are_listed(self) -> None:

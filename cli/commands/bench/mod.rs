@@ -21,7 +21,7 @@ use super::Outcome;
 use crate::compute::{ComputeArgs, HardwareArgs};
 use crate::llama_flags::TableArgs;
 use crate::model::ModelArg;
-use crate::output::{self, Report, Terminal, progress};
+use crate::output::{self, Report, Terminal, progress, usage};
 
 const EXAMPLE: &str = "\
 Numbers may be swept: 1,2,4 or 1-8 or 0-512+128 or 32-512*2.
@@ -115,14 +115,14 @@ impl Args {
         let generations = Sweep::values(&self.n_gen).map(|generation| (0, generation));
         let lengths: Vec<_> =
             prompts.chain(generations).chain(self.prompt_gen.clone()).filter(|&pair| pair != (0, 0)).collect();
-        ensure!(!lengths.is_empty(), "there is nothing to test; give -p or -n a value above zero");
+        ensure!(!lengths.is_empty(), usage!("there is nothing to test; give -p or -n a value above zero"));
         let mut threads: Vec<_> = Sweep::values(&self.threads).collect();
         threads.resize(threads.len().max(1), 0);
 
         let mut tests = Vec::new();
         for n_batch in Sweep::values(&self.batch_size) {
             for n_ubatch in Sweep::values(&self.ubatch_size) {
-                ensure!(n_batch > 0 && n_ubatch > 0, "batch sizes must be above zero");
+                ensure!(n_batch > 0 && n_ubatch > 0, usage!("batch sizes must be above zero"));
                 let batch = n_ubatch.min(n_batch);
                 let warm_up = !self.no_warmup;
                 for &threads in &threads {
@@ -159,7 +159,10 @@ pub fn run(args: Args) -> Result<Outcome> {
             let hardware = args.hardware.clone();
             let device = ComputeArgs { threads, hardware, offload: flags.clone() }.device()?;
             if let Some(names) = flags.device.as_deref().filter(|names| !["auto", "none"].contains(names)) {
-                ensure!(!device.gpus().is_empty(), "--device {names} (-dev) is not supported: no GPU is in use");
+                ensure!(
+                    !device.gpus().is_empty(),
+                    usage!("--device {names} (-dev) is not supported: no GPU is in use")
+                );
             }
             let model = Model::load(&**source, &device)?;
             if args.progress {

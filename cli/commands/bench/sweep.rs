@@ -2,11 +2,13 @@
 
 use std::str::FromStr;
 
+use crate::output::usage;
+
 /// The most values in a sweep, and the most tests in a run.
 pub const MAX_VALUES: usize = 10_000;
 
 pub fn check_test_count(count: usize) -> anyhow::Result<()> {
-    anyhow::ensure!(count <= MAX_VALUES, "the sweeps make more than {MAX_VALUES} tests");
+    anyhow::ensure!(count <= MAX_VALUES, usage!("the sweeps make more than {MAX_VALUES} tests"));
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use crate::adapter::AdapterArgs;
 use crate::compute::ComputeArgs;
 use crate::corpus::CorpusArgs;
 use crate::model::ModelArg;
-use crate::output::{Format, Terminal};
+use crate::output::{Format, Terminal, usage};
 use crate::runtime::RuntimeArgs;
 
 const EXAMPLE: &str = "\
@@ -102,8 +102,8 @@ pub fn run(args: Args) -> Result<Outcome> {
         job.statistics = args.show_statistics;
         job.run(&device, &Terminal)?
     } else {
-        ensure!(!args.in_file.is_empty(), "give a model (-m), or matrices to merge (--in-file)");
-        ensure!(args.adapter.path()?.is_none(), "--lora needs a model and a text (-m, -f)");
+        ensure!(!args.in_file.is_empty(), usage!("give a model (-m), or matrices to merge (--in-file)"));
+        ensure!(args.adapter.path()?.is_none(), usage!("--lora needs a model and a text (-m, -f)"));
         let writes = !args.show_statistics || args.destination.is_named();
         let mut job = MergeImatrices::new(args.in_file);
         job.context = text.context;

@@ -17,7 +17,7 @@ use self::tuning::{NamedSize, TuningArgs};
 use super::Outcome;
 use super::conversion::ConversionArgs;
 use crate::model::ModelArg;
-use crate::output;
+use crate::output::{self, usage};
 use crate::placeholders::{self, TYPE as PLACEHOLDER};
 
 const EXAMPLE: &str = "\
@@ -72,7 +72,7 @@ pub fn parse_preset(text: &str) -> Result<Option<FileType>> {
     match FileType::parse(text) {
         Some(preset) if Recipe::presets().any(|known| known == preset) => Ok(Some(preset)),
         _ if text.eq_ignore_ascii_case("COPY") => Ok(None),
-        _ => bail!("{text} is not a type that can be written; choose from {}", preset_names()),
+        _ => bail!(usage!("{text} is not a type that can be written; choose from {}", preset_names())),
     }
 }
 
@@ -80,7 +80,7 @@ fn parse_presets(list: &OsStr) -> Result<Vec<Option<FileType>>> {
     let mut presets = Vec::new();
     for name in list.to_string_lossy().split(',') {
         let preset = parse_preset(name.trim())?;
-        ensure!(!presets.contains(&preset), "the type {name} is given twice");
+        ensure!(!presets.contains(&preset), usage!("the type {name} is given twice"));
         presets.push(preset);
     }
     Ok(presets)
@@ -97,10 +97,10 @@ impl Args {
             return match &self.rest[..] {
                 [output] if is_name(output) => Ok([Some(output), None, None]),
                 [output, threads] if is_name(output) && is_number(threads) => Ok([Some(output), None, Some(threads)]),
-                _ => bail!(
+                _ => bail!(usage!(
                     "a target size chooses the types, so the form is IN OUT [THREADS], with no TYPE, and with \
                      {PLACEHOLDER} only for several sizes"
-                ),
+                )),
             };
         }
         Ok(match &self.rest[..] {
@@ -110,7 +110,7 @@ impl Args {
             [presets, threads] if is_type(presets) => [None, Some(presets), Some(threads)],
             [output, presets] => [Some(output), Some(presets), None],
             [output, presets, threads] => [Some(output), Some(presets), Some(threads)],
-            _ => bail!("too many arguments; the form is IN [OUT] TYPE [THREADS]"),
+            _ => bail!(usage!("too many arguments; the form is IN [OUT] TYPE [THREADS]")),
         })
     }
 }
@@ -119,13 +119,13 @@ impl Args {
 fn sized_outputs(sizes: &[NamedSize], template: &Path, recipe: &Recipe) -> Result<Vec<Output>> {
     ensure!(
         sizes.len() == 1 || placeholders::are_in(template),
-        "several sizes need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'"
+        usage!("several sizes need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'")
     );
     let mut outputs: Vec<Output> = Vec::new();
     for NamedSize { name, bytes } in sizes {
         let mut output = Output::new(placeholders::fill(template, name), recipe.clone());
         output.target = Some(Target::Bytes(*bytes));
-        ensure!(outputs.iter().all(|other| other.target != output.target), "the size {name} is given twice");
+        ensure!(outputs.iter().all(|other| other.target != output.target), usage!("the size {name} is given twice"));
         outputs.push(output);
     }
     Ok(outputs)
@@ -135,7 +135,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let [output, presets, threads] = args.positionals()?.map(Option::<&OsString>::cloned);
     let presets = presets.as_deref().map(parse_presets).transpose()?;
     if let Some(threads) = threads.as_deref().map(OsStr::to_string_lossy) {
-        let count: usize = threads.parse().with_context(|| format!("the number of threads is {threads}"))?;
+        let count: usize = threads.parse().with_context(|| usage!("the number of threads is {threads}"))?;
         // As in llama-quantize, zero means the default.
         args.conversion.compute.threads = count.try_into().ok().or(args.conversion.compute.threads);
     }
@@ -148,7 +148,7 @@ pub fn run(mut args: Args) -> Result<Outcome> {
     let template = output.map_or_else(default, PathBuf::from);
     ensure!(
         presets.as_ref().is_none_or(|presets| presets.len() == 1) || placeholders::are_in(&template),
-        "several types need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'"
+        usage!("several types need {PLACEHOLDER} in the output's name, as in 'model-{PLACEHOLDER}.gguf'")
     );
 
     let common = args.recipe.load()?;

@@ -15,7 +15,7 @@ use super::quantize::EffortArg;
 use crate::compute::ComputeArgs;
 use crate::model::ModelArg;
 use crate::naming::NamingArgs;
-use crate::output::{Format, Terminal};
+use crate::output::{Format, Terminal, usage};
 use crate::sharding::ShardingArgs;
 use crate::size;
 use crate::verification::VerifyArgs;
@@ -178,7 +178,10 @@ pub fn run(args: Args) -> Result<Outcome> {
     job.calibration.chunks = args.quality.calibration_chunks;
     job.calibration.effort = args.quality.effort.map(Into::into);
     job.verification = args.verification.options()?;
-    ensure!(job.verification.page.is_none(), "a release's report is its card; for --report, run `ggufkit verify`");
+    ensure!(
+        job.verification.page.is_none(),
+        usage!("a release's report is its card; for --report, run `ggufkit verify`")
+    );
 
     job.repository = args.upload.repo.map(|id| id.trim_start_matches("hf://").into());
     job.upload = args.upload.upload.map(Upload::new);

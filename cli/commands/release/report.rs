@@ -87,8 +87,8 @@ impl Report for Released {
     fn text(&self) -> String {
         if let Some(seconds) = self.expected_seconds {
             let folder = escape(&self.folder);
-            let time = roughly(seconds);
-            return format!("{}\n{folder} would hold {}. On this CPU, expect {time}.\n", listing(self), total(self));
+            let time = format!("Making them all takes {} on this CPU", roughly(seconds));
+            return format!("{}\n{folder} would hold {}. {time}.\n", listing(self), total(self));
         }
         let tables = [output::is_verbose().then(|| listing(self)), quants(self)];
         let tables = tables.into_iter().flatten().map(|table| format!("{table}\n"));

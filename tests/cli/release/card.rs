@@ -108,3 +108,25 @@ fn a_reranker_with_two_token_types_says_that_its_scores_may_differ() {
         assert_eq!(text(&sandbox, "out/README.md").contains("one token type"), has_two);
     }
 }
+
+#[test]
+fn an_encoder_with_a_decoder_is_run_by_llama_completion() {
+    let sandbox = Sandbox::new();
+    Run::of(sandbox.command("release --quick --quants F16 --chunks 1 --model-name t").arg(encoder("t5")).arg("out"))
+        .ok();
+    let card = text(&sandbox, "out/README.md");
+    assert_contains(&card, "llama-completion -m t-F16.gguf -p PROMPT\n```");
+    assert_contains(&card, "pipeline_tag: \"text-generation\"");
+    let receipt = sandbox.run("quantize out/t-F16.gguf q.gguf Q8_0 --verify --chunks 1").ok();
+    assert_contains(&receipt, "llama-completion -m q.gguf -p PROMPT");
+}
+
+#[test]
+fn it_names_the_quants_whose_rows_have_other_types() {
+    let sandbox = llama();
+    sandbox.run(&release("out", "--quants Q8_0")).ok();
+    assert!(!text(&sandbox, "out/README.md").contains("other types"));
+    sandbox.run(&release("out", "--quants Q6_K")).ok();
+    sandbox.run(&release("out", "--quants Q4_0")).ok();
+    assert_contains(&text(&sandbox, "out/README.md"), "They have other types in Q6\\_K, which");
+}

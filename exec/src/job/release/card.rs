@@ -69,6 +69,7 @@ impl Subject<'_> {
             blocks.push(format!("**Start with {}**: {size}, {quality}.", self.link(best, &best.tag)));
             blocks.push(code("sh", &self.commands(best)));
             blocks.extend(["## Quants".into(), self.table(&quants, best, judgement), legend(judgement)]);
+            blocks.extend(fallbacks(&quants));
             blocks.push(format!("![Size against {}]({CHART})", inline(&judgement.measure)));
         }
         if let Some(format) = &self.manifest.prompt_format {
@@ -114,6 +115,7 @@ impl Subject<'_> {
         let task = match () {
             _ if self.part(PartKind::Projector).is_some() => "image-text-to-text",
             _ if self.ranks() => "text-ranking",
+            _ if self.description.has_decoder_too() => "text-generation",
             _ if self.description.embeds() => "feature-extraction",
             _ => "text-generation",
         };
@@ -191,6 +193,9 @@ impl Subject<'_> {
                 (files, "ollama create my-model -f Modelfile".into())
             }
         };
+        if self.description.has_decoder_too() {
+            return format!("llama-completion {llama} -p PROMPT");
+        }
         let takes_ollama = best.files.len() == 1 && !self.ranks();
         format!("llama-server {llama}{mode}\n{}", if takes_ollama { &ollama } else { "" })
     }
@@ -243,6 +248,17 @@ fn legend(judgement: &Judgement) -> String {
         0 => meaning,
         tokens => format!("{meaning} Memory is what llama.cpp needs for the quant and a context of {tokens} tokens."),
     }
+}
+
+fn fallbacks(quants: &[&Part]) -> Option<String> {
+    let tags: Vec<_> = quants.iter().filter(|part| part.has_fallbacks).map(|part| inline(&part.tag)).collect();
+    (!tags.is_empty()).then(|| {
+        format!(
+            "Some rows of this model do not divide into the usual blocks. They have other types in {}, which makes \
+             a file larger than its name suggests.",
+            tags.join(", ")
+        )
+    })
 }
 
 impl Judgement {

@@ -67,6 +67,9 @@ pub struct Part {
     pub key: String,
     /// A quant that failed has none.
     pub files: Vec<ReleaseFile>,
+    /// Whether some rows do not divide into the blocks of its preset's types, and so have others.
+    #[serde(default)]
+    pub has_fallbacks: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub judgement: Option<Judgement>,
 }

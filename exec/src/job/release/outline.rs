@@ -24,6 +24,8 @@ use crate::model::Model;
 pub(super) const IMATRIX: &str = "imatrix";
 const PROJECTOR: &str = "mmproj";
 const DRAFT: &str = "mtp";
+/// About what an entry of an importance matrix takes beside its sums: two tensors' headers, and a padded count.
+const IMATRIX_ENTRY_BYTES: u64 = 150;
 
 pub(super) struct Outline {
     pub names: Names,
@@ -44,6 +46,7 @@ pub(super) struct Wanted {
     pub key: String,
     /// Their sizes may be off by a few keys of metadata, and that of a size's quant is its limit.
     pub files: Vec<ReleaseFile>,
+    pub has_fallbacks: bool,
     pub making: Making,
 }
 
@@ -71,7 +74,7 @@ pub(super) fn placed(layout: &Layout, tag: &str) -> Vec<ReleaseFile> {
 impl Wanted {
     fn new(kind: PartKind, tag: &str, settings: &str, files: Vec<ReleaseFile>, making: Making) -> Self {
         let key = digest(format!("{} {tag} {} {settings}", env!("CARGO_PKG_VERSION"), files[0].path));
-        Self { kind, tag: tag.into(), key, files, making }
+        Self { kind, tag: tag.into(), key, files, has_fallbacks: false, making }
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -138,7 +141,8 @@ impl Outline {
                 Some(bytes) => files = vec![unwritten(files.remove(0).path, bytes)],
                 None => plan.check_imatrix()?,
             }
-            if plan.tensors().iter().any(|tensor| matches!(tensor.reason, Reason::Fallback(_))) {
+            let has_fallbacks = plan.tensors().iter().any(|tensor| matches!(tensor.reason, Reason::Fallback(_)));
+            if has_fallbacks {
                 fallbacks.push(tag.to_owned());
             }
             plan.warnings().iter().for_each(|warning| watch.note(Note::Output(warning.clone())));
@@ -149,7 +153,9 @@ impl Outline {
             // An effort that was left to the device does not count, so that a release can go on elsewhere.
             settings.extend(job.calibration.effort.map(Effort::name));
             let making = Making::Quant { quant: quant.clone(), runs: runs_in_ladder(&plan) };
-            self.wanted.push(Wanted::new(PartKind::Quant, tag, &settings, files, making));
+            // A size promises no types.
+            let has_fallbacks = has_fallbacks && quant.target().is_none();
+            self.wanted.push(Wanted { has_fallbacks, ..Wanted::new(PartKind::Quant, tag, &settings, files, making) });
         }
         if !fallbacks.is_empty() {
             watch.note(Note::Fallbacks(fallbacks));
@@ -164,7 +170,8 @@ impl Outline {
             let tensors = input.headers.tensors.tensors();
             let matrices = tensors.iter().filter(|tensor| tensor.layer().is_some() && tensor.shape().len() > 1);
             let sums = matrices.map(|tensor| tensor.elements() / tensor.shape()[1]);
-            let files = vec![unwritten(self.names.imatrix(), sums.sum::<u64>() * size_of::<f32>() as u64)];
+            let entries = sums.map(|count| count * size_of::<f32>() as u64 + IMATRIX_ENTRY_BYTES);
+            let files = vec![unwritten(self.names.imatrix(), entries.sum())];
             self.wanted.push(Wanted::new(PartKind::Imatrix, IMATRIX, &self.text_key(), files, Making::Imatrix));
         }
         let Some(origin) = &input.headers.origin else { return Ok(()) };

@@ -92,12 +92,13 @@ impl Released {
     }
 
     pub(super) fn planned(job: &Release, input: &Input, outline: &Outline) -> Self {
-        let unmade = |Wanted { kind, tag, key, files, .. }: &Wanted| Part {
+        let unmade = |Wanted { kind, tag, key, files, has_fallbacks, .. }: &Wanted| Part {
             kind: *kind,
             tag: tag.clone(),
             source_key: String::new(),
             key: key.clone(),
             files: files.clone(),
+            has_fallbacks: *has_fallbacks,
             judgement: None,
         };
         let mut parts: Vec<_> = outline.wanted.iter().map(unmade).collect();

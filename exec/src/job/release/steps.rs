@@ -200,9 +200,15 @@ impl<'a> Run<'a> {
         made: &[PathBuf],
         judgement: Option<Judgement>,
     ) -> Result<()> {
-        let Wanted { kind, tag, key, .. } = wanted;
-        let source_key = self.input.about.key.clone();
-        let mut part = Part { kind: *kind, tag: tag.clone(), source_key, key: key.clone(), files: vec![], judgement };
+        let mut part = Part {
+            kind: wanted.kind,
+            tag: wanted.tag.clone(),
+            source_key: self.input.about.key.clone(),
+            key: wanted.key.clone(),
+            files: Vec::new(),
+            has_fallbacks: wanted.has_fallbacks,
+            judgement,
+        };
         for (file, path) in files.into_iter().zip(made) {
             if part.has_failed() {
                 std::fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;

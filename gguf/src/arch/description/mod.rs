@@ -139,6 +139,11 @@ impl Description {
         self.stacks() == Stacks::Decoder
     }
 
+    /// Whether a decoder follows its encoder. In llama.cpp, only llama-completion runs both.
+    pub fn has_decoder_too(&self) -> bool {
+        self.stacks() == Stacks::EncoderAndDecoder
+    }
+
     /// Whether it is meant to give vectors or scores.
     pub fn embeds(&self) -> bool {
         !self.predicts_tokens() || self.pooling != Pooling::None
