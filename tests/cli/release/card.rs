@@ -127,6 +127,6 @@ fn it_names_the_quants_whose_rows_have_other_types() {
     sandbox.run(&release("out", "--quants Q8_0")).ok();
     assert!(!text(&sandbox, "out/README.md").contains("other types"));
     sandbox.run(&release("out", "--quants Q6_K")).ok();
-    sandbox.run(&release("out", "--quants Q4_0")).ok();
+    sandbox.run(&release("out", "--quants F16")).ok();
     assert_contains(&text(&sandbox, "out/README.md"), "They have other types in Q6\\_K, which");
 }

@@ -296,8 +296,8 @@ impl UploadHub {
 pub fn move_own_xet_cache() {
     static MOVED: Once = Once::new();
     MOVED.call_once(|| {
-        let folder = concat!(env!("CARGO_TARGET_TMPDIR"), "/xet-", env!("CARGO_CRATE_NAME"));
-        fs::remove_dir_all(folder).ok();
+        let folder = format!("{}/xet/{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+        fs::remove_dir_all(&folder).ok();
         // SAFETY: `std::env` locks the environment. The only C code that reads it is the HTTP client's, and no test
         // starts that before this call returns.
         unsafe { std::env::set_var("HF_XET_CACHE", folder) };
