@@ -1,6 +1,9 @@
 //! Jobs, as a program that links the library uses them.
 
-use std::net::TcpListener;
+#[cfg(feature = "hub")]
+use std::io::{BufRead, BufReader, ErrorKind};
+#[cfg(feature = "hub")]
+use std::net::{TcpListener, TcpStream};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -185,19 +188,41 @@ fn cancelled_runs_of_a_model_leave_no_partial_file() {
     });
 }
 
+/// Cancels a job while it waits for the answer to its first request, and gives the server's end of that connection.
+#[cfg(feature = "hub")]
+fn cancel_while_waiting(listener: &Arc<Listener>) -> TcpStream {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let job = Inspect::new(format!("http://{}/m.gguf", server.local_addr().unwrap()));
+    std::thread::scope(|scope| {
+        let running = scope.spawn(|| job.run(listener));
+        let (connection, _) = server.accept().unwrap();
+        BufReader::new(&connection).lines().map(Result::unwrap).find(String::is_empty).unwrap();
+        listener.patience.store(0, Ordering::Relaxed);
+        assert!(running.join().unwrap().unwrap_err().is_cancelled());
+        connection
+    })
+}
+
 #[test]
 #[cfg(feature = "hub")]
 fn a_job_that_waits_for_a_silent_server_can_be_cancelled() {
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let job = Inspect::new(format!("http://{}/m.gguf", server.local_addr().unwrap()));
+    let connection = cancel_while_waiting(&Listener::cancelling_after(usize::MAX));
+    connection.set_nonblocking(true).unwrap();
+    let unread = connection.peek(&mut [0]).map_err(|error| error.kind());
+    assert_eq!(unread, Err(ErrorKind::WouldBlock), "the job waited until its request timed out");
+}
+
+#[test]
+#[cfg(feature = "hub")]
+fn a_cancelled_job_says_no_more_when_its_last_request_fails() {
     let listener = Listener::cancelling_after(usize::MAX);
-    std::thread::scope(|scope| {
-        let running = scope.spawn(|| job.run(&listener));
-        let _unanswered = server.accept().unwrap();
-        listener.patience.store(0, Ordering::Relaxed);
-        assert!(running.join().unwrap().unwrap_err().is_cancelled());
-    });
-    assert!(listener.notes.lock().unwrap().is_empty(), "the request had timed out");
+    drop(cancel_while_waiting(&listener));
+    // The thread that the job has left behind keeps the listener until it ends.
+    while Arc::strong_count(&listener) > 1 {
+        std::thread::yield_now();
+    }
+    let notes = listener.notes.lock().unwrap();
+    assert!(notes.is_empty(), "{notes:?}");
 }
 
 #[test]

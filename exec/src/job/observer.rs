@@ -6,7 +6,8 @@ use super::note::Note;
 
 /// Hears what a job is doing. Several threads may call it at once.
 ///
-/// A job keeps a clone of its observer, so put one that has state in an [`Arc`].
+/// A job keeps a clone of its observer, so put one that has state in an [`Arc`]. Once a job has returned an error, the
+/// observer hears no more of it.
 pub trait Observer: Send + Sync {
     /// A stage has begun, advanced or ended.
     fn progress(&self, _progress: &Progress) {}

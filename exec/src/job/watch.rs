@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::mpsc::RecvTimeoutError;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,14 +22,14 @@ const SHARES: u64 = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Watch {
-    observer: Arc<dyn Observer>,
+    observer: Arc<Line>,
     /// The files that the job reads, which no output may replace while it runs.
     inputs: Arc<Mutex<Protection>>,
 }
 
 impl Watch {
     pub fn new(observer: impl Observer + 'static) -> Self {
-        Self { observer: Arc::new(observer), inputs: Arc::default() }
+        Self { observer: Arc::new(Line { observer: Box::new(observer), is_cut: false.into() }), inputs: Arc::default() }
     }
 
     /// Runs a whole job. If it was cancelled, that is the error, whatever failed because of it.
@@ -37,7 +37,10 @@ impl Watch {
         let watch = Self::new(observer);
         let result = watch.check().and_then(|()| job(&watch));
         watch.release_inputs();
-        result.map_err(|error| super::Error(watch.check().err().unwrap_or(error)))
+        result.map_err(|error| {
+            watch.observer.cut();
+            super::Error(watch.check().err().unwrap_or(error))
+        })
     }
 
     /// Runs `work`, whose inputs the job may replace afterwards.
@@ -133,6 +136,40 @@ impl Listener for Watch {
     }
 }
 
+/// The way to a job's observer. It is cut when the job fails, since a thread that was left behind may still speak.
+struct Line {
+    observer: Box<dyn Observer>,
+    is_cut: RwLock<bool>,
+}
+
+impl Line {
+    /// Waits until what is being told has been heard.
+    fn cut(&self) {
+        *self.is_cut.write().unwrap_or_else(PoisonError::into_inner) = true;
+    }
+
+    fn unless_cut(&self, tell: impl FnOnce()) {
+        let is_cut = self.is_cut.read().unwrap_or_else(PoisonError::into_inner);
+        if !*is_cut {
+            tell();
+        }
+    }
+}
+
+impl Observer for Line {
+    fn progress(&self, progress: &Progress) {
+        self.unless_cut(|| self.observer.progress(progress));
+    }
+
+    fn note(&self, note: &Note) {
+        self.unless_cut(|| self.observer.note(note));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.observer.is_cancelled()
+    }
+}
+
 /// One stage in progress.
 pub(super) struct Meter<'w> {
     observer: &'w dyn Observer,
@@ -174,5 +211,55 @@ impl Device {
     /// themselves; it is for running a [`Model`](crate::Model) directly.
     pub fn observed_by(&self, observer: &(impl Observer + Clone + 'static)) -> Self {
         Watch::new(observer.clone()).device(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+    use std::sync::{Barrier, mpsc};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Counter {
+        is_cancelled: AtomicBool,
+        heard: AtomicUsize,
+    }
+
+    impl Observer for Counter {
+        fn progress(&self, _: &Progress) {
+            self.heard.fetch_add(1, Ordering::Relaxed);
+        }
+
+        fn note(&self, _: &Note) {
+            self.heard.fetch_add(1, Ordering::Relaxed);
+        }
+
+        fn is_cancelled(&self) -> bool {
+            self.is_cancelled.load(Ordering::Relaxed)
+        }
+    }
+
+    #[test]
+    fn a_thread_that_is_left_behind_is_not_heard() {
+        let counter = Arc::new(Counter::default());
+        let job_is_over = Arc::new(Barrier::new(2));
+        let (has_spoken, spoken) = mpsc::channel();
+        let work = {
+            let (counter, job_is_over) = (counter.clone(), job_is_over.clone());
+            move |watch: &Watch| {
+                watch.note(Note::TiedOutput);
+                counter.is_cancelled.store(true, Ordering::Relaxed);
+                job_is_over.wait();
+                watch.note(Note::TiedOutput);
+                watch.meter(Stage::Reading, 1).add(1);
+                Ok(has_spoken.send(())?)
+            }
+        };
+        assert!(Watch::run(counter.clone(), |watch| watch.abandonable(work)).unwrap_err().is_cancelled());
+        job_is_over.wait();
+        spoken.recv().unwrap();
+        assert_eq!(counter.heard.load(Ordering::Relaxed), 1);
     }
 }

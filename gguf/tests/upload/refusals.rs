@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ggufkit_gguf::Error;
 use ggufkit_gguf::repository::Notice;
 use ggufkit_gguf::repository::upload::Addition;
 
@@ -60,6 +61,18 @@ fn a_rate_limit_is_waited_out() {
     };
     let pauses: Vec<_> = scene.heard.notices.lock().unwrap().iter().map(pause).collect();
     assert_eq!(pauses, [0, 0, 0, 0, 0, 0, 1].map(Duration::from_secs));
+}
+
+#[test]
+fn a_request_that_fails_after_a_cancel_promises_no_other() {
+    let scene = Scene::new(Transfer::Basic);
+    scene.hub.inject(Route::AuthCheck, Fault::Status(503, "Retry-After: 0\r\n", ""));
+    let hub = scene.hub.clone();
+    scene.heard.cancels_when.get_or_init(|| Box::new(move || !hub.requests(Route::AuthCheck).is_empty()));
+    let result = scene.open_with(TOKEN, ADDRESS);
+    assert!(matches!(result, Err(Error::Cancelled)), "{:?}", result.err());
+    assert_eq!(*scene.heard.notices.lock().unwrap(), []);
+    assert_eq!(scene.hub.requests(Route::AuthCheck).len(), 1);
 }
 
 #[test]

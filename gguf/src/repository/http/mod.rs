@@ -90,6 +90,9 @@ impl Client {
                 Err(Failure::Final(error)) => return Err(error),
                 Err(failure) => failure,
             };
+            if self.listener.is_cancelled() {
+                return Err(cancelled());
+            }
             if failures == retries {
                 return Err(io::Error::new(UNREACHABLE, format!("{failure}; gave up after {} attempts", retries + 1)));
             }
