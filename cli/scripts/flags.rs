@@ -176,7 +176,7 @@ impl Checkpoint {
             return output::print_to_stderr(&format!("Supported models:\n{list}")).map(|()| None);
         };
         let is_adapter = model.join("adapter_config.json").exists() && !model.join("config.json").exists();
-        ensure!(!is_adapter, usage!("{} holds an adapter; give it to {}", model.display(), super::LORA));
+        ensure!(self.remote || !is_adapter, usage!("{} holds an adapter; give it to {}", model.display(), super::LORA));
         let (source, default) = if self.remote {
             (on_hub(model.as_os_str()), format!("{}-{{ftype}}.gguf", model.to_string_lossy().replace('/', "-")).into())
         } else {

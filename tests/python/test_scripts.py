@@ -57,6 +57,8 @@ class Scripts(Sandbox):
 
     def test_a_repository_is_sought_on_the_hub(self) -> None:
         self.assertIn("owner/absent", self.script("hf", "owner/absent --remote", 2))
+        shutil.copytree(ADAPTER, "owner/absent")
+        self.assertNotIn("adapter", self.script("hf", "owner/absent --remote", 2))
         shutil.copytree(ADAPTER, "sql")
         self.assertIn("owner/absent", self.script("lora", "sql --base My-Model --base-model-id owner/absent", 2))
 
