@@ -61,13 +61,21 @@ impl Logged {
             self.bar.set_length(total);
         }
         self.bar.set_position(done);
-        if is_wanted() && self.bar.is_hidden() && total > 0 && self.last_line.elapsed() >= Self::BETWEEN_LINES {
-            let label = self.bar.prefix();
-            let share = done as f64 / total as f64;
-            let left = time_left(self.bar.elapsed(), share);
-            super::tell("progress", &format!("{label} {:.0}%, {left} left", 100.0 * share));
-            self.last_line = Instant::now();
+        if is_wanted()
+            && self.bar.is_hidden()
+            && let Some(line) = self.due_line(done, total, Instant::now())
+        {
+            super::tell("progress", &line);
         }
+    }
+
+    fn due_line(&mut self, done: u64, total: u64, now: Instant) -> Option<String> {
+        if total == 0 || now - self.last_line < Self::BETWEEN_LINES {
+            return None;
+        }
+        self.last_line = now;
+        let share = done as f64 / total as f64;
+        Some(format!("{} {:.0}%, {} left", self.bar.prefix(), 100.0 * share, time_left(self.bar.elapsed(), share)))
     }
 }
 
@@ -91,4 +99,22 @@ fn bar(label: &str, total: u64, style: ProgressStyle) -> ProgressBar {
     let bar = BARS.add(ProgressBar::new(total)).with_style(style).with_finish(ProgressFinish::AndClear);
     bar.set_prefix(escape(label));
     bar
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_gets_a_line_every_half_minute() {
+        let bar = ProgressBar::hidden().with_prefix("Writing").with_elapsed(Duration::from_secs(600));
+        let mut logged = Logged::new(bar);
+        let start = logged.last_line;
+        let mut line_at = |seconds, done, total| logged.due_line(done, total, start + Duration::from_secs(seconds));
+        assert_eq!(line_at(29, 1, 4), None);
+        assert_eq!(line_at(30, 1, 4).unwrap(), "Writing 25%, 30m left");
+        assert_eq!(line_at(59, 2, 4), None);
+        assert_eq!(line_at(60, 0, 0), None);
+        assert_eq!(line_at(60, 0, 4).unwrap(), "Writing 0%, ? left");
+    }
 }
