@@ -4,6 +4,7 @@
 
 pub use crate::calibrate::embedding_gradients;
 pub use crate::eval::scoring_memory;
+pub use crate::job::release::documents::card_and_chart;
 pub use crate::job::release::own_text::rewrite_card;
 pub use crate::job::score::tasks::count_tasks;
 pub use crate::job::text_file::{ANY_LENGTH, read_text_file};

@@ -48,5 +48,7 @@ pub const TASK_LINES: u64 = 1 << 20;
 pub const METADATA_FILE_BYTES: u64 = 1 << 20;
 /// Bytes in a release's card, manifest and other small files, and in an answer of the hub.
 pub const DOCUMENT_BYTES: u64 = 32 << 20;
+/// Bytes in all files that a release's manifest lists.
+pub const RELEASE_BYTES: u64 = 1 << 50;
 /// Entries in an adapter's `rank_pattern` or `alpha_pattern`.
 pub const ADAPTER_PATTERNS: u64 = 4096;

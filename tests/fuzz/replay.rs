@@ -27,6 +27,7 @@ const TARGETS: &[Target] = &[
     Target { name: "hub", run: targets::hub::run, seeds: targets::hub::seeds },
     Target { name: "imatrix", run: targets::imatrix::run, seeds: targets::imatrix::seeds },
     Target { name: "logits", run: targets::logits::run, seeds: targets::logits::seeds },
+    Target { name: "manifest", run: targets::manifest::run, seeds: targets::manifest::seeds },
     Target { name: "pickle", run: targets::pickle::run, seeds: targets::pickle::seeds },
     Target { name: "sentencepiece", run: targets::sentencepiece::run, seeds: targets::sentencepiece::seeds },
     Target { name: "tasks", run: targets::tasks::run, seeds: targets::tasks::seeds },

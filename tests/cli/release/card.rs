@@ -50,6 +50,21 @@ fn a_quant_that_is_larger_and_worse_than_another_is_marked() {
 }
 
 #[test]
+fn a_repository_is_remembered_only_if_it_is_one() {
+    let sandbox = llama();
+    sandbox.run(&release("out", "--quants Q8_0 --repo me/tiny-GGUF")).ok();
+    sandbox.run(&release("out", "--quants Q8_0")).ok();
+    assert_contains(&text(&sandbox, "out/README.md"), "llama-server -hf me/tiny-GGUF:Q8_0\n");
+
+    let manifest = text(&sandbox, "out/ggufkit-release.json");
+    sandbox.write("out/ggufkit-release.json", manifest.replace("me/tiny-GGUF", "me/tiny; echo <b>mine</b>"));
+    sandbox.run(&release("out", "--quants Q8_0")).ok();
+    let card = text(&sandbox, "out/README.md");
+    assert_contains(&card, "llama-server -m tiny-Q8_0.gguf\n");
+    assert!(!card.contains("echo"), "{card}");
+}
+
+#[test]
 fn a_users_text_survives_and_the_table_follows_the_files() {
     let sandbox = llama();
     std::fs::create_dir(sandbox.path("out")).unwrap();

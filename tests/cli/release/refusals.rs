@@ -47,6 +47,7 @@ fn a_manifest_that_cannot_be_trusted_changes_nothing() {
         (manifest.replace("\"version\": 1", "\"version\": 2"), "its version is 2"),
         (manifest.replace("tiny-Q8_0.gguf", "../mine.gguf"), "is not the name of a release's file"),
         (manifest.replace("\"tag\": \"Q8_0\"", "\"tag\": \"..\""), "is not a tag"),
+        (manifest.replace("\"size_bytes\": ", "\"size_bytes\": 1000000000000"), "bytes is above the limit"),
         (manifest[..100].into(), "is no manifest"),
     ] {
         sandbox.write("out/ggufkit-release.json", text);

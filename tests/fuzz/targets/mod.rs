@@ -13,6 +13,7 @@ pub mod gguf;
 pub mod hub;
 pub mod imatrix;
 pub mod logits;
+pub mod manifest;
 pub mod pickle;
 pub mod sentencepiece;
 pub mod tasks;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use ggufkit_gguf::Metadata;
-use ggufkit_gguf::internal::StagedFile;
+use ggufkit_gguf::internal::{Description, StagedFile};
 use ggufkit_gguf::limits::DOCUMENT_BYTES;
 
 use super::card::{CHART, Subject};
@@ -12,6 +12,7 @@ use super::folder::Folder;
 use super::input::Input;
 use super::judge::recommended;
 use super::manifest::{MANIFEST, Manifest, Part, PartKind, ReleaseFile, VERSION, digest};
+use super::names::is_repository;
 use super::outline::Outline;
 use super::own_text::{has_additions, has_additions_of, merge};
 use super::report::published;
@@ -80,10 +81,12 @@ impl<'d> Documents<'d> {
         let metadata = input.headers.tensors.metadata();
         let earlier = &folder.manifest;
         let is_same_source = earlier.source.key == input.about.key;
+        // It goes into the card's links and commands, and the folder may be someone else's.
+        let remembered = earlier.repository.clone().filter(|id| is_repository(id));
         let manifest = Manifest {
             version: VERSION,
             source: input.about.clone(),
-            repository: repository.or(earlier.repository.clone().filter(|_| earlier.source.name == input.about.name)),
+            repository: repository.or(remembered.filter(|_| earlier.source.name == input.about.name)),
             prompt_format: if is_same_source { earlier.prompt_format.clone() } else { prompt_format(metadata) },
             parts: parts.into(),
             documents: Default::default(),
@@ -186,4 +189,12 @@ fn draw(quants: &[&Part]) -> Result<String> {
         error: judgement.distance_error,
     });
     chart::draw(&Vec::from_iter(points), judged.first().map_or("", |(_, judgement)| &judgement.measure))
+}
+
+/// For fuzzing: the card and the chart of the release that has this manifest, of a model with this metadata.
+pub fn card_and_chart(manifest: &str, metadata: &Metadata) -> Result<(String, String)> {
+    let manifest = &Manifest::parse(manifest)?;
+    let description = &Description::outline(metadata, &[])?;
+    let card = Subject { manifest, metadata, description }.card();
+    Ok((merge(&card, ""), draw(&published(&manifest.parts))?))
 }

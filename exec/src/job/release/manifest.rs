@@ -147,6 +147,10 @@ impl Manifest {
                 ensure!(is_plain_path(path), "{path} is not the name of a release's file");
             }
         }
+        let files = manifest.parts.iter().flat_map(|part| &part.files);
+        let total: u128 = files.map(|file| u128::from(file.size_bytes)).sum();
+        let limit = limits::RELEASE_BYTES;
+        ensure!(total <= limit.into(), "its total of {total} bytes is above the limit of {limit}");
         Ok(manifest)
     }
 

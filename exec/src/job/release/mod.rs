@@ -1,7 +1,7 @@
 //! From a checkpoint to a repository of quants.
 
 mod card;
-mod documents;
+pub(crate) mod documents;
 mod estimate;
 mod folder;
 mod input;
