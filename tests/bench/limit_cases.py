@@ -214,9 +214,15 @@ def file_cases() -> list[Case]:
         return Case(label, f"limit of {mebibytes << 20}", file(lambda: [(mebibytes << 20) + 1]), command)
 
     def in_release(name: str) -> Case:
-        make = checkpoint(name, lambda: [(32 << 20) + 1])
-        return Case(f"Release: {name}", f"limit of {32 << 20}", make, "release LLAMA {} --quick --backend cpu")
+        return Case(f"Release: {name}", f"limit of {32 << 20}", checkpoint(name, lambda: [(32 << 20) + 1]), release)
 
+    def manifest() -> list[Piece]:
+        files = [{"path": "m.gguf", "size_bytes": 1 << 34, "sha256": "0" * 64}] * ((1 << 16) + 1)
+        part = {"kind": "draft", "tag": "mtp", "source_key": "", "key": "", "files": files}
+        whole = {"version": 1, "source": {"name": "m", "key": ""}, "parts": [part], "documents": {}}
+        return [json.dumps(whole).encode()]
+
+    release = "release LLAMA {} --quick --backend cpu"
     tasks, convert = "perplexity -m LLAMA --backend cpu", "convert LLAMA -o {}.gguf"
     choices = f"{tasks} --multiple-choice --binary-file {{}}"
     answers = struct.pack("<III", 1, 8, 1) + b"q" + struct.pack("<I", 101)
@@ -232,6 +238,7 @@ def file_cases() -> list[Case]:
         oversized("Metadata overrides", 1, f"{convert} --metadata {{}}"),
         oversized("Chat template file", 1, f"{convert} --chat-template-file {{}}"),
         *map(in_release, ["README.md", "Modelfile", "ggufkit-release.json"]),
+        Case("Release: listed files", f"limit of {1 << 50}", checkpoint("ggufkit-release.json", manifest), release),
     ]
 
 
