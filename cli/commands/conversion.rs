@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, anyhow, ensure};
 use ggufkit_exec::Device;
-use ggufkit_exec::job::Quantize;
+use ggufkit_exec::job::{ConvertVocabulary, Quantize};
 use ggufkit_gguf::DraftBlocks;
 use ggufkit_gguf::FileType;
 use ggufkit_gguf::arch::Pooling;
@@ -68,6 +68,10 @@ pub struct ConversionArgs {
     #[arg(long, value_name = "BASE")]
     mtp_from: Option<ModelArg>,
 
+    /// For a checkpoint: join the gate and up matrices of its experts, where llama.cpp takes that
+    #[arg(long)]
+    fuse_gate_up_exps: bool,
+
     #[command(flatten)]
     naming: NamingArgs,
 
@@ -89,12 +93,13 @@ impl ConversionArgs {
     /// Adds the flags to `job`, and runs it.
     pub fn run(self, mut job: Quantize) -> Result<Outcome> {
         self.check_texts(&job)?;
-        ensure!(self.verify || !self.verification.is_given(), usage!("the flags under \"Verification\" need --verify"));
+        self.check_verification()?;
         self.naming.apply(&mut job.checkpoint)?;
         job.checkpoint.base = self.base.map(Into::into);
         job.checkpoint.lora = self.lora.map(Into::into);
         job.checkpoint.tokenizer_pre = self.tokenizer_pre;
         job.checkpoint.pooling = self.pooling;
+        job.checkpoint.fuse_experts = self.fuse_gate_up_exps;
         job.checkpoint.drafts_from = self.mtp_from.map(Into::into);
         job.checkpoint.drafts = match (self.no_mtp, self.mtp) {
             (true, _) => DraftBlocks::Dropped,
@@ -125,6 +130,23 @@ impl ConversionArgs {
         Ok(Outcome::of_check(report.passed()))
     }
 
+    /// The same for a file without tensors.
+    pub fn run_vocabulary(self, mut job: ConvertVocabulary) -> Result<Outcome> {
+        self.check_verification()?;
+        self.naming.apply(&mut job.checkpoint)?;
+        job.checkpoint.tokenizer_pre = self.tokenizer_pre;
+        job.checkpoint.pooling = self.pooling;
+        job.dry_run = self.dry_run;
+        let _folders = NewFolders::for_files([&job.output])?;
+        self.format.print(&job.run(&Terminal)?)?;
+        Ok(Outcome::Done)
+    }
+
+    fn check_verification(&self) -> Result<()> {
+        ensure!(self.verify || !self.verification.is_given(), usage!("the flags under \"Verification\" need --verify"));
+        Ok(())
+    }
+
     /// `-f` is easily taken for the text of a calibration.
     fn check_texts(&self, job: &Quantize) -> Result<()> {
         const ADVICE: &str = "-f gives the text for --verify; to calibrate on a file, give it with --calibration-text";
@@ -137,11 +159,17 @@ impl ConversionArgs {
     }
 }
 
-/// In llama.cpp's scripts, `auto` never keeps 32 bits.
-fn halve_f32(job: &mut Quantize, device: &Device) -> Result<()> {
+/// A dry run that tells which type `auto` stands for.
+fn rehearsal(job: &Quantize) -> Quantize {
     let mut rehearsal = job.clone();
     rehearsal.dry_run = true;
-    if main_type(&rehearsal.run(device, &())?.outputs[0]) == FileType::F32.name() {
+    rehearsal.fp8_as_q8 = false;
+    rehearsal
+}
+
+/// In llama.cpp's scripts, `auto` never keeps 32 bits.
+fn halve_f32(job: &mut Quantize, device: &Device) -> Result<()> {
+    if main_type(&rehearsal(job).run(device, &())?.outputs[0]) == FileType::F32.name() {
         job.outputs[0].recipe.preset = Some(FileType::F16);
     }
     Ok(())
@@ -149,8 +177,7 @@ fn halve_f32(job: &mut Quantize, device: &Device) -> Result<()> {
 
 /// Fills in the placeholders that are left. Without a preset, only a plan tells the type.
 fn name_outputs(job: &mut Quantize, device: &Device) -> Result<()> {
-    let mut rehearsal = job.clone();
-    rehearsal.dry_run = true;
+    let rehearsal = rehearsal(job);
     for (index, output) in job.outputs.iter_mut().enumerate().filter(|(_, it)| placeholders::are_in(&it.path)) {
         let name = match output.recipe.preset {
             Some(preset) => preset.name().into(),

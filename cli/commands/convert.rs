@@ -3,19 +3,27 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ggufkit_exec::job::{Output, Quantize};
+use ggufkit_exec::job::{ConvertVocabulary, Output, Quantize};
+use ggufkit_gguf::FileType;
 use ggufkit_quant::Recipe;
 
 use super::Outcome;
 use super::conversion::ConversionArgs;
 use super::quantize::parse_preset;
 use crate::model::ModelArg;
+use crate::placeholders;
 
 const EXAMPLE: &str = "\
 Examples:
   ggufkit convert hf://HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2.gguf
   ggufkit convert hf://HuggingFaceTB/SmolVLM-256M-Instruct -o mmproj.gguf --mmproj
   ggufkit convert ./my-fine-tune -o 'out/model-{FTYPE}.gguf' --outtype F16 --model-name My-Model --split-max-size 2G";
+
+#[rustfmt::skip]
+const NEED_TENSORS: [&str; 11] = [
+    "mmproj", "lora", "base", "mtp", "mtp_from", "verify",
+    "split_max_size", "split_max_tensors", "no_tensor_first_split", "only_shard", "resume",
+];
 
 /// Turn a Hugging Face checkpoint, or a PEFT adapter, into a GGUF file
 #[derive(Debug, clap::Args)]
@@ -36,15 +44,28 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["lora", "mtp", "mtp_from", "no_mtp", "tokenizer_pre", "verify"])]
     mmproj: bool,
 
+    /// Write only the settings and the tokenizer; the weights may be absent
+    #[arg(long, conflicts_with_all = NEED_TENSORS)]
+    vocab_only: bool,
+
+    /// Write the matrices of a text model that are stored as FP8 in Q8_0, whatever the other tensors get
+    #[arg(long)]
+    fp8_as_q8: bool,
+
     #[command(flatten)]
     conversion: ConversionArgs,
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
     let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
+    if args.vocab_only {
+        let output = placeholders::fill(&args.output, preset.unwrap_or(FileType::F16).name());
+        return args.conversion.run_vocabulary(ConvertVocabulary::new(args.source, output));
+    }
     let mut recipe = Recipe::new(preset);
     recipe.keep_mxfp4 = true;
     let mut job = Quantize::with_outputs(args.source, vec![Output::new(args.output, recipe)]);
     job.projector = args.mmproj;
+    job.fp8_as_q8 = args.fp8_as_q8;
     args.conversion.run(job)
 }

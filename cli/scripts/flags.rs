@@ -20,9 +20,6 @@ impl FlagTable for Others {
         noted("disable-mistral-community-chat-template", Takes::Nothing, "only the model's own template is used"),
         noted("sentence-transformers-dense-modules", Takes::Nothing, "dense modules are always converted"),
         refused("bigendian", Takes::Nothing, "files are written for little-endian machines"),
-        refused("vocab-only", Takes::Nothing, "a file always has its tensors"),
-        refused("fuse-gate-up-exps", Takes::Nothing, "each family has one layout of experts"),
-        refused("fp8-as-q8", Takes::Nothing, "give --outtype q8_0"),
         refused("target-model-dir", Takes::Text, "separate draft models are not converted"),
     ];
 }
@@ -94,6 +91,18 @@ pub struct Checkpoint {
     #[arg(long)]
     no_mtp: bool,
 
+    /// Write only the settings and the tokenizer
+    #[arg(long)]
+    vocab_only: bool,
+
+    /// Join the gate and up matrices of experts
+    #[arg(long)]
+    fuse_gate_up_exps: bool,
+
+    /// Write FP8 matrices in Q8_0
+    #[arg(long)]
+    fp8_as_q8: bool,
+
     /// List the classes that can be converted
     #[arg(long)]
     print_supported_models: bool,
@@ -109,7 +118,7 @@ pub struct Lora {
     /// The adapter's folder
     lora_path: PathBuf,
 
-    /// f32, f16, bf16 or auto
+    /// f32, f16, bf16, q8_0 or auto
     #[arg(long, value_name = "TYPE", default_value = "f32")]
     outtype: OsString,
 
@@ -187,7 +196,8 @@ impl Checkpoint {
             (_, true) => "mtp-",
             _ => "",
         };
-        let convert = self.shared.start(&model, default, [prefix, "-{FTYPE}.gguf"])?;
+        let suffix = if self.vocab_only { "-vocab.gguf" } else { "-{FTYPE}.gguf" };
+        let convert = self.shared.start(&model, default, [prefix, suffix])?;
         let convert = convert
             .value("--outtype", self.outtype)
             .value("--model-name", self.model_name)
@@ -197,7 +207,10 @@ impl Checkpoint {
             .switch("--no-tensor-first-split", self.no_tensor_first_split)
             .switch("--mmproj", self.mmproj)
             .switch("--mtp", self.mtp)
-            .switch("--no-mtp", self.no_mtp);
+            .switch("--no-mtp", self.no_mtp)
+            .switch("--vocab-only", self.vocab_only)
+            .switch("--fuse-gate-up-exps", self.fuse_gate_up_exps)
+            .switch("--fp8-as-q8", self.fp8_as_q8);
         Ok(Some(convert.of(source)))
     }
 }

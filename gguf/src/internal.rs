@@ -20,7 +20,7 @@ pub use crate::charsmap::Charsmap;
 pub use crate::checkpoint::card::{apply_overrides, describe_fine_tune, describe_sources};
 pub use crate::checkpoint::folder::strict_json;
 pub use crate::checkpoint::tokenizer::layout::to_first_tokenizer_layout;
-pub use crate::checkpoint::{DRAFTS_APART, TEXT_ONLY};
+pub use crate::checkpoint::{DRAFTS_APART, TEXT_ONLY, Weightless};
 pub use crate::files::{
     OldShards, Protection, Reservation, StagedFile, abandon_and_list_finished, check_output, check_output_folder,
     free_bytes, open_file_limit, protect_input, sibling,

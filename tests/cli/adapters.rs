@@ -59,6 +59,20 @@ fn lora_files_have_the_perplexity_of_peft() {
 }
 
 #[test]
+fn factors_with_whole_blocks_can_be_q8_0() {
+    for adapter in adapters().into_iter().filter(|adapter| adapter.converts) {
+        let sandbox = converted(&adapter.name);
+        sandbox.run("convert adapter -o q8.gguf --outtype Q8_0").ok();
+        sandbox.run("validate q8.gguf --strict").ok();
+        for factor in sandbox.open("q8.gguf").tensors() {
+            let expected = if factor.row_len() % 32 == 0 { TensorType::Q8_0 } else { TensorType::F16 };
+            assert_eq!(factor.ty(), expected, "{}", factor.name());
+        }
+        assert_near(&adapter.name, perplexity(&sandbox, "base.gguf --lora q8.gguf"), adapter.perplexity, 0.01);
+    }
+}
+
+#[test]
 fn a_lora_file_merges_into_a_gguf_file() {
     let sandbox = converted("embeddings");
     let expected = perplexity(&sandbox, "base.gguf --lora lora.gguf");
@@ -127,7 +141,7 @@ fn factors_are_written_as_floats() {
     let sandbox = sandbox_with("patterns");
     sandbox.run("convert adapter -o lora.gguf --outtype BF16").ok();
     assert!(sandbox.open("lora.gguf").tensors().iter().all(|tensor| tensor.ty() == TensorType::BF16));
-    sandbox.run("convert adapter -o out.gguf --outtype Q8_0").fails_with("F32, F16 or BF16");
+    sandbox.run("convert adapter -o out.gguf --outtype Q4_0").fails_with("F32, F16, BF16 or Q8_0");
     sandbox.run("convert adapter -o out.gguf --verify").fails_with("ggufkit verify FILE");
     sandbox.run("convert adapter -o out.gguf --split-max-tensors 2").fails_with("is one file");
 }

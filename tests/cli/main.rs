@@ -31,6 +31,7 @@ mod inspect;
 #[cfg(unix)]
 mod interrupts;
 mod later_llama_cpp;
+mod layouts;
 mod limits;
 mod links;
 mod manual;

@@ -33,10 +33,14 @@ fn each_form_gives_the_ids_of_its_own_library() {
         let sandbox = checkpoint(form);
         sandbox.run("convert checkpoint -o m.gguf").ok();
         sandbox.run("validate m.gguf").ok();
+        fs::remove_file(sandbox.path("checkpoint/model.safetensors")).unwrap();
+        sandbox.run("convert checkpoint -o vocabulary.gguf --vocab-only").ok();
         for (index, text) in expected["texts"].as_array().unwrap().iter().enumerate() {
             sandbox.write("text", text.as_str().unwrap());
-            let ids = sandbox.run("tokenize --ids --no-escape -m m.gguf -f text").json();
-            assert_eq!(ids, expected["ids"][form][index], "{form} on {text}");
+            for file in ["m.gguf", "vocabulary.gguf"] {
+                let ids = sandbox.run(&format!("tokenize --ids --no-escape -m {file} -f text")).json();
+                assert_eq!(ids, expected["ids"][form][index], "{form} in {file} on {text}");
+            }
         }
     }
 }

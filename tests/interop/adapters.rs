@@ -18,12 +18,12 @@ fn lora_files_have_the_perplexity_of_peft() {
         std::fs::write(&text, expected["text"].as_str().unwrap()).unwrap();
         run(ggufkit("convert --outtype F32").arg(&checkpoint).arg("-o").arg(&base));
 
-        for outtype in ["auto", "F16"] {
+        for (outtype, tolerance) in [("auto", 0.005), ("F16", 0.005), ("Q8_0", 0.01)] {
             run(ggufkit("convert --outtype").arg(outtype).arg(&adapter.folder).arg("-o").arg(&lora));
             let mut command = llama("perplexity -dev none -t 1 -c 64 -b 64 -m");
             let output = run_whole(command.arg(&base).arg("--lora").arg(&lora).arg("-f").arg(&text), "Final estimate");
             let found = number_after(&output, "Final estimate: PPL =");
-            assert_near(&format!("{} in {outtype}", adapter.name), found, adapter.perplexity, 0.005);
+            assert_near(&format!("{} in {outtype}", adapter.name), found, adapter.perplexity, tolerance);
         }
     }
 }

@@ -1,29 +1,58 @@
 //! Every family's conversion, run by llama.cpp.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use crate::common::{assert_near, number};
-use crate::models::{GRANITE, f16, fixtures, scratch, transformers_perplexity};
+use crate::models::{Fixture, GRANITE, f16, fixtures, scratch, transformers_perplexity};
 use crate::tools::{ggufkit, json, llama, number_after, perplexities, run, run_whole, shared, wikitext};
 
 /// The expected values are those of transformers, stored beside each tiny checkpoint.
-#[test]
-fn tiny_models_have_the_perplexity_of_transformers() {
+fn assert_llama_cpp_agrees(fixture: &Fixture, model: &Path) {
     let folder = scratch();
     let text = folder.path().join("text");
-    for fixture in fixtures() {
-        let expected = std::fs::read(fixture.checkpoint.join("expected.json")).unwrap();
-        let expected: Value = serde_json::from_slice(&expected).unwrap();
-        std::fs::write(&text, expected["text"].as_str().unwrap()).unwrap();
+    let expected = std::fs::read(fixture.checkpoint.join("expected.json")).unwrap();
+    let expected: Value = serde_json::from_slice(&expected).unwrap();
+    std::fs::write(&text, expected["text"].as_str().unwrap()).unwrap();
 
-        let mut command = llama(&format!("perplexity -dev none -t 1 -c {0} -b {0} -m", expected["context"]));
-        let output = run_whole(command.arg(&fixture.model).arg("-f").arg(&text), "Final estimate");
-        assert_near(
-            &fixture.name,
-            number_after(&output, "Final estimate: PPL ="),
-            number(&expected["perplexity"]),
-            0.003,
-        );
+    let mut command = llama(&format!("perplexity -dev none -t 1 -c {0} -b {0} -m", expected["context"]));
+    let output = run_whole(command.arg(model).arg("-f").arg(&text), "Final estimate");
+    assert_near(&fixture.name, number_after(&output, "Final estimate: PPL ="), number(&expected["perplexity"]), 0.003);
+}
+
+#[test]
+fn tiny_models_have_the_perplexity_of_transformers() {
+    for fixture in fixtures() {
+        assert_llama_cpp_agrees(fixture, &fixture.model);
+    }
+}
+
+#[test]
+fn fused_experts_have_it_too() {
+    let folder = scratch();
+    let model = folder.path().join("fused.gguf");
+    let mut fused = Vec::new();
+    for fixture in fixtures() {
+        run(ggufkit("convert --fuse-gate-up-exps").arg(&fixture.checkpoint).arg("-o").arg(&model));
+        if std::fs::read(&model).unwrap() != std::fs::read(&fixture.model).unwrap() {
+            assert_llama_cpp_agrees(fixture, &model);
+            fused.push(&fixture.name);
+        }
+    }
+    fused.sort();
+    assert_eq!(fused, ["deepseek2", "deepseek3", "qwen35moe", "qwen3next"]);
+}
+
+#[test]
+fn llama_cpp_tokenizes_with_a_vocabulary_as_with_its_model() {
+    let folder = scratch();
+    let vocabulary = folder.path().join("vocabulary.gguf");
+    let ids = |model: &Path| run(llama("tokenize --ids -m").arg(model).args(["-p", "The 12 cats' naïve way"]));
+    for fixture in fixtures() {
+        run(ggufkit("convert --vocab-only").arg(&fixture.checkpoint).arg("-o").arg(&vocabulary));
+        let ([found, _], [expected, _]) = (ids(&vocabulary), ids(&fixture.model));
+        assert!(found.contains(',') && found == expected, "{}: {found} against {expected}", fixture.name);
     }
 }
 

@@ -49,6 +49,17 @@ class Scripts(Sandbox):
         model = ggufkit.inspect("m-00001-of-00002.gguf", tensors=True)
         self.assertEqual([model.name, {tensor["file"] for tensor in model.tensors}], ["N", {1}])
 
+    def test_a_vocabulary_needs_no_weights(self) -> None:
+        os.remove("My-Model/model.safetensors")
+        self.script("hf", "My-Model --vocab-only")
+        ggufkit.convert("My-Model", "own.gguf", vocab_only=True, progress=False)
+        self.assert_same_bytes("My-Model/My-Model-vocab.gguf", "own.gguf")
+
+    def test_flags_for_fp8_and_experts_leave_other_models_as_they_are(self) -> None:
+        self.script("hf", "My-Model --outfile m.gguf --outtype q8_0 --fp8-as-q8 --fuse-gate-up-exps")
+        ggufkit.convert("My-Model", "own.gguf", outtype="Q8_0", progress=False)
+        self.assert_same_bytes("m.gguf", "own.gguf")
+
     def test_an_adapter_gives_a_lora_file(self) -> None:
         shutil.copytree(ADAPTER, "sql")
         self.script("lora", "--base My-Model sql")

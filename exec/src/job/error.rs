@@ -144,7 +144,7 @@ pub enum Refusal {
 
     #[error("only a PEFT adapter has a base, and {} is none", .0.display())]
     BaseWithoutAdapter(PathBuf),
-    #[error("a LoRA file is written in F32, F16 or BF16")]
+    #[error("a LoRA file is written in F32, F16, BF16 or Q8_0")]
     QuantizedAdapter,
     #[error("an adapter cannot run without its base's weights")]
     AdapterCannotRun,
@@ -175,4 +175,8 @@ pub enum Refusal {
     ChatsAndText,
     #[error("the reference has no chat template to render conversations with")]
     ChatsWithoutTemplate,
+    #[error("{} is a GGUF file, and a vocabulary is taken from a checkpoint", .0.display())]
+    VocabularyNeedsCheckpoint(PathBuf),
+    #[error("experts are fused when a checkpoint is converted, and {} is a file", .0.display())]
+    FusionNeedsCheckpoint(PathBuf),
 }

@@ -31,6 +31,7 @@ mod source;
 pub(crate) mod text_file;
 mod validate;
 pub(crate) mod verify;
+mod vocabulary;
 mod watch;
 mod written;
 
@@ -58,6 +59,7 @@ pub use self::source::{Headers, open};
 pub use self::validate::Validate;
 pub use self::verify::chats::Chats;
 pub use self::verify::{Verify, VerifyOptions};
+pub use self::vocabulary::ConvertVocabulary;
 
 /// What jobs give back.
 pub mod report {

@@ -170,6 +170,7 @@ impl Watch {
                 ensure!(options.lora.is_none(), Refusal::AdapterNeedsCheckpoint(model));
                 let has_usual_drafts = options.drafts == DraftBlocks::Usual && options.drafts_from.is_none();
                 ensure!(has_usual_drafts, Refusal::DraftsNeedCheckpoint(model));
+                ensure!(!options.fuse_experts, Refusal::FusionNeedsCheckpoint(model));
                 let tensors = Arc::new(Cancellable(Box::new(Gguf::open_in(&repository)?), watch.cancel()));
                 let mut source = Source { name, tensors, origin: None };
                 source.relabel(None, &options);

@@ -19,7 +19,7 @@ use std::path::Path;
 pub use self::adapter::PeftAdapter;
 pub use self::projector::Projector;
 pub use self::storage::Storage;
-pub use self::text::{Checkpoint, CheckpointOptions, DRAFTS_APART, DraftBlocks, TEXT_ONLY};
+pub use self::text::{Checkpoint, CheckpointOptions, DRAFTS_APART, DraftBlocks, TEXT_ONLY, Weightless};
 use crate::error::Result;
 use crate::reader::Gguf;
 use crate::repository::{Access, Repository};

@@ -1,6 +1,6 @@
 //! Applying a recipe: explicit rules, then the preset, then what the rows and the evidence allow.
 
-use ggufkit_gguf::internal::{EMBEDDING, FixedTypes, OUTPUT, Role};
+use ggufkit_gguf::internal::{EMBEDDING, FixedTypes, OUTPUT, Role, lora};
 use ggufkit_gguf::{FileType, Metadata, TensorInfo, TensorType};
 
 use super::stock::Mix;
@@ -44,14 +44,17 @@ impl Recipe {
         let listed = self.types.get(tensor.name()).map(|&ty| (ty, Reason::Listed));
         let Some(role) = Role::of(tensor) else {
             // Another file's norms and vectors may differ in precision, but they are never rounded to blocks.
-            return Ok(listed.filter(|&(ty, _)| ty != tensor.ty() && ty.is_float() && tensor.ty().is_float()));
+            let is_factor = lora::ENDS.iter().any(|end| tensor.name().ends_with(end));
+            let may_get = |ty: TensorType| ty.is_float() || (is_factor && ty == TensorType::Q8_0);
+            return Ok(listed.filter(|&(ty, _)| ty != tensor.ty() && may_get(ty) && tensor.ty().is_float()));
         };
+        let fp8 = self.fp8_as_q8.contains(tensor.name()).then_some((TensorType::Q8_0, Reason::Fp8));
         let is_head = role == Role::Output || (tied && tensor.name() == EMBEDDING);
         Ok(match (self.embedding_type, self.output_type) {
             _ if role == Role::Output && self.leave_output => Some((tensor.ty(), Reason::LeftOutput)),
             (Some(ty), _) if role == Role::Embedding => Some((ty, Reason::EmbeddingType)),
             (_, Some(ty)) if is_head => Some((ty, Reason::OutputType)),
-            _ => self.first_rule(tensor.name())?.or(listed),
+            _ => self.first_rule(tensor.name())?.or(listed).or(fp8),
         })
     }
 

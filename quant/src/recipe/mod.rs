@@ -5,7 +5,7 @@ mod rule;
 mod stock;
 mod target;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub struct Recipe {
     pub rules: Vec<Rule>,
     /// Types by exact name, such as those of another file.
     pub types: HashMap<String, TensorType>,
+    /// The names of the matrices that get Q8_0 because their source stores them as FP8.
+    pub fp8_as_q8: HashSet<String>,
     /// Types by exact name, as [`Target::choose`] sets them.
     pub chosen: HashMap<String, TensorType>,
     /// Give every matrix the preset's main type, without its mix.
@@ -118,6 +120,8 @@ pub enum Reason {
     Fallback(TensorType),
     /// The importance matrix lacks it, and this type, which the preset wanted, is poor without one.
     Uncovered(TensorType),
+    /// [`Recipe::fp8_as_q8`].
+    Fp8,
 }
 
 impl fmt::Display for Reason {
@@ -131,6 +135,7 @@ impl fmt::Display for Reason {
             Self::OutputType => f.write_str("--output-tensor-type"),
             Self::Rule(index) => write!(f, "--tensor-type rule {}", index + 1),
             Self::Listed => f.write_str("--recipe-from"),
+            Self::Fp8 => f.write_str("--fp8-as-q8"),
             Self::Chosen => f.write_str("measured sensitivity"),
             Self::Fallback(wanted) => {
                 write!(f, "fallback from {wanted}: row is not a multiple of {}", wanted.block_len())

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use ggufkit_gguf::internal::lora;
 use ggufkit_gguf::repository::{Reach, Repository};
-use ggufkit_gguf::{CheckpointOptions, Gguf, PeftAdapter, TensorSource};
+use ggufkit_gguf::{CheckpointOptions, Gguf, PeftAdapter, TensorSource, TensorType};
 use ggufkit_quant::Recipe;
 
 use self::merged::Merged;
@@ -108,8 +108,13 @@ impl Source {
     /// Makes a preset apply to the factors of a PEFT folder, which have no role that a preset knows.
     pub fn extend_to_factors(&self, recipe: &mut Recipe) -> Result<()> {
         let Some(preset) = recipe.preset.filter(|_| self.is_peft()) else { return Ok(()) };
-        ensure!(preset.base_type().is_float(), Refusal::QuantizedAdapter);
-        recipe.types.extend(self.tensors.tensors().iter().map(|tensor| (tensor.name().into(), preset.base_type())));
+        let wanted = preset.base_type();
+        ensure!(wanted.is_float() || wanted == TensorType::Q8_0, Refusal::QuantizedAdapter);
+        for factor in self.tensors.tensors() {
+            // The rows of half the factors are as long as the rank, which is often less than a block.
+            let has_whole_blocks = factor.row_len().is_multiple_of(wanted.block_len() as u64);
+            recipe.types.insert(factor.name().into(), if has_whole_blocks { wanted } else { TensorType::F16 });
+        }
         Ok(())
     }
 }

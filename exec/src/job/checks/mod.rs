@@ -54,6 +54,7 @@ pub(super) struct Origin {
     unused_keys: Vec<String>,
     skipped_tensors: Vec<String>,
     pub repacking: Option<String>,
+    pub fp8_tensors: Vec<String>,
     pub is_multimodal: bool,
     pub has_draft_blocks: bool,
 }
@@ -67,6 +68,7 @@ impl Origin {
             unused_keys: checkpoint.unused_config_keys().into(),
             skipped_tensors: checkpoint.skipped_tensors().into(),
             repacking: checkpoint.repacking().map(String::from),
+            fp8_tensors: checkpoint.fp8_tensors().map(String::from).collect(),
             is_multimodal: checkpoint.is_multimodal(),
             has_draft_blocks: checkpoint.has_draft_blocks(),
         }

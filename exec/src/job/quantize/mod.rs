@@ -32,6 +32,8 @@ pub struct Quantize {
     pub checkpoint: CheckpointOptions,
     /// Writes a multimodal checkpoint's projector, and not its text model.
     pub projector: bool,
+    /// Gives Q8_0 to the text model's matrices that a checkpoint stores as FP8, whatever the preset.
+    pub fp8_as_q8: bool,
     /// What is written.
     pub outputs: Vec<Output>,
     /// How each output is cut into shards.
@@ -97,6 +99,7 @@ impl Quantize {
             source: source.into(),
             checkpoint: CheckpointOptions::default(),
             projector: false,
+            fp8_as_q8: false,
             outputs,
             sharding: Sharding::default(),
             keep_split: false,

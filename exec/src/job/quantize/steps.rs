@@ -120,6 +120,9 @@ impl Quantize {
             // A checkpoint's blocks are its trained weights, so there is no better original to start from.
             output.recipe.keep_mxfp4 |= source.origin.is_some() && !output.recipe.allow_requantize;
             output.recipe.keep_blocks |= source.origin.is_some() && !output.recipe.allow_requantize;
+            if let Some(origin) = source.origin.as_ref().filter(|_| self.fp8_as_q8) {
+                output.recipe.fp8_as_q8.extend(origin.fp8_tensors.iter().cloned());
+            }
             output.recipe.calibration = None;
             source.extend_to_factors(&mut output.recipe)?;
             if let Some(tuner) = tuner {

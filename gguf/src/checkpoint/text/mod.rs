@@ -6,6 +6,7 @@
 mod blocks;
 pub(super) mod config;
 mod draft;
+mod fusion;
 mod layers;
 mod mistral;
 mod modules;
@@ -16,6 +17,7 @@ mod rope;
 mod sampling;
 mod t5;
 mod unused;
+mod weightless;
 
 use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
@@ -24,6 +26,7 @@ pub use self::config::TEXT_ONLY;
 use self::draft::Drafting;
 pub use self::draft::{DRAFTS_APART, DraftBlocks};
 use self::purpose::Purpose;
+pub use self::weightless::Weightless;
 use super::adapter::Adapter;
 use super::card;
 use super::folder::Folder;
@@ -43,7 +46,7 @@ use crate::keys;
 use crate::metadata::Metadata;
 use crate::repository::{Access, Repository, StandIns};
 use crate::source::TensorSource;
-use crate::tensor::{TensorInfo, Totals};
+use crate::tensor::{TensorInfo, TensorType, Totals};
 use crate::validate::{self, Finding, Severity};
 use crate::value::Value;
 
@@ -72,6 +75,8 @@ pub struct CheckpointOptions {
     pub pooling: Option<Pooling>,
     /// Files of weights whose data is elsewhere.
     pub stand_ins: StandIns,
+    /// Joins the gate and up matrices of experts into one tensor, where llama.cpp takes that.
+    pub fuse_experts: bool,
 }
 
 /// A folder of weights with its config and tokenizer.
@@ -166,7 +171,11 @@ impl Checkpoint {
         }
         // The stored tensors' names and the vocabulary can each take tens of megabytes, so they are not held together.
         drop((storage, std::mem::take(&mut weights.tensors)));
-        let (tensors, views) = naming::present(model, dense, &translation, &weights, &folder)?;
+        let mut placed = naming::place(model, dense, &translation, &weights)?;
+        if options.fuse_experts {
+            fusion::fuse_experts(&mut placed, family.name, &mut folder);
+        }
+        let (tensors, views) = naming::describe(placed, &folder)?;
         let repacking = blocks::report(&tensors, &views, &mut folder);
         let rows = embedding_rows(&config, &tensors, adapter.is_some())?;
         if translation.count(VOCABULARY) > 0 {
@@ -229,6 +238,12 @@ impl Checkpoint {
     /// Stored tensors that are left out on purpose, such as a vision tower or a mask. Every other one is used.
     pub fn skipped_tensors(&self) -> &[String] {
         &self.skipped_tensors
+    }
+
+    /// The names of the tensors that were stored as FP8, and are presented as BF16.
+    pub fn fp8_tensors(&self) -> impl Iterator<Item = &str> {
+        let is_fp8 = |view: &View| view.ty == TensorType::BF16 && view.is_from_fp8();
+        self.tensors.iter().zip(&self.views).filter(move |(_, view)| is_fp8(view)).map(|(tensor, _)| tensor.name())
     }
 
     /// Whether its weights hold a tower for images or sound, which is left to a [`Projector`](crate::Projector).

@@ -23,7 +23,7 @@ const ALWAYS_F32: &[&str] = &[
 ];
 
 /// A layer and a GGUF name. Sorts as llama-quantize does: tensors outside the layers come first.
-type Place = (Option<u32>, String);
+pub(super) type Place = (Option<u32>, String);
 /// What makes up one tensor: a whole, or the matrix of each expert.
 type Parts = BTreeMap<Option<u32>, Weight>;
 
@@ -64,14 +64,13 @@ pub(super) fn drop_tied_head(model: &mut Model, dialect: &Dialect, weights: &Wei
     Ok(())
 }
 
-/// The tensors of the GGUF model, each with the way to read it. `named` are further ones that need no change.
-pub(super) fn present(
+/// The way to read each tensor of the GGUF model. `named` are further ones that need no change.
+pub(super) fn place(
     model: Model,
     named: Vec<(String, View)>,
     translation: &Translation,
     weights: &Weights,
-    folder: &Folder,
-) -> Result<(Vec<TensorInfo>, Vec<View>)> {
+) -> Result<BTreeMap<Place, View>> {
     let fault = |weight: &Weight, problem| weights.fault(&weight.source, weight.file, problem);
     let mut places: BTreeMap<Place, Parts> = BTreeMap::new();
     for (path, weight) in model {
@@ -109,6 +108,11 @@ pub(super) fn present(
         }
         views.insert(place, view);
     }
+    Ok(views)
+}
+
+/// The tensors in order, and their views.
+pub(super) fn describe(views: BTreeMap<Place, View>, folder: &Folder) -> Result<(Vec<TensorInfo>, Vec<View>)> {
     let describe = |((_, name), view): (Place, View)| {
         let shape: Vec<_> = view.shape.iter().rev().copied().collect();
         Ok((TensorInfo::new(name, &shape, view.ty).map_err(|error| folder.error(error))?, view))

@@ -12,7 +12,7 @@ use crate::tensor::TensorType;
 /// A changed matrix, which is computed in F32.
 #[derive(Debug)]
 pub(crate) struct Adapted {
-    inner: View,
+    pub(super) inner: View,
     change: Change,
     /// The adapter and the module, for an error.
     origin: (PathBuf, String),

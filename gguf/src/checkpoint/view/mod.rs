@@ -187,6 +187,20 @@ impl View {
         }
     }
 
+    /// Whether its values were stored as FP8. Of a stack, any part's.
+    pub fn is_from_fp8(&self) -> bool {
+        let Origin::Computed(node) = &self.origin else { return matches!(self.origin, Origin::Bytes(..)) };
+        match &**node {
+            Node::Gathered(gather) => gather.inner.is_from_fp8(),
+            Node::Transposed(inner) | Node::Mapped(inner, _) => inner.is_from_fp8(),
+            Node::Stacked(parts) => parts.iter().any(Self::is_from_fp8),
+            Node::Scaled(scaled) => scaled.values.is_from_fp8(),
+            Node::Merged(merged) => merged.base.is_from_fp8(),
+            Node::Adapted(adapted) => adapted.inner.is_from_fp8(),
+            _ => false,
+        }
+    }
+
     /// The data, if it is stored as presented. safetensors does not promise alignment, and callers
     /// may cast mapped bytes to floats, so misaligned data has to be read.
     pub fn mapped<'a>(&self, files: &'a [Arc<DataFile>]) -> Option<&'a [u8]> {
