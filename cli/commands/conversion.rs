@@ -5,9 +5,8 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, anyhow, ensure};
 use ggufkit_exec::Device;
 use ggufkit_exec::job::{ConvertVocabulary, Quantize};
-use ggufkit_gguf::DraftBlocks;
-use ggufkit_gguf::FileType;
 use ggufkit_gguf::arch::Pooling;
+use ggufkit_gguf::{CheckpointOptions, DraftBlocks, FileType};
 
 use super::{Outcome, next};
 use crate::compute::ComputeArgs;
@@ -94,18 +93,7 @@ impl ConversionArgs {
     pub fn run(self, mut job: Quantize) -> Result<Outcome> {
         self.check_texts(&job)?;
         self.check_verification()?;
-        self.naming.apply(&mut job.checkpoint)?;
-        job.checkpoint.base = self.base.map(Into::into);
-        job.checkpoint.lora = self.lora.map(Into::into);
-        job.checkpoint.tokenizer_pre = self.tokenizer_pre;
-        job.checkpoint.pooling = self.pooling;
-        job.checkpoint.fuse_experts = self.fuse_gate_up_exps;
-        job.checkpoint.drafts_from = self.mtp_from.map(Into::into);
-        job.checkpoint.drafts = match (self.no_mtp, self.mtp) {
-            (true, _) => DraftBlocks::Dropped,
-            (_, true) => DraftBlocks::Alone,
-            _ => DraftBlocks::Usual,
-        };
+        self.apply(&mut job.checkpoint)?;
         job.sharding = self.sharding.sharding();
         job.sharding.metadata_first = self.no_tensor_first_split;
         job.only_shard = self.only_shard;
@@ -133,13 +121,28 @@ impl ConversionArgs {
     /// The same for a file without tensors.
     pub fn run_vocabulary(self, mut job: ConvertVocabulary) -> Result<Outcome> {
         self.check_verification()?;
-        self.naming.apply(&mut job.checkpoint)?;
-        job.checkpoint.tokenizer_pre = self.tokenizer_pre;
-        job.checkpoint.pooling = self.pooling;
+        self.apply(&mut job.checkpoint)?;
         job.dry_run = self.dry_run;
         let _folders = NewFolders::for_files([&job.output])?;
         self.format.print(&job.run(&Terminal)?)?;
         Ok(Outcome::Done)
+    }
+
+    /// Sets how a checkpoint is read.
+    fn apply(&self, options: &mut CheckpointOptions) -> Result<()> {
+        self.naming.apply(options)?;
+        options.base = self.base.clone().map(Into::into);
+        options.lora = self.lora.clone().map(Into::into);
+        options.tokenizer_pre = self.tokenizer_pre.clone();
+        options.pooling = self.pooling;
+        options.fuse_experts = self.fuse_gate_up_exps;
+        options.drafts_from = self.mtp_from.clone().map(Into::into);
+        options.drafts = match (self.no_mtp, self.mtp) {
+            (true, _) => DraftBlocks::Dropped,
+            (_, true) => DraftBlocks::Alone,
+            _ => DraftBlocks::Usual,
+        };
+        Ok(())
     }
 
     fn check_verification(&self) -> Result<()> {

@@ -110,11 +110,7 @@ impl Source {
         let Some(preset) = recipe.preset.filter(|_| self.is_peft()) else { return Ok(()) };
         let wanted = preset.base_type();
         ensure!(wanted.is_float() || wanted == TensorType::Q8_0, Refusal::QuantizedAdapter);
-        for factor in self.tensors.tensors() {
-            // The rows of half the factors are as long as the rank, which is often less than a block.
-            let has_whole_blocks = factor.row_len().is_multiple_of(wanted.block_len() as u64);
-            recipe.types.insert(factor.name().into(), if has_whole_blocks { wanted } else { TensorType::F16 });
-        }
+        recipe.types.extend(self.tensors.tensors().iter().map(|tensor| (tensor.name().into(), wanted)));
         Ok(())
     }
 }

@@ -36,6 +36,7 @@ use super::tokenizer::{special, templates};
 use super::view::View;
 use super::view::panels::{Panels, WINDOW_BYTES, panel_len};
 use crate::arch::description::{Description, Pooling};
+use crate::arch::dialect::translation::Translation;
 use crate::arch::dialect::without_root;
 use crate::arch::family::Drafts;
 use crate::arch::keys::VOCABULARY;
@@ -188,12 +189,7 @@ impl Checkpoint {
         if let Some(adapter) = &adapter {
             card::describe_fine_tune(&adapter.description(&mut folder)?, &mut metadata);
         }
-        card::apply_overrides(options, &mut metadata);
-        for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
-            metadata.set(key, value.clone());
-        }
-        let vocabulary = Vocabulary::read(&mut folder, dialect.tokenizer_class, rows as usize)?;
-        describe_generation(vocabulary, options, &config, &mut folder, &mut metadata)?;
+        describe_settings(&translation, rows, options, &mut folder, &mut metadata)?;
         purpose.add_template(&mut metadata);
         check(path, &metadata, &tensors)?;
         purpose.warn_of_token_types(&metadata, &mut folder);
@@ -267,18 +263,24 @@ impl Checkpoint {
     }
 }
 
-/// Sets the keys of the tokenizer, the chat templates and sampling.
-fn describe_generation(
-    vocabulary: Vocabulary,
+/// Sets the user's keys, and those of the config, the tokenizer, the chat templates and sampling. The embedding has
+/// `rows` rows.
+fn describe_settings(
+    translation: &Translation,
+    rows: u32,
     options: &CheckpointOptions,
-    config: &Document,
     folder: &mut Folder,
     metadata: &mut Metadata,
 ) -> Result<()> {
+    card::apply_overrides(options, metadata);
+    for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
+        metadata.set(key, value.clone());
+    }
+    let vocabulary = Vocabulary::read(folder, translation.dialect.tokenizer_class, rows as usize)?;
     vocabulary.describe(options.tokenizer_pre.as_deref(), folder, metadata)?;
     let templates = templates::read(folder, &vocabulary.config, options.chat_template.as_deref())?;
     let generation = folder.json("generation_config.json")?;
-    special::describe(&vocabulary, [config, &generation], &templates, folder, metadata)?;
+    special::describe(&vocabulary, [translation.config, &generation], &templates, folder, metadata)?;
     sampling::describe(&generation, folder, metadata);
     templates::describe(&templates, metadata);
     card::respell_name(metadata, |token| vocabulary.id(token).is_some());

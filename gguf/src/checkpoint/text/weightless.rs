@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use super::purpose::Purpose;
-use super::{CheckpointOptions, check_loadable, config, describe_generation};
+use super::{CheckpointOptions, check_loadable, config, describe_settings};
 use crate::checkpoint::card;
 use crate::checkpoint::folder::Folder;
-use crate::checkpoint::tokenizer::vocabulary::Vocabulary;
 use crate::error::Result;
 use crate::keys;
 use crate::metadata::Metadata;
@@ -19,7 +18,7 @@ pub struct Weightless {
     pub metadata: Metadata,
     /// The files that were read.
     pub files: Vec<PathBuf>,
-    /// Ways in which the tokenizer or the settings may differ from what their author meant.
+    /// Ways in which the tokenizer may differ from what its author meant.
     pub warnings: Vec<String>,
 }
 
@@ -40,12 +39,7 @@ impl Weightless {
         metadata.set(keys::ARCHITECTURE, family.name);
         card::describe(&mut folder, 0, &mut metadata)?;
         metadata.remove(keys::SIZE_LABEL);
-        card::apply_overrides(options, &mut metadata);
-        for (key, value) in translation.metadata.iter().chain(translation.other_keys.iter()) {
-            metadata.set(key, value.clone());
-        }
-        let vocabulary = Vocabulary::read(&mut folder, dialect.tokenizer_class, rows as usize)?;
-        describe_generation(vocabulary, options, &config, &mut folder, &mut metadata)?;
+        describe_settings(&translation, rows, options, &mut folder, &mut metadata)?;
         purpose.add_template(&mut metadata);
         check_loadable(repository.path(), &metadata, &[])?;
 
