@@ -1,5 +1,7 @@
 //! Chat templates that would take all memory, time or stack, or read a file.
 
+use serde_json::json;
+
 use crate::support::{Run, Sandbox, assert_contains};
 
 const DOUBLING: &str = "{% set n = namespace(s='a') %}{% for _ in range(34) %}{% set n.s = n.s ~ n.s %}{% endfor %}";
@@ -35,6 +37,28 @@ fn a_template_that_takes_too_much_in_few_steps_is_stopped() {
     let objection = chat("{{ raise_exception('no' * 10**6) }}");
     objection.fails_with("fails: nono");
     assert!(objection.stderr().len() < 2000);
+}
+
+/// The prompts of a job are rendered in one process.
+#[test]
+fn the_limits_hold_for_each_prompt_and_not_for_their_sum() {
+    const TURNS: &str = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant: ";
+    const SLOW: &str = "{% set _ = ([0] * 10**5) | min %}";
+    // A namespace that holds itself is never freed.
+    const LEAKING: &str = "{% set kept = namespace(text='a' * 10**7) %}{% set kept.own = kept %}";
+
+    let sandbox = with_model();
+    let chat = |question: &str| {
+        let messages = json!([{ "role": "user", "content": question }, { "role": "assistant", "content": "Yes" }]);
+        format!("{}\n", json!({ "messages": messages }))
+    };
+    sandbox.write("chats", chat("Hi").repeat(30) + &chat("Last"));
+    let verify =
+        |start: &str| run_with(&sandbox, &format!("{start}{TURNS}"), "verify m.gguf --against m.gguf --chats chats");
+    verify(SLOW).ok();
+    verify(&format!("{LEAKING}{SLOW}")).ok();
+    let at_last = verify(&format!("{{% if messages[0].content == 'Last' %}}{DOUBLING}{{% endif %}}"));
+    at_last.fails_with("line 31: the chat template was stopped: it takes more than 128 MiB");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod sample_text;
 mod tokenizer;
 
 pub use self::calibration::built_in_calibration;
+pub(crate) use self::chat::ChatEngine;
 pub use self::chat::{ChatError, ChatTemplate, Conversation, Message, isolate_chat_templates};
 pub use self::escapes::unescape;
 pub use self::ollama::Ollama;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::text::{ChatError, ChatTemplate};
 use anyhow::{Context, Result, bail, ensure};
 use ggufkit_gguf::{Metadata, keys};
 
 use super::{Status, Verdict, conversations, list};
+use crate::text::{ChatEngine, ChatError, ChatTemplate};
 
 /// A model's templates, by the keys that hold them in GGUF.
 pub type Templates = BTreeMap<String, ChatTemplate>;
@@ -57,18 +57,19 @@ struct Comparison {
 fn compare(found: &ChatTemplate, expected: &ChatTemplate) -> Result<Comparison> {
     let mut comparison = Comparison { rendered: 0, doubt: None };
     let mut refusal = String::new();
+    let engine = ChatEngine::default();
     for (name, conversation) in conversations::all()? {
-        match expected.render(&conversation) {
+        match engine.render(expected, &conversation) {
             Ok(prompt) => {
                 if found != expected {
-                    let own = found.render(&conversation).with_context(|| format!("for {name}"))?;
+                    let own = engine.render(found, &conversation).with_context(|| format!("for {name}"))?;
                     ensure!(own == prompt, "for {name}, {}", difference(&own, &prompt));
                 }
                 comparison.rendered += 1;
             }
             // Many templates refuse something, such as a system message.
             Err(ChatError::Template(problem)) => {
-                if found != expected && found.render(&conversation).is_ok() {
+                if found != expected && engine.render(found, &conversation).is_ok() {
                     comparison.doubt = Some(format!("it renders {name}, and the reference does not: {problem}"));
                 }
                 refusal = format!("the chat template fails: {problem}");

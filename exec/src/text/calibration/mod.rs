@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ggufkit_gguf::Metadata;
 
-use crate::text::chat::{ChatError, ChatTemplate, Conversation};
+use crate::text::chat::{ChatEngine, ChatError, ChatTemplate, Conversation};
 use crate::text::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};
 
 const DOCUMENTS: [&str; 3] = [include_str!("prose.txt"), include_str!("code.txt"), include_str!("languages.txt")];
@@ -21,11 +21,13 @@ const NOW: Duration = Duration::from_secs(1_750_000_000);
 /// evenly, so the first chunks already hold them all.
 pub fn built_in_calibration(tokenizer: &Tokenizer, metadata: &Metadata) -> Result<Vec<u32>, TokenizerError> {
     let mut template = ChatTemplate::from_metadata(metadata).ok().flatten();
+    let engine = ChatEngine::default();
     let mut passages = Vec::new();
     for (text, is_chat) in DOCUMENTS.map(|text| (text, false)).into_iter().chain([(CHATS, true)]) {
         let count = text.split(BETWEEN_PASSAGES).count();
         for (index, passage) in text.split(BETWEEN_PASSAGES).enumerate() {
-            let text = if is_chat { render(passage, &mut template) } else { format!("{}\n\n", passage.trim_end()) };
+            let text =
+                if is_chat { render(passage, &mut template, &engine) } else { format!("{}\n\n", passage.trim_end()) };
             let tokens =
                 tokenizer.encode(text.as_bytes(), EncodeOptions { add_special: false, parse_special: is_chat })?;
             passages.push((index * 1000 / count, tokens));
@@ -37,7 +39,7 @@ pub fn built_in_calibration(tokenizer: &Tokenizer, metadata: &Metadata) -> Resul
 
 /// Each message of a `passage` follows a line with `@` and its role. A template that has to be
 /// stopped is dropped, so that its time is lost only once.
-fn render(passage: &str, template: &mut Option<ChatTemplate>) -> String {
+fn render(passage: &str, template: &mut Option<ChatTemplate>, engine: &ChatEngine) -> String {
     let mut turns: Vec<(&str, String)> = Vec::new();
     for line in passage.lines() {
         match (line, turns.last_mut()) {
@@ -47,7 +49,7 @@ fn render(passage: &str, template: &mut Option<ChatTemplate>) -> String {
     }
     let turns = turns.iter().map(|(role, content)| (*role, content.trim_end()));
     let conversation = Conversation { time: UNIX_EPOCH + NOW, ..Conversation::new(turns.clone()) };
-    match template.as_ref().map(|template| template.render(&conversation)) {
+    match template.as_ref().map(|template| engine.render(template, &conversation)) {
         Some(Ok(prompt)) => return prompt,
         Some(Err(ChatError::Stopped(_))) => *template = None,
         _ => {}
@@ -75,6 +77,7 @@ mod tests {
     #[test]
     fn conversations_pass_through_a_template_that_works() {
         let template = |source: &str| Some(ChatTemplate::new(source));
+        let render = |passage, template: &mut _| render(passage, template, &ChatEngine::default());
         let passage = "@user\nHi\n@there\n@assistant\nHello\n";
         let plain = "user: Hi\n@there\n\nassistant: Hello\n\n";
         let mut tags = template("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}");

@@ -2,10 +2,10 @@
 //!
 //! One step of a template can take any amount of memory, time or stack, and the engine counts only
 //! steps. A thread cannot be stopped, and a failed allocation or a full stack ends the whole process.
-//! So the program starts a copy of itself, which reads a request as JSON and watches its own work.
+//! So the program starts a copy of itself, which reads each request as a line of JSON and watches its own work.
 
-use std::io::{self, Write};
-use std::process::{Command, ExitCode, Stdio};
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitCode, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -20,6 +20,8 @@ const FLAG: &str = "--render-chat-template";
 /// Published templates take about a millisecond and a megabyte.
 const SECONDS: f32 = 0.75;
 const MEBIBYTES: u64 = 128;
+/// A copy that has grown by more than this takes no further request.
+const KEPT_BYTES: u64 = 16 << 20;
 const STACK_BYTES: usize = 16 << 20;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
 
@@ -33,7 +35,15 @@ struct Request {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Reply {
+struct Reply {
+    #[serde(flatten)]
+    outcome: Outcome,
+    /// Whether the copy ends after this.
+    is_last: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Outcome {
     Prompt(String),
     Failed(String),
     Stopped(String),
@@ -66,54 +76,106 @@ pub(super) fn is_enabled() -> bool {
     ENABLED.load(Ordering::Relaxed)
 }
 
-pub(super) fn render(template: &ChatTemplate, conversation: &Conversation) -> Result<String, ChatError> {
-    let request = Request { template: template.clone(), conversation: conversation.clone() };
-    match ask(&request).map_err(ChatError::Process)? {
-        Reply::Prompt(prompt) => Ok(prompt),
-        Reply::Failed(problem) => Err(ChatError::Template(problem)),
-        Reply::Stopped(reason) => Err(ChatError::Stopped(reason)),
+/// A copy of this program that waits for requests. It ends when it is dropped.
+pub(super) struct Worker {
+    process: Child,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Worker {
+    fn start() -> io::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        let mut process =
+            command.arg(FLAG).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let requests = process.stdin.take().expect("it was given a pipe");
+        let replies = BufReader::new(process.stdout.take().expect("it was given a pipe"));
+        Ok(Self { process, requests, replies })
+    }
+
+    fn ask(&mut self, request: &Request) -> io::Result<Reply> {
+        let request = serde_json::to_string(request)? + "\n";
+        // A copy that ends before it has read everything gives no reply either.
+        let _ = self.requests.write_all(request.as_bytes());
+        let mut reply = Vec::new();
+        self.replies.read_until(b'\n', &mut reply)?;
+        Ok(serde_json::from_slice(&reply).unwrap_or_else(|_| Reply { outcome: crashed(), is_last: true }))
     }
 }
 
-fn ask(request: &Request) -> io::Result<Reply> {
-    let request = serde_json::to_vec(request)?;
-    let mut command = Command::new(std::env::current_exe()?);
-    let mut copy = command.arg(FLAG).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    // A copy that ends before it has read everything gives no reply either.
-    let _ = copy.stdin.take().map(|mut input| input.write_all(&request));
-    Ok(serde_json::from_slice(&copy.wait_with_output()?.stdout).unwrap_or_else(|_| crashed()))
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
 }
 
-fn crashed() -> Reply {
-    Reply::Stopped("it ran out of memory or stack".into())
+/// Renders in the `idle` worker or in a new one, and leaves it there if it can take another request.
+pub(super) fn render(
+    idle: &mut Option<Worker>,
+    template: &ChatTemplate,
+    conversation: &Conversation,
+) -> Result<String, ChatError> {
+    let mut worker = idle.take().map_or_else(Worker::start, Ok).map_err(ChatError::Process)?;
+    let request = Request { template: template.clone(), conversation: conversation.clone() };
+    let reply = worker.ask(&request).map_err(ChatError::Process)?;
+    if !reply.is_last {
+        *idle = Some(worker);
+    }
+    match reply.outcome {
+        Outcome::Prompt(prompt) => Ok(prompt),
+        Outcome::Failed(problem) => Err(ChatError::Template(problem)),
+        Outcome::Stopped(reason) => Err(ChatError::Stopped(reason)),
+    }
+}
+
+fn crashed() -> Outcome {
+    Outcome::Stopped("it ran out of memory or stack".into())
 }
 
 fn serve() -> io::Result<()> {
-    let Request { template, conversation } = serde_json::from_reader(io::stdin().lock())?;
+    let start = Instant::now();
+    // Time on the clock would stop a good template on a busy machine, so it is only the fallback.
+    let used = || usage().unwrap_or(ProcessUsage { resident_bytes: 0, processor_time: start.elapsed() });
+    let resident_at_start = used().resident_bytes;
+
+    for request in io::stdin().lines() {
+        let outcome = render_within_limits(serde_json::from_str(&request?)?, used)?;
+        // A stopped template is still running, and memory that one has left behind would count against the next.
+        let is_last = matches!(outcome, Outcome::Stopped(_)) || used().resident_bytes > resident_at_start + KEPT_BYTES;
+        let reply = serde_json::to_string(&Reply { outcome, is_last })? + "\n";
+        let mut output = io::stdout().lock();
+        output.write_all(reply.as_bytes())?;
+        output.flush()?;
+        if is_last {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn render_within_limits(request: Request, used: impl Fn() -> ProcessUsage) -> io::Result<Outcome> {
+    let time_before = used().processor_time;
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new()
         .stack_size(STACK_BYTES)
-        .spawn(move || drop(sender.send(jinja::render(&template, &conversation))))?;
+        .spawn(move || drop(sender.send(jinja::render(&request.template, &request.conversation))))?;
 
-    let start = Instant::now();
-    let reply = loop {
+    Ok(loop {
         match receiver.recv_timeout(BETWEEN_LOOKS) {
-            Ok(Ok(prompt)) => break Reply::Prompt(prompt),
-            Ok(Err(ChatError::Stopped(reason))) => break Reply::Stopped(reason),
-            Ok(Err(ChatError::Template(problem))) => break Reply::Failed(problem),
-            Ok(Err(other)) => break Reply::Failed(other.to_string()),
+            Ok(Ok(prompt)) => break Outcome::Prompt(prompt),
+            Ok(Err(ChatError::Stopped(reason))) => break Outcome::Stopped(reason),
+            Ok(Err(ChatError::Template(problem))) => break Outcome::Failed(problem),
+            Ok(Err(other)) => break Outcome::Failed(other.to_string()),
             Err(RecvTimeoutError::Disconnected) => break crashed(),
             Err(RecvTimeoutError::Timeout) => {}
         }
-        // Time on the clock would stop a good template on a busy machine, so it is only the fallback.
-        let used = usage().unwrap_or(ProcessUsage { resident_bytes: 0, processor_time: start.elapsed() });
+        let used = used();
         if used.resident_bytes > MEBIBYTES << 20 {
-            break Reply::Stopped(format!("it takes more than {MEBIBYTES} MiB of memory"));
+            break Outcome::Stopped(format!("it takes more than {MEBIBYTES} MiB of memory"));
         }
-        if used.processor_time.as_secs_f32() > SECONDS {
-            break Reply::Stopped(format!("it did not finish within {SECONDS} seconds"));
+        if used.processor_time.saturating_sub(time_before).as_secs_f32() > SECONDS {
+            break Outcome::Stopped(format!("it did not finish within {SECONDS} seconds"));
         }
-    };
-    let mut output = io::stdout().lock();
-    output.write_all(&serde_json::to_vec(&reply)?).and_then(|()| output.flush())
+    })
 }

@@ -9,11 +9,13 @@ mod python;
 mod tests;
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use ggufkit_gguf::{KeyError, Metadata, keys, limits};
 use serde::{Deserialize, Serialize};
 
 pub use self::conversation::{Conversation, Message};
+use self::isolation::Worker;
 pub use self::isolation::isolate_chat_templates;
 
 /// Why a chat template cannot be used.
@@ -72,9 +74,25 @@ impl ChatTemplate {
 
     /// The prompt for `conversation`.
     pub fn render(&self, conversation: &Conversation) -> Result<String, ChatError> {
-        if self.source.len() as u64 > limits::TEMPLATE_BYTES {
+        ChatEngine::default().render(self, conversation)
+    }
+}
+
+/// Renders one prompt after another. Isolated templates share a process, since starting one takes longer than a prompt.
+#[derive(Default)]
+pub(crate) struct ChatEngine {
+    idle: RefCell<Option<Worker>>,
+}
+
+impl ChatEngine {
+    pub fn render(&self, template: &ChatTemplate, conversation: &Conversation) -> Result<String, ChatError> {
+        if template.source.len() as u64 > limits::TEMPLATE_BYTES {
             return Err(ChatError::Stopped(format!("it is above the limit of {} bytes", limits::TEMPLATE_BYTES)));
         }
-        if isolation::is_enabled() { isolation::render(self, conversation) } else { jinja::render(self, conversation) }
+        if isolation::is_enabled() {
+            isolation::render(&mut self.idle.borrow_mut(), template, conversation)
+        } else {
+            jinja::render(template, conversation)
+        }
     }
 }

@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::date::PROBE_TIMES;
 use super::dialogue::{Dialogue, Role};
-use crate::text::{ChatError, ChatTemplate, Conversation};
+use crate::text::{ChatEngine, ChatError, ChatTemplate, Conversation};
 
 /// Marks the end of an answer that the model is to continue. The space shows whether the template trims.
 const CUT: &str = "Cut0Here ";
 
 pub struct Reference {
     template: ChatTemplate,
+    engine: ChatEngine,
     /// Ollama's runner adds BOS even to a prompt that has it.
     adds_bos: bool,
     /// Some templates for images see text only in a list of parts.
@@ -25,8 +26,8 @@ impl Reference {
         let question = Dialogue { system: None, turns: vec![(Role::User, QUESTION.into())], time: PROBE_TIMES[0] };
         let is_written = |reference: &Self| reference.whole(&question).is_ok_and(|text| text.contains(QUESTION));
 
-        let plain = Self { template: template.clone(), adds_bos, takes_parts: false };
-        let in_parts = Self { template, adds_bos, takes_parts: true };
+        let plain = Self { template: template.clone(), engine: ChatEngine::default(), adds_bos, takes_parts: false };
+        let in_parts = Self { template, engine: ChatEngine::default(), adds_bos, takes_parts: true };
         if !is_written(&plain) && is_written(&in_parts) {
             return Ok(in_parts);
         }
@@ -63,7 +64,7 @@ impl Reference {
                 message.fields.insert("content".into(), json!([{ "type": "text", "text": message.content }]));
             }
         }
-        let text = self.template.render(&conversation)?;
+        let text = self.engine.render(&self.template, &conversation)?;
         let added = self.template.bos_token.as_deref().filter(|_| self.adds_bos);
         Ok(added.and_then(|bos| text.strip_prefix(bos)).unwrap_or(&text).into())
     }

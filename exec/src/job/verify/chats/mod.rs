@@ -16,7 +16,7 @@ use crate::job::corpus::{BUILT_IN, CorpusSummary};
 use crate::job::watch::Watch;
 use crate::job::{Note, Refusal, TextOptions};
 use crate::model::Model;
-use crate::text::{ChatError, ChatTemplate};
+use crate::text::{ChatEngine, ChatError, ChatTemplate};
 
 /// A language model wrote these for this crate. Changing them changes every figure measured on them.
 const BUILT_IN_CHATS: &str = include_str!("built_in.jsonl");
@@ -63,6 +63,7 @@ impl Chats {
         let trained = reference.description().trained_context;
         let context = options.context.unwrap_or(DEFAULT_CONTEXT.min(trained));
 
+        let engine = ChatEngine::default();
         let mut sequences = Vec::new();
         let mut categories = Vec::new();
         let mut scored = 0;
@@ -70,7 +71,8 @@ impl Chats {
         for chat in chats {
             watch.check()?;
             let template = for_tools.as_ref().filter(|_| !chat.conversation.tools.is_empty()).unwrap_or(&template);
-            let rendered = match (Renderer { template, tokenizer: &tokenizer, context }).render(&chat.conversation) {
+            let renderer = Renderer { engine: &engine, template, tokenizer: &tokenizer, context };
+            let rendered = match renderer.render(&chat.conversation) {
                 Ok(rendered) => rendered,
                 // Many templates refuse something, such as a system message.
                 Err(error) if matches!(error.downcast_ref(), Some(ChatError::Template(_))) => {

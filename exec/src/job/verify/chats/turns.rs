@@ -7,12 +7,13 @@ use anyhow::Result;
 use serde_json::{Map, Value as Json};
 
 use crate::eval::Sequence;
-use crate::text::{ChatError, ChatTemplate, Conversation, Message, Tokenizer};
+use crate::text::{ChatEngine, ChatError, ChatTemplate, Conversation, Message, Tokenizer};
 
 /// An answer that begins as no real one does: a character for private use.
 const PROBE: &str = "\u{f8ff}";
 
 pub(super) struct Renderer<'r> {
+    pub engine: &'r ChatEngine,
     pub template: &'r ChatTemplate,
     pub tokenizer: &'r Tokenizer,
     /// The most tokens in a sequence.
@@ -59,7 +60,8 @@ impl Renderer<'_> {
         let mut variables = whole.variables.clone();
         variables.insert("add_generation_prompt".into(), answer.is_none().into());
         let messages = earlier.iter().chain(answer).cloned().collect();
-        self.template.render(&Conversation { messages, tools: whole.tools.clone(), variables, time: whole.time })
+        let conversation = Conversation { messages, tools: whole.tools.clone(), variables, time: whole.time };
+        self.engine.render(self.template, &conversation)
     }
 
     /// A text that agrees with `text` up to the answer. That is the prompt, unless the template writes something else
