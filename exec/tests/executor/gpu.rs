@@ -73,8 +73,10 @@ fn gradients_match_pytorch() {
 #[test]
 #[ignore = "needs a GPU driver"]
 fn chunks_and_pooled_entries_match_transformers_far_into_a_sequence() {
-    for name in ["llama4", "deepseek4"] {
-        let found = distance_far_on(name, &on_gpu());
+    // Llama 4's chunk of 8,192 tokens takes minutes on lavapipe. Its last two layers are one of each kind.
+    let last_two = placed(1, default_with(|offload: &mut Offload| offload.gpu_layers = Some(3)));
+    for (name, device) in [("llama4", last_two), ("deepseek4", on_gpu())] {
+        let found = distance_far_on(name, &device);
         assert!(found < TOLERANCE, "{name}: logits are off by {found}");
     }
 }
