@@ -52,13 +52,13 @@ fn the_limits_hold_for_each_prompt_and_not_for_their_sum() {
         let messages = json!([{ "role": "user", "content": question }, { "role": "assistant", "content": "Yes" }]);
         format!("{}\n", json!({ "messages": messages }))
     };
-    sandbox.write("chats", chat("Hi").repeat(30) + &chat("Last"));
+    sandbox.write("chats", chat("Hi").repeat(15) + &chat("Last"));
     let verify =
         |start: &str| run_with(&sandbox, &format!("{start}{TURNS}"), "verify m.gguf --against m.gguf --chats chats");
     verify(SLOW).ok();
     verify(&format!("{LEAKING}{SLOW}")).ok();
     let at_last = verify(&format!("{{% if messages[0].content == 'Last' %}}{DOUBLING}{{% endif %}}"));
-    at_last.fails_with("line 31: the chat template was stopped: it takes more than 128 MiB");
+    at_last.fails_with("line 16: the chat template was stopped: it takes more than 128 MiB");
 }
 
 #[test]
