@@ -52,6 +52,10 @@ pub struct Args {
     #[arg(long)]
     fp8_as_q8: bool,
 
+    /// Write the file for a big-endian machine, such as IBM Z
+    #[arg(long)]
+    bigendian: bool,
+
     #[command(flatten)]
     conversion: ConversionArgs,
 }
@@ -60,10 +64,13 @@ pub fn run(args: Args) -> Result<Outcome> {
     let preset = if args.outtype.eq_ignore_ascii_case("auto") { None } else { parse_preset(&args.outtype)? };
     if args.vocab_only {
         let output = placeholders::fill(&args.output, preset.unwrap_or(FileType::F16).name());
-        return args.conversion.run_vocabulary(ConvertVocabulary::new(args.source, output));
+        let mut job = ConvertVocabulary::new(args.source, output);
+        job.big_endian = args.bigendian;
+        return args.conversion.run_vocabulary(job);
     }
     let mut recipe = Recipe::new(preset);
     recipe.keep_mxfp4 = true;
+    recipe.big_endian = args.bigendian;
     let mut job = Quantize::with_outputs(args.source, vec![Output::new(args.output, recipe)]);
     job.projector = args.mmproj;
     job.fp8_as_q8 = args.fp8_as_q8;

@@ -13,7 +13,8 @@ use crate::output::quoted;
 /// `None` if there is no usual next step, or the report itself says what is wrong.
 pub fn after(job: &Quantize, report: &Conversion) -> Option<String> {
     let is_unfinished = job.dry_run || job.only_shard.is_some() || !report.passed();
-    if is_unfinished || job.checkpoint.drafts == DraftBlocks::Alone || crate::links::is_acting() {
+    let is_big_endian = job.outputs.iter().any(|output| output.recipe.big_endian);
+    if is_unfinished || is_big_endian || job.checkpoint.drafts == DraftBlocks::Alone || crate::links::is_acting() {
         return None;
     }
     let paths: Vec<_> = report.outputs.iter().filter_map(|output| Some(&*output.written.files.first()?.path)).collect();

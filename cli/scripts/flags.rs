@@ -19,7 +19,6 @@ impl FlagTable for Others {
         noted("mistral-format", Takes::Nothing, "the folder's files decide the format"),
         noted("disable-mistral-community-chat-template", Takes::Nothing, "only the model's own template is used"),
         noted("sentence-transformers-dense-modules", Takes::Nothing, "dense modules are always converted"),
-        refused("bigendian", Takes::Nothing, "files are written for little-endian machines"),
         refused("target-model-dir", Takes::Text, "separate draft models are not converted"),
     ];
 }
@@ -30,6 +29,10 @@ struct Shared {
     /// The file to write, or a folder for it; {ftype} stands for the type [default: the source's folder]
     #[arg(long, value_name = "OUT")]
     outfile: Option<PathBuf>,
+
+    /// Write the file for a big-endian machine
+    #[arg(long)]
+    bigendian: bool,
 
     /// Print what would be written
     #[arg(long)]
@@ -173,6 +176,7 @@ impl Shared {
         }
         Ok(Convert(vec!["ggufkit".into(), "convert".into()])
             .value("--output", output.into_os_string())
+            .switch("--bigendian", self.bigendian)
             .switch("--dry-run", self.dry_run)
             .switch("--verbose", self.verbose))
     }

@@ -1,4 +1,4 @@
-//! The flags of `convert` that change which tensors a file has, or their types.
+//! The flags of `convert` that change which tensors a file has, their types, or its byte order.
 
 use ggufkit_gguf::TensorSource;
 use ggufkit_gguf::TensorType::{BF16, F16, F32, Q8_0};
@@ -87,4 +87,28 @@ fn a_vocabulary_is_written_only_as_asked() {
     assert_eq!(sandbox.run("inspect new/v.gguf --key general.name").ok().trim(), "N");
     assert!(sandbox.open("new/v.gguf").tensors().is_empty());
     vocabulary("new/v.gguf -o v.gguf").fails_with("is a GGUF file");
+}
+
+#[test]
+fn what_cannot_be_big_endian_is_refused_before_any_work() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    let convert = |flags: &str| sandbox.run(&format!("convert checkpoint -o m.gguf --bigendian {flags}"));
+    convert("--outtype Q5_0").fails_with("gets Q5_0, which is not written big-endian");
+    convert("--verify").fails_with("a big-endian file cannot be run here");
+    assert_eq!(sandbox.names(), ["checkpoint", "text"]);
+}
+
+#[test]
+fn a_set_resumes_only_in_its_own_byte_order() {
+    let (sandbox, _) = Sandbox::with_checkpoint("llama");
+    let convert = |flags: &str| sandbox.run(&format!("convert checkpoint --no-tensor-first-split {flags}"));
+    convert("-o whole.gguf --bigendian").ok();
+    convert("-o m.gguf --bigendian --only-shard 1").ok();
+    convert("-o m.gguf --resume").fails_with("other settings");
+    convert("-o m.gguf --resume --bigendian").ok();
+    for shard in ["00001-of-00002", "00002-of-00002"] {
+        let bytes = sandbox.read(&format!("m-{shard}.gguf"));
+        assert_eq!(bytes[4..8], 3u32.to_be_bytes());
+        assert!(bytes == sandbox.read(&format!("whole-{shard}.gguf")), "{shard}");
+    }
 }

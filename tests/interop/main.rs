@@ -11,6 +11,7 @@
 //! tests on more text and presets.
 
 mod adapters;
+mod big_endian;
 mod calibration;
 #[path = "../common/mod.rs"]
 mod common;

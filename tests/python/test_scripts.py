@@ -66,6 +66,12 @@ class Scripts(Sandbox):
         ggufkit.convert("sql", "own.gguf", outtype="F32", base="My-Model", progress=False)
         self.assert_same_bytes("sql/sql-F32-LoRA.gguf", "own.gguf")
 
+    def test_both_scripts_write_big_endian_files(self) -> None:
+        shutil.copytree(ADAPTER, "sql")
+        for kind, source in [("hf", "My-Model"), ("lora", "--base My-Model sql")]:
+            self.script(kind, f"{source} --bigendian --outfile {kind}.gguf")
+            self.assertEqual(Path(f"{kind}.gguf").read_bytes()[:8], b"GGUF\0\0\0\3")
+
     def test_a_repository_is_sought_on_the_hub(self) -> None:
         self.assertIn("owner/absent", self.script("hf", "owner/absent --remote", 2))
         shutil.copytree(ADAPTER, "owner/absent")
@@ -74,7 +80,7 @@ class Scripts(Sandbox):
         self.assertIn("owner/absent", self.script("lora", "sql --base My-Model --base-model-id owner/absent", 2))
 
     def test_what_cannot_be_honoured_is_refused_by_name(self) -> None:
-        self.assertIn("--bigendian is not supported", self.script("hf", "My-Model --bigendian", 2))
+        self.assertIn("--target-model-dir is not supported", self.script("hf", "My-Model --target-model-dir .", 2))
         shutil.copytree(ADAPTER, "sql")
         self.assertIn("give it to convert_lora_to_gguf.py", self.script("hf", "sql", 2))
         self.assertEqual(list(Path().rglob("*.gguf")), [])

@@ -179,4 +179,6 @@ pub enum Refusal {
     VocabularyNeedsCheckpoint(PathBuf),
     #[error("experts are fused when a checkpoint is converted, and {} is a file", .0.display())]
     FusionNeedsCheckpoint(PathBuf),
+    #[error("a big-endian file cannot be run here, so it cannot be verified; verify a little-endian one")]
+    VerificationOfBigEndian,
 }

@@ -22,6 +22,8 @@ pub struct ConvertVocabulary {
     pub checkpoint: CheckpointOptions,
     /// The file to write.
     pub output: PathBuf,
+    /// Writes it for a big-endian machine.
+    pub big_endian: bool,
     /// Only plans.
     pub dry_run: bool,
 }
@@ -29,7 +31,13 @@ pub struct ConvertVocabulary {
 impl ConvertVocabulary {
     /// With the checkpoint's own name and templates.
     pub fn new(source: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
-        Self { source: source.into(), checkpoint: CheckpointOptions::default(), output: output.into(), dry_run: false }
+        Self {
+            source: source.into(),
+            checkpoint: CheckpointOptions::default(),
+            output: output.into(),
+            big_endian: false,
+            dry_run: false,
+        }
     }
 
     /// Does the job.
@@ -51,6 +59,9 @@ impl ConvertVocabulary {
         let mut model = MemoryModel::default();
         model.metadata = metadata;
         let mut layout = Layout::plan(&self.output, &model.metadata, Vec::new(), &Sharding::default(), &model)?;
+        if self.big_endian {
+            layout.make_big_endian()?;
+        }
         files.iter().for_each(|file| layout.protect(file));
         layout.check_destination()?;
         let faults = Faults::of(&model, &model.metadata, &[]);

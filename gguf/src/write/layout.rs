@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
+use super::big_endian::{BlockNumbers, swap_header};
 use crate::error::{Defect, Error, Result};
 use crate::file::InputFile;
 use crate::files::{check_destinations, check_whole_model_name};
@@ -72,6 +73,7 @@ pub struct Layout {
     pub(super) tensors: Vec<TensorInfo>,
     /// Whether it is one shard of a set, which later runs trust, and which must so survive a power cut.
     pub(super) is_part: bool,
+    pub(super) is_big_endian: bool,
     inputs: Vec<PathBuf>,
     warnings: Vec<String>,
 }
@@ -148,7 +150,7 @@ impl Layout {
         let oversized = files.iter().filter(|file| sharding.max_bytes.is_some_and(|max| file.len > max));
         let warnings = oversized.map(|file| oversize_warning(file, &tensors)).collect();
         let inputs = source.files().into_iter().map(Into::into).collect();
-        Ok(Self { files, tensors, is_part: false, inputs, warnings })
+        Ok(Self { files, tensors, is_part: false, is_big_endian: false, inputs, warnings })
     }
 
     /// The files, in order.
@@ -177,7 +179,7 @@ impl Layout {
         let tensors = self.tensors[file.tensors.clone()].to_vec();
         let inputs = self.inputs.clone();
         let files = vec![PlannedFile { tensors: 0..tensors.len(), ..file.clone() }];
-        Some(Self { files, tensors, is_part: true, inputs, warnings: Vec::new() })
+        Some(Self { files, tensors, is_part: true, is_big_endian: self.is_big_endian, inputs, warnings: Vec::new() })
     }
 
     /// Makes the id of a set depend on `influence`: whatever shapes the data, besides the source and the header.
@@ -187,6 +189,31 @@ impl Layout {
                 file.header[position..][..ID_LEN].copy_from_slice(id.as_bytes());
             }
         }
+    }
+
+    /// Makes the files big-endian. Their [`Writer`](super::Writer) still takes little-endian data, in whole blocks.
+    ///
+    /// Of the quantized types, only Q4_0, Q8_0, Q4_K, Q6_K, MXFP4 and NVFP4 are accepted.
+    pub fn make_big_endian(&mut self) -> Result<()> {
+        (0..self.tensors.len()).try_for_each(|tensor| self.block_numbers(tensor).map(drop))?;
+        if !self.is_big_endian {
+            self.is_big_endian = true;
+            self.distinguish(b"big-endian");
+            self.files.iter_mut().for_each(|file| swap_header(&mut file.header));
+        }
+        Ok(())
+    }
+
+    pub(super) fn block_numbers(&self, tensor: usize) -> Result<BlockNumbers> {
+        let info = &self.tensors[tensor];
+        BlockNumbers::of(info.ty()).ok_or_else(|| {
+            let problem = format!(
+                "tensor {} gets {}, which is not written big-endian; choose F32, F16, BF16 or Q8_0",
+                info.name(),
+                info.ty()
+            );
+            Error::output(&self.files[0].path, problem)
+        })
     }
 
     /// Whether all files are there already, as shards of this very set that are no older than the inputs.

@@ -1,5 +1,6 @@
 //! Writing models: plan the whole output, then stream data into it.
 
+mod big_endian;
 mod layout;
 mod writer;
 

@@ -36,10 +36,20 @@ impl<'a> Writer<'a> {
     /// Writes `bytes` at `offset` within tensor `tensor`. Each byte must be written once.
     pub fn write(&self, tensor: usize, offset: u64, bytes: &[u8]) -> Result<()> {
         let (file, position) = self.claim(tensor, offset, bytes.len() as u64)?;
-        file.write_at(position, bytes)
+        if !self.layout.is_big_endian {
+            return file.write_at(position, bytes);
+        }
+        let numbers = self.layout.block_numbers(tensor)?;
+        if !numbers.are_whole(offset, bytes.len()) {
+            let problem = format!("tensor {} got part of a block", self.layout.tensors[tensor].name());
+            return Err(Error::output(&self.layout.files[0].path, problem));
+        }
+        let mut swapped = bytes.to_vec();
+        numbers.swap(&mut swapped);
+        file.write_at(position, &swapped)
     }
 
-    /// As [`write`](Self::write), with `len` bytes that lie at `position` in `from`.
+    /// As [`write`](Self::write), with `len` bytes that lie at `position` in `from`. They are never swapped.
     pub(crate) fn copy(&self, tensor: usize, offset: u64, from: &InputFile, position: u64, len: u64) -> Result<()> {
         let (file, destination) = self.claim(tensor, offset, len)?;
         file.copy_from(from, position, destination, len)

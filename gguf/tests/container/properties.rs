@@ -3,14 +3,17 @@
 use std::fs;
 
 use ggufkit_gguf::validate::{check_container, check_model};
-use ggufkit_gguf::{Array, Edit, Gguf, MemoryModel, Sharding, TensorInfo, TensorSource, TensorType, Value, ValueType};
+use ggufkit_gguf::{
+    Array, Edit, Gguf, Layout, MemoryModel, ShardSet, Sharding, TensorInfo, TensorSource, TensorType, Value, ValueType,
+    Writer,
+};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest::{option, sample};
 use tempfile::tempdir;
 
-use crate::sample::{assert_same, model};
+use crate::sample::{assert_fails, assert_same, model};
 
 /// Any bit pattern, so NaNs, bools above 1 and strings that are not UTF-8 occur.
 fn value_of(ty: ValueType, depth: u32) -> BoxedStrategy<Value> {
@@ -98,6 +101,25 @@ proptest! {
             prop_assert!(sharding.max_bytes.is_none_or(|max| file.len <= max || file.tensors.len() <= 1));
         }
         prop_assert!(!sharding.metadata_first || layout.files()[0].tensors.is_empty());
+    }
+
+    #[test]
+    fn any_metadata_survives_the_other_byte_order(model in any_model()) {
+        let folder = tempdir().unwrap();
+        let path = folder.path().join("m.gguf");
+        let tensors = vec![TensorInfo::new("ids", &[1, 2], TensorType::I32).unwrap()];
+        let mut layout = Layout::plan(&path, &model.metadata, tensors.clone(), &Sharding::default(), &model).unwrap();
+        layout.make_big_endian().unwrap();
+        assert_fails(Writer::create(&layout).unwrap().write(0, 2, &[0; 4]), "part of a block");
+        let writer = Writer::create(&layout).unwrap();
+        writer.write(0, 0, &[1, 2, 3, 4, 5, 6, 7, 8]).unwrap();
+        writer.finish().unwrap();
+
+        let read = ShardSet::open(&path).unwrap();
+        let header = &read.shards()[0].header;
+        prop_assert!(header.big_endian && header.metadata.iter().eq(model.metadata.iter()));
+        prop_assert_eq!(&header.tensors, &tensors);
+        prop_assert_eq!(&fs::read(&path).unwrap()[header.data_start as usize..][..8], [4, 3, 2, 1, 8, 7, 6, 5]);
     }
 }
 

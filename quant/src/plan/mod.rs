@@ -93,6 +93,9 @@ impl<'a> Plan<'a> {
         if layout.is_set() {
             layout.distinguish(&identity::of_settings(recipe.imatrix.as_deref(), &tensors));
         }
+        if recipe.big_endian {
+            layout.make_big_endian()?;
+        }
         let encoded = tensors.iter().filter(|tensor| tensor.weighting.is_some()).map(|tensor| &tensor.info);
         let mut demanding = encoded.filter(|info| !recipe.is_informed() && recipe.demands_imatrix(info, info.ty()));
         let wants_imatrix = demanding.next().cloned();

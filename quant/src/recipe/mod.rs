@@ -58,6 +58,8 @@ pub struct Recipe {
     pub effort: Effort,
     /// What [`chosen`](Self::chosen) aims at, for the output's metadata.
     pub target: Option<Target>,
+    /// Write the file for a big-endian machine, as in [`Layout::make_big_endian`](ggufkit_gguf::Layout::make_big_endian).
+    pub big_endian: bool,
 }
 
 /// How hard a calibration works.

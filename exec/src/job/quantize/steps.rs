@@ -80,6 +80,8 @@ impl Quantize {
         ensure!(self.outputs.len() == 1 || (self.outputs.len() > 1 && !has_one_aim), Refusal::OutputCount);
         ensure!(!(self.goes_by_shard() && self.is_tuned()), Refusal::CalibrationByShards);
         ensure!(self.only_shard.is_none() || self.verification.is_none(), Refusal::VerificationOfShard);
+        let is_big_endian = self.outputs.iter().any(|output| output.recipe.big_endian);
+        ensure!(!is_big_endian || self.verification.is_none(), Refusal::VerificationOfBigEndian);
 
         let calibrated_on = self.calibration.as_ref().and_then(|options| options.text.as_deref());
         let scored_on = self.verification.as_ref().and_then(|options| options.text.file.as_deref());
