@@ -80,7 +80,8 @@ class Scripts(Sandbox):
         self.assertIn("owner/absent", self.script("lora", "sql --base My-Model --base-model-id owner/absent", 2))
 
     def test_what_cannot_be_honoured_is_refused_by_name(self) -> None:
-        self.assertIn("--target-model-dir is not supported", self.script("hf", "My-Model --target-model-dir .", 2))
+        refusal = self.script("hf", "My-Model --target-model-dir .", 2)
+        self.assertIn("--target-model-dir . is not supported", refusal)
         shutil.copytree(ADAPTER, "sql")
         self.assertIn("give it to convert_lora_to_gguf.py", self.script("hf", "sql", 2))
         self.assertEqual(list(Path().rglob("*.gguf")), [])
